@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: install install-ci demo run test lint proto lock
+
+install: .venv/installed
+install-ci: .venv/installed-ci
+
+.venv/installed: pyproject.toml requirements/test.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) -r requirements/test.txt
+	$(PIP) --no-deps --editable .
+	touch $@
+
+.venv/installed-ci: .venv/installed requirements/ci.txt
+	$(PIP) -r requirements/ci.txt
+	touch $@
+
+demo: install
+	$(BIN)/dreamd demo
+
+run: install
+	$(BIN)/dreamd serve
+
+test: install
+	$(BIN)/pytest --numprocesses 2
+
+lint: install-ci
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/buf lint protos
+	$(BIN)/buf format --diff --exit-code protos
+
+# An old generator, because generated code refuses runtimes older than itself and frameworks pin protobuf.
+.venv/protoc/ready: | install
+	$(PYTHON) -m venv .venv/protoc
+	.venv/protoc/bin/pip install --quiet --disable-pip-version-check grpcio-tools==1.66.2 protobuf==5.27.2
+	touch $@
+
+proto: .venv/protoc/ready
+	.venv/protoc/bin/python -m grpc_tools.protoc -I protos --python_out=clients/python --pyi_out=clients/python \
+		--grpc_python_out=clients/python dreamd/v1/memory.proto
+
+lock:
+	$(COMPILE) --extra postgres --group test --group ci -o requirements/ci.txt
+	$(COMPILE) --group test -c requirements/ci.txt -o requirements/test.txt
+	$(COMPILE) --extra postgres -c requirements/ci.txt -o requirements/runtime.txt

@@ -1,0 +1,540 @@
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Format(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FORMAT_UNSPECIFIED: _ClassVar[Format]
+    FORMAT_OPENAI_CHAT: _ClassVar[Format]
+    FORMAT_OPENAI_RESPONSES: _ClassVar[Format]
+    FORMAT_ANTHROPIC: _ClassVar[Format]
+
+class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    KIND_UNSPECIFIED: _ClassVar[Kind]
+    KIND_VERBATIM: _ClassVar[Kind]
+    KIND_MEMORY: _ClassVar[Kind]
+    KIND_SHORTENED: _ClassVar[Kind]
+    KIND_FILLER: _ClassVar[Kind]
+
+class TaskState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TASK_STATE_UNSPECIFIED: _ClassVar[TaskState]
+    TASK_STATE_RUNNING: _ClassVar[TaskState]
+    TASK_STATE_FINISHED: _ClassVar[TaskState]
+
+class MemoryRole(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    MEMORY_ROLE_UNSPECIFIED: _ClassVar[MemoryRole]
+    MEMORY_ROLE_SYSTEM: _ClassVar[MemoryRole]
+    MEMORY_ROLE_USER: _ClassVar[MemoryRole]
+    MEMORY_ROLE_MERGED: _ClassVar[MemoryRole]
+
+class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STATE_UNSPECIFIED: _ClassVar[State]
+    STATE_PENDING: _ClassVar[State]
+    STATE_COMMITTED: _ClassVar[State]
+    STATE_SCRAP: _ClassVar[State]
+FORMAT_UNSPECIFIED: Format
+FORMAT_OPENAI_CHAT: Format
+FORMAT_OPENAI_RESPONSES: Format
+FORMAT_ANTHROPIC: Format
+KIND_UNSPECIFIED: Kind
+KIND_VERBATIM: Kind
+KIND_MEMORY: Kind
+KIND_SHORTENED: Kind
+KIND_FILLER: Kind
+TASK_STATE_UNSPECIFIED: TaskState
+TASK_STATE_RUNNING: TaskState
+TASK_STATE_FINISHED: TaskState
+MEMORY_ROLE_UNSPECIFIED: MemoryRole
+MEMORY_ROLE_SYSTEM: MemoryRole
+MEMORY_ROLE_USER: MemoryRole
+MEMORY_ROLE_MERGED: MemoryRole
+STATE_UNSPECIFIED: State
+STATE_PENDING: State
+STATE_COMMITTED: State
+STATE_SCRAP: State
+
+class ToolCall(_message.Message):
+    __slots__ = ("id", "name", "arguments")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    arguments: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
+
+class Message(_message.Message):
+    __slots__ = ("json", "role", "content", "tool_calls", "tool_call_id", "pin", "sequence", "tokens", "kind")
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALLS_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    role: str
+    content: str
+    tool_calls: _containers.RepeatedCompositeFieldContainer[ToolCall]
+    tool_call_id: str
+    pin: str
+    sequence: int
+    tokens: int
+    kind: Kind
+    def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ...) -> None: ...
+
+class Policy(_message.Message):
+    __slots__ = ("max_context_tokens", "window_tokens", "dream_tokens", "memory_tokens", "keep_tasks", "memory_role")
+    MAX_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    DREAM_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    KEEP_TASKS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_ROLE_FIELD_NUMBER: _ClassVar[int]
+    max_context_tokens: int
+    window_tokens: int
+    dream_tokens: int
+    memory_tokens: int
+    keep_tasks: int
+    memory_role: MemoryRole
+    def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer")
+    HISTORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PINNED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    history_tokens: int
+    context_tokens: int
+    memory_tokens: int
+    pinned_tokens: int
+    max_context_tokens: int
+    tokenizer: str
+    def __init__(self, history_tokens: _Optional[int] = ..., context_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., pinned_tokens: _Optional[int] = ..., max_context_tokens: _Optional[int] = ..., tokenizer: _Optional[str] = ...) -> None: ...
+
+class Context(_message.Message):
+    __slots__ = ("messages", "reused", "cursor", "system", "last_sequence", "usage")
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    REUSED_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[Message]
+    reused: int
+    cursor: str
+    system: _containers.RepeatedCompositeFieldContainer[Message]
+    last_sequence: int
+    usage: Usage
+    def __init__(self, messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., reused: _Optional[int] = ..., cursor: _Optional[str] = ..., system: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ...) -> None: ...
+
+class ContextError(_message.Message):
+    __slots__ = ("reason", "last_sequence")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    last_sequence: int
+    def __init__(self, reason: _Optional[str] = ..., last_sequence: _Optional[int] = ...) -> None: ...
+
+class Session(_message.Message):
+    __slots__ = ("session_id", "last_sequence", "usage", "policy", "labels", "create_time", "update_time", "memory", "last_error", "pending_checkpoints", "format", "memory_last_sequence")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    LAST_ERROR_FIELD_NUMBER: _ClassVar[int]
+    PENDING_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    last_sequence: int
+    usage: Usage
+    policy: Policy
+    labels: _containers.ScalarMap[str, str]
+    create_time: _timestamp_pb2.Timestamp
+    update_time: _timestamp_pb2.Timestamp
+    memory: str
+    last_error: str
+    pending_checkpoints: int
+    format: Format
+    memory_last_sequence: int
+    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., memory: _Optional[str] = ..., last_error: _Optional[str] = ..., pending_checkpoints: _Optional[int] = ..., format: _Optional[_Union[Format, str]] = ..., memory_last_sequence: _Optional[int] = ...) -> None: ...
+
+class Checkpoint(_message.Message):
+    __slots__ = ("name", "state", "first_sequence", "last_sequence", "notes", "summarizer", "error", "source_tokens", "memory_tokens", "create_time", "commit_time", "number")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    SUMMARIZER_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_TIME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: State
+    first_sequence: int
+    last_sequence: int
+    notes: str
+    summarizer: str
+    error: str
+    source_tokens: int
+    memory_tokens: int
+    create_time: _timestamp_pb2.Timestamp
+    commit_time: _timestamp_pb2.Timestamp
+    number: int
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[State, str]] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., notes: _Optional[str] = ..., summarizer: _Optional[str] = ..., error: _Optional[str] = ..., source_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., commit_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., number: _Optional[int] = ...) -> None: ...
+
+class AppendMessageRequest(_message.Message):
+    __slots__ = ("session_id", "messages", "format", "request_id", "expected_sequence", "task_state", "policy", "labels", "cursor", "return_context")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TASK_STATE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    messages: _containers.RepeatedCompositeFieldContainer[Message]
+    format: Format
+    request_id: str
+    expected_sequence: int
+    task_state: TaskState
+    policy: Policy
+    labels: _containers.ScalarMap[str, str]
+    cursor: str
+    return_context: bool
+    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., request_id: _Optional[str] = ..., expected_sequence: _Optional[int] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ...) -> None: ...
+
+class AppendMessageResponse(_message.Message):
+    __slots__ = ("last_sequence", "usage", "context", "context_error", "policy_differs")
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_ERROR_FIELD_NUMBER: _ClassVar[int]
+    POLICY_DIFFERS_FIELD_NUMBER: _ClassVar[int]
+    last_sequence: int
+    usage: Usage
+    context: Context
+    context_error: ContextError
+    policy_differs: bool
+    def __init__(self, last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ...) -> None: ...
+
+class GetContextRequest(_message.Message):
+    __slots__ = ("session_id", "cursor", "max_tokens")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    cursor: str
+    max_tokens: int
+    def __init__(self, session_id: _Optional[str] = ..., cursor: _Optional[str] = ..., max_tokens: _Optional[int] = ...) -> None: ...
+
+class GetContextResponse(_message.Message):
+    __slots__ = ("context",)
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    context: Context
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+
+class SyncSessionRequest(_message.Message):
+    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    TASK_STATE_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    messages: _containers.RepeatedCompositeFieldContainer[Message]
+    format: Format
+    task_state: TaskState
+    policy: Policy
+    labels: _containers.ScalarMap[str, str]
+    cursor: str
+    return_context: bool
+    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ...) -> None: ...
+
+class SyncSessionResponse(_message.Message):
+    __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs")
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_ERROR_FIELD_NUMBER: _ClassVar[int]
+    POLICY_DIFFERS_FIELD_NUMBER: _ClassVar[int]
+    matched: int
+    needs_messages: bool
+    last_sequence: int
+    usage: Usage
+    context: Context
+    context_error: ContextError
+    policy_differs: bool
+    def __init__(self, matched: _Optional[int] = ..., needs_messages: bool = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ...) -> None: ...
+
+class CompactSessionRequest(_message.Message):
+    __slots__ = ("session_id", "wait", "instructions")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    WAIT_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    wait: bool
+    instructions: str
+    def __init__(self, session_id: _Optional[str] = ..., wait: bool = ..., instructions: _Optional[str] = ...) -> None: ...
+
+class CompactSessionResponse(_message.Message):
+    __slots__ = ("usage", "checkpoints")
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    usage: Usage
+    checkpoints: _containers.RepeatedCompositeFieldContainer[Checkpoint]
+    def __init__(self, usage: _Optional[_Union[Usage, _Mapping]] = ..., checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ...) -> None: ...
+
+class RewindSessionRequest(_message.Message):
+    __slots__ = ("session_id", "last_sequence", "cursor")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    last_sequence: int
+    cursor: str
+    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., cursor: _Optional[str] = ...) -> None: ...
+
+class RewindSessionResponse(_message.Message):
+    __slots__ = ("last_sequence",)
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    last_sequence: int
+    def __init__(self, last_sequence: _Optional[int] = ...) -> None: ...
+
+class ListMessagesRequest(_message.Message):
+    __slots__ = ("session_id", "first_sequence", "last_sequence", "page_size", "page_token")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    first_sequence: int
+    last_sequence: int
+    page_size: int
+    page_token: str
+    def __init__(self, session_id: _Optional[str] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListMessagesResponse(_message.Message):
+    __slots__ = ("messages", "next_page_token")
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedCompositeFieldContainer[Message]
+    next_page_token: str
+    def __init__(self, messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class SearchHistoryRequest(_message.Message):
+    __slots__ = ("session_id", "query", "limit")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    query: str
+    limit: int
+    def __init__(self, session_id: _Optional[str] = ..., query: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class Hit(_message.Message):
+    __slots__ = ("sequence", "snippet", "role")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SNIPPET_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    snippet: str
+    role: str
+    def __init__(self, sequence: _Optional[int] = ..., snippet: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
+
+class SearchHistoryResponse(_message.Message):
+    __slots__ = ("hits",)
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    hits: _containers.RepeatedCompositeFieldContainer[Hit]
+    def __init__(self, hits: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ...) -> None: ...
+
+class ListCheckpointsRequest(_message.Message):
+    __slots__ = ("session_id", "page_size", "page_token")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    page_size: int
+    page_token: str
+    def __init__(self, session_id: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListCheckpointsResponse(_message.Message):
+    __slots__ = ("checkpoints", "next_page_token")
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    checkpoints: _containers.RepeatedCompositeFieldContainer[Checkpoint]
+    next_page_token: str
+    def __init__(self, checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class GetSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class GetSessionResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class UpdateSessionRequest(_message.Message):
+    __slots__ = ("session_id", "policy", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    policy: Policy
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, session_id: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class UpdateSessionResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class ListSessionsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class ListSessionsResponse(_message.Message):
+    __slots__ = ("sessions", "next_page_token")
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    sessions: _containers.RepeatedCompositeFieldContainer[Session]
+    next_page_token: str
+    def __init__(self, sessions: _Optional[_Iterable[_Union[Session, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class DeleteSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class DeleteSessionResponse(_message.Message):
+    __slots__ = ("existed",)
+    EXISTED_FIELD_NUMBER: _ClassVar[int]
+    existed: bool
+    def __init__(self, existed: bool = ...) -> None: ...
+
+class WatchSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class WatchSessionResponse(_message.Message):
+    __slots__ = ("usage", "checkpoints", "last_sequence")
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    usage: Usage
+    checkpoints: _containers.RepeatedCompositeFieldContainer[Checkpoint]
+    last_sequence: int
+    def __init__(self, usage: _Optional[_Union[Usage, _Mapping]] = ..., checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., last_sequence: _Optional[int] = ...) -> None: ...
+
+class ExportSessionRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class ExportSessionResponse(_message.Message):
+    __slots__ = ("lines",)
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    lines: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lines: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ImportSessionRequest(_message.Message):
+    __slots__ = ("lines", "dry_run")
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    lines: _containers.RepeatedScalarFieldContainer[str]
+    dry_run: bool
+    def __init__(self, lines: _Optional[_Iterable[str]] = ..., dry_run: bool = ...) -> None: ...
+
+class ImportSessionResponse(_message.Message):
+    __slots__ = ("session_id", "created", "last_sequence")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    created: bool
+    last_sequence: int
+    def __init__(self, session_id: _Optional[str] = ..., created: bool = ..., last_sequence: _Optional[int] = ...) -> None: ...

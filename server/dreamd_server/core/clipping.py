@@ -1,0 +1,17 @@
+"""Cutting the middle out of a long text."""
+
+from collections.abc import Callable
+
+_FAR_MORE_CHARS_THAN_A_TOKEN_HAS = 16
+
+
+def clip_middle(text: str, tokens: int, marker: str, count: Callable[[str], int]) -> str:
+    """The text's two ends around the marker, in at most `tokens`, or the marker alone if that is too few."""
+    keep = min(len(text), tokens * _FAR_MORE_CHARS_THAN_A_TOKEN_HAS) // 2
+    while keep > 0:
+        clipped = f"{text[:keep]}\n{marker}\n{text[-keep:]}"
+        size = count(clipped)
+        if size <= tokens:
+            return clipped
+        keep = int(keep * 0.97 * tokens / size)
+    return marker

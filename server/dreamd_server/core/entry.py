@@ -1,0 +1,60 @@
+"""A message in the log: its text, the facts that the rules need, and its place.
+
+These structures are stored by field position. Add fields only at the end, with a default.
+"""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+from dreamd_server.formats import Role
+
+
+class Phase(IntEnum):
+    BETWEEN_TASKS = 0
+    RUNNING = 1
+    AWAITING_TEXT_OUTPUT = 2  # the next user message is a tool's output
+
+
+class Output(Struct, frozen=True, array_like=True, gc=False):
+    """One result in a message, or the whole of a user message that counts as tool output."""
+
+    call_id: str
+    tokens: int
+    is_late: bool = False
+
+
+class Facts(Struct, frozen=True, array_like=True, gc=False):
+    role: Role  # as the log sees it: TOOL for a user message that counts as tool output
+    tokens: int
+    has_text: bool = False  # from its author; beside results, that is the user
+    is_answer: bool = False
+    is_reasoning: bool = False
+    needs_repair: bool = False
+    bound_thinking_tokens: int = 0
+    calls: tuple[tuple[str, str], ...] = ()  # id and kind
+    outputs: tuple[Output, ...] = ()
+    opens_spans: tuple[str, ...] = ()
+    closes_spans: tuple[str, ...] = ()
+    is_text_output: bool = False
+
+
+class Place(Struct, frozen=True, array_like=True, gc=False):
+    """Where the log stood after a message, so that any point can be resumed without reading what came before."""
+
+    round: int = 0  # the sequence at which its round starts
+    task: int = 0  # likewise its task; 0 before the first
+    asks: tuple[int, ...] = ()  # the task's first three user messages and its latest one
+    history_tokens: int = 0
+    unpinned_tokens: int = 0
+    phase_before: Phase = Phase.BETWEEN_TASKS
+
+
+class Entry(Struct, frozen=True, gc=False):
+    sequence: int
+    json: str
+    facts: Facts
+    place: Place
+    pin: str = ""
+    key: str = ""  # the caller's content hash, in a synced session
+    basis: bytes = b""  # the digest of the context that its bound thinking was generated from

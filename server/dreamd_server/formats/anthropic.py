@@ -1,0 +1,95 @@
+"""Anthropic Messages."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats.dialect import Dialect
+from dreamd_server.formats.json_text import Json
+from dreamd_server.formats.parts import as_text, blocks_of, read_parts, role_of, string, type_of
+from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
+
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_ONLY_FROM = {"tool_use": Role.ASSISTANT, "tool_result": Role.USER}
+
+
+def _is_result(block: Json) -> bool:
+    return block.get("type") == "tool_result"
+
+
+def _is_blank(block: Json) -> bool:
+    return block.get("type") == "text" and (not block["text"] or block["text"].isspace())
+
+
+def _in_accepted_order(blocks: list[Json]) -> list[Json]:
+    """Results first, and no blank text."""
+    return sorted((block for block in blocks if not _is_blank(block)), key=lambda block: not _is_result(block))
+
+
+def _with_blocks(message: Json, blocks: list[Json]) -> Json | None:
+    return message | {"content": blocks} if blocks else None
+
+
+def _rewrite_results(message: Json, texts: Mapping[int, str], rewrite: Callable[[Json, str], Json]) -> Json:
+    blocks = blocks_of(message)
+    results = (block for block in blocks if _is_result(block))
+    rewritten = [rewrite(block, texts[index]) if index in texts else block for index, block in enumerate(results)]
+    return message | {"content": _in_accepted_order(rewritten + [block for block in blocks if not _is_result(block)])}
+
+
+class Anthropic(Dialect):
+    format = Format.ANTHROPIC
+    results_come_in_one_message = True
+    takes_system_apart = True
+
+    def _read(self, message: Json) -> Reading:
+        role = role_of(message)
+        if message["role"] == "developer":
+            raise InvalidInput("has the role `developer`, which Anthropic lacks; use `system`")
+        if message.get("content") is None:
+            raise InvalidInput("needs a string or a list for `content`")
+        reading, blocks, other = Reading(role=role), blocks_of(message), []
+        for block in blocks:
+            kind = type_of(block)
+            if _ONLY_FROM.get(kind, role) is not role:
+                raise InvalidInput(f"has a `{kind}`, which belongs to the {_ONLY_FROM[kind].name.lower()}")
+            if kind == "tool_use":
+                reading.calls.append(Call(string(block, "id"), string(block, "name"), as_text(block.get("input"))))
+            elif kind == "tool_result":
+                output, is_error = read_parts(blocks_of(block)), block.get("is_error") is True
+                reading.results.append(Result(string(block, "tool_use_id"), output.all_text, output.media, is_error))
+                reading.role = Role.TOOL
+            elif kind in _THINKING:
+                reading.thinking += as_text(block.get("thinking"))
+                reading.opaque_reasoning += not block.get("thinking")
+                reading.has_bound_thinking = True
+            else:
+                other.append(block)
+                if kind in _SERVER_CALLS:
+                    reading.opens_spans.append(string(block, "id"))
+                elif kind.endswith("_tool_result"):
+                    reading.closes_spans.append(as_text(block.get("tool_use_id")))
+        content = read_parts(other)
+        reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
+        reading.needs_repair = not blocks or _in_accepted_order(blocks) != blocks
+        return reading
+
+    def fillers(self, calls: Sequence[tuple[str, str]], text: str) -> list[Json]:
+        blocks = [{"type": "tool_result", "tool_use_id": id, "content": text, "is_error": True} for id, _ in calls]
+        return [{"role": "user", "content": blocks}]
+
+    def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
+        return _rewrite_results(message, outputs, lambda block, text: block | {"content": text})
+
+    def with_results_as_text(self, message: Json, texts: Mapping[int, str]) -> Json:
+        return _rewrite_results(message, texts, lambda _, text: {"type": "text", "text": text})
+
+    def repaired(self, message: Json) -> Json | None:
+        return _with_blocks(message, _in_accepted_order(blocks_of(message)))
+
+    def without_thinking(self, message: Json) -> Json | None:
+        return _with_blocks(message, [block for block in blocks_of(message) if block.get("type") not in _THINKING])
+
+    def without_spans(self, message: Json, ids: Collection[str]) -> Json | None:
+        blocks = blocks_of(message)
+        return _with_blocks(message, [b for b in blocks if b.get("type") not in _SERVER_CALLS or b["id"] not in ids])

@@ -1,0 +1,69 @@
+"""What the rest of dreamd may ask of a provider's format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import ClassVar
+
+from dreamd_server.formats.json_text import Json
+from dreamd_server.formats.parts import ForeignShape
+from dreamd_server.formats.reading import Format, Reading
+from dreamd_server.formats.shapes import telltale
+
+
+class Dialect(ABC):
+    """Reads one format and rewrites its messages. Rewrites take messages that `read` accepted, and copy them.
+
+    The defaults suit a format in which each result is a message of its own.
+    """
+
+    format: ClassVar[Format]
+    reply_is_several_items: ClassVar[bool] = False
+    results_come_in_one_message: ClassVar[bool] = False
+    takes_system_apart: ClassVar[bool] = False  # and wants the user to speak first
+    text_part_type: ClassVar[str] = "text"
+
+    def read(self, message: Json) -> Reading:
+        """Raises InvalidInput, worded to follow "message 3"."""
+        mark = telltale(message)
+        if mark and mark[0] is not self.format:
+            raise ForeignShape(*mark)
+        return self._read(message)
+
+    @abstractmethod
+    def _read(self, message: Json) -> Reading: ...
+
+    @abstractmethod
+    def fillers(self, calls: Sequence[tuple[str, str]], text: str) -> list[Json]:
+        """Messages that answer these calls, each given as its id and kind."""
+
+    @abstractmethod
+    def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
+        """Replaces the results at these indexes."""
+
+    def with_results_as_text(self, message: Json, texts: Mapping[int, str]) -> Json:
+        """Turns the results at these indexes into text from the user."""
+        return self.text_message("user", texts[0])
+
+    def repaired(self, message: Json) -> Json | None:
+        """Without what the provider would refuse; None if nothing is left."""
+        return message
+
+    def without_thinking(self, message: Json) -> Json | None:
+        return message
+
+    def without_spans(self, message: Json, ids: Collection[str]) -> Json | None:
+        """Without the provider's own unfinished work, where it would refuse that."""
+        return message
+
+    def text_message(self, role: str, text: str) -> Json:
+        return {"role": role, "content": text}
+
+    def merged(self, text: str, messages: Sequence[Json]) -> Json:
+        """One user message that holds the text and then the content of each of these user messages."""
+        contents = [text, *(message.get("content") or "" for message in messages)]
+        if all(isinstance(content, str) for content in contents):
+            return messages[0] | {"content": "\n\n".join(content for content in contents if content)}
+        parts: list[Json] = []
+        for content in filter(None, contents):
+            parts += [{"type": self.text_part_type, "text": content}] if isinstance(content, str) else content
+        return messages[0] | {"content": parts}

@@ -1,0 +1,54 @@
+"""Messages to and from JSON text.
+
+The standard library does it, because it alone takes both half a surrogate pair and integers of any size.
+"""
+
+import json
+from typing import Any, NoReturn
+
+from dreamd_server import limits
+from dreamd_server.errors import InvalidInput
+
+Json = dict[str, Any]
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_TOO_DEEP = f"is nested deeper than the limit of {limits.JSON_DEPTH}"
+
+
+def parse(text: str) -> Json:
+    try:
+        value = _decode(text)
+    except RecursionError:
+        raise InvalidInput(_TOO_DEEP) from None
+    except ValueError as error:
+        raise InvalidInput(f"is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise InvalidInput("is not a JSON object")
+    _check_depth(value)
+    return value
+
+
+def _check_depth(value: Json) -> None:
+    level: list[Any] = [value]
+    for _ in range(limits.JSON_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, (dict, list))
+        ]
+        if not level:
+            return
+    raise InvalidInput(_TOO_DEEP)
+
+
+def dump(value: object) -> str:
+    text = _encode(value)
+    # Python's escape for a lone surrogate is also JSON's.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

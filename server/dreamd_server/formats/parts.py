@@ -1,0 +1,111 @@
+"""Reading the pieces that all providers' messages share, with an error that names what is wrong."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats.json_text import Json, dump
+from dreamd_server.formats.reading import Format, Role
+
+_ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
+_TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_MEDIA_WORDS = ("image", "audio", "video", "file", "screenshot", "base64")
+_OPAQUE_KEYS = {"type", "id", "call_id", "status", "signature", "encrypted_content", "encrypted_index", "fingerprint"}
+
+
+class ForeignShape(InvalidInput):
+    """A message that belongs to another format."""
+
+    def __init__(self, format: Format, mark: str) -> None:
+        super().__init__(f"has the {format.name} format's {mark}")
+        self.format = format
+
+
+class Content(Struct):
+    texts: list[str] = []
+    attached: list[str] = []
+    media: int = 0
+
+    @property
+    def all_text(self) -> str:
+        return "\n".join(self.texts + self.attached)
+
+
+def role_of(message: Json) -> Role:
+    role = string(message, "role")
+    if role not in _ROLES:
+        raise InvalidInput(f"has the unknown role {role[:20]!r}")
+    return _ROLES[role]
+
+
+def string(holder: Json, key: str) -> str:
+    value = holder.get(key)
+    if not isinstance(value, str):
+        raise InvalidInput(f"needs a string for `{key}`")
+    return value
+
+
+def nested(holder: Json, key: str) -> Json:
+    value = holder.get(key)
+    if not isinstance(value, dict):
+        raise InvalidInput(f"needs an object for `{key}`")
+    return value
+
+
+def objects(holder: Json, key: str) -> list[Json]:
+    value = holder.get(key) or []
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise InvalidInput(f"needs a list of objects for `{key}`")
+    return value
+
+
+def type_of(part: Json) -> str:
+    return "" if part.get("type") is None else string(part, "type")
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else dump(value)
+
+
+def blocks_of(holder: Json, key: str = "content") -> list[Json]:
+    """A field that is text or a list of parts, as a list of parts."""
+    value = holder.get(key)
+    if isinstance(value, str):
+        return [{"type": "text", "text": value}]
+    if value is not None and not isinstance(value, list):
+        raise InvalidInput(f"needs a string or a list for `{key}`")
+    return objects(holder, key)
+
+
+def read_parts(parts: list[Json]) -> Content:
+    content = Content()
+    for part in parts:
+        if key := _TEXT_KEYS.get(type_of(part)):
+            content.texts.append(string(part, key))
+        else:
+            gather(part, content)
+    return content
+
+
+def gather(value: Any, into: Content) -> Content:
+    """Collects the readable text and counts the media of a part whose shape we need not know."""
+    if isinstance(value, str):
+        if value.startswith("data:"):
+            into.media += 1
+        elif value:
+            into.attached.append(value)
+    elif isinstance(value, list):
+        for item in value:
+            gather(item, into)
+    elif isinstance(value, dict):
+        kind = value.get("type")
+        if isinstance(kind, str) and is_media(kind):
+            into.media += 1
+        else:
+            gather([item for key, item in value.items() if key not in _OPAQUE_KEYS], into)
+    return into
+
+
+def is_media(kind: str) -> bool:
+    return kind.endswith(_MEDIA_WORDS) or kind.startswith(("image_", "audio_", "video_url"))

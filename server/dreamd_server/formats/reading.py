@@ -1,0 +1,66 @@
+"""What a message says, in no provider's shape."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class Format(IntEnum):
+    """Numbered as in the proto."""
+
+    OPENAI_CHAT = 1
+    OPENAI_RESPONSES = 2
+    ANTHROPIC = 3
+
+
+class Role(IntEnum):
+    SYSTEM = 1
+    USER = 2
+    ASSISTANT = 3
+    TOOL = 4  # carries results; any text beside them is the user's
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    kind: str = ""  # tells the dialect what shape of result answers it
+
+
+class Result(Struct, frozen=True):
+    call_id: str
+    text: str
+    media: int = 0
+    is_error: bool = False
+
+
+class Reading(Struct, kw_only=True):
+    role: Role
+    texts: list[str] = []  # what its author wrote, block by block
+    calls: list[Call] = []  # those that the caller must answer
+    results: list[Result] = []
+    thinking: str = ""
+    attached: str = ""  # text that is not its author's: documents, hosted tools' work, unknown items
+    media: int = 0  # images, audio and files, outside results
+    opaque_reasoning: int = 0  # encrypted or redacted blocks
+    # Work that the provider itself finishes in a later reply. A round stays whole while any is open.
+    opens_spans: list[str] = []
+    closes_spans: list[str] = []
+    is_commentary: bool = False  # text that does not answer the user
+    is_reasoning: bool = False  # an item that is valid only with the item after it
+    is_unknown: bool = False  # says nothing about whose turn it is
+    has_bound_thinking: bool = False  # valid only behind the very context it was generated from
+    needs_repair: bool = False  # the provider would refuse it as it is
+    state_name: str = ""  # set if it carries state that text cannot stand in for
+    replaces_state: bool = False  # and supersedes earlier items of that name
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.texts)
+
+    @property
+    def full_text(self) -> str:
+        """All that a person might search it for."""
+        calls = (f"{call.name} {call.arguments}" for call in self.calls)
+        parts = [*self.texts, *calls, *(result.text for result in self.results), self.attached, self.thinking]
+        return "\n".join(part for part in parts if part)

@@ -1,0 +1,18 @@
+"""The stated limits. Input past one is refused by name; docs/promises.md lists them."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+MESSAGE_BYTES = 32 * MIB
+REQUEST_BYTES = 64 * MIB
+JSON_DEPTH = 200
+NAME_BYTES = 256  # session ids, request ids, pin names, label keys and values
+CALL_ID_BYTES = 4 * KIB  # some gateways pack a thought signature into the id
+KEY_BYTES = 128
+TEXT_ARGUMENT_BYTES = 8 * KIB  # a search query, compaction instructions
+LABELS = 64
+NAMED_PINS = 256
+OPEN_CALLS = 1024
+LATE_CALLS = 128  # how many abandoned calls can still take a late result
+STREAMS = 1000
+CONCURRENT_REQUESTS = 256

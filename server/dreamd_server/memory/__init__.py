@@ -1,0 +1,1 @@
+"""The three parts of a memory, the summarisers that write its notes, and their validation."""
