@@ -1,0 +1,131 @@
+"""Carries out steps on an asyncio channel."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from ._base import BaseClient, BaseSession
+from ._errors import error_of
+from ._session import SessionSteps
+from ._steps import Call, Emit, Items, Steps
+from ._store import StoreSteps
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _returning(
+    steps_of: Callable[Concatenate[Any, P], Steps[T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(steps_of)
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps, client = steps_of(self._steps, *args, **kwargs), self._client
+        error: BaseException
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    response = await (await client._start(call, call.timeout))
+                except grpc.RpcError as failure:
+                    error = error_of(failure, client.address)
+                except asyncio.CancelledError as cancellation:
+                    error = cancellation
+                else:
+                    call = steps.send(response)
+                    continue
+                call = steps.throw(error)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+
+    return method
+
+
+def _iterating(
+    steps_of: Callable[Concatenate[Any, P], Items[T]],
+) -> Callable[Concatenate[Any, P], AsyncGenerator[T, None]]:
+    @wraps(steps_of)
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> AsyncGenerator[T, None]:
+        steps, client = steps_of(self._steps, *args, **kwargs), self._client
+        response = error = None
+        while True:
+            try:
+                step = steps.throw(error) if error else steps.send(response)
+            except StopIteration:
+                return
+            response = error = None
+            try:
+                if isinstance(step, Emit):
+                    for item in step.items:
+                        yield item
+                elif isinstance(step, Call):
+                    response = await (await client._start(step, step.timeout))
+                else:
+                    stream = await client._start(step, None)
+                    try:
+                        async for part in stream:
+                            for item in step.items_of(part):
+                                yield item
+                    finally:
+                        stream.cancel()
+            except grpc.RpcError as failure:
+                error = error_of(failure, client.address)
+
+    return method
+
+
+class AsyncSession(BaseSession):
+    """One conversation. Tasks may share it."""
+
+    append = _returning(SessionSteps.append)
+    pin = _returning(SessionSteps.pin)
+    sync = _returning(SessionSteps.sync)
+    context = _returning(SessionSteps.context)
+    rewind = _returning(SessionSteps.rewind)
+    update = _returning(SessionSteps.update)
+    delete = _returning(SessionSteps.delete)
+    compact = _returning(SessionSteps.compact)
+    info = _returning(SessionSteps.info)
+    search = _returning(SessionSteps.search)
+    recall = _returning(SessionSteps.recall)
+    log = _iterating(SessionSteps.log)
+    checkpoints = _iterating(SessionSteps.checkpoints)
+    watch = _iterating(SessionSteps.watch)
+    export_lines = _iterating(SessionSteps.export_lines)
+
+
+class AsyncClient(BaseClient[AsyncSession]):
+    """A connection to a sidecar, for asyncio. It may be made before the event loop, and may outlive it."""
+
+    _session_type = AsyncSession
+    _grpc = grpc.aio
+
+    sessions = _iterating(StoreSteps.sessions)
+    import_lines = _returning(StoreSteps.import_lines)
+
+    async def _start(self, step: Call, timeout: float | None) -> Any:
+        if step.pause:
+            await asyncio.sleep(step.pause)
+        loop = asyncio.get_running_loop()
+        if loop not in self._channels:
+            await self._close_channels(lambda other: other.is_closed())
+        return self._method(step.method, loop)(step.request, timeout=timeout, metadata=self._metadata)
+
+    async def _close_channels(self, of_loop: Callable[[Any], bool]) -> None:
+        for loop in filter(of_loop, list(self._channels)):
+            if opened := self._channels.pop(loop, None):
+                await opened[0].close()
+
+    async def close(self) -> None:
+        """Ends all calls and streams."""
+        self._is_closed = True
+        await self._close_channels(lambda loop: True)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,86 @@
+"""What the blocking and the async client share: their settings, and how they open a session."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar, Unpack
+
+import grpc
+
+from ._connection import CHANNEL_OPTIONS, File, address_of, credentials_of, metadata_of
+from ._errors import DreamdError
+from ._session import Content, SessionSteps
+from ._steps import Caller
+from ._store import StoreSteps
+from ._values import Format, Policy
+from .v1.memory_pb2_grpc import MemoryServiceStub
+
+
+class BaseSession:
+    def __init__(self, client: Any, session_id: str, steps: SessionSteps) -> None:
+        self.id = session_id
+        self._client = client
+        self._steps = steps
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id!r}>"
+
+
+S = TypeVar("S", bound=BaseSession)
+
+
+class BaseClient(Generic[S]):
+    _session_type: Callable[[Any, str, SessionSteps], S]
+    _grpc: Any = grpc
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        token_file: File | None = None,
+        tls_ca: File | None = None,
+        tls_client_cert: File | None = None,
+        tls_client_key: File | None = None,
+        timeout: float = 30.0,
+        retry_seconds: float = 15.0,
+    ) -> None:
+        """Connects at the first call, to HOST:PORT or unix:PATH.
+
+        The address, token and TLS files default to the DREAMD_* variables of the same names; "" turns one off.
+        `timeout` is the deadline of a request with its retries, and `retry_seconds` how long an outage is ridden out.
+        """
+        self.address = address_of(address)
+        self._metadata = metadata_of(token, token_file)
+        self._credentials = credentials_of(tls_ca, tls_client_cert, tls_client_key)
+        self._caller = Caller(timeout, retry_seconds)
+        self._steps = StoreSteps(self._caller)
+        self._client = self
+        self._is_closed = False
+        self._channels: dict[object, tuple[Any, Any]] = {}  # with their stubs, by event loop
+
+    def session(
+        self,
+        session_id: str,
+        *,
+        system: Content | None = None,
+        format: Format | None = None,
+        labels: Mapping[str, str] | None = None,
+        **policy: Unpack[Policy],
+    ) -> S:
+        """Names a session, new or old, without a call. The settings take effect at its first append or context."""
+        steps = SessionSteps(self._caller, session_id, system, format, labels, policy)
+        return self._session_type(self, session_id, steps)
+
+    def _method(self, name: str, loop: object = None) -> Any:
+        if self._is_closed:
+            raise DreamdError("the client is closed")
+        if loop not in self._channels:
+            if self._credentials:
+                channel = self._grpc.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
+            else:
+                channel = self._grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
+            # Of two threads that race here, one's channel is dropped before it has connected.
+            self._channels.setdefault(loop, (channel, MemoryServiceStub(channel)))  # type: ignore[no-untyped-call]
+        return getattr(self._channels[loop][1], name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.address}>"

@@ -1,0 +1,116 @@
+"""Carries out steps on a blocking channel."""
+
+import time
+from collections.abc import Callable, Generator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+import grpc
+
+from ._base import BaseClient, BaseSession
+from ._errors import error_of
+from ._session import SessionSteps
+from ._steps import Call, Emit, Items, Steps
+from ._store import StoreSteps
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _returning(steps_of: Callable[Concatenate[Any, P], Steps[T]]) -> Callable[Concatenate[Any, P], T]:
+    @wraps(steps_of)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        steps, client = steps_of(self._steps, *args, **kwargs), self._client
+        try:
+            call = next(steps)
+            while True:
+                try:
+                    response = client._start(call, call.timeout)
+                except grpc.RpcError as failure:
+                    error = error_of(failure, client.address)
+                else:
+                    call = steps.send(response)
+                    continue
+                call = steps.throw(error)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+
+    return method
+
+
+def _iterating(
+    steps_of: Callable[Concatenate[Any, P], Items[T]],
+) -> Callable[Concatenate[Any, P], Generator[T, None, None]]:
+    @wraps(steps_of)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        steps, client = steps_of(self._steps, *args, **kwargs), self._client
+        response = error = None
+        while True:
+            try:
+                step = steps.throw(error) if error else steps.send(response)
+            except StopIteration:
+                return
+            response = error = None
+            try:
+                if isinstance(step, Emit):
+                    yield from step.items
+                elif isinstance(step, Call):
+                    response = client._start(step, step.timeout)
+                else:
+                    stream = client._start(step, None)
+                    try:
+                        for part in stream:
+                            yield from step.items_of(part)
+                    finally:
+                        stream.cancel()
+            except grpc.RpcError as failure:
+                error = error_of(failure, client.address)
+
+    return method
+
+
+class Session(BaseSession):
+    """One conversation. Threads may share it."""
+
+    append = _returning(SessionSteps.append)
+    pin = _returning(SessionSteps.pin)
+    sync = _returning(SessionSteps.sync)
+    context = _returning(SessionSteps.context)
+    rewind = _returning(SessionSteps.rewind)
+    update = _returning(SessionSteps.update)
+    delete = _returning(SessionSteps.delete)
+    compact = _returning(SessionSteps.compact)
+    info = _returning(SessionSteps.info)
+    search = _returning(SessionSteps.search)
+    recall = _returning(SessionSteps.recall)
+    log = _iterating(SessionSteps.log)
+    checkpoints = _iterating(SessionSteps.checkpoints)
+    watch = _iterating(SessionSteps.watch)
+    export_lines = _iterating(SessionSteps.export_lines)
+
+
+class Client(BaseClient[Session]):
+    """A connection to a sidecar. Make one for the process; threads may share it."""
+
+    _session_type = Session
+
+    sessions = _iterating(StoreSteps.sessions)
+    import_lines = _returning(StoreSteps.import_lines)
+
+    def _start(self, step: Call, timeout: float | None) -> Any:
+        if step.pause:
+            time.sleep(step.pause)
+        return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
+
+    def close(self) -> None:
+        """Ends all calls and streams."""
+        self._is_closed = True
+        for channel, _ in list(self._channels.values()):
+            channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

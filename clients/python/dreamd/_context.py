@@ -1,0 +1,107 @@
+"""What to send to the model, and how a context is rebuilt from its difference to an earlier one."""
+
+from typing import Any
+
+from ._messages import decode
+from ._values import KINDS, Kind, Usage, usage_of
+from .v1 import memory_pb2 as pb
+
+
+class Parsed:
+    """A context's messages, parsed once, never changed and never handed out.
+
+    Every dict and list in them is a row of one flat table, parents first. So a deep copy is a single loop
+    without recursion or type checks, and it shares the strings, which are nearly all of the bytes.
+    """
+
+    __slots__ = ("_containers", "cursor", "facts")
+
+    def __init__(self) -> None:
+        self.cursor = ""
+        self.facts: list[tuple[int, int, int, int]] = []  # of each message: sequence, kind, tokens, end of its rows
+        self._containers: list[tuple[int, Any, Any]] = []  # the parent's row (from 1), the key there, the container
+
+    def followed_by(self, difference: pb.Context) -> "Parsed":
+        new = Parsed()
+        new.cursor = difference.cursor
+        facts = new.facts = self.facts[: difference.reused]
+        rows = new._containers = self._containers[: facts[-1][3] if facts else 0]
+        for message in difference.messages:
+            visited = len(rows)
+            rows.append((0, len(facts), decode(message)))
+            while visited < len(rows):
+                container = rows[visited][2]
+                visited += 1
+                for key, child in container.items() if type(container) is dict else enumerate(container):
+                    if type(child) is dict or type(child) is list:
+                        rows.append((visited, key, child))
+            facts.append((message.sequence, message.kind, message.tokens, visited))
+        return new
+
+    def copy(self) -> list[Any]:
+        messages: list[Any] = [None] * len(self.facts)
+        copies = [messages]
+        for parent, key, container in self._containers:
+            copies[parent][key] = copy = container.copy()
+            copies.append(copy)
+        return messages
+
+
+class Context:
+    """What to send to the model. Its objects are its own: edit them freely, and no other context changes."""
+
+    def __init__(self, parsed: Parsed, difference: pb.Context) -> None:
+        self._parsed = parsed
+        self._difference = difference
+        # Lists of Any, so that type checkers let them into any SDK.
+        self._messages: list[Any] | None = None
+        self._system: list[Any] | None = None
+
+    @property
+    def messages(self) -> list[Any]:
+        """Ready for `messages=`, or for `input=` with Responses."""
+        if self._messages is None:
+            self._messages = self._parsed.copy()
+        return self._messages
+
+    @property
+    def system(self) -> list[Any]:
+        """Anthropic's text blocks, ready for `system=`. Empty in the other formats."""
+        if self._system is None:
+            self._system = []
+            for message in self._difference.system:
+                content = decode(message)["content"]
+                self._system += [{"type": "text", "text": content}] if isinstance(content, str) else content
+        return self._system
+
+    @property
+    def sequences(self) -> list[int]:
+        """Each message's place in the log; 0 for fillers and for a memory message of its own."""
+        return [facts[0] for facts in self._parsed.facts]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """How each message relates to the log."""
+        return [KINDS.word_of[facts[1]] for facts in self._parsed.facts]
+
+    @property
+    def tokens(self) -> list[int]:
+        """Each message's size."""
+        return [facts[2] for facts in self._parsed.facts]
+
+    @property
+    def usage(self) -> Usage:
+        return usage_of(self._difference.usage)
+
+    @property
+    def last_sequence(self) -> int:
+        """The end of the log that this context reflects."""
+        return self._difference.last_sequence
+
+    @property
+    def cursor(self) -> str:
+        """Names this context, for `rewind(cursor=...)`."""
+        return self._parsed.cursor
+
+    def __repr__(self) -> str:
+        return f"<Context of {len(self._parsed.facts)} messages, {self._difference.usage.context_tokens} tokens>"

@@ -1,0 +1,78 @@
+"""Every way that a call fails."""
+
+import grpc
+
+
+class DreamdError(Exception):
+    """The base of all errors from the client."""
+
+
+class InvalidInput(DreamdError):
+    """A message, argument or setting is malformed or past a limit. Nothing was stored."""
+
+
+class NotFound(DreamdError):
+    """There is no such session."""
+
+
+class AlreadyExists(DreamdError):
+    """An import would overwrite other messages."""
+
+
+class Conflict(DreamdError):
+    """The session is no longer where the caller thinks: someone else wrote to it."""
+
+
+class WrongState(DreamdError):
+    """The request is sound, but not for this session as it stands."""
+
+
+class OverBudget(WrongState):
+    """No context fits the budget.
+
+    After an append or a sync, the messages are stored and `rewind_to` is the last sequence that had a context.
+    After a read it is None.
+    """
+
+    def __init__(self, text: str, rewind_to: int | None = None) -> None:
+        super().__init__(text)
+        self.rewind_to = rewind_to
+
+
+class Exhausted(DreamdError):
+    """The store is full, or the sidecar is at a limit."""
+
+
+class Unauthenticated(DreamdError):
+    """The token is missing or wrong."""
+
+
+class Unavailable(DreamdError):
+    """The sidecar or its store stayed out of reach through all retries. A write may have been stored."""
+
+
+class DeadlineExceeded(DreamdError):
+    """No answer came in time. A write may have been stored."""
+
+
+_ERROR_OF_CODE: dict[grpc.StatusCode, type[DreamdError]] = {
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidInput,
+    grpc.StatusCode.NOT_FOUND: NotFound,
+    grpc.StatusCode.ALREADY_EXISTS: AlreadyExists,
+    grpc.StatusCode.ABORTED: Conflict,
+    grpc.StatusCode.FAILED_PRECONDITION: WrongState,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: Exhausted,
+    grpc.StatusCode.UNAUTHENTICATED: Unauthenticated,
+}
+
+
+def error_of(failure: grpc.RpcError, address: str) -> DreamdError:
+    code, details = failure.code(), failure.details() or ""
+    # A server that is stopping cancels the calls that it holds.
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return Unavailable(f"dreamd at {address} is unavailable; is `dreamd serve` running there? ({details})")
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return DeadlineExceeded(f"dreamd at {address} did not answer in time")
+    if code in _ERROR_OF_CODE:
+        return _ERROR_OF_CODE[code](details)
+    return DreamdError(f"dreamd at {address} answered {code.name}: {details}")

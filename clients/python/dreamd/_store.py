@@ -1,0 +1,55 @@
+"""What can be done across sessions, as steps. The docstrings here are those of Client and AsyncClient."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ._errors import Unavailable
+from ._session import PAGE_SIZE
+from ._steps import Backoff, Call, Caller, Items, Steps
+from ._values import Imported, SessionInfo, imported_of, session_of
+from .v1 import memory_pb2 as pb
+
+_PART_CHARS = 1 << 20
+
+
+def _parts(lines: Iterable[str], dry_run: bool, failures: list[Exception]) -> Iterator[pb.ImportSessionRequest]:
+    part, size = pb.ImportSessionRequest(dry_run=dry_run), 0
+    try:
+        for line in lines:
+            if line.strip():
+                part.lines.append(line.rstrip("\r\n"))
+                size += len(line)
+            if size >= _PART_CHARS:
+                yield part
+                part, size = pb.ImportSessionRequest(), 0
+    except Exception as error:
+        failures.append(error)  # gRPC cancels the call, and keeps the cause to itself
+        raise
+    yield part
+
+
+class StoreSteps:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    def sessions(self, *, labels: Mapping[str, str] | None = None) -> Items[SessionInfo]:
+        """The sessions that have all of these labels, by id, without their memory."""
+        request = pb.ListSessionsRequest(page_size=PAGE_SIZE, labels=labels)
+        return self._caller.pages("ListSessions", request, lambda page: map(session_of, page.sessions))
+
+    def import_lines(self, lines: Iterable[str], *, dry_run: bool = False) -> Steps[Imported]:
+        """Creates one session from the lines of its export, whole or not at all.
+
+        It has no deadline. A list is sent again if the connection breaks; an iterator cannot be.
+        """
+        failures: list[Exception] = []
+        backoff, pause = None, 0.0
+        while True:
+            try:
+                return imported_of((yield Call("ImportSession", _parts(lines, dry_run, failures), None, pause)))
+            except BaseException as error:  # the async channel reports a failed iterator as a cancellation
+                if failures:
+                    raise failures[0] from None
+                if not (isinstance(error, Unavailable) and isinstance(lines, Sequence)):
+                    raise
+                backoff = backoff or Backoff(self._caller.retry_seconds)
+                pause = backoff.pause_after(error)
