@@ -1,6 +1,6 @@
 """A memory as ranked lines, and the text that it becomes within a limit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -39,9 +39,18 @@ def memory_text(memory: Memory, limit: int, count: Callable[[str], int], notice:
             tokens -= kept.pop().tokens
 
 
+def frame_tokens(sections: Iterable[Section], count: Callable[[str], int]) -> int:
+    """What a memory with these sections takes besides their lines."""
+    return count("\n".join([OPENING, *(part for section in sections for part in _framed(section, [])), CLOSING]))
+
+
+def _framed(section: Section, lines: list[str]) -> list[str]:
+    return [f"<{section.tag}>", section.title, *lines, f"</{section.tag}>"]
+
+
 def _text(memory: Memory, kept: set[int], notice: str) -> str:
     parts = []
     for section in memory.sections:
         if lines := [line.text for line in section.lines if id(line) in kept]:
-            parts += [f"<{section.tag}>", section.title, *lines, f"</{section.tag}>"]
+            parts += _framed(section, lines)
     return "\n".join([OPENING, *parts, *filter(None, [notice]), CLOSING])

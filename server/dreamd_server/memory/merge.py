@@ -1,10 +1,35 @@
-"""Memory N from memory N-1 and draft N."""
+"""Memory N from memory N-1 and draft N. The user's words and the identifiers merge by code, so they do not drift."""
+
+from collections.abc import Callable
 
 import msgspec
+from msgspec import Struct, structs
 
-from dreamd_server.core.memory_text import Line, Memory, Section, memory_text
+from dreamd_server.core.memory_text import Line, Memory, Section, frame_tokens, memory_text
+from dreamd_server.memory import identifiers, notes, said
 from dreamd_server.memory.protocol import Built, Offload, Source, Summarizer
+from dreamd_server.memory.turns import read_turns
 from dreamd_server.tokens import Tokenizer
+
+_SAID = Section("user_said", "The user's own words, oldest first; a later rule or value replaces an earlier one:", ())
+_NOTES = Section("notes", "What happened, oldest first:", ())
+_IDENTIFIERS = Section("identifiers", "Exact names; a/{b, c} means a/b and a/c:", ())
+
+# Shares of the room. The user's words come first, and the notes get what the other two do not need.
+_MOST_FOR_SAID = 0.45
+_MOST_FOR_IDENTIFIERS = 0.52
+_LEAST_FOR_NOTES = 0.25
+# A young session's memory is small. The state keeps enough to fill the larger one that it grows into.
+_LEAST_LIMIT_PREPARED_FOR = 6_000
+_TOKENS_FOR_EACH_CANDIDATE = 7
+
+
+class _State(Struct, frozen=True):
+    """Stored by field name: add fields with a default."""
+
+    sentences: list[said.Sentence] = []
+    written: list[notes.Note] = []
+    names: list[identifiers.Identifier] = []
 
 
 def build(
@@ -15,8 +40,59 @@ def build(
     tokenizer: Tokenizer,
     offload: Offload,
 ) -> Built:
-    earlier = msgspec.msgpack.decode(previous_merge_state, type=list[str]) if previous_merge_state else []
-    texts = [*earlier, *notes.replace("<", "‹").splitlines()][-50:]
-    lines = tuple(Line(text, tokenizer.count(text) + 1, rank) for rank, text in enumerate(texts))
-    memory = Memory((Section("notes", "Notes:", lines),))
-    return Built(memory, memory_text(memory, source.memory_limit, tokenizer.count)[1], msgspec.msgpack.encode(texts))
+    state, room = offload(_advanced, previous_merge_state, source, notes, tokenizer)
+    return offload(_built, _with_fitted_notes(state, room, summarizer, tokenizer), source.memory_limit, tokenizer)
+
+
+def _with_fitted_notes(state: _State, room: int, summarizer: Summarizer, tokenizer: Tokenizer) -> _State:
+    """Runs in the compactor's thread, because it may wait on the model."""
+    return structs.replace(state, written=notes.fitted(state.written, room, summarizer, tokenizer.count))
+
+
+def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tokenizer) -> tuple[_State, int]:
+    """The state with this segment in it, and the tokens that its notes may take."""
+    count = tokenizer.count
+    earlier = msgspec.msgpack.decode(previous, type=_State) if previous else _State()
+    turns = read_turns(source.format, source.entries)
+    prepared_for = max(source.memory_limit, _LEAST_LIMIT_PREPARED_FOR)
+    state = _State(
+        said.in_order(said.chosen(said.heard(earlier.sentences, turns, count), int(prepared_for * _MOST_FOR_SAID))),
+        [*earlier.written, notes.note(source.first_sequence, source.last_sequence, draft, count)],
+        identifiers.ranked(earlier.names, turns, prepared_for // _TOKENS_FOR_EACH_CANDIDATE, count),
+    )
+    room = _room(source.memory_limit, count)
+    words = _said_section(state, room, count)
+    names = min(int(room * _MOST_FOR_IDENTIFIERS), identifiers.rough_size(state.names))
+    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - names)
+
+
+def _built(state: _State, limit: int, tokenizer: Tokenizer) -> Built:
+    count = tokenizer.count
+    room = _room(limit, count)
+    words = _said_section(state, room, count)
+    written = _section(_NOTES, notes.lines(state.written), 0.0, count)
+    left = min(int(room * _MOST_FOR_IDENTIFIERS), room - _size(words) - _size(written))
+    shown = "\n".join(line.text for line in (*words.lines, *written.lines))
+    names = _section(_IDENTIFIERS, identifiers.lines(state.names, shown, left, count), 0.0, count)
+    memory = Memory((words, written, names))
+    return Built(memory, memory_text(memory, limit, count)[1], msgspec.msgpack.encode(state))
+
+
+def _room(limit: int, count: Callable[[str], int]) -> int:
+    return max(0, limit - frame_tokens((_SAID, _NOTES, _IDENTIFIERS), count))
+
+
+def _size(section: Section) -> int:
+    return sum(line.tokens for line in section.lines)
+
+
+def _said_section(state: _State, room: int, count: Callable[[str], int]) -> Section:
+    return _section(_SAID, said.lines(said.chosen(state.sentences, int(room * _MOST_FOR_SAID))), 0.5, count)
+
+
+def _section(empty: Section, lines: list[tuple[str, float]], bonus: float, count: Callable[[str], int]) -> Section:
+    """Ranks run from 1 down to 0 within a section, so a short budget thins all of them alike, but for the bonus."""
+    best_first = sorted(range(len(lines)), key=lambda index: -lines[index][1])
+    ranks = {index: bonus + 1 - place / len(lines) for place, index in enumerate(best_first)}
+    ranked = (Line(text, count(text) + 1, round(ranks[index], 4)) for index, (text, _) in enumerate(lines))
+    return structs.replace(empty, lines=tuple(ranked))

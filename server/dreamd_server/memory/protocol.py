@@ -48,6 +48,10 @@ class Rejected(Exception):
         super().__init__(text)
         self.reason = reason  # one of REJECTION_REASONS
 
+    def __reduce__(self) -> tuple[type["Rejected"], tuple[str, str]]:
+        """Validation raises it in the child process."""
+        return Rejected, (self.reason, str(self))
+
 
 class Outage(Exception):
     """The model cannot be used now, whatever the input. The text is safe to log and to store."""

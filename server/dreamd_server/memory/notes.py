@@ -1,0 +1,91 @@
+"""The second part of a memory: the summariser's notes, each with the messages that it covers."""
+
+import re
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from dreamd_server.memory.protocol import Outage, Rejected, Summarizer
+from dreamd_server.memory.safe_text import quoted
+
+NUMBERED = re.compile(r"#\d+(?:-\d+)?\b")
+# Condensing frees more than it must, so that it is not needed again at the next checkpoint.
+_NEWEST_SHARE, _SHARE_AFTER_CONDENSING = 0.4, 0.8
+
+
+class Note(Struct, frozen=True, array_like=True):
+    first_sequence: int
+    last_sequence: int
+    lines: list[tuple[str, int]]  # text and tokens
+
+    @property
+    def tokens(self) -> int:
+        return sum(tokens for _, tokens in self.lines)
+
+
+def heading(first_sequence: int, last_sequence: int) -> str:
+    return f"#{first_sequence}-{last_sequence}:"
+
+
+def note(first_sequence: int, last_sequence: int, text: str, count: Callable[[str], int]) -> Note:
+    texts = [" ".join(line.split()) for line in quoted(text).splitlines() if line.strip()]
+    if texts and not NUMBERED.match(texts[0]):
+        texts.insert(0, heading(first_sequence, last_sequence))
+    return Note(first_sequence, last_sequence, [(line, count(line) + 1) for line in texts])
+
+
+def size(notes: list[Note]) -> int:
+    return sum(note.tokens for note in notes)
+
+
+def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callable[[str], int]) -> list[Note]:
+    """In at most so many tokens: the oldest are merged by the summariser or, if that fails, dropped."""
+    notes = [note for note in notes if note.lines]
+    if size(notes) <= tokens:
+        return notes
+    split = len(notes)
+    while size(notes[split - 1 :]) <= tokens * _NEWEST_SHARE:
+        split -= 1
+    oldest, newest = notes[:split], notes[split:]
+    target = int(tokens * _SHARE_AFTER_CONDENSING) - size(newest)
+    try:
+        text = summarizer.condense("\n".join(line for old in oldest for line, _ in old.lines), target)
+    except (Rejected, Outage):
+        return _newest(notes, tokens)
+    return _newest([note(oldest[0].first_sequence, oldest[-1].last_sequence, text, count), *newest], tokens)
+
+
+def _newest(notes: list[Note], tokens: int) -> list[Note]:
+    """The oldest note that stays may lose lines."""
+    kept: list[Note] = []
+    for whole in reversed(notes):
+        fitting = []
+        for index in _most_needed_first(whole):
+            if whole.lines[index][1] <= tokens:
+                fitting.append(index)
+                tokens -= whole.lines[index][1]
+        part = [whole.lines[index] for index in sorted(fitting)]
+        if len(part) == len(whole.lines) or len(part) > _has_heading(whole):
+            kept.insert(0, Note(whole.first_sequence, whole.last_sequence, part))
+        if len(part) < len(whole.lines):
+            break
+    return [note for note in kept if note.lines]
+
+
+def _has_heading(note: Note) -> bool:
+    return bool(note.lines) and NUMBERED.sub("", note.lines[0][0], 1) == ":"
+
+
+def _most_needed_first(note: Note) -> range:
+    """A model is asked to put the goal and what is open first. Lines with numbers of their own run in time."""
+    indexes = range(len(note.lines))
+    return indexes if _has_heading(note) else indexes[::-1]
+
+
+def lines(notes: list[Note]) -> list[tuple[str, float]]:
+    """Each line with its worth: newer notes are worth more."""
+    found: list[tuple[str, float]] = []
+    for number, one in enumerate(notes):
+        order = _most_needed_first(one)
+        found += [(text, number - order.index(index) / len(order)) for index, (text, _) in enumerate(one.lines)]
+    return found

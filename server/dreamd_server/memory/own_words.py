@@ -1,0 +1,98 @@
+"""Which sentences of a user message are the user's own, and how likely each is to matter later."""
+
+import re
+from collections.abc import Iterator
+from itertools import accumulate, compress
+from operator import xor
+
+from dreamd_server.memory import sentences
+from dreamd_server.memory.safe_text import quoted
+
+OWN = 0.5  # the least weight of a sentence that the user typed; pasted matter weighs less
+_SHORT_CHARS = 500  # such a message is kept whole, code and all
+_TYPED_CHARS = 1_500  # all the prose of such a message was probably typed
+_TYPED_OPENING_CHARS = 6_000  # a session often opens with a long brief
+_EDGE_CHARS = 300
+_MOST_CHARS_READ = 100_000
+
+_OPENING_TAG = re.compile(r"<([A-Za-z]+(?:[_-][A-Za-z]+){1,4}|system|environment)(?: [^<>\n]{0,200})?>")
+_HARNESS_TAG = re.compile(
+    r"remind|environment|^system|^ide[_-]|^local-|^bash-|^command-(?!args)|abort|notif|hook|^tool|^user_info"
+    r"|^additional|^attached|^opened|^current|metadata|stdout|stderr",
+    re.I,
+)
+_HEADING = re.compile(r"^#{1,4} ", re.M)
+_WHOLE_SENTENCE = re.compile(r"[^-*#|\d\s].*[.!?。！？।؟]\s*", re.S)
+_HARNESS_LINE = re.compile(
+    r"^(?:\[Request interrupted[^\]\n]{0,40}\]|Caveat: The messages below.{0,250}asks you to\.)|</?command-args>", re.M
+)
+# A bonus when room is short, never a condition: a rule without any of these words is kept like other own words.
+_STANDING = re.compile(
+    r"\b(?:always|never|ever|whenever|every|each time|from now|going forward|in future|by default|must|only|prefer\w*"
+    r"|avoid|do not|don['’]?t|no longer|unless|remember|make sure|rather than|instead of|i am|i['’]m|my|our"
+    r"|immer|nie|niemals|ab jetzt|ab sofort|stets|kein\w*|toujours|jamais|désormais|siempre|nunca|a partir de|sempre"
+    r"|mai|altijd|nooit|zawsze|nigdy|asla|her zaman|всегда|никогда|завжди|ніколи|دائما|أبدا)\b"
+    r"|हमेशा|कभी|必ず|常に|絶対|今後|ないで|禁止|总是|始终|永远|不要|必须|以后|一律|항상|절대|앞으로",
+    re.I,
+)
+
+
+def weighed_sentences(texts: list[str], opens_session: bool) -> Iterator[tuple[str, float]]:
+    """Each sentence of a message with its weight, which is 0 for one that is not worth keeping."""
+    for block in texts:
+        if text := _without_harness(quoted(_ends(block))).strip():
+            yield from _weighed(text, _TYPED_OPENING_CHARS if opens_session else _TYPED_CHARS)
+
+
+def _weighed(text: str, typed_chars: int) -> Iterator[tuple[str, float]]:
+    pieces = list(sentences.split(text + "\n"))
+    in_fence = accumulate((piece.startswith("```") for piece in pieces), xor)
+    prose = [not fenced and sentences.is_prose(piece) for piece, fenced in zip(pieces, in_fence, strict=True)]
+    prose_chars = sum(map(len, compress(pieces, prose)))
+    # Lines of a pasted log can pass for prose, but then they are the smaller part of their message.
+    is_typed = len(text) / 2 <= prose_chars <= typed_chars
+    is_document = len(_HEADING.findall(text)) > 2
+    start = 0
+    for piece, is_prose in zip(pieces, prose, strict=True):
+        end = start + len(piece)
+        # People type before and after what they paste.
+        is_near_an_end = start < _EDGE_CHARS or len(text) - end < _EDGE_CHARS
+        if not start or end > len(text) or (is_prose and (is_typed or is_near_an_end)):
+            yield piece, _weight(piece)
+        elif len(text) <= _SHORT_CHARS or (is_typed and len(text) <= typed_chars):
+            yield piece, OWN
+        elif is_prose and (_STANDING.search(piece) or (_WHOLE_SENTENCE.fullmatch(piece) and not is_document)):
+            # Not a bare list item, which without its heading ("Never:") may say the opposite.
+            yield piece, 0.2 * _weight(piece) * min(1.0, 2_000 / len(text))
+        else:
+            yield piece, 0
+        start = end
+
+
+def _weight(sentence: str) -> float:
+    """A question gets its answer and a bare "yes" has had its effect; a statement may hold for good."""
+    if sentences.is_question(sentence):
+        return 0.9 if _STANDING.search(sentence) else 0.6
+    if _STANDING.search(sentence):
+        return 2.0
+    return 1.0 if len(sentences.terms(sentence)) > 2 else OWN
+
+
+def _ends(text: str) -> str:
+    half = _MOST_CHARS_READ // 2
+    return text if len(text) <= _MOST_CHARS_READ else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def _without_harness(text: str) -> str:
+    """Without the reminders and environment blocks that a harness puts into the user's turn."""
+    kept, position, unclosed = [], 0, set()
+    for tag in _OPENING_TAG.finditer(text):
+        if tag.start() < position or tag[1] in unclosed or not _HARNESS_TAG.search(tag[1]):
+            continue
+        closing = f"</{tag[1]}>"
+        if (end := text.find(closing, tag.end())) < 0:
+            unclosed.add(tag[1])
+            continue
+        kept.append(text[position : tag.start()])
+        position = end + len(closing)
+    return _HARNESS_LINE.sub("", "".join([*kept, text[position:]]))

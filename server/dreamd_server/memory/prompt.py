@@ -1,0 +1,153 @@
+"""What the model reads: a segment as delimited data, in parts that fit its input limit."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from msgspec import Struct, structs
+
+from dreamd_server.core.clipping import clip_middle
+from dreamd_server.formats import Role
+from dreamd_server.memory.protocol import Source
+from dreamd_server.memory.safe_text import quoted
+from dreamd_server.memory.turns import Turn, read_turns
+from dreamd_server.tokens import Tokenizer
+
+_CLIPPED = "[the middle of this text is left out here]"
+_TAG_TOKENS = 24
+_MOST_LEAD_IN_TOKENS = 1_500
+_MOST_FOCUS_TOKENS = 500
+_WORDS_IN_A_TOKEN = 0.6
+_NOT_IN_A_TOOL_NAME = re.compile(r"[^\w.:-]")
+
+
+class Block(Struct, frozen=True):
+    """One author's share of one message."""
+
+    sequence: int
+    author: str
+    text: str
+    tokens: int  # with its tags
+    is_output: bool = False  # may be clipped; other text is split instead
+
+
+class Material(Struct, frozen=True):
+    blocks: list[Block]
+    lead_in: list[Block] = []
+    focus: str = ""
+
+
+class Part(Struct, frozen=True):
+    """The material of one call."""
+
+    material: Material
+    text: str
+
+    @property
+    def tokens(self) -> int:
+        return sum(block.tokens for block in self.material.blocks)
+
+
+def segment_parts(source: Source, room: int, tokenizer: Tokenizer) -> list[Part]:
+    blocks, lead_in = (
+        [block for turn in read_turns(source.format, entries) for block in _blocks(turn, room, tokenizer.count)]
+        for entries in (source.entries, source.lead_in)
+    )
+    return parts(Material(blocks, lead_in, quoted(source.instructions)), room, tokenizer)
+
+
+def notes_parts(notes: str, room: int, tokenizer: Tokenizer) -> list[Part]:
+    text = quoted(notes)
+    return parts(Material([Block(0, "earlier notes", text, tokenizer.count(text) + _TAG_TOKENS)]), room, tokenizer)
+
+
+def parts(material: Material, room: int, tokenizer: Tokenizer) -> list[Part]:
+    """Every block, in order, in parts of at most `room` tokens. Each part's lead-in is the end of the one before."""
+    count = tokenizer.count
+    focus = _within(material.focus, min(_MOST_FOCUS_TOKENS, room // 8), count)
+    lead_in_room = min(_MOST_LEAD_IN_TOKENS, room // 8)
+    room -= lead_in_room + count(focus) + _TAG_TOKENS
+    groups: list[list[Block]] = []
+    left = 0
+    for block in (piece for whole in material.blocks for piece in _pieces(whole, room, count)):
+        if block.tokens > left:
+            groups.append([])
+            left = room
+        groups[-1].append(block)
+        left -= block.tokens
+    materials = (
+        Material(group, _ending(before, lead_in_room, count), focus)
+        for before, group in zip([material.lead_in, *groups], groups, strict=False)
+    )
+    return [Part(one, _text(one)) for one in materials]
+
+
+def request(part: Part, tokens: int) -> str:
+    """The ask follows the material, where a small model still has it in view. It is sent with any instructions."""
+    return (
+        f"{part.text}\n\nThat is the end of the record. Write the notes on it, in at most"
+        f" {int(tokens * _WORDS_IN_A_TOKEN)} words. Start your reply with <notes> and end it with </notes>."
+    )
+
+
+def _blocks(turn: Turn, room: int, count: Callable[[str], int]) -> Iterator[Block]:
+    author = turn.author.name.lower()
+    shares = [
+        *((f"tool {_name(use.name)}".rstrip(), use.output or "(empty)", True) for use in turn.results),
+        ("assistant, thinking", turn.thinking, False),
+        ("attachment" if turn.author is Role.USER else "hosted tool", turn.attached, True),
+        (author, "\n".join(turn.texts), False),
+        *((f"assistant, calling {_name(use.name)}", use.arguments or "{}", False) for use in turn.calls),
+    ]
+    for author, text, is_output in shares:
+        # Clipped before it is cleaned and counted, which for a huge output would take seconds.
+        text = quoted(_within(text, room, count) if is_output else text).strip()
+        if text:
+            yield Block(turn.sequence, author, text, count(text) + count(author) + _TAG_TOKENS, is_output)
+
+
+def _name(tool: str) -> str:
+    return _NOT_IN_A_TOOL_NAME.sub("", tool[:64])
+
+
+def _within(text: str, tokens: int, count: Callable[[str], int]) -> str:
+    fits = len(text) <= 16 * tokens and count(text) <= tokens
+    return text if fits else clip_middle(text, tokens, _CLIPPED, count)
+
+
+def _with_text(block: Block, text: str, count: Callable[[str], int]) -> Block:
+    return structs.replace(block, text=text, tokens=count(text) + count(block.author) + _TAG_TOKENS)
+
+
+def _clipped(block: Block, tokens: int, count: Callable[[str], int]) -> Block:
+    return _with_text(block, _within(block.text, tokens - count(block.author) - _TAG_TOKENS, count), count)
+
+
+def _pieces(block: Block, room: int, count: Callable[[str], int]) -> Iterator[Block]:
+    if block.tokens <= room or len(block.text) < 2:
+        yield block
+    elif block.is_output:
+        yield _clipped(block, room * 3 // 4, count)  # leaves room for the call before it
+    else:
+        middle = len(block.text) // 2
+        cut = 1 + max(block.text.rfind(space, middle // 2, middle) for space in "\n ") or middle
+        for half in (block.text[:cut], block.text[cut:]):
+            yield from _pieces(_with_text(block, half, count), room, count)
+
+
+def _ending(blocks: list[Block], tokens: int, count: Callable[[str], int]) -> list[Block]:
+    """The last two blocks, each clipped to its half of the tokens."""
+    return [_clipped(block, tokens // 2, count) for block in blocks[-2:]] if tokens > 6 * _TAG_TOKENS else []
+
+
+def _text(material: Material) -> str:
+    sections = {
+        "lead_in": "\n".join(map(_entry, material.lead_in)),
+        "transcript": "\n".join(map(_entry, material.blocks)),
+        "focus": material.focus and f"The application asks that the notes attend to this: {material.focus}",
+    }
+    return "\n".join(f"<{tag}>\n{text}\n</{tag}>" for tag, text in sections.items() if text)
+
+
+def _entry(block: Block) -> str:
+    number = f' number="#{block.sequence}"' if block.sequence else ""
+    return f'<entry{number} from="{block.author}">\n{block.text}\n</entry>'

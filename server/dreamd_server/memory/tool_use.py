@@ -1,0 +1,104 @@
+"""What a tool call did, as far as its name, arguments and output tell."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple, Self
+
+from msgspec import Struct
+
+_LARGEST_JSON_CHARS = 300_000  # beyond this an output is read as plain text
+_KEY = re.compile(r"[\w.-]{1,40}")
+_NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_CHANGING = {"edit", "write", "create", "replace", "insert", "patch", "append", "save", "delete", "remove", "move"}
+_LOOKING = {"get", "list", "ls", "search", "find", "read", "view", "open", "grep", "glob", "fetch", "query", "lookup"}
+_PATH_KEY = re.compile(r"(?:path|file|file_?name)$", re.I)
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.{1,300})$", re.M)
+_FAILURE = re.compile(
+    r"\A\W{0,4}(?:\w{0,30}error|exception|traceback|fatal)\b(?!\W{1,4}(?:null|false|none)\b|\": ?\"\")"
+    r"|\bexit(?:ed with)?[ _]code\W{1,3}[1-9]",
+    re.I,
+)
+
+
+class Field(NamedTuple):
+    """One scalar of a JSON value. An item of a list has the list's key."""
+
+    parent: str
+    key: str
+    value: str
+    record: int = 0  # numbers the objects, from 0
+
+
+def fields_of(text: str) -> list[Field] | None:
+    """The scalars of a JSON object or array, outermost first. None for any other text."""
+    if len(text) > _LARGEST_JSON_CHARS or not text.lstrip().startswith(("{", "[")):
+        return None
+    try:
+        return list(_scalars(json.loads(text, parse_int=str, parse_float=str)))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _scalars(root: object) -> Iterator[Field]:
+    waiting = deque([("", "", root, 0)])
+    records = count()
+    while waiting:
+        parent, key, value, record = waiting.popleft()
+        if isinstance(value, dict):
+            record = next(records)
+            waiting.extend((key, name if _KEY.fullmatch(name) else "", item, record) for name, item in value.items())
+        elif isinstance(value, list):
+            waiting.extend((parent, key, item, record) for item in value)
+        elif value is not None:
+            yield Field(parent, key, value if isinstance(value, str) else json.dumps(value), record)
+
+
+class ToolUse(Struct):
+    name: str = ""  # empty for an output whose call is unknown
+    arguments: str = ""
+    inputs: list[Field] = []
+    output: str | None = None  # None while, or if, no result has come
+    failed: bool = False
+
+    @classmethod
+    def of(cls, name: str, arguments: str) -> Self:
+        inputs = fields_of(arguments)
+        return cls(name, arguments, [Field("", "", arguments)] if inputs is None else inputs)
+
+    def answered(self, output: str, is_error: bool) -> Self:
+        self.output = output
+        self.failed = is_error or bool(_FAILURE.search(output[:160]))
+        return self
+
+    @property
+    def command(self) -> str:
+        return " ".join(field.value for field in self.inputs if field.key in ("command", "cmd"))
+
+    @property
+    def _verbs(self) -> set[str]:
+        """An editor tool may name its action in an argument."""
+        actions = [f.value for f in self.inputs if f.key in ("command", "action", "type") and _KEY.fullmatch(f.value)]
+        return {word.lower() for word in _NAME_WORDS.findall(" ".join([self.name, *actions]))}
+
+    @property
+    def only_looks(self) -> bool:
+        verbs = self._verbs
+        return bool(verbs & _LOOKING) and not verbs & _CHANGING
+
+    @property
+    def files(self) -> list[str]:
+        named = (f.value for f in self.inputs if _PATH_KEY.search(f.key) and 0 < len(f.value) <= 300)
+        return [*(path for path in named if path.isprintable()), *self._patched]
+
+    @property
+    def _patched(self) -> list[str]:
+        return [path.strip() for field in self.inputs for path in _PATCHED_FILE.findall(field.value)]
+
+    @property
+    def changed_files(self) -> list[str]:
+        if self.failed or self.output is None:
+            return []
+        return self.files if self._verbs & _CHANGING else self._patched
