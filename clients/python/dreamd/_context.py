@@ -80,6 +80,11 @@ class Context:
         return [facts[0] for facts in self._parsed.facts]
 
     @property
+    def system_sequences(self) -> list[int]:
+        """The places in the log of the messages that make up `system`."""
+        return [message.sequence for message in self._difference.system]
+
+    @property
     def kinds(self) -> list[Kind]:
         """How each message relates to the log."""
         return [KINDS.word_of[facts[1]] for facts in self._parsed.facts]
