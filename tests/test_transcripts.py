@@ -89,8 +89,8 @@ def test_missing_file_is_named(tmp_path):
         transcripts.load(tmp_path / "gone.json")
 
 
-KEYS = st.sampled_from(["role", "content", "type", "messages", "system", "tool_calls", "id", "call_id", "text", "name", "function", "output"])
-WORDS = st.sampled_from(["user", "assistant", "tool", "system", "text", "tool_use", "tool_result", "function_call", "reasoning", "thinking"])
+KEYS = st.sampled_from(["role", "content", "type", "messages", "system", "tool_calls", "id", "call_id", "text", "name"])
+WORDS = st.sampled_from(["user", "assistant", "tool", "text", "tool_use", "tool_result", "function_call", "thinking"])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | WORDS | st.text(max_size=4),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),

@@ -1,0 +1,21 @@
+"""Output for scripts."""
+
+import json
+from dataclasses import fields
+from datetime import datetime
+from typing import Any
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return {field.name: getattr(value, field.name) for field in fields(value)}
+
+
+def print_json(value: object) -> None:
+    """One line of ASCII, so that no stored text can act on a terminal. It takes dataclasses and times."""
+    click.echo(json.dumps(value, default=_plain))

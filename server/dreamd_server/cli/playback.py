@@ -1,0 +1,79 @@
+"""Plays a transcript into a session of its own, as an agent would have appended it."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import cast
+
+import dreamd
+from dreamd_server.cli.savings import Meter, ModelCall, settle
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Role
+from dreamd_server.transcripts import Recorded, Transcript
+
+
+@dataclass(frozen=True)
+class Playback:
+    file: str
+    format: dreamd.Format
+    session_id: str | None  # if it was kept
+    messages: int
+    usage: dreamd.Usage
+    checkpoints: int
+    summarized_tokens: int  # what a model summariser was given to read
+    summarizer_error: str
+    calls_over_budget: int  # these are not among `calls`
+    calls: list[ModelCall]
+
+
+def _turns(transcript: Transcript) -> Iterator[tuple[list[Recorded], bool]]:
+    """Runs of the model's output and of everything else, each with whether the model was called after it."""
+    for is_reply, run in groupby(transcript.messages, key=lambda recorded: recorded.role is Role.ASSISTANT):
+        turn = list(run)
+        yield turn, not is_reply and turn[-1] is not transcript.messages[-1]
+
+
+def play(
+    client: dreamd.Client, transcript: Transcript, policy: dreamd.Policy, keep: bool, advance: Callable[[int], None]
+) -> Playback:
+    format = cast(dreamd.Format, transcript.format.name.lower())
+    session = client.session(f"replay-{secrets.token_hex(8)}", format=format, labels={"source": "replay"}, **policy)
+    meter, over_budget, appended, is_ours = Meter(), 0, 0, True
+    try:
+        for turn, calls_model in _turns(transcript):
+            try:
+                context = session.append(*(each.message for each in turn), expected_sequence=None if appended else 0)
+                if calls_model:
+                    meter.record(context)
+            except dreamd.OverBudget:
+                over_budget += calls_model
+            except dreamd.Conflict:
+                is_ours = False
+                raise
+            except dreamd.InvalidInput as error:
+                raise InvalidInput(f"{transcript.name}, line {turn[0].line}: counting from here, {error}") from None
+            appended += len(turn)
+            info = settle(session)
+            advance(len(turn))
+        committed = [checkpoint for checkpoint in session.checkpoints() if checkpoint.state == "committed"]
+    except BaseException:
+        keep = False
+        raise
+    finally:
+        if is_ours and not keep:
+            with suppress(dreamd.Unavailable):
+                session.delete()
+    return Playback(
+        file=transcript.name,
+        format=format,
+        session_id=session.id if keep else None,
+        messages=appended,
+        usage=info.usage,
+        checkpoints=len(committed),
+        summarized_tokens=sum(each.source_tokens for each in committed if each.summarizer != "builtin"),
+        summarizer_error=info.last_error,
+        calls_over_budget=over_budget,
+        calls=meter.calls,
+    )

@@ -1,0 +1,82 @@
+"""`dreamd search`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from dreamd_server.cli.connection import Connection, connection_options
+from dreamd_server.cli.json_output import json_option, print_json
+
+if TYPE_CHECKING:
+    import dreamd
+
+Place = Literal["raw", "shortened", "checkpoint", "left_out"]
+
+
+@dataclass(frozen=True)
+class PlacedHit:
+    sequence: int
+    role: str
+    snippet: str
+    place: Place
+    checkpoint: str | None  # its name, if the place is a checkpoint
+
+
+@click.command("search")
+@click.argument("session_id", metavar="SESSION")
+@click.argument("words", metavar="TEXT", nargs=-1, required=True)
+@click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True, help="At most this many hits.")
+@json_option
+@connection_options()
+def command(connection: Connection, session_id: str, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+    """Search a session's whole history.
+
+    Each hit says what the model sees of that message now: all of it, a shortened copy, what a checkpoint kept of
+    it, or nothing.
+    """
+    query = " ".join(words)
+    with connection.open() as client:
+        session = client.session(session_id)
+        hits = _placed(session, session.search(query, limit=limit))
+    if as_json:
+        print_json(hits)
+        return
+    from dreamd_server.cli.views.listing import hits_page
+    from dreamd_server.cli.views.terminal import console
+
+    console().print(hits_page(hits, query))
+
+
+def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedHit]:
+    if not hits:
+        return []
+    in_context = _places_in_context(session)
+    covered_to = session.info().memory_last_sequence
+    adopted = [each for each in session.checkpoints() if each.state == "committed" and each.last_sequence <= covered_to]
+
+    def placed(hit: "dreamd.Hit") -> PlacedHit:
+        place, name = in_context.get(hit.sequence), None
+        if not place and not _is_replaced_pin(session, hit):
+            name = next((each.name for each in adopted if hit.sequence <= each.last_sequence), None)
+        return PlacedHit(hit.sequence, hit.role, hit.snippet, place or ("checkpoint" if name else "left_out"), name)
+
+    return [placed(hit) for hit in hits]
+
+
+def _places_in_context(session: "dreamd.Session") -> dict[int, Place]:
+    import dreamd
+
+    try:
+        context = session.context()
+    except dreamd.OverBudget:
+        return {}
+    places: dict[int, Place] = dict.fromkeys(context.system_sequences, "raw")
+    for sequence, kind in zip(context.sequences, context.kinds, strict=True):
+        places[sequence] = "shortened" if kind == "shortened" else "raw"
+    return places
+
+
+def _is_replaced_pin(session: "dreamd.Session", hit: "dreamd.Hit") -> bool:
+    """For a hit outside the context. Pins are never summarised, so no checkpoint stands for one."""
+    return hit.role != "tool" and any(entry.pin for entry in session.log(hit.sequence, hit.sequence))
