@@ -14,7 +14,7 @@ LOAD_SECONDS = 5.0
 # tiktoken panics on a very long run of one kind of character, and is slow well before that.
 _SLICE_CHARS = 16_384
 # About one token each: a few letters, a few digits, a line end, a run of spaces, or anything else in ASCII.
-_ASCII_PIECES = re.compile(r"[A-Z]?[a-z]{1,4}|[A-Z]{1,2}|[0-9]{1,2}|[ \t]{2,16}| (?=[0-9])|[^ \x80-\U0010ffff]")
+_ASCII_PIECES = re.compile(r"[A-Z]?[a-z]{1,6}|[A-Z]{1,2}|[0-9]{1,3}|[ \t]{2,16}| (?=[0-9])|[^ \x80-\U0010ffff]")
 
 
 class Tokenizer:

@@ -1,0 +1,139 @@
+"""Protobuf messages to and from the server's own types."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any, TypeVar
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from msgspec import structs
+
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server.api import typed
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.serving import Served, verbatim
+from dreamd_server.core.session import TaskState, Usage
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Format
+from dreamd_server.sessions.requests import Difference, Posted, Write, Written
+from dreamd_server.store.archive import Checkpoint
+from dreamd_server.store.records import Record
+
+E = TypeVar("E", bound=IntEnum)
+
+
+def _member(enum: type[E], field: str, value: int) -> E:
+    try:
+        return enum(value)
+    except ValueError:
+        raise InvalidInput(f"{field} has the unknown value {value}") from None
+
+
+def policy_fields(policy: pb.Policy) -> dict[str, int]:
+    return {field.name: value for field, value in policy.ListFields()}
+
+
+def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
+    messages, any_is_typed = [], False
+    for number, message in enumerate(request.messages, 1):
+        json, is_typed = message.json, typed.is_typed(message)
+        if bool(json) == is_typed:
+            raise InvalidInput(f"message {number} needs either `json` or the typed fields, and not both")
+        messages.append(Posted(json or typed.to_json(message), message.pin))
+        any_is_typed |= is_typed
+    return Write(
+        session_id=request.session_id,
+        messages=messages,
+        format=_member(Format, "format", request.format) if request.format else None,
+        is_typed=any_is_typed,
+        task_state=_member(TaskState, "task_state", request.task_state),
+        policy=policy_fields(request.policy) if request.HasField("policy") else {},
+        labels=dict(request.labels),
+        cursor=request.cursor,
+        return_context=request.return_context,
+    )
+
+
+def usage(counts: Usage, tokenizer: str) -> pb.Usage:
+    return pb.Usage(**structs.asdict(counts), tokenizer=tokenizer)
+
+
+def _message(served: Served, is_typed: bool) -> pb.Message:
+    message = typed.from_json(served.json) if is_typed else pb.Message(json=served.json)
+    message.sequence, message.tokens, message.kind = served.sequence, served.tokens, served.kind  # type: ignore[assignment]
+    return message
+
+
+def logged_message(entry: Entry, is_typed: bool) -> pb.Message:
+    message = _message(verbatim(entry), is_typed)
+    message.pin = entry.pin
+    return message
+
+
+def _add_messages(field: Any, messages: Iterable[Served], is_typed: bool) -> None:
+    if is_typed:
+        field.extend(_message(served, is_typed) for served in messages)
+        return
+    for served in messages:  # in place, which saves copying the text
+        field.add(json=served.json, sequence=served.sequence, tokens=served.tokens, kind=served.kind)
+
+
+def fill_context(context: pb.Context, difference: Difference, counts: pb.Usage) -> None:
+    context.reused, context.cursor, context.last_sequence = (
+        difference.reused,
+        difference.cursor,
+        difference.last_sequence,
+    )
+    context.usage.CopyFrom(counts)
+    _add_messages(context.messages, difference.messages, difference.is_typed)
+    if difference.system:
+        _add_messages(context.system, difference.system, is_typed=False)
+
+
+def fill_written(response: pb.AppendMessageResponse | pb.SyncSessionResponse, written: Written, tokenizer: str) -> None:
+    counts = usage(written.usage, tokenizer)
+    response.last_sequence, response.policy_differs = written.last_sequence, written.policy_differs
+    response.usage.CopyFrom(counts)
+    if written.context:
+        fill_context(response.context, written.context, counts)
+    if written.overflow:
+        response.context_error.reason, response.context_error.last_sequence = written.overflow
+
+
+def _time(seconds: float) -> Timestamp:
+    return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1_000)
+
+
+def session(record: Record, tokenizer: str, last_error: str, memory: str = "") -> pb.Session:
+    state = record.state
+    return pb.Session(
+        session_id=record.id,
+        last_sequence=state.log.last_sequence,
+        usage=usage(state.usage, tokenizer),
+        policy=pb.Policy(**structs.asdict(state.policy)),
+        labels=record.labels,
+        create_time=_time(record.created_at),
+        update_time=_time(record.updated_at),
+        memory=memory,
+        last_error=last_error,
+        pending_checkpoints=state.pending,
+        format=f"FORMAT_{state.format.name}",
+        memory_last_sequence=state.view.checkpoint.last_sequence,
+    )
+
+
+def checkpoint(stored: Checkpoint) -> pb.Checkpoint:
+    segment, committed_at = stored.segment, stored.committed_at
+    return pb.Checkpoint(
+        name=stored.name,
+        number=segment.number,
+        state=pb.STATE_SCRAP if stored.is_scrap else pb.STATE_COMMITTED if committed_at else pb.STATE_PENDING,
+        first_sequence=segment.first_sequence,
+        last_sequence=segment.last_sequence,
+        notes=stored.notes if committed_at else "",
+        summarizer=stored.summarizer,
+        error=stored.error,
+        source_tokens=segment.tokens,
+        memory_tokens=stored.memory_tokens,
+        create_time=_time(stored.created_at),
+        commit_time=_time(committed_at) if committed_at else None,
+    )

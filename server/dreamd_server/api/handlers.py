@@ -1,0 +1,106 @@
+"""What surrounds every RPC: a limit on how many run at once, status codes, timing and the error log."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf import message_factory
+from grpc import StatusCode
+
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server import errors, metrics
+from dreamd_server.limits import NAME_BYTES
+from dreamd_server.logs import described, log
+
+SERVICE = pb.DESCRIPTOR.services_by_name["MemoryService"]
+
+_CODES: dict[type[Exception], StatusCode] = {
+    errors.InvalidInput: StatusCode.INVALID_ARGUMENT,
+    errors.NotFound: StatusCode.NOT_FOUND,
+    errors.AlreadyExists: StatusCode.ALREADY_EXISTS,
+    errors.MovedOn: StatusCode.ABORTED,
+    errors.WrongState: StatusCode.FAILED_PRECONDITION,
+    errors.Exhausted: StatusCode.RESOURCE_EXHAUSTED,
+    errors.Unavailable: StatusCode.UNAVAILABLE,
+}
+_OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL)
+
+
+class Slots:
+    """Counts calls in progress, and refuses one too many rather than queue it."""
+
+    def __init__(self, what: str, most: int) -> None:
+        self.taken = 0
+        self._what, self._most = what, most
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self.taken >= self._most:
+                raise errors.Exhausted(f"the server is at its limit of {self._most:,} {self._what}")
+            self.taken += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self.taken -= 1
+
+
+class _Method:
+    def __init__(self, name: str, behaviour: Callable[[Any, grpc.ServicerContext], Any], slots: Slots) -> None:
+        self._name, self._behaviour, self._slots = name, behaviour, slots
+        for code in _OUR_FAULTS:
+            metrics.RPC_SECONDS.labels(name, code.name)
+        self._observe_success = metrics.RPC_SECONDS.labels(name, StatusCode.OK.name).observe
+
+    def single(self, request: Any, call: grpc.ServicerContext) -> Any:
+        started = time.perf_counter()
+        try:
+            with self._slots:
+                response = self._behaviour(request, call)
+        except Exception as error:
+            self._fail(error, request, call, started)
+        self._observe_success(time.perf_counter() - started)
+        return response
+
+    def stream(self, request: Any, call: grpc.ServicerContext) -> Iterator[Any]:
+        started = time.perf_counter()
+        try:
+            with self._slots:
+                yield from self._behaviour(request, call)
+        except Exception as error:
+            self._fail(error, request, call, started)
+        self._observe_success(time.perf_counter() - started)
+
+    def _fail(self, error: Exception, request: Any, call: grpc.ServicerContext, started: float) -> NoReturn:
+        code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), StatusCode.INTERNAL)
+        if isinstance(error, grpc.RpcError):  # the caller left in the middle of its stream
+            code = StatusCode.CANCELLED
+        metrics.RPC_SECONDS.labels(self._name, code.name).observe(time.perf_counter() - started)
+        about = {"method": self._name, "code": code.name, "session_id": getattr(request, "session_id", "")[:NAME_BYTES]}
+        if code in _OUR_FAULTS:
+            log.error("request failed", **about, error=described(error))
+        elif code is not StatusCode.NOT_FOUND:
+            log.info("request refused", **about)  # the reason may name a piece of the input; only its sender gets it
+        call.abort(code, described(error))
+
+
+def method_handlers(service: object, requests: Slots, streams: Slots) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
+    makers: dict[tuple[bool, bool], Callable[..., grpc.RpcMethodHandler[Any, Any]]] = {
+        (False, False): grpc.unary_unary_rpc_method_handler,
+        (False, True): grpc.unary_stream_rpc_method_handler,
+        (True, False): grpc.stream_unary_rpc_method_handler,
+    }
+    handlers = {}
+    for descriptor in SERVICE.methods:
+        if not hasattr(service, descriptor.name):
+            continue
+        shape = (descriptor.client_streaming, descriptor.server_streaming)
+        method = _Method(descriptor.name, getattr(service, descriptor.name), streams if any(shape) else requests)
+        handlers[descriptor.name] = makers[shape](
+            method.stream if descriptor.server_streaming else method.single,
+            message_factory.GetMessageClass(descriptor.input_type).FromString,
+            message_factory.GetMessageClass(descriptor.output_type).SerializeToString,
+        )
+    return handlers

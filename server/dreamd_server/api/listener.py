@@ -1,0 +1,102 @@
+"""The gRPC listener, with health and reflection."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from ipaddress import ip_address
+from typing import Any
+
+import filelock
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from dreamd_server import limits
+from dreamd_server.api import access
+from dreamd_server.api.handlers import SERVICE
+from dreamd_server.errors import CannotStart
+from dreamd_server.settings import Settings
+
+_DRAIN_SECONDS = 2
+_THREADS = limits.STREAMS + limits.CONCURRENT_REQUESTS + 64  # each call holds one; they start on demand
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+    ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.keepalive_time_ms", 60_000),  # finds watchers that vanished without a word
+]
+
+
+def host_and_port(flag: str, address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and int(port) < 65_536):
+        raise CannotStart(f"{flag} is {address!r}, but must be HOST:PORT")
+    return host, int(port)
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host.strip("[]")).is_loopback
+    return host == "localhost"
+
+
+class Listener:
+    """Checks its settings when made, so that a bad one is refused before any store is opened."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.address = settings.listen
+        self._token = access.required_token(settings)
+        self._credentials = access.tls_credentials(settings)
+        is_unix = self.address.startswith("unix:")
+        self._path = self.address.removeprefix("unix:").removeprefix("//") if is_unix else None
+        if not is_unix and not _is_loopback(host_and_port("--listen", self.address)[0]) and not self._token:
+            raise CannotStart(
+                f"{self.address} can be reached from other hosts, so it needs DREAMD_TOKEN or --token-file"
+            )
+
+    def start(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]", held: ExitStack) -> None:
+        server = grpc.server(
+            ThreadPoolExecutor(_THREADS, "request"),
+            interceptors=[access.TokenCheck(self._token)] if self._token else None,
+            options=_OPTIONS,
+            maximum_concurrent_rpcs=_THREADS,
+        )
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
+        status = health.HealthServicer()
+        status.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(status, server)
+        reflection.enable_server_reflection([SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        if self._path is None:
+            self.address = f"{self.address.rpartition(':')[0]}:{self._bind(server)}"
+        else:
+            self._bind_unix(server, self._path, held)
+        server.start()
+        held.callback(lambda: server.stop(_DRAIN_SECONDS).wait(_DRAIN_SECONDS + 0.5))
+        held.callback(status.enter_graceful_shutdown)
+
+    def _bind(self, server: grpc.Server) -> int:
+        try:
+            if self._credentials:
+                return server.add_secure_port(self.address, self._credentials)
+            return server.add_insecure_port(self.address)
+        except RuntimeError:
+            raise CannotStart(f"cannot listen on {self.address}: it is in use, or not this host's to use") from None
+
+    def _bind_unix(self, server: grpc.Server, path: str, held: ExitStack) -> None:
+        """gRPC would take over a live socket, so make sure that there is none."""
+        in_use = CannotStart(f"cannot listen on {self.address}: it is in use")
+        try:
+            held.enter_context(filelock.FileLock(f"{path}.lock", blocking=False, mode=0o600, thread_local=False))
+        except filelock.Timeout:
+            raise in_use from None
+        except OSError as error:
+            raise CannotStart(f"cannot listen on {self.address}: {error.strerror}") from None
+        with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
+            probe.connect(path)
+            raise in_use
+        previous = os.umask(0o177)
+        try:
+            self._bind(server)
+        finally:
+            os.umask(previous)

@@ -1,0 +1,53 @@
+"""The HTTP listener for probes and Prometheus. It serves no session data, so a pod may open it."""
+
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from http import HTTPStatus
+from http.server import ThreadingHTTPServer
+from socketserver import TCPServer
+from typing import Any
+
+from prometheus_client import MetricsHandler
+
+from dreamd_server.api.listener import host_and_port
+from dreamd_server.errors import CannotStart
+
+
+def start(address: str, is_ready: Callable[[], bool], held: ExitStack) -> str:
+    """Returns the address, with the port that it got."""
+    host, port = host_and_port("--ops-listen", address)
+
+    class Handler(MetricsHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            path = self.path.partition("?")[0]
+            if path == "/metrics":
+                super().do_GET()
+            elif path in ("/healthz", "/readyz"):
+                self._answer(HTTPStatus.OK if path == "/healthz" or is_ready() else HTTPStatus.SERVICE_UNAVAILABLE)
+            else:
+                self._answer(HTTPStatus.NOT_FOUND)
+
+        def _answer(self, status: HTTPStatus) -> None:
+            self.send_response(status)
+            self.send_header("Content-Type", "text/plain")
+            self.end_headers()
+            self.wfile.write(f"{status.phrase}\n".encode())
+
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        server_bind = TCPServer.server_bind  # HTTPServer's own looks up a name, which can take seconds
+
+        def handle_error(self, request: Any, client_address: Any) -> None:
+            """A prober that hangs up is no news."""
+
+    try:
+        server = held.enter_context(Server((host.strip("[]"), port), Handler))
+    except OSError as error:
+        raise CannotStart(f"cannot listen on {address} for --ops-listen: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, args=(0.2,), daemon=True).start()
+    held.callback(server.shutdown)
+    return f"{host}:{server.server_address[1]}"

@@ -1,0 +1,77 @@
+"""Puts the sidecar together, and takes it apart in the opposite order."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+
+import prometheus_client
+
+from dreamd_server import limits, metrics, tokens
+from dreamd_server.api import ops
+from dreamd_server.api.handlers import Slots, method_handlers
+from dreamd_server.api.listener import Listener
+from dreamd_server.api.servicer import MemoryService
+from dreamd_server.compactor.backoff import Backoff
+from dreamd_server.compactor.child import Child
+from dreamd_server.compactor.pool import Pool
+from dreamd_server.compactor.work import Compactor
+from dreamd_server.errors import Refusal
+from dreamd_server.memory import summarizers
+from dreamd_server.sessions import expiry
+from dreamd_server.sessions.cache import SessionCache
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.settings import Settings
+from dreamd_server.store import jobs
+from dreamd_server.store.database import Database
+from dreamd_server.store.opening import open_database
+
+_SWEEP_SECONDS = 60
+
+
+class Serving(NamedTuple):
+    address: str
+    ops_address: str
+    store: str
+    summarizer: str
+    tokenizer: str
+
+
+def _is_reachable(database: Database) -> bool:
+    try:
+        database.read("session_version", "")
+    except Refusal:
+        return False
+    return True
+
+
+@contextmanager
+def serving(settings: Settings) -> Iterator[Serving]:
+    listener, ttl = Listener(settings), expiry.ttl_seconds(settings.session_ttl)
+    pool, backoff, ready = Pool(), Backoff(), threading.Event()
+    with ExitStack() as held:
+        tokenizer = tokens.load(settings.tokenizer)
+        child = held.enter_context(closing(Child()))
+        summarizer = summarizers.configured(settings, tokenizer, child)
+        database = held.enter_context(closing(open_database(settings)))
+        cache = SessionCache(database, tokenizer.count, settings.cache_mb * limits.MIB, on_work=pool.wake)
+        sessions = Sessions(cache, tokenizer, settings.policy)
+
+        gauges = metrics.StoreGauges(lambda: (*jobs.backlog(database), database.read("store_bytes")[0][0]))
+        prometheus_client.REGISTRY.register(gauges)
+        held.callback(prometheus_client.REGISTRY.unregister, gauges)
+        ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
+
+        requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
+        service = MemoryService(sessions, lambda: backoff.error, lambda: streams.taken)
+        listener.start(method_handlers(service, requests, streams), held)
+
+        compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds)
+        pool.start_workers(compactor.step, settings.workers)
+        pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
+        pool.repeat(lambda: expiry.sweep(sessions, ttl), min(_SWEEP_SECONDS, ttl or _SWEEP_SECONDS))
+        held.callback(pool.stop)
+
+        ready.set()
+        held.callback(ready.clear)
+        yield Serving(listener.address, ops_address, database.description, summarizer.name, tokenizer.name)

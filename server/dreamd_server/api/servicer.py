@@ -1,0 +1,163 @@
+"""MemoryService: each method turns a request into one operation, and its outcome into a response."""
+
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import grpc
+
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server import limits
+from dreamd_server.api import conversions, paging
+from dreamd_server.core.session import Usage
+from dreamd_server.errors import InvalidInput
+from dreamd_server.search.finding import search
+from dreamd_server.sessions.browsing import browse, watch
+from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.requests import check_name, check_size, relabelled
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import records
+from dreamd_server.store.archive import Checkpoint, StoredArchive
+from dreamd_server.store.records import Record
+
+Call = grpc.ServicerContext
+
+_WAIT_SECONDS = 0.02
+_CHECKPOINTS_IN_A_REPLY = 100
+
+
+def _ending_of(call: Call) -> threading.Event:
+    ended = threading.Event()
+    if not call.add_callback(ended.set):
+        ended.set()
+    return ended
+
+
+class MemoryService:
+    def __init__(self, sessions: Sessions, outage: Callable[[], str], open_streams: Callable[[], int]) -> None:
+        self._sessions, self._database = sessions, sessions.database
+        self._tokenizer = sessions.tokenizer.name
+        self._outage = outage
+        self._open_streams = open_streams
+
+    def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
+        expected = request.expected_sequence if request.HasField("expected_sequence") else None
+        written = self._sessions.append(conversions.write(request), request.request_id, expected)
+        response = pb.AppendMessageResponse()
+        conversions.fill_written(response, written, self._tokenizer)
+        return response
+
+    def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
+        matched, written = self._sessions.sync(conversions.write(request), list(request.keys))
+        response = pb.SyncSessionResponse(matched=matched, needs_messages=written is None)
+        if written:
+            conversions.fill_written(response, written, self._tokenizer)
+        return response
+
+    def GetContext(self, request: pb.GetContextRequest, call: Call) -> pb.GetContextResponse:
+        difference = self._sessions.context(request.session_id, request.cursor, request.max_tokens)
+        response = pb.GetContextResponse()
+        conversions.fill_context(response.context, difference, self._usage(difference.usage))
+        return response
+
+    def CompactSession(self, request: pb.CompactSessionRequest, call: Call) -> pb.CompactSessionResponse:
+        numbers = self._sessions.compact(request.session_id, request.instructions)
+
+        def is_pending(record: Record, _: StoredArchive) -> bool:
+            return record.state.pending > 0 and record.state.committed < numbers.stop - 1
+
+        def outcome(record: Record, archive: StoredArchive) -> pb.CompactSessionResponse:
+            checkpoints = archive.checkpoints(numbers[-_CHECKPOINTS_IN_A_REPLY:])
+            return pb.CompactSessionResponse(
+                usage=self._usage(record.state.usage),
+                checkpoints=[conversions.checkpoint(stored) for stored in checkpoints if not stored.is_scrap],
+            )
+
+        ended = _ending_of(call)
+        while request.wait and browse(self._database, request.session_id, is_pending) and not ended.wait(_WAIT_SECONDS):
+            pass
+        return browse(self._database, request.session_id, outcome)
+
+    def RewindSession(self, request: pb.RewindSessionRequest, call: Call) -> pb.RewindSessionResponse:
+        self._sessions.rewind(request.session_id, request.last_sequence, request.cursor)
+        return pb.RewindSessionResponse(last_sequence=request.last_sequence)
+
+    def ListMessages(self, request: pb.ListMessagesRequest, call: Call) -> pb.ListMessagesResponse:
+        if request.first_sequence < 0 or request.last_sequence < 0:
+            raise InvalidInput("first_sequence and last_sequence cannot be negative")
+        first = max(paging.position(request.page_token, request.first_sequence), 1)
+        size = paging.bounded("page_size", request.page_size)
+
+        def page(record: Record, archive: StoredArchive) -> pb.ListMessagesResponse:
+            end = record.state.log.last_sequence
+            last = min(request.last_sequence or end, end)
+            entries = archive.page(first, min(last, first + size - 1)) if first <= last else []
+            return pb.ListMessagesResponse(
+                messages=[conversions.logged_message(entry, record.state.is_typed) for entry in entries],
+                next_page_token=str(entries[-1].sequence + 1) if entries and entries[-1].sequence < last else "",
+            )
+
+        return browse(self._database, request.session_id, page)
+
+    def SearchHistory(self, request: pb.SearchHistoryRequest, call: Call) -> pb.SearchHistoryResponse:
+        check_size("query", request.query, limits.TEXT_ARGUMENT_BYTES)
+        limit = paging.bounded("limit", request.limit, default=10, most=100)
+        hits = browse(self._database, request.session_id, partial(search, query=request.query, limit=limit))
+        return pb.SearchHistoryResponse(
+            hits=[pb.Hit(sequence=hit.sequence, snippet=hit.snippet, role=hit.role.name.lower()) for hit in hits]
+        )
+
+    def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Call) -> pb.ListCheckpointsResponse:
+        first = paging.position(request.page_token, 1)
+        numbers = range(first, first + paging.bounded("page_size", request.page_size))
+
+        def read(record: Record, archive: StoredArchive) -> tuple[list[Checkpoint], int]:
+            return archive.checkpoints(numbers), record.state.last_cut.number
+
+        found, last = browse(self._database, request.session_id, read)
+        page = paging.within_bytes(map(conversions.checkpoint, found))
+        while len(page) > 1 and page[-1].state == pb.STATE_SCRAP:  # scraps stay on the page of their checkpoint
+            page.pop()
+        token = str(page[-1].number + 1) if page and page[-1].number < last else ""
+        return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
+
+    def GetSession(self, request: pb.GetSessionRequest, call: Call) -> pb.GetSessionResponse:
+        return pb.GetSessionResponse(session=self._sessions.inspect(request.session_id, self._described))
+
+    def UpdateSession(self, request: pb.UpdateSessionRequest, call: Call) -> pb.UpdateSessionResponse:
+        self._sessions.update(request.session_id, conversions.policy_fields(request.policy), request.labels)
+        return pb.UpdateSessionResponse(session=self._sessions.inspect(request.session_id, self._described))
+
+    def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
+        check_name("page_token", request.page_token, may_be_empty=True)
+        if relabelled({}, request.labels) != dict(request.labels):
+            raise InvalidInput("a label to filter by has an empty value")
+        size = paging.bounded("page_size", request.page_size)
+        found = records.page(self._database, request.page_token, dict(request.labels), size + 1)
+        page = paging.within_bytes(self._session(record) for record in found[:size])
+        return pb.ListSessionsResponse(sessions=page, next_page_token=page[-1].session_id if found[len(page) :] else "")
+
+    def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
+        existed = self._sessions.delete(request.session_id)
+        self._database.scrub()
+        return pb.DeleteSessionResponse(existed=existed)
+
+    def WatchSession(self, request: pb.WatchSessionRequest, call: Call) -> Iterator[pb.WatchSessionResponse]:
+        for event in watch(self._database, request.session_id, self._open_streams, _ending_of(call)):
+            yield pb.WatchSessionResponse(
+                usage=self._usage(event.usage),
+                last_sequence=event.last_sequence,
+                checkpoints=map(conversions.checkpoint, event.checkpoints),
+            )
+
+    def _usage(self, usage: Usage) -> pb.Usage:
+        return conversions.usage(usage, self._tokenizer)
+
+    def _described(self, held: Held) -> pb.Session:
+        return self._session(held.record, held.session.context.memory)
+
+    def _session(self, record: Record, memory: str = "") -> pb.Session:
+        error = ""
+        if record.state.pending:
+            error = StoredArchive(self._database, record.key).pending_error(record.state.committed) or self._outage()
+        return conversions.session(record, self._tokenizer, error, memory)

@@ -1,0 +1,58 @@
+"""The `dreamd` command. Each subcommand is a file, imported only when it runs."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+import click
+
+from dreamd_server.errors import CannotStart, Refusal
+
+# The summaries are here so that the list of commands imports none of them.
+_COMMANDS = {
+    "serve": "Run the sidecar.",
+    "demo": "Watch a scripted agent's context shrink.",
+    "replay": "Play transcripts through a sidecar, and chart what it saves.",
+    "sessions": "List sessions.",
+    "show": "Show what a session remembers, and its checkpoints.",
+    "search": "Search a session's whole history.",
+    "compact": "Compact a session now.",
+    "delete": "Erase sessions.",
+    "export": "Write sessions as JSON Lines.",
+    "import": "Load exports and transcripts.",
+    "backup": "Copy a live SQLite store.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name.replace('import', 'import_')}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from dreamd import DreamdError
+
+        try:
+            return super().invoke(ctx)
+        except (CannotStart, Refusal, DreamdError) as error:
+            raise click.ClickException(str(error)) from None
+        except click.BadParameter as error:
+            raise click.ClickException(error.format_message()) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="dreamd-server", prog_name="dreamd")
+def main() -> None:
+    """Keeps long AI-agent sessions small."""
+
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would print beside our own one-line errors

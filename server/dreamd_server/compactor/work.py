@@ -1,0 +1,182 @@
+"""One job, from its claim to its commit or release."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from dreamd_server import metrics
+from dreamd_server.compactor.backoff import Backoff
+from dreamd_server.logs import described, log
+from dreamd_server.memory import merge
+from dreamd_server.memory.builtin import BuiltinSummarizer
+from dreamd_server.memory.protocol import BUILTIN, Offload, Outage, Rejected, Source, Summarizer
+from dreamd_server.search import terms
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import jobs, records
+from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.database import Conflict
+from dreamd_server.store.jobs import MOST_REJECTIONS, Job
+from dreamd_server.store.records import Record
+
+_LONGEST_DELAY_SECONDS = 300
+# A segment that meets these again and again, while the model answers for others, is itself the cause.
+_MAY_BE_THE_INPUT = ("timeout", "server_error", "bad_response", "bad_request")
+
+
+class _Claim(Struct):
+    job: Job
+    record: Record | None
+    summarizer: Summarizer
+    model_was_failing: bool
+
+
+class Compactor:
+    """Safe for several threads, each of which calls `step`."""
+
+    def __init__(
+        self, sessions: Sessions, summarizer: Summarizer, offload: Offload, backoff: Backoff, lease_seconds: float
+    ) -> None:
+        self.lease_seconds = lease_seconds
+        self._sessions, self._database = sessions, sessions.database
+        self._summarizer = summarizer
+        self._builtin = BuiltinSummarizer(sessions.tokenizer, offload)
+        self._offload = offload
+        self._backoff = backoff
+        self._claiming = threading.Lock()
+        self._running: dict[bytes, Job] = {}
+
+    def step(self, on_claim: Callable[[], None] = lambda: None) -> bool:
+        """Takes one job as far as it can go now. False if there was none."""
+        claim = self._claim()
+        if not claim:
+            return False
+        on_claim()  # there may be more, for another thread
+        job, started = claim.job, time.perf_counter()
+        try:
+            outcome = self._run(claim)
+        except Conflict:
+            outcome = "stale"
+        except Exception as error:
+            outcome = "error"
+            self._put_off(job, error)
+        finally:
+            del self._running[job.lease]
+            if claim.summarizer is self._summarizer:
+                self._backoff.end_call()
+        metrics.COMPACTION_SECONDS.labels(outcome).observe(time.perf_counter() - started)
+        return True
+
+    def renew_leases(self) -> None:
+        jobs.renew(self._database, list(self._running.values()), self.lease_seconds)
+
+    def _claim(self) -> _Claim | None:
+        with self._claiming:
+            is_usable, is_failing = self._backoff.allows_a_call, bool(self._backoff.error)
+            job = jobs.claim(self._database, self.lease_seconds, is_usable)
+            if not job:
+                return None
+            record = records.find(self._database, job.session_id)
+            left_out = record.state.view.left_out if record else range(0)
+            is_missed = bool(left_out) and job.segment.first_sequence <= left_out[-1]
+            needs_no_model = job.notes is not None or job.rejections >= MOST_REJECTIONS
+            falls_back = needs_no_model or not is_usable or (is_missed and (is_failing or job.delays > 0))
+            if not falls_back:
+                self._backoff.begin_call()
+            self._running[job.lease] = job
+            return _Claim(job, record, self._builtin if falls_back else self._summarizer, is_failing)
+
+    def _run(self, claim: _Claim) -> str:
+        job, record = claim.job, claim.record
+        if not record or record.key != job.session_key:
+            return "stale"
+        if job.was_abandoned:
+            jobs.scrap_abandoned_attempt(self._database, job)
+        archive = StoredArchive(self._database, record.key)
+        segment, state = job.segment, record.state
+        entries = archive.entries(segment.first_sequence, segment.last_sequence)
+        before = segment.first_sequence - 1
+        lead_in = archive.entries(archive.entries(before, before)[0].place.round, before) if before else []
+        source = Source(
+            state.format,
+            segment.first_sequence,
+            segment.last_sequence,
+            [entry for entry in entries if not entry.pin],
+            [entry for entry in lead_in if not entry.pin],
+            state.policy.memory_limit(segment.covered_tokens, state.usage.pinned_tokens),
+            job.instructions,
+        )
+        if job.notes is None and (failure := self._draft(claim, source)):
+            return failure
+
+        latest = records.find(self._database, job.session_id)
+        if not latest or latest.state.committed != segment.number - 1:
+            jobs.release(self._database, job)  # whoever commits the one before it picks it up
+            return "drafted"
+        previous = archive.merge_state(segment.number - 1) if segment.number > 1 else None
+        condenser = self._builtin if self._backoff.error else self._summarizer
+        built = merge.build(previous, source, job.notes or "", condenser, self._sessions.tokenizer, self._offload)
+        if not self._sessions.commit(job, built, self._offload(terms.index, state.format, entries, record.salt)):
+            return "stale"
+        metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)
+        metrics.COMPACTION_TOKENS.labels("output").inc(built.tokens)
+        sizes = {"source_tokens": segment.tokens, "memory_tokens": built.tokens}
+        log.info("checkpoint committed", **_about(job), **sizes, summarizer=job.summarizer)
+        return "committed"
+
+    def _draft(self, claim: _Claim, source: Source) -> str | None:
+        """Puts notes on the job, or releases it and says why not."""
+        job, summarizer = claim.job, claim.summarizer
+        is_fallback = summarizer.name != self._summarizer.name
+        if not (job.rejections or job.delays):
+            metrics.QUEUE_SECONDS.observe(max(job.age_seconds, 0))
+        job.summarizer = summarizer.name
+        try:
+            job.notes = summarizer.draft(source)
+        except (Rejected, Outage) as failure:
+            return self._release_after(failure, claim)
+        if is_fallback:
+            cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
+            job.error = f"the built-in summariser wrote this after {cause}: {job.error or self._backoff.error}"
+        else:
+            job.error = ""
+            self._backoff.answered()
+        return None
+
+    def _release_after(self, failure: Rejected | Outage, claim: _Claim) -> str:
+        job = claim.job
+        job.error = str(failure)
+        metrics.SUMMARIZER_ERRORS.labels(failure.reason).inc()
+        log.warning("draft failed", **_about(job), reason=failure.reason, error=job.error)
+        fails_alone = job.delays >= MOST_REJECTIONS and not claim.model_was_failing
+        if isinstance(failure, Outage) and not (fails_alone and failure.reason in _MAY_BE_THE_INPUT):
+            self._backoff.failed(failure)
+            job.delays += 1
+            jobs.release(self._database, job)
+            return "outage"
+        if claim.summarizer.name == BUILTIN:
+            raise failure  # there is nothing to fall back on, so it must wait like any other fault
+        self._backoff.answered()
+        job.rejections += 1
+        jobs.release_rejected(self._database, job)
+        return "rejected"
+
+    def _put_off(self, job: Job, error: Exception) -> None:
+        cause = described(error)
+        log.error("compaction failed", **_about(job), error=cause)
+        job.error, job.delays = f"compaction failed: {cause}", job.delays + 1
+        try:
+            jobs.release(self._database, job, min(2 ** min(job.delays, 20) / 4, _LONGEST_DELAY_SECONDS))
+        except Exception as second:  # its lease runs out instead
+            log.error("job not released", **_about(job), error=described(second))
+
+
+def _about(job: Job) -> dict[str, object]:
+    segment = job.segment
+    return {
+        "session_id": job.session_id,
+        "checkpoint": segment.number,
+        "first_sequence": segment.first_sequence,
+        "last_sequence": segment.last_sequence,
+    }

@@ -1,0 +1,40 @@
+"""Names for contexts. They are made from content, so any server that shares the store can read them."""
+
+from hashlib import sha256
+from typing import NamedTuple
+
+_DIGEST_BYTES = 12
+
+
+def chained(digest: bytes, sequence: int, json: str) -> bytes:
+    """The digest of a context, from that of all but its last message."""
+    hasher = sha256(digest + sequence.to_bytes(8))
+    hasher.update(json.encode())
+    return hasher.digest()[:_DIGEST_BYTES]
+
+
+class Cursor(NamedTuple):
+    epoch: int  # a rewind starts another
+    last_sequence: int
+    messages: int
+    digest: bytes
+    pins: int  # these outlast most changes of view
+    pins_digest: bytes
+
+    def __str__(self) -> str:
+        return "{}.{}.{}.{}.{}.{}".format(*self[:3], self.digest.hex(), self.pins, self.pins_digest.hex())
+
+    @classmethod
+    def parse(cls, text: str) -> "Cursor | None":
+        try:
+            epoch, last_sequence, messages, digest, pins, pins_digest = text.split(".")
+            return cls(
+                int(epoch),
+                int(last_sequence),
+                int(messages),
+                bytes.fromhex(digest),
+                int(pins),
+                bytes.fromhex(pins_digest),
+            )
+        except ValueError:
+            return None

@@ -1,0 +1,72 @@
+"""A message that has been read and counted, but has no place yet. This needs no session, and so no lock."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from dreamd_server import limits
+from dreamd_server.core.entry import Facts, Output
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Format, Reading, Role, read
+
+Count = Callable[[str], int]
+
+MESSAGE_TOKENS = 4  # a role and separators
+MEDIA_TOKENS = 1_600  # a large image
+OPAQUE_REASONING_TOKENS = 200
+
+
+class Incoming(Struct, frozen=True):
+    json: str
+    facts: Facts
+    pin: str = ""
+    key: str = ""
+    is_unknown: bool = False
+    state_name: str = ""
+    replaces_state: bool = False
+
+
+def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = "") -> Incoming:
+    """Raises InvalidInput, worded to follow "message 3"."""
+    if len(json) * 4 > limits.MESSAGE_BYTES and (size := len(json.encode())) > limits.MESSAGE_BYTES:
+        raise InvalidInput(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
+    reading = read(format, json)
+    if pin and (reading.calls or reading.results or reading.is_reasoning or reading.opens_spans):
+        raise InvalidInput("is part of a tool call or of reasoning, which cannot be pinned")
+    if any(len(call.id) > limits.CALL_ID_BYTES for call in reading.calls):
+        raise InvalidInput(f"has a call id past the limit of {limits.CALL_ID_BYTES} bytes")
+    facts = _facts(reading, count)
+    return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state)
+
+
+def _storable(id: str) -> str:
+    """Ids are stored as UTF-8, which half a surrogate pair is not."""
+    if not id.isascii() and id.encode(errors="replace").decode() != id:
+        raise InvalidInput("has a call id that is not valid Unicode")
+    return id
+
+
+def _facts(reading: Reading, count: Count) -> Facts:
+    text = reading.text
+    outputs = tuple(
+        Output(_storable(result.call_id), count(result.text) + result.media * MEDIA_TOKENS)
+        for result in reading.results
+    )
+    thinking = count(reading.thinking) + reading.opaque_reasoning * OPAQUE_REASONING_TOKENS
+    calls = sum(count(f"{call.name} {call.arguments}") for call in reading.calls)
+    rest = count(text) + count(reading.attached) + reading.media * MEDIA_TOKENS
+    has_text = bool(text) and not text.isspace()
+    replies = reading.role is Role.ASSISTANT and (has_text or reading.media > 0)
+    return Facts(
+        role=reading.role,
+        tokens=MESSAGE_TOKENS + thinking + calls + rest + sum(output.tokens for output in outputs),
+        has_text=has_text,
+        is_answer=replies and not (reading.calls or reading.is_commentary or reading.is_unknown),
+        is_reasoning=reading.is_reasoning,
+        needs_repair=reading.needs_repair,
+        bound_thinking_tokens=max(thinking, 1) if reading.has_bound_thinking else 0,
+        calls=tuple((_storable(call.id), _storable(call.kind)) for call in reading.calls),
+        outputs=outputs,
+        opens_spans=tuple(map(_storable, reading.opens_spans)),
+        closes_spans=tuple(map(_storable, reading.closes_spans)),
+    )

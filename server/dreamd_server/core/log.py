@@ -1,0 +1,207 @@
+"""The log: gives each message its round and task, and keeps the part that is in use at hand."""
+
+from collections.abc import Iterable
+from itertools import count
+from sys import getsizeof
+
+from msgspec import Struct, structs
+
+from dreamd_server import limits
+from dreamd_server.core.archive import Archive
+from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
+from dreamd_server.core.incoming import MESSAGE_TOKENS, Incoming
+from dreamd_server.core.rounds import OpenCalls, Round
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Dialect, Role
+
+_OPENING_ASKS = 3  # some harnesses put their own messages ahead of the request
+_ENTRY_OVERHEAD_BYTES = 700
+_START = Place()
+
+
+class LogState(Struct):
+    last_sequence: int = 0
+    phase: Phase = Phase.BETWEEN_TASKS
+    pins: dict[str, int] = {}
+    abandoned: list[tuple[str, int]] = []  # a call's id, and the message that abandoned it
+
+
+class Log:
+    def __init__(self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = ()) -> None:
+        self.state = state
+        self.dialect = dialect
+        self.archive = archive
+        self.at_hand: dict[int, Entry] = {}
+        self.bytes_at_hand = 0
+        self._hold(at_hand)
+        self._resume_round()
+
+    def __getitem__(self, sequence: int) -> Entry:
+        return self.at_hand.get(sequence) or self.entries(sequence, sequence)[0]
+
+    def entries(self, first: int, last: int) -> list[Entry]:
+        wanted = range(first, last + 1)
+        if missing := [sequence for sequence in wanted if sequence not in self.at_hand]:
+            self._hold(e for e in self.archive.entries(missing[0], missing[-1]) if e.sequence not in self.at_hand)
+        return [self.at_hand[sequence] for sequence in wanted]
+
+    def keep_at_hand(self, first: int, others: Iterable[int]) -> None:
+        """Lets go of all before `first`, but for the others. What it lets go of must have been saved."""
+        wanted = set(others)
+        self._hold_only([e for e in self.at_hand.values() if e.sequence >= first or e.sequence in wanted])
+
+    def place(self, sequence: int) -> Place:
+        return self[sequence].place if sequence else _START
+
+    @property
+    def last_sequence(self) -> int:
+        return self.state.last_sequence
+
+    @property
+    def end(self) -> Place:
+        return self.place(self.state.last_sequence)
+
+    @property
+    def is_between_tasks(self) -> bool:
+        return self.state.phase is Phase.BETWEEN_TASKS
+
+    def tokens_from(self, sequence: int) -> int:
+        """From that message to the end, pins aside."""
+        return self.end.unpinned_tokens - self.place(sequence - 1).unpinned_tokens
+
+    def kept_start(self, keep_tasks: int) -> int:
+        """Where the kept tasks start: the last finished ones, and the running one."""
+        start = self.end.task
+        for _ in range(keep_tasks - self.is_between_tasks):
+            if not start or not (earlier := self.place(start - 1).task):
+                break
+            start = earlier
+        return start or 1
+
+    def repeats_a_pin(self, message: Incoming) -> bool:
+        return message.pin in self.state.pins and self[self.state.pins[message.pin]].json == message.json
+
+    def add(self, message: Incoming, basis: bytes, model_goes_on: bool) -> Entry:
+        """Raises InvalidInput, worded to follow "message 3"; the log is then of no further use."""
+        sequence, before = self.state.last_sequence + 1, self.end
+        if pin := message.pin or self._implied_pin(message, sequence):
+            facts = message.facts
+            # A pin joins the round that it arrives in, so that it never abandons a call.
+            place = structs.replace(
+                before,
+                round=before.round or sequence,
+                history_tokens=before.history_tokens + facts.tokens,
+                phase_before=self.state.phase,
+            )
+            self._pin(pin, sequence, is_named=bool(message.pin))
+        else:
+            facts = self._paired(message.facts)
+            place = self._next_place(sequence, before, facts, self._join_round(facts, message.is_unknown, sequence))
+            if not message.is_unknown:
+                self.state.phase = self._phase_after(facts, model_goes_on)
+        entry = Entry(sequence, message.json, facts, place, pin, message.key, basis)
+        self.state.last_sequence = sequence
+        self._hold([entry])
+        return entry
+
+    def mark_finished(self) -> None:
+        self.state.phase = Phase.BETWEEN_TASKS
+
+    def mark_running(self) -> None:
+        last = self._round.last
+        if last and self.end.task:
+            awaits_text = last.role is Role.ASSISTANT and not self._round.open_calls
+            self.state.phase = Phase.AWAITING_TEXT_OUTPUT if awaits_text else Phase.RUNNING
+
+    def rewind(self, last_sequence: int) -> None:
+        state = self.state
+        if last_sequence < state.last_sequence:
+            state.phase = self[last_sequence + 1].place.phase_before
+        if any(sequence > last_sequence for sequence in state.pins.values()):
+            state.pins = self.archive.pins(last_sequence)
+        state.abandoned = [(id, sequence) for id, sequence in state.abandoned if sequence <= last_sequence]
+        state.last_sequence = last_sequence
+        self._hold_only([entry for entry in self.at_hand.values() if entry.sequence <= last_sequence])
+        self._resume_round()
+
+    def _hold(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.at_hand[entry.sequence] = entry
+            self.bytes_at_hand += getsizeof(entry.json) + _ENTRY_OVERHEAD_BYTES
+
+    def _hold_only(self, entries: list[Entry]) -> None:
+        self.at_hand, self.bytes_at_hand = {}, 0
+        self._hold(entries)
+
+    def _resume_round(self) -> None:
+        self._round = Round(self.dialect)
+        for entry in self.entries(self.end.round or 1, self.last_sequence):
+            if not entry.pin:
+                self._round.add(entry.facts)
+
+    def _implied_pin(self, message: Incoming, sequence: int) -> str:
+        if message.state_name:
+            return message.state_name if message.replaces_state else f"{message.state_name}.{sequence}"
+        if message.facts.role is not Role.SYSTEM or self.end.task or not message.facts.has_text:
+            return ""
+        names = ("system" if number == 1 else f"system.{number}" for number in count(1))
+        return next(name for name in names if name not in self.state.pins)
+
+    def _pin(self, name: str, sequence: int, is_named: bool) -> None:
+        self.state.pins[name] = sequence
+        if len(self.state.pins) > limits.PINS:
+            what = "a pin" if is_named else "kept like a pin"
+            raise InvalidInput(f"is {what}, and the session has reached the limit of {limits.PINS}")
+
+    def _paired(self, facts: Facts) -> Facts:
+        """Says of each result whether it is late, and of a user message whether it is really tool output."""
+        if facts.role is Role.USER and self.state.phase is Phase.AWAITING_TEXT_OUTPUT:
+            output = Output("", facts.tokens - MESSAGE_TOKENS)
+            return structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), is_text_output=True)
+        if not facts.outputs:
+            return facts
+        waiting, outputs = [id for id, _ in self._round.open_calls], []
+        for output in facts.outputs:
+            if output.call_id in waiting:
+                waiting.remove(output.call_id)
+                outputs.append(output)
+            elif any(id == output.call_id for id, _ in self.state.abandoned):
+                outputs.append(structs.replace(output, is_late=True))
+            else:
+                raise InvalidInput(f"is a result for call {output.call_id[:64]!r}, but no such call is waiting for one")
+        return structs.replace(facts, outputs=tuple(outputs))
+
+    def _join_round(self, facts: Facts, is_unknown: bool, sequence: int) -> bool:
+        joins = self._round.takes(facts, is_unknown)
+        if not joins:
+            self._abandon(self._round.open_calls, sequence)
+            self._round = Round(self.dialect)
+        self._abandon(self._round.add(facts), sequence)
+        if len(self._round.open_calls) > limits.OPEN_CALLS:
+            raise InvalidInput(f"leaves more calls open than the limit of {limits.OPEN_CALLS}")
+        return joins
+
+    def _abandon(self, calls: OpenCalls, sequence: int) -> None:
+        if calls:
+            self.state.abandoned = [*self.state.abandoned, *((id, sequence) for id, _ in calls)][-limits.LATE_CALLS :]
+
+    def _next_place(self, sequence: int, before: Place, facts: Facts, joins_round: bool) -> Place:
+        task, asks = before.task, before.asks
+        if (facts.role is Role.USER and self.is_between_tasks) or (not task and facts.role is not Role.SYSTEM):
+            task, asks = sequence, ()
+        if facts.role is Role.USER or (facts.role is Role.TOOL and facts.has_text):
+            asks = (*asks[:_OPENING_ASKS], sequence)
+        return Place(
+            before.round if joins_round else sequence,
+            task,
+            asks,
+            before.history_tokens + facts.tokens,
+            before.unpinned_tokens + facts.tokens,
+            self.state.phase,
+        )
+
+    def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:
+        if facts.role is Role.SYSTEM or (facts.role is Role.TOOL and not facts.has_text and self.is_between_tasks):
+            return self.state.phase
+        is_waiting = self._round.open_calls or self._round.open_spans
+        return Phase.BETWEEN_TASKS if facts.is_answer and not (is_waiting or model_goes_on) else Phase.RUNNING

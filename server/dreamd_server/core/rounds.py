@@ -1,0 +1,45 @@
+"""A round: one model reply with the results of its calls, or one user or system message."""
+
+from dreamd_server.core.entry import Facts
+from dreamd_server.formats import Dialect, Role
+
+OpenCalls = list[tuple[str, str]]  # id and kind
+
+
+class Round:
+    """Follows one round, message by message. Results pair with its open calls, since real logs reuse ids."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self.open_calls: OpenCalls = []
+        self.open_spans: set[str] = set()
+        self.last: Facts | None = None
+
+    def takes(self, facts: Facts, is_unknown: bool) -> bool:
+        """Whether the next message belongs to this round. If not, it abandons the calls that are open."""
+        if self.last is None or facts.role in (Role.SYSTEM, Role.USER):
+            return False
+        if facts.role is Role.TOOL:
+            is_timely = not all(output.is_late for output in facts.outputs)
+            return is_timely or (bool(self.open_calls) and not self._dialect.results_come_in_one_message)
+        if self.open_calls:
+            same_reply = self.last.role is Role.ASSISTANT and self._dialect.reply_is_several_items
+            return same_reply or is_unknown
+        if self.open_spans:
+            return True
+        starts_another_reply = self.last.is_answer and (facts.is_answer or facts.is_reasoning)
+        return self._dialect.reply_is_several_items and self.last.role is Role.ASSISTANT and not starts_another_reply
+
+    def add(self, facts: Facts) -> OpenCalls:
+        """Returns the calls that this message abandons by answering only some."""
+        self.last = facts
+        self.open_calls += facts.calls
+        if facts.opens_spans or facts.closes_spans:
+            self.open_spans = self.open_spans.union(facts.opens_spans).difference(facts.closes_spans)
+        for output in facts.outputs:
+            if not (output.is_late or facts.is_text_output):
+                self.open_calls.remove(next(call for call in self.open_calls if call[0] == output.call_id))
+        if facts.role is Role.TOOL and self._dialect.results_come_in_one_message:
+            abandoned, self.open_calls = self.open_calls, []
+            return abandoned
+        return []

@@ -1,0 +1,221 @@
+"""One session: applies the rules to each change, and collects what must be saved.
+
+After an exception it may be half changed, and must be loaded again.
+"""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+
+from msgspec import Struct, field
+
+from dreamd_server.core import view as views
+from dreamd_server.core.archive import Archive, Segment
+from dreamd_server.core.budget import fitted
+from dreamd_server.core.context import Context
+from dreamd_server.core.cursors import Cursor, chained
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.incoming import Count, Incoming
+from dreamd_server.core.log import Log, LogState
+from dreamd_server.core.policy import MemoryRole, Policy
+from dreamd_server.core.segments import cut_before, dream_cut, window_cut
+from dreamd_server.core.view import View
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import DIALECTS, Format, Role
+
+
+class TaskState(IntEnum):
+    """Numbered as in the proto."""
+
+    UNSPECIFIED = 0
+    RUNNING = 1
+    FINISHED = 2
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    history_tokens: int = 0
+    context_tokens: int = 0
+    memory_tokens: int = 0
+    pinned_tokens: int = 0
+    max_context_tokens: int = 0
+
+
+class State(Struct):
+    """All that is stored about a session beside its messages and checkpoints. Its size is bounded."""
+
+    format: Format
+    policy: Policy
+    epoch: int  # a rewind starts another, which voids cursors
+    is_typed: bool = False
+    is_live: bool = True  # not just imported; such sessions are compacted first
+    log: LogState = field(default_factory=LogState)
+    last_cut: Segment = Segment()
+    committed: int = 0  # how many checkpoints
+    committed_through: int = 0  # the last message of the newest
+    view: View = View()
+    adopt_through: int = 0  # checkpoints up to this message are adopted at commit
+    appended_digest: bytes = b""  # of the context at the previous append
+    fits_through: int = 0  # where to rewind to if no context fits
+    keys_digest: bytes = b""  # of a synced session's keys
+    usage: Usage = Usage()
+
+    @property
+    def pending(self) -> int:
+        return self.last_cut.number - self.committed
+
+
+class Remainder(Struct, frozen=True):
+    """What a rewind leaves."""
+
+    last_sequence: int
+    last_cut: int
+    committed_through: int  # the last message of a committed checkpoint
+
+
+class Changes(Struct):
+    rewound_to: Remainder | None = None
+    entries: list[Entry] = []
+    segments: list[Segment] = []
+    budget_steps: list[str] = []
+
+
+class Session:
+    def __init__(self, state: State, archive: Archive, count: Count, at_hand: Iterable[Entry] = ()) -> None:
+        self.state = state
+        self.log = Log(state.log, DIALECTS[state.format], archive, at_hand)
+        self.changes = Changes()
+        self._count = count
+        self._trimmed_for: View | None = None
+        self._lay_out(afresh=True)
+        self.saved()
+
+    def saved(self) -> None:
+        """Forgets the changes, and the messages that the context no longer needs."""
+        self.changes = Changes()
+        view = self.state.view
+        if view != self._trimmed_for:
+            self.log.keep_at_hand(view.start - 1, (*view.pins, *views.bridged(view, self.log)))
+            self._trimmed_for = view
+
+    def append(self, messages: Sequence[Incoming], task_state: TaskState, cursor: Cursor | None) -> None:
+        # A reply was generated from the cursor's context, and whatever precedes it in this append.
+        basis = cursor.digest if cursor else self.state.appended_digest
+        binds = any(message.facts.bound_thinking_tokens for message in messages)
+        goes_on = _model_goes_on(messages, task_state)
+        for index, message in enumerate(messages):
+            if message.pin and self.log.repeats_a_pin(message):
+                continue
+            was_running = not self.log.is_between_tasks
+            try:
+                entry = self.log.add(message, basis if message.facts.bound_thinking_tokens else b"", goes_on[index])
+            except InvalidInput as error:
+                raise InvalidInput(f"message {index + 1} {error}") from None
+            self.changes.entries.append(entry)
+            basis = chained(basis, entry.sequence, entry.json) if binds else basis
+            self._decide(was_running)
+        if task_state is TaskState.RUNNING:
+            self.log.mark_running()
+        elif task_state is TaskState.FINISHED and not self.log.is_between_tasks:
+            self.log.mark_finished()
+            self._decide(was_running=True)
+        self._lay_out()
+        self.state.appended_digest = self.context.digest
+
+    def commit(self, checkpoint: Segment) -> None:
+        state = self.state
+        state.committed, state.committed_through = checkpoint.number, checkpoint.last_sequence
+        if checkpoint.last_sequence <= state.adopt_through:
+            state.view = views.adopting(checkpoint, state.view, self.log)
+        elif self.log.is_between_tasks:
+            state.view = views.between_tasks(state.view, self.log, state.policy, state.committed)
+        self._lay_out()
+
+    def compact(self) -> None:
+        state = self.state
+        kept_start = self.log.kept_start(state.policy.keep_tasks)
+        self._cut(cut_before(kept_start, self.log, state.last_cut))
+        state.adopt_through = kept_start - 1
+        state.view = views.adopting_before(kept_start, state.view, self.log, state.committed)
+        self._lay_out()
+
+    def rewind(self, last_sequence: int) -> None:
+        state = self.state
+        if not 0 <= last_sequence <= self.log.last_sequence:
+            raise InvalidInput(f"cannot rewind to {last_sequence}: the log runs from 0 to {self.log.last_sequence}")
+        # A cut depends on the message after it, so one that ends right at this point goes too.
+        state.last_cut = (
+            self.log.archive.newest_segment(range(1, state.last_cut.number + 1), last_sequence) or Segment()
+        )
+        self.log.rewind(last_sequence)
+        state.committed = min(state.committed, state.last_cut.number)
+        state.committed_through = min(state.committed_through, state.last_cut.last_sequence)
+        state.adopt_through = min(state.adopt_through, state.last_cut.last_sequence)
+        state.epoch += 1
+        state.keys_digest = b""
+        self.changes.rewound_to = Remainder(last_sequence, state.last_cut.number, state.committed_through)
+        self._rebuild()
+        state.appended_digest = self.context.digest
+
+    def change_policy(self, policy: Policy) -> None:
+        if policy != self.state.policy:
+            self.state.policy = policy
+            self._rebuild()
+
+    def within(self, max_tokens: int) -> Context:
+        """The context under a one-off smaller budget."""
+        policy = self.state.policy
+        if not max_tokens or self.context.tokens <= max_tokens or max_tokens >= policy.max_context_tokens:
+            return self.context
+        policy = policy.changed({"max_context_tokens": max_tokens})
+        return fitted(Context(self.log, self.state.view, policy, self._count), self.state.committed)[0]
+
+    def usage(self, context: Context) -> Usage:
+        history, budget = self.log.end.history_tokens, context.policy.max_context_tokens
+        return Usage(history, context.tokens, context.memory_tokens, context.pinned_tokens, budget)
+
+    def _decide(self, was_running: bool) -> None:
+        """Cuts and adoption. It runs after each message, so that batching changes nothing."""
+        state, log, policy = self.state, self.log, self.state.policy
+        self._cut(window_cut(log, policy, state.last_cut))
+        if log.is_between_tasks:
+            self._cut(dream_cut(log, policy, state.last_cut))
+            if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
+                state.view = views.rebuilt(log, policy, state.committed)
+            state.view = views.between_tasks(state.view, log, policy, state.committed)
+        elif policy.memory_role == MemoryRole.MERGED:  # such templates take no system message further down
+            state.view = views.with_pins_leading(state.view, log)
+
+    def _cut(self, segment: Segment | None) -> None:
+        if segment:
+            self.state.last_cut = segment
+            self.changes.segments.append(segment)
+
+    def _rebuild(self) -> None:
+        state = self.state
+        state.view = views.rebuilt(self.log, state.policy, state.committed)
+        self._decide(was_running=False)
+        self._lay_out(afresh=True)
+        if not self.context.fits:
+            largest = max([*self.context.system, *self.context.messages], key=lambda served: served.tokens)
+            state.fits_through = max(largest.sequence - 1, 0)
+
+    def _lay_out(self, afresh: bool = False) -> None:
+        state = self.state
+        if afresh or state.view != self.context.view:
+            self.context: Context = Context(self.log, state.view, state.policy, self._count)
+        else:
+            self.context.catch_up()
+        self.context, steps = fitted(self.context, state.committed)
+        self.changes.budget_steps += steps
+        state.view, state.usage = self.context.view, self.usage(self.context)
+        if self.context.fits:
+            state.fits_through = self.log.last_sequence
+
+
+def _model_goes_on(messages: Sequence[Incoming], task_state: TaskState) -> list[bool]:
+    """For each message: whether more model output follows in this append, so that an answer finishes nothing."""
+    follows, answers = task_state is TaskState.RUNNING, []
+    for message in reversed(messages):
+        answers.append(follows)
+        if not (message.pin or message.is_unknown or message.facts.role is Role.SYSTEM):
+            follows = message.facts.role is Role.ASSISTANT
+    return answers[::-1]

@@ -1,0 +1,79 @@
+"""Prometheus series. Labels are bounded and never name a session; every series exists from the start."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import prometheus_client
+from prometheus_client import Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.metrics import MetricWrapperBase
+from prometheus_client.registry import Collector
+
+from dreamd_server.core.budget import STEPS
+from dreamd_server.errors import Refusal
+from dreamd_server.memory.protocol import OUTAGE_REASONS, REJECTION_REASONS
+
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_JOB_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900, 3600)
+
+APPENDED_TOKENS = Counter("dreamd_appended_tokens", "Tokens stored by appends.")
+CONTEXT_TOKENS = Histogram(
+    "dreamd_context_tokens",
+    "Size of each context served.",
+    buckets=(1e3, 2e3, 4e3, 8e3, 16e3, 24e3, 32e3, 48e3, 64e3, 96e3, 128e3, 256e3, 512e3, 1e6),
+)
+SAVED_TOKENS = Counter("dreamd_saved_tokens", "History tokens less context tokens, over all contexts served.")
+BUDGET_STEPS = Counter("dreamd_budget_steps", "Steps taken to fit a context into its budget.", ["step"])
+COMPACTION_TOKENS = Counter(
+    "dreamd_compaction_tokens", "History compacted (input), and the memories built from it (output).", ["direction"]
+)
+COMPACTION_SECONDS = Histogram(
+    "dreamd_compaction_duration_seconds",
+    "Time that a compactor spent on one attempt.",
+    ["outcome"],
+    buckets=_JOB_SECONDS,
+)
+QUEUE_SECONDS = Histogram(
+    "dreamd_compaction_queue_seconds", "Time from a cut to the start of a draft.", buckets=_JOB_SECONDS
+)
+SUMMARIZER_TOKENS = Counter("dreamd_summarizer_tokens", "Tokens that the model reported.", ["direction"])
+SUMMARIZER_ERRORS = Counter("dreamd_summarizer_errors", "Failed attempts to draft notes.", ["reason"])
+RPC_SECONDS = Histogram(
+    "dreamd_rpc_duration_seconds",
+    "Time in an RPC's handler.",
+    ["method", "code"],
+    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
+)
+
+
+def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
+    for value in values:
+        metric.labels(value)
+
+
+_start(BUDGET_STEPS, STEPS)
+_start(COMPACTION_TOKENS, ("input", "output"))
+_start(COMPACTION_SECONDS, ("committed", "drafted", "rejected", "outage", "stale", "error"))
+_start(SUMMARIZER_TOKENS, ("input", "output"))
+_start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
+
+_STORE_GAUGES = {
+    "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",
+    "dreamd_oldest_pending_seconds": "Age of the oldest of them.",
+    "dreamd_store_bytes": "Size of the whole store.",
+}
+
+
+class StoreGauges(Collector):
+    """Read at each scrape. Pods that share a store report the same values; none while it is unreachable."""
+
+    def __init__(self, measure: Callable[[], tuple[float, float, float]]) -> None:
+        self._measure = measure
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        try:
+            values = self._measure()
+        except Refusal:
+            return
+        for (name, help), value in zip(_STORE_GAUGES.items(), values, strict=True):
+            yield GaugeMetricFamily(name, help, value)

@@ -1,0 +1,97 @@
+"""Searches a session: the index for what is compacted, and the messages themselves for the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from dreamd_server.core.entry import Entry
+from dreamd_server.formats import Role, read
+from dreamd_server.search import ranking
+from dreamd_server.search.terms import folded, hashed, readable, terms
+from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.records import Record
+
+_MOST_TERMS = 48
+_MOST_POSTINGS = 20_000  # the newest, for each term
+_LEAST_READ = 50  # candidates whose text is judged
+_MOST_READ = 2_000  # while looking for the exact phrase among those with all its terms
+_RECALL_TOOL = "recall"  # the clients' search tool, whose calls repeat the query and answer nothing
+
+
+class Hit(Struct, frozen=True):
+    sequence: int
+    role: Role
+    snippet: str
+
+
+def search(record: Record, archive: StoredArchive, query: str, limit: int) -> list[Hit]:
+    return _Search(record, archive, readable(query).strip()).best(limit)
+
+
+class _Search:
+    def __init__(self, record: Record, archive: StoredArchive, query: str) -> None:
+        self._record, self._archive, self._query = record, archive, query
+        self._terms = sorted(terms(query), key=lambda term: (-len(term), term))[:_MOST_TERMS]
+        self._weights: defaultdict[int, dict[str, float]] = defaultdict(dict)  # by message, of the terms that it has
+        self._judged: dict[int, tuple[tuple[bool, int, float, int], Hit]] = {}
+        self._exact_hits = 0
+
+    def best(self, limit: int) -> list[Hit]:
+        state = self._record.state
+        if not self._query:
+            return []
+        exact_in_tail = self._weigh_terms()
+        by_weight = sorted(self._weights, key=lambda sequence: (-sum(self._weights[sequence].values()), -sequence))
+        for position, sequence in enumerate(by_weight[:_MOST_READ]):
+            may_be_exact = self._exact_hits < limit and len(self._weights[sequence]) == len(self._terms)
+            if position >= max(_LEAST_READ, 2 * limit) and not may_be_exact:
+                break
+            self._judge(sequence)
+        for sequence in exact_in_tail[-_LEAST_READ - limit :]:
+            self._judge(sequence)
+        if not self._exact_hits and len(self._query.split()) == 1:
+            # A piece of a word, such as the start of a hash, is in no index.
+            wanted = folded(self._query)
+            inside = [
+                entry.sequence for entry, text in self._texts(1, state.committed_through) if wanted in folded(text)
+            ]
+            for sequence in inside[-_LEAST_READ - limit :]:
+                self._judge(sequence)
+        return [hit for _, hit in sorted(self._judged.values(), key=lambda judged: judged[0], reverse=True)[:limit]]
+
+    def _weigh_terms(self) -> list[int]:
+        """Returns the unindexed messages that have the whole query."""
+        state, wanted = self._record.state, folded(self._query)
+        having = {
+            term: set(self._archive.postings(hashed(term, self._record.salt), _MOST_POSTINGS)) for term in self._terms
+        }
+        exact = []
+        for entry, text in self._texts(state.committed_through + 1, state.log.last_sequence):
+            plain = folded(text)
+            if wanted in plain:
+                exact.append(entry.sequence)
+            if any(ranking.needle(term) in plain for term in self._terms):
+                for term in terms(text).intersection(self._terms):
+                    having[term].add(entry.sequence)
+        for term, sequences in having.items():
+            weight = ranking.rarity(len(sequences), max(state.log.last_sequence, len(sequences)))
+            for sequence in sequences:
+                self._weights[sequence][term] = weight
+        return exact
+
+    def _texts(self, first: int, last: int) -> Iterator[tuple[Entry, str]]:
+        for page in self._archive.pages(first, last):
+            for entry in page:
+                yield entry, readable(read(self._record.state.format, entry.json).full_text)
+
+    def _judge(self, sequence: int) -> None:
+        if sequence in self._judged:
+            return
+        (entry,) = self._archive.entries(sequence, sequence)
+        reading = read(self._record.state.format, entry.json)
+        match = ranking.match(self._query, readable(reading.full_text), self._weights.get(sequence, {}))
+        is_source = not any(call.name == _RECALL_TOOL for call in reading.calls)
+        self._exact_hits += is_source and match.exactness > 0
+        rank = (is_source, match.exactness, match.score, sequence)
+        self._judged[sequence] = rank, Hit(sequence, entry.facts.role, match.snippet)

@@ -1,0 +1,89 @@
+"""Reads that need no context, and so no lock: the log, checkpoints, search and watching."""
+
+import random
+import threading
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from msgspec import Struct
+
+from dreamd_server.core.session import Usage
+from dreamd_server.errors import Unavailable
+from dreamd_server.sessions.requests import check_name
+from dreamd_server.sessions.service import no_such_session
+from dreamd_server.store import records
+from dreamd_server.store.archive import Checkpoint, StoredArchive
+from dreamd_server.store.database import Conflict, Database
+from dreamd_server.store.records import Record
+
+T = TypeVar("T")
+
+_ATTEMPTS = 5
+_WATCH_SECONDS = 0.05
+_WATCH_SECONDS_PER_WATCHER = 0.002  # so that all of them together look at most 500 times a second
+_CHECKPOINTS_PER_EVENT = 100
+
+
+def browse(database: Database, session_id: str, action: Callable[[Record, StoredArchive], T]) -> T:
+    """Runs the action again if a rewind or a delete took rows from under it."""
+    check_name("session_id", session_id)
+    for _ in range(_ATTEMPTS):
+        record = records.find(database, session_id)
+        if not record:
+            raise no_such_session(session_id)
+        try:
+            return action(record, StoredArchive(database, record.key))
+        except Conflict:
+            continue
+    raise Unavailable("the session keeps being rewound; try again")
+
+
+class Event(Struct):
+    usage: Usage
+    last_sequence: int
+    checkpoints: list[Checkpoint] = []
+
+
+def watch(database: Database, session_id: str, watchers: Callable[[], int], gone: threading.Event) -> Iterator[Event]:
+    """Watchers poll the store. So they cost a writer nothing, see other servers' writes, and queue nothing up."""
+    check_name("session_id", session_id)
+    watcher = _Watcher(database, session_id)
+    while True:
+        if event := watcher.next_event():
+            yield event
+        if gone.wait((_WATCH_SECONDS + _WATCH_SECONDS_PER_WATCHER * watchers()) * random.uniform(0.5, 1.5)):
+            return
+
+
+class _Watcher:
+    def __init__(self, database: Database, session_id: str) -> None:
+        self._database, self._session_id = database, session_id
+        self._last: Event | None = None
+        self._history: tuple[int, int] | None = None  # the key and epoch that the next two belong to
+        self._settled = 0  # checkpoints that have nothing more to tell
+        self._told: set[tuple[str, float, str]] = set()
+
+    def next_event(self) -> Event | None:
+        record = records.find(self._database, self._session_id)
+        if not record and not self._last:
+            self._history = (0, 0)
+            return None
+        event = Event(record.state.usage, record.state.log.last_sequence) if record else Event(Usage(), 0)
+        is_news, self._last = event != self._last, event
+        checkpoints = self._new_checkpoints(record) if record else []
+        return Event(event.usage, event.last_sequence, checkpoints) if is_news or checkpoints else None
+
+    def _new_checkpoints(self, record: Record) -> list[Checkpoint]:
+        state = record.state
+        if self._history is None or (self._history[0] == record.key and self._history[1] != state.epoch):
+            self._settled = state.committed if self._history is None else min(self._settled, state.committed)
+        elif self._history[0] != record.key:
+            self._settled = 0
+        self._history = (record.key, state.epoch)
+        numbers = range(self._settled + 1, state.last_cut.number + 1)[:_CHECKPOINTS_PER_EVENT]
+        found = StoredArchive(self._database, record.key).checkpoints(numbers) if numbers else []
+        marks = {(checkpoint.name, checkpoint.created_at, checkpoint.error): checkpoint for checkpoint in found}
+        new = [checkpoint for mark, checkpoint in marks.items() if mark not in self._told]
+        self._told = set(marks)
+        self._settled = max((c.segment.number for c in found if c.committed_at), default=self._settled)
+        return new

@@ -1,0 +1,242 @@
+"""Each operation that changes a session or reads its context: lock, apply the rules, save, answer."""
+
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import sha256
+from typing import TypeVar
+
+from dreamd_server import limits, metrics
+from dreamd_server.core.context import Context
+from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.incoming import Incoming, incoming
+from dreamd_server.core.policy import Policy
+from dreamd_server.core.session import State, Usage
+from dreamd_server.errors import InvalidInput, MovedOn, NotFound, WrongState
+from dreamd_server.formats import ForeignShape, Format
+from dreamd_server.memory.protocol import Built
+from dreamd_server.sessions.cache import Held, SessionCache
+from dreamd_server.sessions.requests import Difference, Posted, Write, Written, check_name, check_size, relabelled
+from dreamd_server.store import jobs, packing, records
+from dreamd_server.store.database import Statement
+from dreamd_server.tokens import Tokenizer
+
+T = TypeVar("T")
+
+
+class Sessions:
+    def __init__(self, cache: SessionCache, tokenizer: Tokenizer, default_policy: Policy) -> None:
+        self.database = cache.database
+        self.tokenizer = tokenizer
+        self.default_policy = default_policy
+        self._cache = cache
+
+    def append(self, write: Write, request_id: str = "", expected_sequence: int | None = None) -> Written:
+        check_name("request_id", request_id, may_be_empty=True)
+        digest = write.digest() if request_id else b""
+
+        def append(found: Held | None) -> Written:
+            if found and request_id and (earlier := found.archive.request(request_id)):
+                if earlier[0] != digest:
+                    raise InvalidInput("request_id was already used for other messages; give each append its own")
+                return _written(found, write, last_sequence=earlier[1])
+            held = self._opened(found, write)
+            if expected_sequence not in (None, end := held.session.log.last_sequence):
+                raise MovedOn(f"expected_sequence is {expected_sequence}, but the log ends at {end}")
+            request = lambda: [records.remembering_request(held.record, request_id, digest)]  # noqa: E731
+            return self._store(held, write, write.messages, request if request_id else list)
+
+        return self._using(write.session_id, append)
+
+    def sync(self, write: Write, keys: Sequence[str]) -> tuple[int, Written | None]:
+        """How many keys matched, and the outcome unless bodies are missing."""
+        first_body = len(keys) - len(write.messages)
+        if first_body < 0 or any(message.pin for message in write.messages):
+            raise InvalidInput("a sync needs a key for each message, and takes no pins")
+
+        def sync(found: Held | None) -> tuple[int, Written | None]:
+            matched = _matching_keys(found, keys) if found else 0
+            if matched < first_body:
+                return matched, None
+            for key in keys[matched:]:
+                check_name("a key", key, limits.KEY_BYTES)
+            held = self._opened(found, write)
+            if matched < held.session.log.last_sequence:
+                held.session.rewind(matched)
+            new = zip(write.messages[matched - first_body :], keys[matched:], strict=True)
+            held.record.state.keys_digest = _keys_digest(keys)
+            return matched, self._store(held, write, [Posted(message.json, key=key) for message, key in new])
+
+        return self._using(write.session_id, sync)
+
+    def context(self, session_id: str, cursor: str = "", max_tokens: int = 0) -> Difference:
+        def read(held: Held | None) -> Difference:
+            if not held:
+                return Difference([], [], 0, "", 0, Usage(max_context_tokens=self.default_policy.max_context_tokens))
+            context = held.session.within(max_tokens)
+            if not context.fits:
+                raise WrongState(_overflow(context))
+            return _difference(held, context, cursor)
+
+        return self._using(session_id, read)
+
+    def compact(self, session_id: str, instructions: str = "") -> range:
+        """The numbers of the checkpoints that are then pending."""
+        check_size("instructions", instructions, limits.TEXT_ARGUMENT_BYTES)
+
+        def compact(held: Held) -> range:
+            state = held.record.state
+            held.session.compact()
+            state.is_live = True
+            self._cache.save(held, instructions=instructions)
+            return range(state.committed + 1, state.last_cut.number + 1)
+
+        return self.inspect(session_id, compact)
+
+    def rewind(self, session_id: str, last_sequence: int, cursor: str = "") -> None:
+        def rewind(held: Held) -> None:
+            state, seen = held.record.state, Cursor.parse(cursor)
+            if cursor and (not seen or (seen.epoch, seen.last_sequence) != (state.epoch, state.log.last_sequence)):
+                raise MovedOn(f"the session has changed since that cursor; its log ends at {state.log.last_sequence}")
+            held.session.rewind(last_sequence)
+            self._save(held, {})
+
+        self.inspect(session_id, rewind)
+
+    def update(self, session_id: str, policy: Mapping[str, int], labels: Mapping[str, str]) -> None:
+        def update(held: Held) -> None:
+            held.session.change_policy(held.record.state.policy.changed(policy))
+            self._save(held, labels)
+
+        self.inspect(session_id, update)
+
+    def delete(self, session_id: str, unchanged_since: float = float("inf")) -> bool:
+        """Its bytes may linger in the database's files until `scrub`."""
+
+        def delete(held: Held | None) -> bool:
+            if not held or held.record.updated_at >= unchanged_since:
+                return False
+            self._cache.erase(held)
+            return True
+
+        return self._using(session_id, delete)
+
+    def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> bool:
+        """False if the job is stale. The store checks its lease in the same transaction."""
+
+        def commit(held: Held | None) -> bool:
+            if not held or held.record.key != job.session_key or not jobs.is_leased(self.database, job):
+                return False
+            held.archive.unsaved_memories[job.segment.number] = built.memory
+            held.session.commit(job.segment)
+            self._cache.save(held, lambda: jobs.committing(job, built, terms))
+            held.archive.unsaved_memories.clear()
+            return True
+
+        return self._using(job.session_id, commit)
+
+    def inspect(self, session_id: str, action: Callable[[Held], T]) -> T:
+        """Runs the action on a session that must exist. Nothing mutable may leave it."""
+
+        def on_existing(held: Held | None) -> T:
+            if not held:
+                raise no_such_session(session_id)
+            return action(held)
+
+        return self._using(session_id, on_existing)
+
+    def _using(self, session_id: str, action: Callable[[Held | None], T]) -> T:
+        check_name("session_id", session_id)
+        return self._cache.using(session_id, action)
+
+    def _opened(self, held: Held | None, write: Write) -> Held:
+        if not held:
+            format, policy = write.format or Format.OPENAI_CHAT, self.default_policy.changed(write.policy)
+            state = State(format, policy, epoch=secrets.randbits(31))
+            held = self._cache.create(records.new_record(write.session_id, state, time.time()))
+        state = held.record.state
+        if write.format and write.format is not state.format:
+            raise InvalidInput(f"the format is {write.format.name}, but the session holds {state.format.name} messages")
+        if write.is_typed and state.format is not Format.OPENAI_CHAT:
+            raise InvalidInput(f"typed messages need the OPENAI_CHAT format, not {state.format.name}; send `json`")
+        if not state.log.last_sequence:
+            state.is_typed = write.is_typed
+        return held
+
+    def _store(
+        self, held: Held, write: Write, messages: Sequence[Posted], more: Callable[[], list[Statement]] = list
+    ) -> Written:
+        read = [self._read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
+        held.session.append(read, write.task_state, Cursor.parse(write.cursor))
+        tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
+        held.record.state.policy.changed(write.policy)  # a bad policy is refused even where it has no effect
+        self._save(held, write.labels, more)
+        metrics.APPENDED_TOKENS.inc(tokens)
+        return _written(held, write, held.session.log.last_sequence)
+
+    def _read(self, format: Format, number: int, message: Posted) -> Incoming:
+        try:
+            if message.pin:
+                check_name("has a pin whose name", message.pin)
+            return incoming(format, message.json, self.tokenizer.count, message.pin, message.key)
+        except ForeignShape as error:
+            way_out = f"open a session with format={error.format.name}"
+            raise InvalidInput(f"message {number} {error}, but this session holds {format.name}; {way_out}") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"message {number} {error}") from None
+
+    def _save(self, held: Held, label_changes: Mapping[str, str], more: Callable[[], list[Statement]] = list) -> None:
+        """Saves what a caller changed."""
+        record, before = held.record, held.record.labels
+        record.updated_at, record.state.is_live = time.time(), True
+        if label_changes:
+            record.labels = relabelled(before, label_changes)
+        self._cache.save(held, more if record.labels == before else lambda: [records.labelling(record), *more()])
+
+
+def no_such_session(session_id: str) -> NotFound:
+    return NotFound(f"there is no session {session_id!r}")
+
+
+def _keys_digest(keys: Sequence[str]) -> bytes:
+    return sha256(packing.encode(keys)).digest()[:16]
+
+
+def _matching_keys(held: Held, keys: Sequence[str]) -> int:
+    stored = held.session.log.last_sequence
+    if _keys_digest(keys[:stored]) == held.record.state.keys_digest and stored <= len(keys):
+        return stored
+    own = held.archive.sync_keys()
+    if None in own:
+        raise WrongState("the session holds appended messages, which a sync would drop; use another session id")
+    pairs = enumerate(zip(own, keys, strict=False))
+    return next((index for index, (old, new) in pairs if old != new), min(stored, len(keys)))
+
+
+def _overflow(context: Context) -> str:
+    return (
+        f"the smallest valid context has {context.tokens} tokens, {context.pinned_tokens} of them pinned, "
+        f"and the budget is {context.policy.max_context_tokens}"
+    )
+
+
+def _written(held: Held, write: Write, last_sequence: int) -> Written:
+    state, context = held.record.state, held.session.context
+    differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
+    written = Written(last_sequence, state.usage, differs)
+    if not context.fits:
+        written.overflow = (_overflow(context), state.fits_through)
+    elif write.return_context:
+        written.context = _difference(held, context, write.cursor)
+    return written
+
+
+def _difference(held: Held, context: Context, cursor: str) -> Difference:
+    state, usage, seen = held.record.state, held.session.usage(context), Cursor.parse(cursor)
+    reused = context.reused(seen) if seen and seen.epoch == state.epoch else 0
+    metrics.CONTEXT_TOKENS.observe(usage.context_tokens)
+    metrics.SAVED_TOKENS.inc(max(usage.history_tokens - usage.context_tokens, 0))
+    name = str(context.cursor(state.epoch))
+    return Difference(
+        context.messages[reused:], context.system[:], reused, name, state.log.last_sequence, usage, state.is_typed
+    )

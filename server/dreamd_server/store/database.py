@@ -1,0 +1,56 @@
+"""The one protocol that a database must meet."""
+
+import re
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from typing import Any, NamedTuple, Protocol
+
+Row = Sequence[Any]
+
+
+class Conflict(Exception):
+    """Someone else changed the rows first. Nothing was written; read again and retry."""
+
+
+class Statement(NamedTuple):
+    query: str  # its name in a queries.sql
+    arguments: Sequence[Row]  # it runs once for each
+    must_match: bool = False  # if it returns no row, the whole write is a Conflict
+
+
+class Database(Protocol):
+    """Safe for any thread. Its faults are raised as errors.Exhausted or errors.Unavailable."""
+
+    @property
+    def description(self) -> str:
+        """For the operator; it holds no password."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other servers may write to it."""
+
+    def read(self, query: str, *arguments: Any) -> Sequence[Row]: ...
+
+    def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
+        """Runs all or none, and returns the last one's rows. A broken constraint is a Conflict.
+
+        No transaction outlives this call. If `durable`, it returns only once the write is on disk.
+        """
+
+    def scrub(self) -> None:
+        """Erases what deleted rows left in the files, as far as the database allows."""
+
+    def close(self) -> None: ...
+
+
+def named_queries(package: str, macros: Mapping[str, str]) -> dict[str, str]:
+    """The shared queries and those of one database's package, with that database's words for the macros."""
+    text = "".join(files(owner).joinpath("queries.sql").read_text() for owner in ("dreamd_server.store", package))
+    parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)[1:]
+    return {name: sql.format_map(macros).strip() for name, sql in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def migrations(package: str) -> list[str]:
+    """Migration N takes the schema from version N-1 to N."""
+    scripts = sorted(files(package).joinpath("migrations").iterdir(), key=lambda script: script.name)
+    return [script.read_text() for script in scripts]

@@ -1,0 +1,168 @@
+-- Queries for every database. {now} is its clock in seconds, and {skip_locked} its way to lock a job.
+
+-- name: reserve_session
+-- A session without an id is hidden: it is being created, imported or erased.
+INSERT INTO dreamd_sessions (salt, created_at, updated_at) VALUES ($1, {now}, {now}) RETURNING key;
+
+-- name: name_session
+UPDATE dreamd_sessions SET id = $2, created_at = $3 WHERE key = $1 AND id IS NULL RETURNING key;
+
+-- name: session
+SELECT key, id, version, salt, labels, created_at, updated_at, state FROM dreamd_sessions WHERE id = $1;
+
+-- name: session_version
+SELECT key, version FROM dreamd_sessions WHERE id = $1;
+
+-- name: save_session
+UPDATE dreamd_sessions
+SET version = version + 1, state = $3, updated_at = $4, cuts = $5, committed = $6, left_out_through = $7, is_live = $8
+WHERE key = $1 AND version = $2
+RETURNING key;
+
+-- name: save_labels
+UPDATE dreamd_sessions SET labels = $2 WHERE key = $1;
+
+-- name: hide_session
+UPDATE dreamd_sessions SET id = NULL, version = version + 1, cuts = 0, committed = 0, updated_at = 0
+WHERE key = $1 AND version = $2
+RETURNING key;
+
+-- name: hidden_sessions
+SELECT key FROM dreamd_sessions WHERE id IS NULL AND updated_at < $1;
+
+-- name: sessions_unchanged_since
+SELECT id FROM dreamd_sessions WHERE id > $2 AND updated_at < $1 ORDER BY id LIMIT $3;
+
+-- name: delete_session
+DELETE FROM dreamd_sessions WHERE key = $1;
+
+-- name: insert_message
+INSERT INTO dreamd_messages (session_key, sequence, size, pin, sync_key, facts, body)
+VALUES ($1, $2, $3, $4, $5, $6, $7);
+
+-- name: messages
+SELECT sequence, pin, sync_key, facts, body FROM dreamd_messages
+WHERE session_key = $1 AND sequence BETWEEN $2 AND $3 ORDER BY sequence;
+
+-- name: message_sizes
+SELECT size FROM dreamd_messages WHERE session_key = $1 AND sequence BETWEEN $2 AND $3 ORDER BY sequence;
+
+-- name: sync_keys
+SELECT sync_key FROM dreamd_messages WHERE session_key = $1 ORDER BY sequence;
+
+-- name: pins
+SELECT pin, max(sequence) FROM dreamd_messages
+WHERE session_key = $1 AND sequence <= $2 AND pin IS NOT NULL GROUP BY pin ORDER BY min(sequence);
+
+-- name: last_sequence
+SELECT coalesce(max(sequence), 0) FROM dreamd_messages WHERE session_key = $1;
+
+-- name: delete_messages_after
+DELETE FROM dreamd_messages WHERE session_key = $1 AND sequence > $2;
+
+-- name: request
+SELECT digest, last_sequence FROM dreamd_requests WHERE session_key = $1 AND id = $2;
+
+-- name: insert_request
+INSERT INTO dreamd_requests (session_key, id, digest, last_sequence) VALUES ($1, $2, $3, $4);
+
+-- name: delete_requests_after
+DELETE FROM dreamd_requests WHERE session_key = $1 AND last_sequence > $2;
+
+-- name: insert_checkpoint
+INSERT INTO dreamd_checkpoints
+  (session_key, number, first_sequence, last_sequence, ends_task, tokens, covered_tokens, instructions, created_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, {now});
+
+-- name: segments
+SELECT number, first_sequence, last_sequence, ends_task, tokens, covered_tokens FROM dreamd_checkpoints
+WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number;
+
+-- name: newest_segment
+SELECT number, first_sequence, last_sequence, ends_task, tokens, covered_tokens FROM dreamd_checkpoints
+WHERE session_key = $1 AND number BETWEEN $2 AND $3 AND last_sequence < $4 AND (ends_task OR NOT $5)
+ORDER BY number DESC LIMIT 1;
+
+-- name: checkpoints
+SELECT number, first_sequence, last_sequence, ends_task, tokens, covered_tokens,
+  created_at, committed_at, summarizer, error, memory_tokens, instructions, notes
+FROM dreamd_checkpoints WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number;
+
+-- name: pending_error
+SELECT error FROM dreamd_checkpoints WHERE session_key = $1 AND number > $2 AND error <> ''
+ORDER BY number LIMIT 1;
+
+-- name: delete_checkpoints_after
+-- Their memories and scraps go with them.
+DELETE FROM dreamd_checkpoints WHERE session_key = $1 AND number > $2;
+
+-- name: insert_memory
+INSERT INTO dreamd_memories (session_key, number, memory, merge_state) VALUES ($1, $2, $3, $4);
+
+-- name: memory
+SELECT memory FROM dreamd_memories WHERE session_key = $1 AND number = $2;
+
+-- name: merge_state
+SELECT merge_state FROM dreamd_memories WHERE session_key = $1 AND number = $2;
+
+-- name: insert_scrap
+INSERT INTO dreamd_scraps (session_key, number, attempt, summarizer, error, created_at)
+VALUES ($1, $2, $3, $4, $5, {now})
+ON CONFLICT (session_key, number, attempt) DO UPDATE SET created_at = excluded.created_at;
+
+-- name: scraps
+SELECT number, created_at, summarizer, error FROM dreamd_scraps
+WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number, created_at, attempt;
+
+-- name: claim_job
+-- Live sessions come first, and within them the head of every backlog before the rest of any.
+-- $3 says whether the model can be used; without it, only jobs that need no model are taken.
+UPDATE dreamd_checkpoints SET lease = $1, leased_until = {now} + $2, claims = claims + 1
+WHERE (session_key, number) = (
+  SELECT c.session_key, c.number
+  FROM dreamd_sessions AS s
+  CROSS JOIN dreamd_checkpoints AS c
+  WHERE s.cuts > s.committed AND s.id IS NOT NULL
+    AND c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
+    AND c.committed_at IS NULL AND c.leased_until < {now} AND c.not_before <= {now}
+    AND CASE
+      WHEN c.notes IS NOT NULL THEN c.number = s.committed + 1
+      ELSE $3 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through
+    END
+  ORDER BY s.is_live DESC, c.number - s.committed, c.delays, c.created_at
+  LIMIT 1 {skip_locked}
+)
+RETURNING number, first_sequence, last_sequence, ends_task, tokens, covered_tokens,
+  session_key, (SELECT id FROM dreamd_sessions WHERE key = session_key),
+  instructions, notes, summarizer, error, claims, rejections, delays, {now} - created_at;
+
+-- name: lease
+SELECT number FROM dreamd_checkpoints WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now};
+
+-- name: renew_lease
+UPDATE dreamd_checkpoints SET leased_until = {now} + $4
+WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now};
+
+-- name: release_job
+UPDATE dreamd_checkpoints
+SET lease = NULL, leased_until = 0, claims = 0, notes = $4, summarizer = $5, error = $6, rejections = $7, delays = $8,
+  not_before = {now} + $9
+WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
+RETURNING number;
+
+-- name: confirm_lease
+UPDATE dreamd_checkpoints SET claims = 1
+WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
+RETURNING number;
+
+-- name: commit_job
+UPDATE dreamd_checkpoints
+SET lease = NULL, committed_at = {now}, notes = $4, summarizer = $5, error = $6, memory_tokens = $7
+WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
+RETURNING number;
+
+-- name: backlog
+SELECT coalesce(sum(s.cuts - s.committed), 0), coalesce({now} - min(c.created_at), 0)
+FROM dreamd_sessions AS s CROSS JOIN dreamd_checkpoints AS c
+WHERE s.cuts > s.committed AND s.id IS NOT NULL AND c.session_key = s.key AND c.number = s.committed + 1;
+

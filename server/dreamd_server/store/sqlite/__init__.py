@@ -1,0 +1,1 @@
+"""The SQLite store, on disk or in memory."""

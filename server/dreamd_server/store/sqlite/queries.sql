@@ -1,0 +1,27 @@
+-- name: free_leases
+UPDATE dreamd_checkpoints SET lease = NULL, leased_until = 0, not_before = 0
+WHERE (session_key, number) IN (
+  SELECT c.session_key, c.number FROM dreamd_sessions AS s CROSS JOIN dreamd_checkpoints AS c
+  WHERE s.cuts > s.committed AND c.session_key = s.key AND c.number > s.committed
+);
+
+-- name: sessions
+SELECT key, id, version, salt, labels, created_at, updated_at, state FROM dreamd_sessions
+WHERE id > $1 AND ($2 = '{{}}' OR NOT EXISTS (
+  SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
+))
+ORDER BY id LIMIT $3;
+
+-- name: insert_terms
+INSERT INTO dreamd_terms (rowid, terms) VALUES (($1 << 32) + $2, $3);
+
+-- name: postings
+SELECT rowid - ($1 << 32) FROM dreamd_terms
+WHERE dreamd_terms MATCH '"' || $2 || '"' AND rowid > ($1 << 32) AND rowid < (($1 + 1) << 32)
+ORDER BY rowid DESC LIMIT $3;
+
+-- name: delete_terms_after
+DELETE FROM dreamd_terms WHERE rowid > ($1 << 32) + $2 AND rowid < (($1 + 1) << 32);
+
+-- name: store_bytes
+SELECT page_count * page_size FROM pragma_page_count, pragma_page_size;

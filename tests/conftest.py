@@ -1,0 +1,40 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests import vocabulary
+from tests.sidecar import Sidecar
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+vocabulary.provide()
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sidecar(tmp_path_factory):
+    """One sidecar at default settings, shared by all tests: use `session_id`, and don't stop it."""
+    running = Sidecar(tmp_path_factory.mktemp("shared-sidecar"))
+    yield running.start()
+    running.kill()
+
+
+@pytest.fixture
+def session_id():
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def start_sidecar(tmp_path_factory):
+    """Starts a sidecar of the test's own, with settings."""
+    started = []
+
+    def start(**settings):
+        started.append(Sidecar(tmp_path_factory.mktemp("sidecar"), **settings))
+        return started[-1].start()
+
+    yield start
+    for running in started:
+        running.kill()
