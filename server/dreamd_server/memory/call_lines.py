@@ -19,7 +19,7 @@ _ARGUMENT_CHARS, _RESULT_CHARS, _COMMAND_CHARS = 160, 220, 110
 
 def call_line(use: ToolUse) -> tuple[str, str] | None:
     """A label and a text. None for a call that leaves nothing to note but its identifiers."""
-    if not use.name or use.changed_files:
+    if not use.name or use.changed_files or use.is_bookkeeping:
         return None
     if use.command and not use.files:
         command = one_line(_CHANGE_OF_FOLDER.sub("", use.command), _COMMAND_CHARS)
@@ -41,8 +41,7 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
         )
     if result:
         return label, f"{call} → {result}"
-    is_bookkeeping = label == "called" and not any(_is_short(field.value) for field in use.inputs[:3])
-    return None if use.only_looks or is_bookkeeping else (label, call)
+    return None if use.only_looks else (label, call)
 
 
 def _is_short(value: str) -> bool:
@@ -69,12 +68,14 @@ def _pairs(fields: Iterable[Field], chars: int) -> str:
     """`key=value` for as many as fit, outermost first. Those of an inner object stand in braces."""
     records: dict[tuple[int, str], dict[str, list[str]]] = {}
     for parent, key, value, record in fields:
-        text = one_line(value, 60)
-        chars -= len(key) + len(text) + 2
+        if value == parent:
+            continue
+        text, earlier = one_line(value, 60), records.get((record, parent), {}).get(key, [])
+        chars -= len(text) + 1 + (0 if earlier else len(key) + 1)
         if chars < 0:
+            earlier.append("…")  # a list that is cut must not look whole
             break
-        if value != parent:
-            records.setdefault((record, parent), {}).setdefault(key, []).append(text)
+        records.setdefault((record, parent), {}).setdefault(key, []).append(text)
     parts = []
     for (record, parent), values in records.items():
         pairs = ", ".join(f"{key}={'|'.join(texts)}".removeprefix("=") for key, texts in values.items())

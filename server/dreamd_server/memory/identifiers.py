@@ -12,9 +12,9 @@ from dreamd_server.memory.safe_text import quoted
 from dreamd_server.memory.turns import Turn
 
 _HALF_LIFE_TOKENS = 60_000
-_POINT = 1_000  # scores are whole numbers, which are small to store and the same on every machine
+_POINT = 1_000  # scores are whole numbers, which are small to store
 _EDITED_BONUS = 3
-_COST_POWER = 0.7
+_COST_POWER = 0.5
 _NAMES_IN_A_LINE = 40  # a short budget drops whole lines
 _FEWEST_NAMES_UNDER_A_FILE = 3
 _PART_BOUNDARY = re.compile(r"[./:@]")

@@ -25,13 +25,14 @@ _MEASURE = re.compile(r"[\d.:-]+(?:[a-zµ]{1,3}|T[\d:.+-]+Z?|-[a-z]+)")
 _PLACE_IN_FILE = re.compile(r"(?<=\.[a-z])([a-z]{0,4})[:-]\d+(?:[:-].*)?$")
 _PATH = re.compile(r"^[~.]{0,2}/.*/|/.*/|/.*[-_.\d]|[-_.\d].*/")
 _ID = re.compile(r"(?=.*[A-Z])[A-Z0-9]{6}|[A-Za-z][A-Za-z_-]*\d[\w-]{3,}")
+_STRAY_NUMBER = re.compile(r"[0-9a-f]{5,6}")  # in an output and without a key: a size, a pid, a colour
 _NAMING_KEY = re.compile(r"(?:^|_|(?<=[a-z])(?=[A-Z]))(?i:ids?|uuid|number|code|key|ref|sku|sha|branch|email|table)$")
 _LONGEST_NAME, _LONGEST_PATH = 64, 200
 _MOST_NAMES_IN_A_TEXT = 3_000
 
 # An identifier that the agent used or the user gave is likelier to be needed than one that went by in an output.
 _FROM_USER, _IN_CALL, _IN_REPLY, _IN_OUTPUT = 2.0, 2.0, 1.5, 1.0
-_NAMES_IN_A_PLAIN_OUTPUT = 40  # in a longer list, each counts for less
+_NAMES_IN_A_PLAIN_OUTPUT = 150  # in a longer list, each counts for less
 
 
 class Kind(IntEnum):
@@ -124,7 +125,7 @@ def _in_call(use: ToolUse) -> Iterator[Mention]:
         kind = Kind.EDITED if path in changed else Kind.READ if use.only_looks and not use.failed else Kind.BARE
         yield Mention(path, _IN_CALL, kind if "." in path.rsplit("/", 1)[-1] else Kind.BARE)
     for key in dict.fromkeys(field.key for field in use.inputs if not field.record):
-        if _as_name(key):
+        if _as_name(key) and not _NAMING_KEY.search(key):
             yield Mention(key, _IN_CALL, Kind.PARAMETER, one_line(use.name, _LONGEST_NAME))
     inputs = [field for field in use.inputs if field.value not in files]
     yield from _in_fields(inputs, _IN_CALL, Kind.ARGUMENT)
@@ -136,7 +137,7 @@ def _in_output(use: ToolUse) -> Iterator[Mention]:
     if (fields := fields_of(text)) is not None:
         yield from _in_fields(fields, _diluted(_IN_OUTPUT, len(fields) // 2), Kind.FIELD)
         text = "\n".join(field.value for field in fields)
-    yield from _in_text(text, _IN_OUTPUT, _only_file(use))
+    yield from (it for it in _in_text(text, _IN_OUTPUT, _only_file(use)) if not _STRAY_NUMBER.fullmatch(it.name))
 
 
 def _in_fields(fields: list[Field], weight: float, kind: Kind) -> Iterator[Mention]:

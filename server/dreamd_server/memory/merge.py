@@ -7,7 +7,8 @@ from msgspec import Struct, structs
 
 from dreamd_server.core.memory_text import Line, Memory, Section, frame_tokens, memory_text
 from dreamd_server.memory import identifiers, notes, said
-from dreamd_server.memory.protocol import Built, Offload, Source, Summarizer
+from dreamd_server.memory.notes import fitted
+from dreamd_server.memory.protocol import BUILTIN, Built, Offload, Source, Summarizer
 from dreamd_server.memory.turns import read_turns
 from dreamd_server.tokens import Tokenizer
 
@@ -16,7 +17,7 @@ _NOTES = Section("notes", "What happened, oldest first:", ())
 _IDENTIFIERS = Section("identifiers", "Exact names; a/{b, c} means a/b and a/c:", ())
 
 # Shares of the room. The user's words come first, and the notes get what the other two do not need.
-_MOST_FOR_SAID = 0.45
+_SURE_FOR_SAID = 0.45
 _MOST_FOR_IDENTIFIERS = 0.52
 _LEAST_FOR_NOTES = 0.25
 # A young session's memory is small. The state keeps enough to fill the larger one that it grows into.
@@ -41,12 +42,11 @@ def build(
     offload: Offload,
 ) -> Built:
     state, room = offload(_advanced, previous_merge_state, source, notes, tokenizer)
-    return offload(_built, _with_fitted_notes(state, room, summarizer, tokenizer), source.memory_limit, tokenizer)
-
-
-def _with_fitted_notes(state: _State, room: int, summarizer: Summarizer, tokenizer: Tokenizer) -> _State:
-    """Runs in the compactor's thread, because it may wait on the model."""
-    return structs.replace(state, written=notes.fitted(state.written, room, summarizer, tokenizer.count))
+    # The built-in summariser condenses for nothing, so a small memory need not cost a later, larger one its notes.
+    spare = int(_LEAST_LIMIT_PREPARED_FOR * _LEAST_FOR_NOTES) if summarizer.name == BUILTIN else 0
+    kept = fitted(state.written, max(room, spare), summarizer, tokenizer.count)
+    shown = fitted(kept, room, summarizer, tokenizer.count)
+    return offload(_built, structs.replace(state, written=kept), shown, source.memory_limit, tokenizer)
 
 
 def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tokenizer) -> tuple[_State, int]:
@@ -55,22 +55,24 @@ def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tok
     earlier = msgspec.msgpack.decode(previous, type=_State) if previous else _State()
     turns = read_turns(source.format, source.entries)
     prepared_for = max(source.memory_limit, _LEAST_LIMIT_PREPARED_FOR)
+    names = identifiers.ranked(earlier.names, turns, prepared_for // _TOKENS_FOR_EACH_CANDIDATE, count)
+    heard = said.heard(earlier.sentences, turns, count)
     state = _State(
-        said.in_order(said.chosen(said.heard(earlier.sentences, turns, count), int(prepared_for * _MOST_FOR_SAID))),
+        said.in_order(said.chosen(heard, _room_for_said(prepared_for, names))),
         [*earlier.written, notes.note(source.first_sequence, source.last_sequence, draft, count)],
-        identifiers.ranked(earlier.names, turns, prepared_for // _TOKENS_FOR_EACH_CANDIDATE, count),
+        names,
     )
     room = _room(source.memory_limit, count)
     words = _said_section(state, room, count)
-    names = min(int(room * _MOST_FOR_IDENTIFIERS), identifiers.rough_size(state.names))
-    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - names)
+    wanted = min(int(room * _MOST_FOR_IDENTIFIERS), identifiers.rough_size(names))
+    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - wanted)
 
 
-def _built(state: _State, limit: int, tokenizer: Tokenizer) -> Built:
+def _built(state: _State, shown_notes: list[notes.Note], limit: int, tokenizer: Tokenizer) -> Built:
     count = tokenizer.count
     room = _room(limit, count)
     words = _said_section(state, room, count)
-    written = _section(_NOTES, notes.lines(state.written), 0.0, count)
+    written = _section(_NOTES, notes.lines(shown_notes), 0.0, count)
     left = min(int(room * _MOST_FOR_IDENTIFIERS), room - _size(words) - _size(written))
     shown = "\n".join(line.text for line in (*words.lines, *written.lines))
     names = _section(_IDENTIFIERS, identifiers.lines(state.names, shown, left, count), 0.0, count)
@@ -82,12 +84,17 @@ def _room(limit: int, count: Callable[[str], int]) -> int:
     return max(0, limit - frame_tokens((_SAID, _NOTES, _IDENTIFIERS), count))
 
 
+def _room_for_said(room: int, names: list[identifiers.Identifier]) -> int:
+    """Plain chat has few identifiers, and the user's words get their room."""
+    return int(max(room * _SURE_FOR_SAID, room * (1 - _LEAST_FOR_NOTES) - identifiers.rough_size(names)))
+
+
 def _size(section: Section) -> int:
     return sum(line.tokens for line in section.lines)
 
 
 def _said_section(state: _State, room: int, count: Callable[[str], int]) -> Section:
-    return _section(_SAID, said.lines(said.chosen(state.sentences, int(room * _MOST_FOR_SAID))), 0.5, count)
+    return _section(_SAID, said.lines(said.chosen(state.sentences, _room_for_said(room, state.names))), 0.5, count)
 
 
 def _section(empty: Section, lines: list[tuple[str, float]], bonus: float, count: Callable[[str], int]) -> Section:

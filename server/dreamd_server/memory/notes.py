@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from dreamd_server.memory.protocol import Outage, Rejected, Summarizer
+from dreamd_server.memory.protocol import BUILTIN, Outage, Rejected, Summarizer
 from dreamd_server.memory.safe_text import quoted
 
 NUMBERED = re.compile(r"#\d+(?:-\d+)?\b")
 # Condensing frees more than it must, so that it is not needed again at the next checkpoint.
-_NEWEST_SHARE, _SHARE_AFTER_CONDENSING = 0.4, 0.8
+_NEWEST_SHARE, _SHARE_AFTER_CONDENSING = 0.3, 0.8
 
 
 class Note(Struct, frozen=True, array_like=True):
@@ -43,11 +43,16 @@ def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callab
     notes = [note for note in notes if note.lines]
     if size(notes) <= tokens:
         return notes
-    split = len(notes)
-    while size(notes[split - 1 :]) <= tokens * _NEWEST_SHARE:
-        split -= 1
-    oldest, newest = notes[:split], notes[split:]
-    target = int(tokens * _SHARE_AFTER_CONDENSING) - size(newest)
+    if not tokens:
+        return []
+    if summarizer.name == BUILTIN:  # which can choose among all the lines each time, at no cost
+        oldest, newest, target = notes, [], tokens
+    else:
+        split = len(notes)
+        while size(notes[split - 1 :]) <= tokens * _NEWEST_SHARE:
+            split -= 1
+        oldest, newest = notes[:split], notes[split:]
+        target = int(tokens * _SHARE_AFTER_CONDENSING) - size(newest)
     try:
         text = summarizer.condense("\n".join(line for old in oldest for line, _ in old.lines), target)
     except (Rejected, Outage):

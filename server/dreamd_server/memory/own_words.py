@@ -28,8 +28,9 @@ _HARNESS_LINE = re.compile(
 )
 # A bonus when room is short, never a condition: a rule without any of these words is kept like other own words.
 _STANDING = re.compile(
-    r"\b(?:always|never|ever|whenever|every|each time|from now|going forward|in future|by default|must|only|prefer\w*"
-    r"|avoid|do not|don['’]?t|no longer|unless|remember|make sure|rather than|instead of|i am|i['’]m|my|our"
+    r"^no\b|\b(?:always|never|ever|whenever|every|each time|from now|going forward|in future|by default|must|only"
+    r"|prefer\w*|avoid|do not|don['’]?t|no longer|unless|remember|make sure|rather than|instead of"
+    r"|i am|i['’]m|my|our"
     r"|immer|nie|niemals|ab jetzt|ab sofort|stets|kein\w*|toujours|jamais|désormais|siempre|nunca|a partir de|sempre"
     r"|mai|altijd|nooit|zawsze|nigdy|asla|her zaman|всегда|никогда|завжди|ніколи|دائما|أبدا)\b"
     r"|हमेशा|कभी|必ず|常に|絶対|今後|ないで|禁止|总是|始终|永远|不要|必须|以后|一律|항상|절대|앞으로",
@@ -49,21 +50,25 @@ def _weighed(text: str, typed_chars: int) -> Iterator[tuple[str, float]]:
     in_fence = accumulate((piece.startswith("```") for piece in pieces), xor)
     prose = [not fenced and sentences.is_prose(piece) for piece, fenced in zip(pieces, in_fence, strict=True)]
     prose_chars = sum(map(len, compress(pieces, prose)))
-    # Lines of a pasted log can pass for prose, but then they are the smaller part of their message.
-    is_typed = len(text) / 2 <= prose_chars <= typed_chars
-    is_document = len(_HEADING.findall(text)) > 2
+    # Lines of a pasted log can pass for prose, but then they stand among many that cannot.
+    is_typed = prose_chars <= typed_chars and 3 * sum(prose) >= 2 * len(pieces)
+    is_document = not is_typed and len(_HEADING.findall(text)) > 2
+    last_line = max(text.rfind("\n") + 1, len(text) - _EDGE_CHARS)
+    pasted = 0.2 * min(1.0, 2_000 / len(text))
     start = 0
     for piece, is_prose in zip(pieces, prose, strict=True):
         end = start + len(piece)
         # People type before and after what they paste.
-        is_near_an_end = start < _EDGE_CHARS or len(text) - end < _EDGE_CHARS
-        if not start or end > len(text) or (is_prose and (is_typed or is_near_an_end)):
+        is_near_an_end = not is_document and (start < _EDGE_CHARS or len(text) - end < _EDGE_CHARS)
+        if not start or end > last_line or (is_prose and (is_typed or is_near_an_end)):
             yield piece, _weight(piece)
         elif len(text) <= _SHORT_CHARS or (is_typed and len(text) <= typed_chars):
             yield piece, OWN
         elif is_prose and (_STANDING.search(piece) or (_WHOLE_SENTENCE.fullmatch(piece) and not is_document)):
             # Not a bare list item, which without its heading ("Never:") may say the opposite.
-            yield piece, 0.2 * _weight(piece) * min(1.0, 2_000 / len(text))
+            yield piece, pasted * _weight(piece)
+        elif len(text) <= typed_chars and not is_document and sentences.terms(piece):
+            yield piece, pasted / 2  # a short paste, such as an address or an error
         else:
             yield piece, 0
         start = end

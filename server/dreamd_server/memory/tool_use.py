@@ -14,8 +14,12 @@ _KEY = re.compile(r"[\w.-]{1,40}")
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _CHANGING = {"edit", "write", "create", "replace", "insert", "patch", "append", "save", "delete", "remove", "move"}
 _LOOKING = {"get", "list", "ls", "search", "find", "read", "view", "open", "grep", "glob", "fetch", "query", "lookup"}
+_BOOKKEEPING = {"think", "todo", "todos", "stdin", "wait", "poll", "sleep"}
 _PATH_KEY = re.compile(r"(?:path|file|file_?name)$", re.I)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.{1,300})$", re.M)
+_PRINTED_FILE = re.compile(
+    r"(?:cat|nl -ba|sed -n \S+|(?:head|tail)(?: -n)?(?: -?\d+)?) ([\w./@~-]{1,300}\.\w+)(?: \||$)"
+)
 _FAILURE = re.compile(
     r"\A\W{0,4}(?:\w{0,30}error|exception|traceback|fatal)\b(?!\W{1,4}(?:null|false|none)\b|\": ?\"\")"
     r"|\bexit(?:ed with)?[ _]code\W{1,3}[1-9]",
@@ -86,12 +90,20 @@ class ToolUse(Struct):
     @property
     def only_looks(self) -> bool:
         verbs = self._verbs
-        return bool(verbs & _LOOKING) and not verbs & _CHANGING
+        return bool(verbs & _LOOKING or self._printed) and not verbs & _CHANGING
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        return bool(self._verbs & _BOOKKEEPING) or self.name == "update_plan"
 
     @property
     def files(self) -> list[str]:
         named = (f.value for f in self.inputs if _PATH_KEY.search(f.key) and 0 < len(f.value) <= 300)
-        return [*(path for path in named if path.isprintable()), *self._patched]
+        return [*(path for path in named if path.isprintable()), *self._patched, *self._printed]
+
+    @property
+    def _printed(self) -> list[str]:
+        return [printed[1]] if (printed := _PRINTED_FILE.match(self.command)) else []
 
     @property
     def _patched(self) -> list[str]:
