@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 import loky
@@ -17,9 +16,7 @@ _IDLE_SECONDS = 60  # after which it exits, and gives its RAM back
 
 
 def _settle_in(parent: int) -> None:
-    os.nice(19)
-    with suppress(AttributeError, OSError):  # on Linux, also give way at once to any request that wakes
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    os.nice(10)  # any lower, and a busy host would leave it no time at all
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent stops it
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
