@@ -29,7 +29,7 @@ def command(
     """
     import dreamd
     from dreamd_server.cli.views.session import compaction_page
-    from dreamd_server.cli.views.terminal import console, spinner
+    from dreamd_server.cli.views.terminal import console, one_line, spinner
 
     with connection.open() as client:
         session = client.session(session_id)
@@ -42,7 +42,7 @@ def command(
             is_late = True
         after = session.info()
     if is_late:
-        cause = f" ({after.last_error})" if after.last_error else ""
+        cause = f" ({one_line(after.last_error).plain})" if after.last_error else ""
         raise dreamd.DeadlineExceeded(f"not done after {timeout:g} s{cause}; it goes on, and `dreamd show` follows it")
     if as_json:
         print_json({"before": before, "after": after.usage, "checkpoints": checkpoints})

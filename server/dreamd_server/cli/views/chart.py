@@ -1,5 +1,6 @@
 """The size of each prompt, with dreamd and with the full history."""
 
+import math
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -8,6 +9,7 @@ from rich.text import Text
 from dreamd_server.cli.savings import ModelCall
 
 _HEIGHT = 12
+_TICKS = 4
 _AXIS_WIDTH = 7
 _WIDEST_CALL = 6
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
@@ -18,6 +20,11 @@ def _short(tokens: float) -> str:
         if tokens >= size * 0.9995:
             return f"{tokens / size:.3g}{unit}"
     return f"{tokens:.0f}"
+
+
+def _rounded_up(step: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(step))
+    return next(unit * factor for factor in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9, 10) if unit * factor >= step)
 
 
 @dataclass(frozen=True)
@@ -38,9 +45,9 @@ class Chart:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         columns = self._columns(max(1, options.max_width - _AXIS_WIDTH))
-        top = max(1, *map(max, columns))
+        top = _TICKS * _rounded_up(max(1, *map(max, columns)) / _TICKS)
         for row in reversed(range(_HEIGHT)):
-            label = f"{_short(top * (row + 1) / _HEIGHT)} ┤" if row % 3 == 2 else "│"
+            label = f"{_short(top * (row + 1) / _HEIGHT)} ┤" if (row + 1) % (_HEIGHT // _TICKS) == 0 else "│"
             line = Text().append(label.rjust(_AXIS_WIDTH), "dim")
             for history, context in columns:
                 eighths = min(8, max(round((context * _HEIGHT / top - row) * 8), row == 0))
