@@ -13,6 +13,7 @@ _EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]code\W{1,3}(\d{1,3})", re.I)
 _READING_COMMAND = re.compile(
     r"(?:cat|sed -n|head|tail|ls|nl|wc|find|grep|rg|pwd|echo|which|sleep|git (?:diff|log|show|status|branch))\b(?!.*<<)"
 )
+_VALUE_CHARS = 100
 _CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 _ARGUMENT_CHARS, _RESULT_CHARS, _COMMAND_CHARS = 160, 220, 110
 
@@ -27,7 +28,7 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
             return None
         label, call, result = "ran", f"`{command}`", ""
     else:
-        is_list = (use.output or "").startswith("[")
+        is_list = _is_list(use.output or "")
         label = "called" if not use.only_looks else "searched" if is_list else "looked up"
         call = f"{one_line(use.name, 64)}({_pairs(use.inputs, _ARGUMENT_CHARS)})"
         result = "" if use.failed else _values(use)
@@ -44,6 +45,10 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
     return None if use.only_looks else (label, call)
 
 
+def _is_list(json: str) -> bool:
+    return json.startswith("[") or "}\n{" in json
+
+
 def _is_short(value: str) -> bool:
     is_unspaced = not value.isascii() and sum(char >= "\u0e00" for char in value[:60]) > _LONGEST_UNSPACED_VALUE
     return bool(_SHORT_VALUE.fullmatch(value)) and not is_unspaced
@@ -55,7 +60,7 @@ def _values(use: ToolUse) -> str:
     if fields is None:
         return output.strip() if len(output) < 60 and _is_short(output.strip()) else ""
     asked = {(field.key, field.value) for field in use.inputs}
-    is_one_record = output.startswith("{")
+    is_one_record = not _is_list(output)
     news = (
         field
         for field in fields
@@ -70,7 +75,7 @@ def _pairs(fields: Iterable[Field], chars: int) -> str:
     for parent, key, value, record in fields:
         if value == parent:
             continue
-        text, earlier = one_line(value, 60), records.get((record, parent), {}).get(key, [])
+        text, earlier = one_line(value, _VALUE_CHARS), records.get((record, parent), {}).get(key, [])
         chars -= len(text) + 1 + (0 if earlier else len(key) + 1)
         if chars < 0:
             earlier.append("…")  # a list that is cut must not look whole

@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct, structs
@@ -17,6 +18,7 @@ _EDITED_BONUS = 3
 _COST_POWER = 0.5
 _NAMES_IN_A_LINE = 40  # a short budget drops whole lines
 _FEWEST_NAMES_UNDER_A_FILE = 3
+_FEWEST_IN_A_COLUMN, _TOKENS_FOR_EACH_IN_A_COLUMN = 10, 30
 _PART_BOUNDARY = re.compile(r"[./:@]")
 
 
@@ -94,6 +96,7 @@ def lines(
     """Lines with their worth, in at most so many tokens. `shown` is the rest of the memory, which is not repeated."""
     elsewhere = set(names_in(shown))
     wanted = [it for it in best_first if it.kind >= Kind.FIELD or it.name not in elsewhere]
+    wanted = list(_without_long_columns(wanted, max(_FEWEST_IN_A_COLUMN, tokens // _TOKENS_FOR_EACH_IN_A_COLUMN)))
     number = min(len(wanted), tokens // 3)
     parts = [_parts(identifier.name) for identifier in wanted[:number]]
     while number > 0:
@@ -105,6 +108,15 @@ def lines(
             return found
         number = min(number - 1, int(number * 0.99 * tokens / size))
     return []
+
+
+def _without_long_columns(best_first: list[Identifier], most: int) -> Iterator[Identifier]:
+    """A table's whole id column tells an agent nothing."""
+    values: Counter[str] = Counter()
+    for identifier in best_first:
+        values[identifier.label] += identifier.kind is Kind.FIELD
+        if identifier.kind is not Kind.FIELD or values[identifier.label] <= most:
+            yield identifier
 
 
 def _parts(name: str) -> list[str]:

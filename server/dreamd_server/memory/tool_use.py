@@ -4,6 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from typing import NamedTuple, Self
 
@@ -12,9 +13,12 @@ from msgspec import Struct
 _LARGEST_JSON_CHARS = 300_000  # beyond this an output is read as plain text
 _KEY = re.compile(r"[\w.-]{1,40}")
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_CHANGING = {"edit", "write", "create", "replace", "insert", "patch", "append", "save", "delete", "remove", "move"}
-_LOOKING = {"get", "list", "ls", "search", "find", "read", "view", "open", "grep", "glob", "fetch", "query", "lookup"}
+_WRITING = {"edit", "write", "create", "replace", "insert", "patch", "append", "save", "delete", "remove", "move"}
+_CHANGING = _WRITING | {"update", "alter", "drop", "set", "cancel", "send", "add"}
+_READING = {"read", "view", "open", "get", "fetch", "list", "ls", "describe"}
+_LOOKING = _READING | {"search", "find", "grep", "glob", "query", "lookup", "select", "explain"}
 _BOOKKEEPING = {"think", "todo", "todos", "stdin", "wait", "poll", "sleep"}
+_SQL = re.compile(r"\s*(select|explain|insert|update(?=.{1,80} set )|delete from|create|alter|drop)\b", re.I)
 _PATH_KEY = re.compile(r"(?:path|file|file_?name)$", re.I)
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.{1,300})$", re.M)
 _PRINTED_FILE = re.compile(
@@ -37,13 +41,13 @@ class Field(NamedTuple):
 
 
 def fields_of(text: str) -> list[Field] | None:
-    """The scalars of a JSON object or array, outermost first. None for any other text."""
+    """The scalars of a JSON object or array, or of JSON Lines, outermost first. None for any other text."""
     if len(text) > _LARGEST_JSON_CHARS or not text.lstrip().startswith(("{", "[")):
         return None
-    try:
-        return list(_scalars(json.loads(text, parse_int=str, parse_float=str)))
-    except (ValueError, RecursionError):
-        return None
+    for document in (text, f"[{','.join(text.strip().splitlines())}]"):
+        with suppress(ValueError, RecursionError):
+            return list(_scalars(json.loads(document, parse_int=str, parse_float=str)))
+    return None
 
 
 def _scalars(root: object) -> Iterator[Field]:
@@ -85,7 +89,8 @@ class ToolUse(Struct):
     def _verbs(self) -> set[str]:
         """An editor tool may name its action in an argument."""
         actions = [f.value for f in self.inputs if f.key in ("command", "action", "type") and _KEY.fullmatch(f.value)]
-        return {word.lower() for word in _NAME_WORDS.findall(" ".join([self.name, *actions]))}
+        statements = [found[1] for f in self.inputs if f.key in ("query", "sql") and (found := _SQL.match(f.value))]
+        return {word.lower() for word in _NAME_WORDS.findall(" ".join([self.name, *actions, *statements]))}
 
     @property
     def only_looks(self) -> bool:
@@ -113,4 +118,4 @@ class ToolUse(Struct):
     def changed_files(self) -> list[str]:
         if self.failed or self.output is None:
             return []
-        return self.files if self._verbs & _CHANGING else self._patched
+        return self.files if self._verbs & _WRITING else self._patched
