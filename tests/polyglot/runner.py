@@ -1,0 +1,100 @@
+"""Carries out the scenario's steps with the Python client. clients/README.md has the protocol."""
+
+import json
+import sys
+
+import dreamd
+
+ERRORS = {
+    dreamd.InvalidInput: "invalid_input",
+    dreamd.NotFound: "not_found",
+    dreamd.AlreadyExists: "already_exists",
+    dreamd.Conflict: "conflict",
+    dreamd.WrongState: "wrong_state",
+    dreamd.OverBudget: "over_budget",
+}
+
+
+def pick(value, *names):
+    return {name: getattr(value, name) for name in names}
+
+
+def of_context(context):
+    return pick(context, "sequences", "kinds", "last_sequence", "system") | {
+        "messages": [json.dumps(message) for message in context.messages],
+        "context_tokens": context.usage.context_tokens,
+    }
+
+
+def of_info(info):
+    return pick(info, "format", "last_sequence", "labels", "policy", "memory")
+
+
+def of_checkpoints(checkpoints):
+    return {"checkpoints": [pick(each, "name", "state", "first_sequence", "last_sequence") for each in checkpoints]}
+
+
+def carry_out(client, sessions, step):
+    call, session_id = step.pop("call"), step.pop("session")
+    messages = [json.loads(text) for text in step.pop("messages", [])]
+    step |= step.pop("policy", {})
+    session = sessions.get(session_id)
+    match call:
+        case "open":
+            sessions[session_id] = client.session(session_id, **step)
+            return {}
+        case "append":
+            return of_context(session.append(*messages, **step))
+        case "pin":
+            return of_context(session.pin(step["name"], step["text"]))
+        case "sync":
+            return of_context(session.sync(zip(step["keys"], messages, strict=True)))
+        case "context":
+            return of_context(session.context(**step))
+        case "rewind":
+            return {"last_sequence": session.rewind(**step)}
+        case "compact":
+            return of_checkpoints(session.compact())
+        case "checkpoints":
+            return of_checkpoints(session.checkpoints())
+        case "info":
+            return of_info(session.info())
+        case "update":
+            return of_info(session.update(**step))
+        case "log":
+            log = list(session.log(**step))
+            return {"messages": [json.dumps(each.message) for each in log], "sequences": [e.sequence for e in log]}
+        case "search":
+            return {"hits": [pick(hit, "sequence", "role", "snippet") for hit in session.search(**step)]}
+        case "recall":
+            return {"text": session.recall(**step)}
+        case "recall_tool":
+            return {"tool": dreamd.recall_tool(**step)}
+        case "sessions":
+            return {"session_ids": [info.session_id for info in client.sessions(**step)]}
+        case "watch":
+            return pick(next(session.watch()), "last_sequence")
+        case "reimport":
+            lines = list(session.export_lines())
+            session.delete()
+            return pick(client.import_lines(lines), "created", "last_sequence")
+        case "delete":
+            return {"existed": session.delete()}
+    raise ValueError(f"unknown call {call}")
+
+
+def main():
+    sessions = {}
+    with dreamd.Client() as client:
+        for line in sys.stdin:
+            try:
+                answer = carry_out(client, sessions, json.loads(line))
+            except tuple(ERRORS) as error:
+                answer = {"error": ERRORS[type(error)]}
+                if getattr(error, "rewind_to", None) is not None:
+                    answer["rewind_to"] = error.rewind_to
+            print(json.dumps(answer), flush=True)
+
+
+if __name__ == "__main__":
+    main()

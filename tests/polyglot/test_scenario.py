@@ -1,0 +1,136 @@
+"""Plays clients/scenario.json through each client's runner, against a real sidecar."""
+
+import functools
+import itertools
+import json
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.needs import require
+from tests.sidecar import Sidecar, clean_environment
+
+ROOT = Path(__file__).parents[2]
+SESSION_ID = "story"
+RUNNERS = {
+    "python": (ROOT, [sys.executable, "-m", "tests.polyglot.runner"]),
+    "typescript": (ROOT / "clients/typescript", ["npm", "run", "--silent", "scenario"]),
+    "go": (ROOT / "clients/go", ["go", "run", "./internal/scenario"]),
+}
+STORIES = json.loads(
+    re.sub(
+        r"\{\{(\d+)\*(.*?)\}\}",
+        lambda repeat: repeat[2] * int(repeat[1]),
+        (ROOT / "clients/scenario.json").read_text(encoding="utf-8"),
+    )
+)
+
+
+def is_installed(client):
+    """Whether the runner starts without a download."""
+    folder, (program, *_) = RUNNERS[client]
+    if not shutil.which(program):
+        return False
+    if client == "go":
+        listing = ["go", "list", "-deps", "./internal/scenario"]
+        offline = clean_environment(GOPROXY="off", GOTOOLCHAIN="local")
+        return subprocess.run(listing, cwd=folder, env=offline, capture_output=True).returncode == 0
+    return client == "python" or (folder / "node_modules").is_dir()
+
+
+@pytest.fixture(scope="module")
+def own_sidecar(tmp_path_factory):
+    running = Sidecar(tmp_path_factory.mktemp("polyglot"), store="memory")
+    yield running.start()
+    running.kill()
+
+
+@pytest.fixture(scope="module")
+def play(own_sidecar):
+    """Deals a story's steps to the named clients in turn, and returns the answers."""
+    processes = ExitStack()
+
+    @functools.cache
+    def runner(client):
+        require(is_installed(client), f"the {client} client's toolchain or dependencies are not installed")
+        folder, command = RUNNERS[client]
+        environment = clean_environment(DREAMD_ADDRESS=own_sidecar.address)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return processes.enter_context(subprocess.Popen(command, cwd=folder, env=environment, **pipes))
+
+    @functools.cache
+    def play(story, *clients):
+        runners = [runner(client) for client in clients]
+        own_sidecar.call("DeleteSession", SESSION_ID)
+        turns = itertools.cycle(runners)
+        answers = []
+        for step in STORIES[story]:
+            for process in runners if step["call"] == "open" else [next(turns)]:
+                answer = ask(process, step)
+            answers.append(answer)
+        return answers
+
+    with processes:
+        yield play
+
+
+def ask(process, step):
+    request = {name: value for name, value in step.items() if name != "expect"} | {"session": SESSION_ID}
+    if "messages" in step:
+        request["messages"] = [json.dumps(message) for message in step["messages"]]
+    process.stdin.write(json.dumps(request).encode() + b"\n")
+    process.stdin.flush()
+    line = process.stdout.readline()
+    assert line, f"{process.args} ended at a {step['call']} step"
+    answer = json.loads(line)
+    if "messages" in answer:
+        answer["messages"] = [spelled(json.loads(text)) for text in answer["messages"]]
+    return answer
+
+
+def spelled(message):
+    """One spelling for escapes and spaces, which keeps key order and tells 1 from 1.0."""
+    return json.dumps(message)
+
+
+def narrowed(answer, expected):
+    """The answer without the fields that the expectation does not name."""
+    if isinstance(answer, dict) and isinstance(expected, dict) and expected.keys() <= answer.keys():
+        return {name: narrowed(answer[name], value) for name, value in expected.items()}
+    if isinstance(answer, list) and isinstance(expected, list) and len(answer) == len(expected):
+        return list(map(narrowed, answer, expected))
+    return answer
+
+
+def assert_same_as_python(play, story, *clients):
+    answers = zip(STORIES[story], play(story, *clients), play(story, "python"), strict=True)
+    for number, (step, answer, reference) in enumerate(answers, 1):
+        assert answer == reference, f"step {number} ({step['call']})"
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_python_client_answers_as_the_story_expects(play, story):
+    for number, (step, answer) in enumerate(zip(STORIES[story], play(story, "python"), strict=True), 1):
+        expected = dict(step.get("expect", {}))
+        if "messages" in expected:
+            expected["messages"] = [spelled(message) for message in expected["messages"]]
+        assert answer.get("error") == expected.get("error"), f"step {number} ({step['call']})"
+        assert narrowed(answer, expected) == expected, f"step {number} ({step['call']})"
+
+
+@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("client", ["typescript", "go"])
+def test_client_gives_the_same_answers(play, story, client):
+    assert_same_as_python(play, story, client)
+
+
+@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("first", range(len(RUNNERS)))
+def test_three_clients_share_one_session_in_turn(play, story, first):
+    clients = list(RUNNERS)
+    assert_same_as_python(play, story, *clients[first:], *clients[:first])
