@@ -19,14 +19,6 @@ def inline(function, /, *args, **kwargs):
     return function(*args, **kwargs)
 
 
-def user(text):
-    return {"role": "user", "content": text}
-
-
-def answer(text):
-    return {"role": "assistant", "content": text}
-
-
 def tool(name, output, /, **arguments):
     """A call and its result."""
     id = f"call_{next(_CALL_NUMBERS)}"

@@ -1,4 +1,5 @@
-from tests.memory.history import History, answer, filler, memory_of, section, tool, user
+from tests.chat import answer, user
+from tests.memory.history import History, filler, memory_of, section, tool
 
 
 def notes(*messages):

@@ -2,7 +2,8 @@ import pytest
 
 from dreamd_server.memory.folding import folded
 from dreamd_server.memory.mentions import names_in
-from tests.memory.history import History, answer, filler, memory_of, section, tool, user
+from tests.chat import answer, user
+from tests.memory.history import History, filler, memory_of, section, tool
 
 
 def identifiers(*messages):

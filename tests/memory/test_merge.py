@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dreamd_server.memory.protocol import Outage, Rejected
-from tests.memory.history import History, answer, filler, memory_of, section, tool, user
+from tests.chat import answer, user
+from tests.memory.history import History, filler, memory_of, section, tool
 
 TAGS = ["memory", "user_said", "notes", "identifiers"]
 PIECES = [

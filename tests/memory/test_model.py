@@ -14,7 +14,8 @@ from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.memory.summarizers import configured
 from dreamd_server.settings import Settings
 from dreamd_server.tokens import EXACT, by_name
-from tests.memory.history import History, answer, filler, inline, tool, user
+from tests.chat import answer, user
+from tests.memory.history import History, filler, inline, tool
 from tests.model_server import HANG_UP, NOTES, ModelServer, Reply, completion, failure, notes
 
 SECRET = "hunter2"

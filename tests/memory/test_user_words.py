@@ -1,7 +1,8 @@
 import pytest
 
 from dreamd_server.formats import Format
-from tests.memory.history import History, answer, filler, memory_of, section, user
+from tests.chat import answer, user
+from tests.memory.history import History, filler, memory_of, section
 
 RULES = [
     "Spell out numbers below ten.",

@@ -1,0 +1,194 @@
+"""How much of what an agent went on to need does its memory hold? It counts retained facts, not task success.
+
+    python -m tests.benchmarks.quality FOLDER [flags of `dreamd serve`, such as --model NAME]
+
+Every .json and .jsonl transcript under the folder is played into a temporary sidecar. docs/memory.md has the method.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+
+import dreamd
+from dreamd_server import formats, tokens, transcripts
+from dreamd_server.cli.savings import settle
+from dreamd_server.cli.temporary_sidecar import temporary_sidecar
+from dreamd_server.errors import CannotStart, InvalidInput
+from dreamd_server.formats import Reading, Role
+from tests import vocabulary
+
+# On purpose not the product's own rules for identifiers and sentences, which would then mark their own work.
+_RUN = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{4,}[A-Za-z0-9_]")
+_NOT_A_WORD = re.compile(r"[_@]|\.[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?[0-9]|[0-9][A-Za-z]|[0-9]{6}")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
+_TAGGED = re.compile(r"<([\w-]+)>.*?</\1>", re.S)
+_TYPED_CHARS = 1_000
+_HIDDEN_OUTPUT = "[output hidden]"
+
+
+def identifiers(text):
+    """A path counts by its parts, because a memory writes a shared folder once."""
+    return {run for run in _RUN.findall(re.sub(r"\\[nrt]", " ", text)) if _NOT_A_WORD.search(run)}
+
+
+def _values(arguments):
+    """Without the keys, which the model knows from the tool's definition."""
+    return re.sub(r'"\w+":', " ", arguments)
+
+
+@dataclass
+class Message:
+    reading: Reading
+
+    @cached_property
+    def text(self):
+        calls = (f"{call.name} {call.arguments}" for call in self.reading.calls)
+        return "\n".join([self.reading.text, *calls, *(result.text for result in self.reading.results)])
+
+    @cached_property
+    def named(self):
+        return identifiers(self.text)
+
+    @property
+    def used(self):
+        return {name for call in self.reading.calls for name in identifiers(_values(call.arguments))}
+
+    @property
+    def sentences(self):
+        text = _TAGGED.sub("", self.reading.text) if self.reading.role is Role.USER else ""
+        pieces = _SENTENCE_END.split(text) if len(text) <= _TYPED_CHARS else []
+        return {" ".join(piece.split()) for piece in pieces if len(piece.strip()) >= 12}
+
+
+def _newest(texts, room, count):
+    kept = []
+    for text in reversed(texts):
+        size = count(text) + 4
+        kept.append(text[-max(1, len(text) * room // size) :])
+        if (room := room - size) <= 0:
+            break
+    return "\n".join(reversed(kept))
+
+
+def _rivals(memory, gone, count):
+    """The memory, its notes alone, and two cheaper ways to spend as many tokens on the same history."""
+    hidden = [f"{m.reading.text} {_HIDDEN_OUTPUT}" if m.reading.results else m.text for m in gone]
+    return {
+        "memory": memory,
+        "notes alone": memory.partition("<notes>")[2].partition("</notes>")[0],
+        "newest messages": _newest([message.text for message in gone], count(memory), count),
+        "tool output hidden": _newest(hidden, count(memory), count),
+    }
+
+
+def _needed(task, shown, gone):
+    """Identifiers that the task's calls use before any message in view has named them, and that history had."""
+    known = set().union(*(message.named for message in gone))
+    in_view = set().union(*(message.named for message in shown))
+    needed = set()
+    for message in task:
+        needed |= (message.used & known) - in_view
+        in_view |= message.named
+    return needed
+
+
+def _tally(score, measure, wanted, rivals):
+    score[measure, "of"] += len(wanted)
+    for name, text in rivals.items():
+        flat = " ".join(text.split())
+        score[measure, name] += sum(item in flat for item in wanted)
+
+
+def _task_starts(messages):
+    starts, is_idle = [], True
+    for index, reading in enumerate(message.reading for message in messages):
+        if reading.role is Role.USER and is_idle:
+            starts.append(index)
+        if reading.role is not Role.SYSTEM:
+            is_idle = (
+                reading.role is Role.ASSISTANT and bool(reading.text) and not (reading.calls or reading.is_commentary)
+            )
+    return starts
+
+
+def measure(client, transcript, session_id, count):
+    """Counts, by measure and rival."""
+    messages = [Message(formats.DIALECTS[transcript.format].read(each.message)) for each in transcript.messages]
+    starts = _task_starts(messages)
+    ends = dict(zip(starts, [*starts[1:], len(messages)], strict=False))
+    session = client.session(session_id, format=transcript.format.name.lower())
+    score, appended, last = Counter(), 0, None
+    for _, run in groupby(transcript.messages, key=lambda each: each.role is Role.ASSISTANT):
+        turn = [each.message for each in run]
+        first, appended = appended, appended + len(turn)
+        try:
+            context = session.append(*turn)
+        except dreamd.OverBudget:
+            continue
+        end = next((ends[index] for index in range(first, appended) if index in ends), None)
+        if end and (memory := session.info().memory):
+            in_view = {sequence - 1 for sequence in (*context.sequences, *context.system_sequences) if sequence}
+            gone = [messages[index] for index in range(appended) if index not in in_view]
+            last = gone, _rivals(memory, gone, count)
+            needed = _needed(messages[appended:end], [messages[index] for index in in_view], gone)
+            _tally(score, "identifiers", needed, last[1])
+            score["memories", "of"] += 1
+            score["memories", "tokens"] += count(memory)
+        settle(session)
+    if last:
+        _tally(score, "sentences", set().union(*(message.sentences for message in last[0])), last[1])
+    for checkpoint in session.checkpoints():
+        score["checkpoints", checkpoint.summarizer if checkpoint.state == "committed" else checkpoint.state] += 1
+    session.delete()
+    return score
+
+
+def report(score):
+    def share(measure, name):
+        return f"{score[measure, name] / score[measure, 'of']:.0%}" if score[measure, "of"] else "-"
+
+    rows = [("", f"identifiers ({score['identifiers', 'of']})", f"user's sentences ({score['sentences', 'of']})")]
+    names = ("memory", "notes alone", "newest messages", "tool output hidden")
+    rows += [(name, share("identifiers", name), share("sentences", name)) for name in names]
+    checkpoints = {name: number for (kind, name), number in sorted(score.items()) if kind == "checkpoints"}
+    mean = score["memories", "tokens"] // max(1, score["memories", "of"])
+    return "\n".join(
+        [
+            *(f"{name:<20}{first:>20}{second:>26}" for name, first, second in rows),
+            f"{score['memories', 'of']} tasks began with a memory, of {mean:,} tokens on average.",
+            f"Checkpoints by summariser or state: {json.dumps(checkpoints)}",
+        ]
+    )
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    options, flags = parser.parse_known_args(arguments)
+    files = sorted(path for path in options.folder.rglob("*") if path.suffix in (".json", ".jsonl"))
+    if not files:
+        parser.error(f"there is no .json or .jsonl file under {options.folder}")
+    vocabulary.provide()
+    total, failed = Counter(), False
+    try:
+        with temporary_sidecar(*flags) as client:
+            for number, file in enumerate(files):
+                try:
+                    total += measure(client, transcripts.load(file), f"q{number}", tokens.by_name(tokens.EXACT).count)
+                except (InvalidInput, dreamd.InvalidInput) as error:
+                    print(f"left out {file.name}: {error}", file=sys.stderr)
+                    failed = True
+    except CannotStart as error:
+        parser.error(str(error))
+    print(report(total))
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
