@@ -13,9 +13,9 @@ class Conflict(Exception):
 
 
 class Statement(NamedTuple):
-    query: str  # its name in a queries.sql
+    query: str  # its name in a .sql file
     arguments: Sequence[Row]  # it runs once for each
-    must_match: bool = False  # if it returns no row, the whole write is a Conflict
+    must_match: bool = False  # if a run returns no row, the whole write is a Conflict
 
 
 class Database(Protocol):
@@ -45,9 +45,13 @@ class Database(Protocol):
 
 def named_queries(package: str, macros: Mapping[str, str]) -> dict[str, str]:
     """The shared queries and those of one database's package, with that database's words for the macros."""
-    text = "".join(files(owner).joinpath("queries.sql").read_text() for owner in ("dreamd_server.store", package))
-    parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)[1:]
-    return {name: sql.format_map(macros).strip() for name, sql in zip(parts[::2], parts[1::2], strict=True)}
+    queries: dict[str, str] = {}
+    for owner in ("dreamd_server.store", package):
+        for file in files(owner).iterdir():
+            if file.name.endswith(".sql"):
+                parts = re.split(r"^-- name: (\w+)\n", file.read_text(), flags=re.MULTILINE)[1:]
+                queries.update(zip(parts[::2], parts[1::2], strict=True))
+    return {name: sql.format_map(macros).strip() for name, sql in queries.items()}
 
 
 def migrations(package: str) -> list[str]:

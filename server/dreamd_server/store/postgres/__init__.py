@@ -1,0 +1,1 @@
+"""The PostgreSQL store, which any number of servers may share. It needs the `postgres` extra."""

@@ -1,0 +1,134 @@
+"""PostgreSQL through a small pool, directly or behind PgBouncer in transaction mode."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from dreamd_server.errors import CannotStart, Exhausted, Refusal, Unavailable
+from dreamd_server.logs import log
+from dreamd_server.store.database import Conflict, Row, Statement
+from dreamd_server.store.postgres import schema
+from dreamd_server.store.postgres.link import QUERIES, Call, Link
+from dreamd_server.store.postgres.url import connection_options
+
+CONNECTIONS = 8
+STALL_SECONDS = 5.0
+_QUEUE_SECONDS = 3.0  # for a free connection
+_RECONNECT_SECONDS = 0.25  # the pool then gives up until the next call, so its back-off never outlasts an outage
+
+logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # its warnings are not structured, and ours say the same
+
+
+@cache
+def _matching(query: str) -> bytes:
+    """A LIMIT is worked out even where there are no rows."""
+    sql = QUERIES[query].rstrip(b";")
+    return b"WITH found AS (%b) SELECT * FROM found LIMIT (SELECT dreamd_at_least_one(count(*)) FROM found)" % sql
+
+
+def _cause(error: psycopg.Error) -> str:
+    """One line, without the details, which may quote a row."""
+    return " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
+
+
+def _translated(error: psycopg.Error) -> Exception:
+    if isinstance(error, psycopg.IntegrityError | errors.SerializationFailure | errors.DeadlockDetected):
+        return Conflict()
+    if isinstance(error, errors.DiskFull):
+        return Exhausted("the store is full; free some space or delete sessions")
+    if isinstance(error, psycopg.OperationalError | psycopg.InternalError | errors.InsufficientPrivilege):
+        return Unavailable(f"the store failed: {_cause(error)}")
+    return error
+
+
+class PostgresDatabase:
+    is_shared = True
+
+    def __init__(self, options: dict[str, Any], name: str) -> None:
+        self.description = name
+        self._outage = ""  # why the last attempt to connect failed, until one succeeds
+        self._closed = threading.Event()
+        self._pool = ConnectionPool(
+            connection_class=Link,
+            kwargs=options | {"on_failure": self._note_outage},
+            min_size=1,
+            max_size=CONNECTIONS,
+            reconnect_timeout=_RECONNECT_SECONDS,
+            open=True,
+        )
+        threading.Thread(target=self._end_stalled_writes, daemon=True).start()
+
+    def read(self, query: str, *arguments: Any) -> Sequence[Row]:
+        return self._transact([(QUERIES[query], arguments)], answers=1)
+
+    def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
+        """Every write is durable: a crash that took back a session's key would let two servers hold the same one."""
+        calls = [
+            (_matching(query) if must_match else QUERIES[query], row)
+            for query, arguments, must_match in statements
+            for row in arguments
+        ]
+        return self._transact(calls, answers=len(statements[-1].arguments)) if calls else ()
+
+    def scrub(self) -> None:
+        """That is left to autovacuum, and to how long the operator keeps WAL and backups."""
+
+    def close(self) -> None:
+        self._closed.set()
+        self._pool.close(timeout=0)
+
+    def _transact(self, calls: Sequence[Call], answers: int) -> Sequence[Row]:
+        try:
+            link = self._take()
+            try:
+                return link.transact(calls, answers)
+            except errors.ReadOnlySqlTransaction:
+                link.close()  # it leads to what is now a standby
+                raise
+            finally:
+                self._pool.putconn(link)
+        except psycopg.Error as error:
+            raise _translated(error) from None
+
+    def _take(self) -> Link:
+        for _ in range(round(_QUEUE_SECONDS / _RECONNECT_SECONDS) + CONNECTIONS):
+            try:
+                link = self._pool.getconn(_RECONNECT_SECONDS)
+            except PoolTimeout:
+                if self._outage:
+                    break
+                continue
+            if not link.was_dropped:
+                self._outage = ""
+                return link
+            link.close()
+            self._pool.putconn(link)
+        raise Unavailable(f"the store cannot be reached: {self._outage or 'no connection came free in time'}")
+
+    def _note_outage(self, error: psycopg.Error) -> None:
+        self._outage = _cause(error)
+
+    def _end_stalled_writes(self) -> None:
+        """A server that freezes while it sends a large write would hold its locks. The others end that write."""
+        while not self._closed.wait(STALL_SECONDS / 2):
+            with suppress(Refusal):
+                if ended := self.read("end_stalled_writes", STALL_SECONDS):
+                    log.warning("ended writes whose servers had stalled", count=len(ended))
+
+
+def open_url(url: str) -> PostgresDatabase:
+    options = connection_options(url)
+    try:
+        with psycopg.connect(autocommit=True, prepare_threshold=None, **options) as connection:
+            name = f"PostgreSQL at {connection.info.host}:{connection.info.port}/{connection.info.dbname}"
+            schema.migrate(connection, name)
+    except psycopg.Error as error:
+        raise CannotStart(f"cannot open the PostgreSQL store: {_cause(error)}") from None
+    return PostgresDatabase(options, name)

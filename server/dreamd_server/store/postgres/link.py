@@ -1,0 +1,125 @@
+"""One connection, on which a whole transaction is one round trip and no wait is endless."""
+
+import select
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import psycopg
+from psycopg import pq
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq.abc import PGresult
+
+from dreamd_server.store.database import Row, named_queries
+
+_MACROS = {"now": "date_part('epoch', clock_timestamp())", "skip_locked": "FOR NO KEY UPDATE OF c SKIP LOCKED"}
+QUERIES = {name: sql.encode() for name, sql in named_queries(__package__, _MACROS).items()}
+LOCK_SECONDS = 3.0
+SILENCE_SECONDS = 10.0
+
+Call = tuple[bytes, Row]  # a query's text and its arguments
+
+
+def _encoded(value: Any) -> bytes | None:
+    """Bytes go as they are. The rest goes as text, which the server reads as the type that the query implies."""
+    if value is None or isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.replace("\0", "\ufffd").encode()  # names have none, but an error from a model's server may
+    return b"%r" % value if isinstance(value, float) else b"%d" % value
+
+
+def _configuring(for_one_transaction: bool) -> Call:
+    return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s")
+
+
+class Link(psycopg.Connection[Row]):
+    """It drives libpq itself: psycopg's cursors cannot time out, and send a pipeline one statement at a time."""
+
+    _statements: dict[bytes, bytes]  # the names of those that are prepared, by their text
+    _is_pooled = False  # then each transaction may get another backend, which keeps nothing for us
+
+    @classmethod
+    def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        """`on_failure` hears why it could not, which a pool keeps to itself."""
+        on_failure: Callable[[psycopg.Error], None] = options.pop("on_failure", lambda _: None)
+        try:
+            link = super().connect(conninfo, autocommit=True, **options)
+            link._statements = {}
+            # A pooler greets its client with a process id of its own making.
+            link._is_pooled = link._send([(QUERIES["backend"], ())], {})[0][0] != link.pgconn.backend_pid
+            if not link._is_pooled:
+                link._send([_configuring(for_one_transaction=False)], {})
+        except psycopg.Error as error:
+            on_failure(error)
+            raise
+        return link
+
+    @property
+    def was_dropped(self) -> bool:
+        """An idle connection has nothing to read, except the server's goodbye."""
+        return self._ready(select.POLLIN, 0)
+
+    def transact(self, calls: Sequence[Call], answers: int = 1) -> list[Row]:
+        """Runs all or none, and returns the rows of the last `answers` calls."""
+        if self._is_pooled:
+            return self._send([_configuring(for_one_transaction=True), *calls], {}, answers)
+        for sql, _ in calls:
+            if sql not in self._statements:
+                name = b"dreamd_%d" % len(self._statements)
+                self.pgconn.enter_pipeline_mode()
+                self.pgconn.send_prepare(name, sql)
+                self._finish()
+                self._statements[sql] = name
+        return self._send(calls, self._statements, answers)
+
+    def _send(self, calls: Sequence[Call], names: dict[bytes, bytes], answers: int = 1) -> list[Row]:
+        wire = self.pgconn
+        encoded = [(sql, list(map(_encoded, row)), [isinstance(value, bytes) for value in row]) for sql, row in calls]
+        wire.enter_pipeline_mode()
+        for sql, values, are_binary in encoded:
+            if name := names.get(sql):
+                wire.send_query_prepared(name, values, are_binary, pq.Format.BINARY)
+            else:
+                wire.send_query_params(sql, values, None, are_binary, pq.Format.BINARY)
+        results = self._finish()
+        return [row for result in results[len(results) - answers :] for row in self._rows(result)]
+
+    def _finish(self) -> list[PGresult]:
+        """Ends the pipeline, which commits it unless a statement failed."""
+        wire, results = self.pgconn, []
+        wire.pipeline_sync()
+        while wire.flush():
+            self._receive(select.POLLIN | select.POLLOUT)
+        while True:
+            while wire.is_busy():
+                self._receive(select.POLLIN)
+            if result := wire.get_result():
+                if result.status == pq.ExecStatus.PIPELINE_SYNC:
+                    break
+                results.append(result)
+            elif self.closed:
+                raise psycopg.OperationalError("the connection was lost")
+        wire.exit_pipeline_mode()
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise error_from_result(result)
+        return results
+
+    def _receive(self, events: int) -> None:
+        if not self._ready(events, SILENCE_SECONDS):
+            self.pgconn.finish()
+            raise psycopg.OperationalError(f"it has not answered for {SILENCE_SECONDS:g} seconds")
+        self.pgconn.consume_input()
+
+    def _ready(self, events: int, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self.pgconn.socket, events)
+        return bool(poll.poll(seconds * 1_000))
+
+    def _rows(self, result: PGresult) -> list[Row]:
+        if not result.ntuples:
+            return []
+        loader = Transformer(self)
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
