@@ -62,7 +62,9 @@ class Wire(grpc.GenericRpcHandler):
         self.lose_answer = {}
 
     def service(self, details):
-        method = details.method.rpartition("/")[2]
+        service, _, method = details.method.rpartition("/")
+        if service != "/dreamd.v1.MemoryService":
+            return None
 
         def forward(request, context):
             self._lose(self.lose_request, method, context)

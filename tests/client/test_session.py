@@ -140,6 +140,8 @@ def test_misspelt_settings_are_refused_before_any_call():
         dreamd.Client().session("s", max_tokens=1)
     with pytest.raises(dreamd.InvalidInput, match="openai_chat or openai_responses or anthropic"):
         dreamd.Client().session("s", format="claude")
+    with pytest.raises(dreamd.InvalidInput, match="not valid Unicode"):
+        dreamd.Client().session("\udcff")
 
 
 def test_compaction_shows_in_the_context_the_checkpoints_and_the_info(client):
@@ -188,3 +190,14 @@ def test_threads_that_share_a_session_each_get_a_true_context(sidecar):
         log = logged(session)
     assert len(log) == 81
     assert all(context.messages == log[: context.last_sequence] for context in contexts)
+
+
+def test_exported_lines_import_as_the_same_session(client):
+    session = client.session("s", system="Be brief.")
+    session.append(*tasks(2))
+    before, lines = list(session.log()), list(session.export_lines())
+    session.delete()
+    client.import_lines(lines, dry_run=True)
+    assert list(client.sessions()) == []
+    assert client.import_lines(iter(lines)) == dreamd.Imported("s", True, 9)
+    assert list(session.log()) == before

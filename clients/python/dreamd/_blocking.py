@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
@@ -100,8 +101,16 @@ class Client(BaseClient[Session]):
 
     def _start(self, step: Call, timeout: float | None) -> Any:
         if step.pause:
-            time.sleep(step.pause)
+            self._pause(step.pause)
         return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
+
+    def _pause(self, seconds: float) -> None:
+        """Older grpcio reconnects promptly only while a call is waiting, so a health check does the waiting."""
+        until = time.monotonic() + seconds
+        for channel, _ in list(self._channels.values()):
+            with suppress(grpc.RpcError, ValueError):  # the latter if the channel was closed
+                channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=seconds, wait_for_ready=True)
+        time.sleep(max(0, until - time.monotonic()))
 
     def close(self) -> None:
         """Ends all calls and streams."""

@@ -70,7 +70,11 @@ def error_of(failure: grpc.RpcError, address: str) -> DreamdError:
     code, details = failure.code(), failure.details() or ""
     # A server that is stopping cancels the calls that it holds.
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        return Unavailable(f"dreamd at {address} is unavailable; is `dreamd serve` running there? ({details})")
+        _, is_unreachable, cause = details.partition("failed to connect to all addresses; last error: ")
+        advice = (
+            f"; is `dreamd serve` running there? ({cause.partition(': ')[2]})" if is_unreachable else f": {details}"
+        )
+        return Unavailable(f"dreamd at {address} is unavailable{advice}")
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(f"dreamd at {address} did not answer in time")
     if code in _ERROR_OF_CODE:

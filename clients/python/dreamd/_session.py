@@ -54,6 +54,8 @@ class SessionSteps:
         labels: Mapping[str, str] | None,
         policy: Policy,
     ) -> None:
+        if sendable(session_id) != session_id:
+            raise InvalidInput("the session id is not valid Unicode")
         self._caller = caller
         self._id = session_id
         self._system = _pin(SYSTEM_PIN, system if isinstance(system, str) else list(system)) if system else []

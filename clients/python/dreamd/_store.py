@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ._errors import Unavailable
+from ._messages import sendable
 from ._session import PAGE_SIZE
 from ._steps import Backoff, Call, Caller, Items, Steps
 from ._values import Imported, SessionInfo, imported_of, session_of
@@ -16,7 +17,7 @@ def _parts(lines: Iterable[str], dry_run: bool, failures: list[Exception]) -> It
     try:
         for line in lines:
             if line.strip():
-                part.lines.append(line.rstrip("\r\n"))
+                part.lines.append(sendable(line.rstrip("\r\n")))
                 size += len(line)
             if size >= _PART_CHARS:
                 yield part

@@ -13,7 +13,7 @@ def parse_labels(context: click.Context, option: click.Parameter, pairs: tuple[s
     labels: dict[str, str] = {}
     for pair in pairs:
         key, _, value = pair.partition("=")
-        if not (key and value):
+        if not (key and value) or pair.encode(errors="replace").decode() != pair:
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
         if labels.setdefault(key, value) != value:
             raise click.BadParameter(f"{key!r} is given two values, but a session has only one")
