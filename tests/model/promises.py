@@ -1,0 +1,120 @@
+"""The promises about a context, checked against the simple model."""
+
+import json
+import re
+
+from tests.core.rig import MARK, bodies
+from tests.core.speakers import ANTHROPIC
+from tests.model import oracle
+
+_LEFT_OUT = re.compile(r"Messages #(\d+) to #(\d+) are left out")
+
+
+def texts(context):
+    return [message.json for message in (*context.system, *context.messages)]
+
+
+def memory_of(context):
+    found = re.findall(r"<memory>.*?</memory>", "\n".join(texts(context)))
+    assert len(found) <= 1, "there is more than one memory"
+    return "".join(found)
+
+
+def check_log(conversation, entries):
+    stored = [(entry.sequence, entry.json) for entry in entries]
+    assert stored == list(enumerate((said.json for said in conversation.log), 1)), "promise 1: the log differs"
+
+
+def check_request(conversation, context, budget):
+    size = sum(map(oracle.tokens, texts(context)))
+    assert size <= context.usage.context_tokens <= budget, "promise 3: the context is over its budget or its count"
+    if conversation.end.speaker in ("user", "results") and not conversation.end.waiting:
+        objection = oracle.objection(conversation.speaker.format.name, bodies(context.messages))
+        assert not objection, f"promise 3: {objection}"
+
+
+def check_thinking(conversation, context, generated_from):
+    if conversation.speaker is not ANTHROPIC:
+        return
+    request = texts(context)
+    for position, message in enumerate(context.messages, len(context.system)):
+        if message.sequence and (thought := conversation.log[message.sequence - 1].thought):
+            is_valid = request[:position] == generated_from[thought]
+            assert is_valid or thought not in message.json, "promise 3: stale thinking"
+            assert thought in message.json or not is_valid, "promise 4: valid thinking is left out"
+
+
+def check_whole(conversation, context, first_sequence):
+    outside_memory = "\n".join(texts(context)).replace(memory_of(context), "")
+    served = {message.sequence: message for message in context.messages}
+    for sequence, said in _due(conversation):
+        if sequence >= first_sequence and not said.pin:
+            assert all(mark in outside_memory for mark in said.marks), f"promise 4: message {sequence} is missing"
+            words = served[sequence].json.count("lorem") if sequence in served else outside_memory.count("lorem")
+            assert words >= said.json.count("lorem"), f"promise 4: message {sequence} is shortened"
+
+
+def check_pins(conversation, context, sources):
+    pinned = {mark for said in conversation.log if said.pin for mark in said.marks}
+    summarised = "".join(entry.json for source in sources for entry in (*source.entries, *source.lead_in))
+    assert not pinned.intersection(MARK.findall(summarised + memory_of(context))), "promise 5: a pin was summarised"
+    if not (conversation.end.waiting or conversation.end.search):
+        request = "\n".join(texts(context))
+        for said in conversation.pins.values():
+            assert request.count(said.message["content"]) == 1, f"promise 5: pin {said.pin} is not there once"
+
+
+def check_checkpoints(conversation, checkpoints, sources):
+    """Returns the last message that a committed checkpoint covers."""
+    cut = covered = 0
+    for checkpoint in checkpoints:
+        assert "compaction failed" not in checkpoint.error, checkpoint.error
+        if checkpoint.is_scrap:
+            continue
+        first, last = checkpoint.segment.first_sequence, checkpoint.segment.last_sequence
+        assert first == cut + 1 <= last < len(conversation.log), "promise 7: segments are not contiguous"
+        assert not conversation.log[last].answers, "promise 3: a cut parts a result from its call"
+        cut = last
+        if checkpoint.committed_at:
+            assert first == covered + 1, "promise 6: checkpoints were committed out of order"
+            covered, due = last, [said.json for said in conversation.log[first - 1 : last] if not said.pin]
+            assert [entry.json for entry in sources[first].entries] == due, "promise 7: other messages were summarised"
+            assert set(MARK.findall(checkpoint.notes)) <= set(MARK.findall("".join(due))), "promise 6: stale notes"
+    return covered
+
+
+def check_reach(conversation, context, remembered_through):
+    memory, request = memory_of(context), "\n".join(texts(context))
+    covered = "".join(said.json for said in conversation.log[:remembered_through])
+    assert set(MARK.findall(memory)) <= set(MARK.findall(covered)), "promise 6: the memory holds what it does not cover"
+    assert memory or not remembered_through, "promise 7: the memory is missing"
+    first, last = map(int, gap.groups()) if (gap := _LEFT_OUT.search(memory)) else (0, 0)
+    for sequence, said in _due(conversation):
+        if sequence > remembered_through and not said.pin and not first <= sequence <= last:
+            is_there = all(mark in request for mark in said.marks) or f"in message #{sequence}." in request
+            assert is_there, f"promise 7: nothing tells of message {sequence}"
+
+
+def check_growth(before, after):
+    earlier = texts(before)
+    assert texts(after)[: len(earlier)] == earlier, "promise 8: the context changed during a task"
+
+
+def check_difference(known, difference, whole):
+    rebuilt = [*(known.messages[: difference.reused] if known else ()), *difference.messages]
+    assert (difference.system, rebuilt) == (whole.system, whole.messages), "the difference gives another context"
+    for message in rebuilt:
+        json.loads(message.json)
+
+
+def _due(conversation):
+    """The messages that a context can show now. Reasoning needs its reply, and asides wait for open calls."""
+    log = conversation.log
+    is_waiting = conversation.end.waiting or conversation.end.search
+    for sequence, said in enumerate(log, 1):
+        if said.kind == "reasoning":
+            following = next((s for s in log[sequence:] if s.kind not in ("reasoning", "pin")), None)
+            if not (following and following.is_from_model):
+                continue
+        if not (said.late and is_waiting):
+            yield sequence, said
