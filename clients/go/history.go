@@ -1,0 +1,66 @@
+package dreamd
+
+import (
+	"context"
+	"iter"
+	"strings"
+
+	pb "dreamd/gen/dreamdv1"
+)
+
+// Info returns the session's size, policy, labels and memory.
+func (s *Session) Info(ctx context.Context) (*SessionInfo, error) {
+	response, err := call(ctx, s.client, s.client.service.GetSession, &pb.GetSessionRequest{SessionId: s.id})
+	return response.GetSession(), err
+}
+
+// Search searches the whole log, compacted or not. The best match is first. A limit of 0 means 10.
+func (s *Session) Search(ctx context.Context, query string, limit int32) ([]*Hit, error) {
+	request := &pb.SearchHistoryRequest{SessionId: s.id, Query: strings.ToValidUTF8(query, "\ufffd"), Limit: limit}
+	response, err := call(ctx, s.client, s.client.service.SearchHistory, request)
+	return response.GetHits(), err
+}
+
+// Log iterates over the messages as they were appended, compacted or not. Both ends are included; 0 leaves one open.
+func (s *Session) Log(ctx context.Context, firstSequence, lastSequence int64) iter.Seq2[Message, error] {
+	return pages(func(token string) ([]Message, string, error) {
+		page, err := call(ctx, s.client, s.client.service.ListMessages, &pb.ListMessagesRequest{
+			SessionId: s.id, FirstSequence: firstSequence, LastSequence: lastSequence, PageSize: pageSize, PageToken: token,
+		})
+		return decodeAll(page.GetMessages()), page.GetNextPageToken(), err
+	})
+}
+
+// Checkpoints iterates over all checkpoints by number, each after its scrapped attempts.
+func (s *Session) Checkpoints(ctx context.Context) iter.Seq2[*Checkpoint, error] {
+	return pages(func(token string) ([]*Checkpoint, string, error) {
+		request := &pb.ListCheckpointsRequest{SessionId: s.id, PageSize: pageSize, PageToken: token}
+		page, err := call(ctx, s.client, s.client.service.ListCheckpoints, request)
+		return page.GetCheckpoints(), page.GetNextPageToken(), err
+	})
+}
+
+// Watch yields the session's state at once and after each change, across restarts of the sidecar, until the loop is
+// left or an error is yielded. Events during an outage are not replayed.
+func (s *Session) Watch(ctx context.Context) iter.Seq2[*Event, error] {
+	return func(yield func(*Event, error) bool) {
+		request := &pb.WatchSessionRequest{SessionId: s.id}
+		var away outage
+		for wanted := true; ; {
+			err := receive(ctx, s.client, s.client.service.WatchSession, request, func(event *Event) bool {
+				away, wanted = outage{}, yield(event, nil)
+				return wanted
+			})
+			if !wanted {
+				return
+			}
+			if err == nil {
+				err = fail(ErrUnavailable, "the sidecar at %s ended the stream", s.client.address)
+			}
+			if err := away.rideOut(ctx, s.client, err); err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,153 @@
+// Command scenario carries out the scenario's steps with the Go client. clients/README.md has the protocol.
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"os"
+
+	"dreamd"
+	pb "dreamd/gen/dreamdv1"
+)
+
+type step struct {
+	Call, Session                string
+	System, Format               string
+	Name, Text, Query, Arguments string
+	Messages, Keys               []string
+	Labels                       map[string]string
+	Policy                       map[string]any
+	TaskState                    string `json:"task_state"`
+	RequestID                    string `json:"request_id"`
+	ExpectedSequence             *int64 `json:"expected_sequence"`
+	FirstSequence                int64  `json:"first_sequence"`
+	LastSequence                 int64  `json:"last_sequence"`
+	MaxTokens                    int64  `json:"max_tokens"`
+}
+
+func main() {
+	client, err := dreamd.NewClient()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+	sessions := map[string]*dreamd.Session{}
+	steps, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	for {
+		var next step
+		if err := steps.Decode(&next); err == io.EOF {
+			return
+		} else if err != nil {
+			log.Fatal(err)
+		}
+		answer, err := next.carryOut(context.Background(), client, sessions)
+		if err != nil {
+			answer = ofError(err)
+		}
+		if err := answers.Encode(answer); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[string]*dreamd.Session) (object, error) {
+	session, format := sessions[s.Session], dreamd.Format(number(pb.Format_value, "FORMAT_", s.Format))
+	messages := each(s.Messages, func(text string) any { return json.RawMessage(text) })
+	switch s.Call {
+	case "open":
+		options := []dreamd.SessionOption{dreamd.WithSystem(s.System), dreamd.WithFormat(format)}
+		for _, setting := range s.settings() {
+			options = append(options, setting)
+		}
+		sessions[s.Session] = client.Session(s.Session, options...)
+		return object{}, nil
+	case "append":
+		return ofContext(session.Append(ctx, messages, s.appendOptions()...))
+	case "pin":
+		return ofContext(session.Pin(ctx, s.Name, s.Text))
+	case "sync":
+		return ofContext(session.Sync(ctx, s.Keys, func(i int) (any, error) { return messages[i], nil }))
+	case "context":
+		return ofContext(session.ContextWithin(ctx, s.MaxTokens))
+	case "rewind":
+		last, err := session.Rewind(ctx, s.LastSequence)
+		return object{"last_sequence": last}, err
+	case "compact":
+		return ofCheckpoints(session.Compact(ctx, ""))
+	case "checkpoints":
+		return ofCheckpoints(collect(session.Checkpoints(ctx)))
+	case "info":
+		return ofInfo(session.Info(ctx))
+	case "update":
+		return ofInfo(session.Update(ctx, s.settings()...))
+	case "log":
+		entries, err := collect(session.Log(ctx, s.FirstSequence, s.LastSequence))
+		return ofMessages(entries), err
+	case "search":
+		hits, err := session.Search(ctx, s.Query, 0)
+		return object{"hits": each(hits, ofHit)}, err
+	case "recall":
+		text, err := session.Recall(ctx, s.Arguments)
+		return object{"text": text}, err
+	case "recall_tool":
+		return object{"tool": dreamd.RecallTool(format)}, nil
+	case "sessions":
+		infos, err := collect(client.Sessions(ctx, s.Labels))
+		return object{"session_ids": each(infos, func(info *dreamd.SessionInfo) any { return info.SessionId })}, err
+	case "watch":
+		for event, err := range session.Watch(ctx) {
+			return object{"last_sequence": event.GetLastSequence()}, err
+		}
+	case "reimport":
+		return reimport(ctx, client, session)
+	case "delete":
+		existed, err := session.Delete(ctx)
+		return object{"existed": existed}, err
+	}
+	return nil, fmt.Errorf("unknown call %q", s.Call)
+}
+
+func reimport(ctx context.Context, client *dreamd.Client, session *dreamd.Session) (object, error) {
+	var export bytes.Buffer
+	if err := session.Export(ctx, &export); err != nil {
+		return nil, err
+	}
+	if _, err := session.Delete(ctx); err != nil {
+		return nil, err
+	}
+	imported, err := client.Import(ctx, &export)
+	return object{"created": imported.GetCreated(), "last_sequence": imported.GetLastSequence()}, err
+}
+
+func (s step) appendOptions() []dreamd.AppendOption {
+	state := dreamd.TaskState(number(pb.TaskState_value, "TASK_STATE_", s.TaskState))
+	options := []dreamd.AppendOption{dreamd.WithTaskState(state), dreamd.WithRequestID(s.RequestID)}
+	if s.ExpectedSequence != nil {
+		options = append(options, dreamd.WithExpectedSequence(*s.ExpectedSequence))
+	}
+	return options
+}
+
+func (s step) settings() []dreamd.Setting {
+	settings := []dreamd.Setting{dreamd.WithLabels(s.Labels)}
+	sizes := map[string]func(int64) dreamd.Setting{
+		"max_context_tokens": dreamd.WithMaxContextTokens,
+		"window_tokens":      dreamd.WithWindowTokens,
+		"dream_tokens":       dreamd.WithDreamTokens,
+		"memory_tokens":      dreamd.WithMemoryTokens,
+		"keep_tasks":         func(tasks int64) dreamd.Setting { return dreamd.WithKeepTasks(int32(tasks)) },
+	}
+	for name, value := range s.Policy {
+		if name == "memory_role" {
+			role := number(pb.MemoryRole_value, "MEMORY_ROLE_", value.(string))
+			settings = append(settings, dreamd.WithMemoryRole(dreamd.MemoryRole(role)))
+		} else {
+			settings = append(settings, sizes[name](int64(value.(float64))))
+		}
+	}
+	return settings
+}

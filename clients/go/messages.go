@@ -1,0 +1,126 @@
+package dreamd
+
+import (
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
+	"unicode/utf8"
+
+	pb "dreamd/gen/dreamdv1"
+)
+
+// encodeAll takes one message, a slice of them, or nil.
+func encodeAll(messages any) ([]*pb.Message, error) {
+	if messages == nil {
+		return nil, nil
+	}
+	list := reflect.ValueOf(messages)
+	if !isList(messages) {
+		list = reflect.ValueOf([]any{messages})
+	}
+	encoded := make([]*pb.Message, list.Len())
+	for at := range encoded {
+		var err error
+		if encoded[at], err = encode(list.Index(at).Interface(), at+1); err != nil {
+			return nil, err
+		}
+	}
+	return encoded, nil
+}
+
+func isList(value any) bool {
+	kind := reflect.TypeOf(value)
+	return kind != nil && kind.Kind() == reflect.Slice && kind.Elem().Kind() != reflect.Uint8
+}
+
+// encodePin takes a message, or the content of a system message.
+func encodePin(name string, message any) ([]*pb.Message, error) {
+	if reflect.ValueOf(message).Kind() == reflect.String || isList(message) {
+		message = chatMessage{Role: "system", Content: message}
+	}
+	encoded, err := encode(message, 1)
+	if err != nil {
+		return nil, err
+	}
+	encoded.Pin = name
+	return []*pb.Message{encoded}, nil
+}
+
+func encode(message any, number int) (*pb.Message, error) {
+	text, err := jsonOf(message)
+	switch {
+	case err != nil:
+		return nil, invalid("message %d cannot be written as JSON: %v", number, err)
+	case !strings.HasPrefix(strings.TrimSpace(text), "{"):
+		return nil, invalid("message %d (a %T) is not a JSON object; give a struct, a map, an SDK's message or a json.RawMessage",
+			number, message)
+	case !utf8.ValidString(text):
+		return nil, invalid("message %d is not valid UTF-8", number)
+	}
+	return &pb.Message{Json: text}, nil
+}
+
+func jsonOf(message any) (string, error) {
+	if value := reflect.ValueOf(message); value.Kind() == reflect.Pointer && value.IsNil() {
+		return "", errors.New("it is a nil pointer")
+	}
+	switch message := message.(type) {
+	case json.RawMessage:
+		return string(message), nil
+	case Message:
+		return message.JSON, nil
+	case sdkResponse:
+		return requestShape(message)
+	}
+	return marshal(message)
+}
+
+func marshal(value any) (string, error) {
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return strings.TrimSuffix(text.String(), "\n"), err
+}
+
+func decodeAll(messages []*pb.Message) []Message {
+	decoded := make([]Message, len(messages))
+	for at, message := range messages {
+		decoded[at] = Message{message.Json, message.Sequence, message.Tokens, message.Kind, message.Pin}
+		if message.Json == "" { // another client opened the session with typed messages
+			decoded[at].JSON = chatJSON(message)
+		}
+	}
+	return decoded
+}
+
+type chatMessage struct {
+	Role       string     `json:"role"`
+	Content    any        `json:"content"`
+	ToolCalls  []chatCall `json:"tool_calls,omitempty"`
+	ToolCallID string     `json:"tool_call_id,omitempty"`
+}
+
+type chatCall struct {
+	ID       string       `json:"id"`
+	Type     string       `json:"type"`
+	Function chatFunction `json:"function"`
+}
+
+type chatFunction struct {
+	Name      string `json:"name"`
+	Arguments string `json:"arguments"`
+}
+
+func chatJSON(typed *pb.Message) string {
+	chat := chatMessage{Role: typed.Role, ToolCallID: typed.ToolCallId}
+	if typed.Content != "" || len(typed.ToolCalls) == 0 {
+		chat.Content = typed.Content
+	}
+	for _, call := range typed.ToolCalls {
+		chat.ToolCalls = append(chat.ToolCalls, chatCall{call.Id, "function", chatFunction{call.Name, call.Arguments}})
+	}
+	text, _ := marshal(chat) // strings always marshal
+	return text
+}

@@ -1,0 +1,107 @@
+package dreamd
+
+import (
+	"maps"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "dreamd/gen/dreamdv1"
+)
+
+// SessionOption is [WithSystem], [WithFormat] or a [Setting].
+type SessionOption interface{ applyToSession(*Session) }
+
+type sessionOption func(*Session)
+
+func (o sessionOption) applyToSession(s *Session) { o(s) }
+
+// WithSystem sets the system prompt: text, or a slice of content blocks. It is the pin named "system".
+func WithSystem(content any) SessionOption {
+	return sessionOption(func(s *Session) {
+		if content != nil && content != "" {
+			s.state.system, s.state.systemErr = encodePin(systemPin, content)
+		}
+	})
+}
+
+// WithFormat names the provider whose messages the session holds. The first write fixes it.
+func WithFormat(format Format) SessionOption {
+	return sessionOption(func(s *Session) { s.format = format })
+}
+
+// Setting is a field of a session's policy, or its labels, for [Client.Session] and [Session.Update].
+type Setting struct {
+	policy *pb.Policy
+	labels map[string]string
+}
+
+// WithLabels adds labels. An empty value removes one.
+func WithLabels(labels map[string]string) Setting { return Setting{labels: maps.Clone(labels)} }
+
+// WithMaxContextTokens sets the budget: no context is larger.
+func WithMaxContextTokens(tokens int64) Setting {
+	return Setting{policy: &pb.Policy{MaxContextTokens: &tokens}}
+}
+
+// WithWindowTokens sets the size at which history is cut into a checkpoint.
+func WithWindowTokens(tokens int64) Setting {
+	return Setting{policy: &pb.Policy{WindowTokens: &tokens}}
+}
+
+// WithDreamTokens sets the least older history that is compacted when a task finishes.
+func WithDreamTokens(tokens int64) Setting { return Setting{policy: &pb.Policy{DreamTokens: &tokens}} }
+
+// WithMemoryTokens sets the most that the memory message may take.
+func WithMemoryTokens(tokens int64) Setting {
+	return Setting{policy: &pb.Policy{MemoryTokens: &tokens}}
+}
+
+// WithKeepTasks sets how many finished tasks stay whole, beside the running one.
+func WithKeepTasks(tasks int32) Setting { return Setting{policy: &pb.Policy{KeepTasks: &tasks}} }
+
+// WithMemoryRole sets where the memory message goes.
+func WithMemoryRole(role MemoryRole) Setting { return Setting{policy: &pb.Policy{MemoryRole: &role}} }
+
+func (s Setting) applyToSession(session *Session) {
+	session.state.settings = session.state.settings.with(s)
+}
+
+// with changes neither setting, since calls in flight may be reading them.
+func (s Setting) with(later Setting) Setting {
+	merged := Setting{policy: s.policy, labels: map[string]string{}}
+	if later.policy != nil {
+		merged.policy = &pb.Policy{}
+		proto.Merge(merged.policy, s.policy)
+		proto.Merge(merged.policy, later.policy)
+	}
+	maps.Copy(merged.labels, s.labels)
+	maps.Copy(merged.labels, later.labels)
+	return merged
+}
+
+// AppendOption is [WithExpectedSequence], [WithRequestID] or a [WriteOption].
+type AppendOption interface {
+	applyToAppend(*pb.AppendMessageRequest)
+}
+
+type appendOption func(*pb.AppendMessageRequest)
+
+func (o appendOption) applyToAppend(request *pb.AppendMessageRequest) { o(request) }
+
+// WithExpectedSequence makes an append fail with [ErrConflict] unless the log ends here. 0 is an empty log.
+func WithExpectedSequence(sequence int64) AppendOption {
+	return appendOption(func(request *pb.AppendMessageRequest) { request.ExpectedSequence = &sequence })
+}
+
+// WithRequestID makes it safe to repeat an append yourself, even from another process: a repeat stores nothing.
+func WithRequestID(id string) AppendOption {
+	return appendOption(func(request *pb.AppendMessageRequest) { request.RequestId = id })
+}
+
+// WriteOption is an option of both [Session.Append] and [Session.Sync].
+type WriteOption struct{ taskState TaskState }
+
+// WithTaskState says whether the task is finished after this write, as when an agent ends with a tool call.
+func WithTaskState(state TaskState) WriteOption { return WriteOption{state} }
+
+func (o WriteOption) applyToAppend(request *pb.AppendMessageRequest) { request.TaskState = o.taskState }

@@ -1,0 +1,79 @@
+package dreamd
+
+import (
+	"context"
+	"fmt"
+
+	pb "dreamd/gen/dreamdv1"
+)
+
+// With no earlier sync to go by, guess one step's worth: a reply and a few results.
+const guessedNewMessages = 4
+
+// Sync makes the log equal to the caller's list, and returns the next context. keys[i] is a hash of the content of
+// message i, whose sequence is i+1. body(i) makes that message, and is called only if the sidecar may lack it.
+//
+// A session is either synced or appended to. Its system prompt is the first of the list, not [WithSystem].
+func (s *Session) Sync(
+	ctx context.Context, keys []string, body func(i int) (any, error), options ...WriteOption,
+) (*Context, error) {
+	before := s.snapshot()
+	if before.system != nil || before.systemErr != nil {
+		return nil, invalid("Sync takes the whole list: put the system prompt first in it, not in WithSystem")
+	}
+	request := &pb.SyncSessionRequest{
+		SessionId:     s.id,
+		Keys:          append([]string{}, keys...),
+		Format:        s.format,
+		Policy:        before.settings.policy,
+		Labels:        before.settings.labels,
+		Cursor:        before.latest.cursor,
+		ReturnContext: true,
+	}
+	for _, option := range options {
+		request.TaskState = option.taskState
+	}
+	for firstNew := firstUnsynced(keys, before.syncedKeys); ; {
+		lacking, err := bodies(body, firstNew, len(keys)-len(request.Messages))
+		if err != nil {
+			return nil, err
+		}
+		request.Messages = append(lacking, request.Messages...)
+		response, err := call(ctx, s.client, s.client.service.SyncSession, request)
+		if err != nil {
+			return nil, err
+		}
+		if !response.NeedsMessages {
+			s.change(func(state *sessionState) { state.syncedKeys = request.Keys })
+			return s.afterWrite(ctx, before, response)
+		}
+		firstNew = int(response.Matched)
+	}
+}
+
+func firstUnsynced(keys, synced []string) int {
+	if synced == nil {
+		return max(0, len(keys)-guessedNewMessages)
+	}
+	common := 0
+	for common < min(len(keys), len(synced)) && keys[common] == synced[common] {
+		common++
+	}
+	return common
+}
+
+func bodies(body func(int) (any, error), from, to int) ([]*pb.Message, error) {
+	var made []*pb.Message
+	for at := from; at < to; at++ {
+		message, err := body(at)
+		if err != nil {
+			return nil, fmt.Errorf("dreamd: making message %d: %w", at+1, err)
+		}
+		encoded, err := encode(message, at+1)
+		if err != nil {
+			return nil, err
+		}
+		made = append(made, encoded)
+	}
+	return made, nil
+}

@@ -1,0 +1,66 @@
+package dreamd
+
+import pb "dreamd/gen/dreamdv1"
+
+// These are the proto's own types, whose fields are described in package dreamdv1.
+type (
+	// Usage is a session's size, in tokens.
+	Usage = pb.Usage
+	// SessionInfo is a session's size, policy, labels and memory.
+	SessionInfo = pb.Session
+	// Checkpoint is the compacted form of a run of messages, or an attempt at it.
+	Checkpoint = pb.Checkpoint
+	// Hit is a message that matches a search.
+	Hit = pb.Hit
+	// Event is a session's latest state, and the checkpoints that changed since the previous event.
+	Event = pb.WatchSessionResponse
+	// Imported is the outcome of an import.
+	Imported = pb.ImportSessionResponse
+)
+
+// Format is the provider whose message shapes a session holds.
+type Format = pb.Format
+
+// The formats. A new session's default is FormatOpenAIChat.
+const (
+	FormatOpenAIChat      = pb.Format_FORMAT_OPENAI_CHAT
+	FormatOpenAIResponses = pb.Format_FORMAT_OPENAI_RESPONSES
+	FormatAnthropic       = pb.Format_FORMAT_ANTHROPIC
+)
+
+// Kind says how a message of a context relates to the log.
+type Kind = pb.Kind
+
+// The kinds: as appended, the memory, cut to fit the budget, or made up to keep the request valid.
+const (
+	KindVerbatim  = pb.Kind_KIND_VERBATIM
+	KindMemory    = pb.Kind_KIND_MEMORY
+	KindShortened = pb.Kind_KIND_SHORTENED
+	KindFiller    = pb.Kind_KIND_FILLER
+)
+
+// MemoryRole says where the memory message goes.
+type MemoryRole = pb.MemoryRole
+
+// The memory is a system message, a user message, or a part of the first kept user message.
+const (
+	MemoryRoleSystem = pb.MemoryRole_MEMORY_ROLE_SYSTEM
+	MemoryRoleUser   = pb.MemoryRole_MEMORY_ROLE_USER
+	MemoryRoleMerged = pb.MemoryRole_MEMORY_ROLE_MERGED
+)
+
+// TaskState overrides whether the current task is finished.
+type TaskState = pb.TaskState
+
+// The states of a task.
+const (
+	TaskRunning  = pb.TaskState_TASK_STATE_RUNNING
+	TaskFinished = pb.TaskState_TASK_STATE_FINISHED
+)
+
+// The states of a checkpoint.
+const (
+	StatePending   = pb.State_STATE_PENDING
+	StateCommitted = pb.State_STATE_COMMITTED
+	StateScrap     = pb.State_STATE_SCRAP
+)
