@@ -1,6 +1,7 @@
 """Prometheus series. Labels are bounded and never name a session; every series exists from the start."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import prometheus_client
 from prometheus_client import Counter, Histogram
@@ -59,9 +60,11 @@ _start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
 
 _STORE_GAUGES = {
     "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",
-    "dreamd_oldest_pending_seconds": "Age of the oldest of them.",
+    "dreamd_oldest_pending_seconds": "Age of the oldest pending checkpoint, in the whole store.",
     "dreamd_store_bytes": "Size of the whole store.",
 }
+# Well inside Prometheus's 10 s, so that a store which hangs does not take the pod's other series with it.
+_STORE_SECONDS = 3.0
 
 
 class StoreGauges(Collector):
@@ -69,11 +72,19 @@ class StoreGauges(Collector):
 
     def __init__(self, measure: Callable[[], tuple[float, float, float]]) -> None:
         self._measure = measure
+        self._reader = ThreadPoolExecutor(1, "store-gauges")
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        values = self._read()
+        yield GaugeMetricFamily("dreamd_store_up", "Whether the store answered this scrape.", values is not None)
+        if values is not None:
+            for (name, help), value in zip(_STORE_GAUGES.items(), values, strict=True):
+                yield GaugeMetricFamily(name, help, value)
+
+    def _read(self) -> tuple[float, float, float] | None:
+        reading = self._reader.submit(self._measure)
         try:
-            values = self._measure()
-        except Refusal:
-            return
-        for (name, help), value in zip(_STORE_GAUGES.items(), values, strict=True):
-            yield GaugeMetricFamily(name, help, value)
+            return reading.result(_STORE_SECONDS)
+        except (Refusal, TimeoutError):
+            reading.cancel()
+            return None

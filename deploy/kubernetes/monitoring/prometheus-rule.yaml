@@ -1,0 +1,82 @@
+# Made by wrap-alerts.sh from deploy/prometheus/alerts.yaml. Edit that file.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: dreamd
+spec:
+  # Where `for` is longer than the range in `expr`, that is so that a single failure cannot fire the alert.
+  groups:
+    - name: dreamd
+      rules:
+        - alert: DreamdDown
+          expr: up{job="dreamd"} == 0
+          for: 3m
+          labels: {severity: critical}
+          annotations:
+            summary: "The sidecar at {{ $labels.instance }} does not answer."
+            runbook_url: docs/monitoring.md#dreamddown
+
+        - alert: DreamdStoreUnreachable
+          expr: dreamd_store_up == 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "The sidecar at {{ $labels.instance }} cannot read its store."
+            runbook_url: docs/monitoring.md#dreamdstoreunreachable
+
+        - alert: DreamdRequestsFailing
+          expr: |
+            sum by (namespace, app) (rate(dreamd_rpc_duration_seconds_count{code=~"INTERNAL|UNAVAILABLE|RESOURCE_EXHAUSTED"}[3m]))
+              / sum by (namespace, app) (rate(dreamd_rpc_duration_seconds_count[3m]))
+              > 0.01
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of requests fail on the server's side."
+            runbook_url: docs/monitoring.md#dreamdrequestsfailing
+
+        - alert: DreamdAppendsSlow
+          expr: |
+            histogram_quantile(0.99, sum by (namespace, app, le) (
+              rate(dreamd_rpc_duration_seconds_bucket{method=~"AppendMessage|SyncSession", code="OK"}[5m])
+            )) > 0.25
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "One append in a hundred takes {{ $value | humanizeDuration }} or more."
+            runbook_url: docs/monitoring.md#dreamdappendsslow
+
+        - alert: DreamdSummarizerFailing
+          expr: |
+            sum by (namespace, app) (rate(dreamd_summarizer_errors_total[10m]))
+              / sum by (namespace, app) (rate(dreamd_compaction_duration_seconds_count[10m]))
+              > 0.25
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of compaction attempts fail at the summariser."
+            runbook_url: docs/monitoring.md#dreamdsummarizerfailing
+
+        - alert: DreamdCompactionFailing
+          expr: sum by (namespace, app) (rate(dreamd_compaction_duration_seconds_count{outcome="error"}[10m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "Compaction keeps failing, and the model is not the cause."
+            runbook_url: docs/monitoring.md#dreamdcompactionfailing
+
+        - alert: DreamdBacklogAgeing
+          # Pods that share a store all report its backlog, hence max.
+          expr: max by (namespace, app) (dreamd_oldest_pending_seconds) > 900
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "A checkpoint has been pending for {{ $value | humanizeDuration }}."
+            runbook_url: docs/monitoring.md#dreamdbacklogageing
+
+        - alert: DreamdMessagesLeftOut
+          expr: sum by (namespace, app) (increase(dreamd_budget_steps_total{step="leave_out"}[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "Messages were left out of a context to fit its budget."
+            runbook_url: docs/monitoring.md#dreamdmessagesleftout

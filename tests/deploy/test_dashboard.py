@@ -1,0 +1,121 @@
+"""Every query of the dashboard, on a real Prometheus that scrapes a working sidecar. Grafana itself is not run."""
+
+import json
+import re
+from string import Template
+from urllib.parse import urlencode
+
+import pytest
+import yaml
+
+from tests import chat
+from tests.deploy.programs import DEPLOY, fetch, free_ports, program, running
+from tests.model_server import ModelServer, notes
+from tests.sidecar import Sidecar, eventually
+
+DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/dreamd.json").read_text())
+VARIABLES = [variable for variable in DASHBOARD["templating"]["list"] if variable["type"] == "query"]
+QUERIES = [(panel["title"], target["expr"]) for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+ALL = {variable["name"]: variable["allValue"] for variable in VARIABLES}
+COMPOSE = {"namespace": "local", "app": "dreamd", "pod": "dreamd"}
+KUBERNETES = {"namespace": "shop", "app": "agent", "pod": "agent-0"}
+
+
+def pod_monitor_job(target):
+    """The PodMonitor's own rules, on a target with the labels that the operator and discovery would give it."""
+    monitor = (DEPLOY / "kubernetes/monitoring/pod-monitor.yaml").read_text()
+    in_snake_case = re.sub(r"(?<=[a-z])[A-Z](?=[a-z]+:)", lambda capital: f"_{capital[0].lower()}", monitor)
+    (endpoint,) = yaml.safe_load(in_snake_case)["spec"]["podMetrics_endpoints"]
+    labels = {"namespace": "shop", "pod": "agent-0", "__meta_kubernetes_pod_label_app_kubernetes_io_name": "agent"}
+    return {
+        "job_name": "monitoring/dreamd",
+        "static_configs": [{"targets": [target], "labels": labels}],
+        "relabel_configs": endpoint["relabelings"],
+        "metric_relabel_configs": endpoint["metric_relabelings"],
+    }
+
+
+def configuration(target):
+    shipped = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
+    shipped["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    shipped["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in shipped["rule_files"]]
+    (job,) = shipped["scrape_configs"]
+    job["static_configs"][0]["targets"] = [target]
+    shipped["scrape_configs"].append(pod_monitor_job(target))
+    return yaml.safe_dump(shipped)
+
+
+def work(sidecar):
+    for number in range(4):
+        sidecar.append("roomy", chat.task(f"item-{number}", 9_000), return_context=True)
+    sidecar.append("tight", [chat.user("Go.")], policy={"max_context_tokens": 2_000})
+    for _ in range(10):
+        sidecar.append("tight", [chat.answer(chat.bulk(500)), chat.user("Go on.")])
+    sidecar.settle("roomy")
+    sidecar.settle("tight")
+    sidecar.context("roomy")
+
+
+@pytest.fixture(scope="module")
+def query(tmp_path_factory):
+    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_ports(1)[0]}"
+    command = [program("prometheus"), f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"]
+
+    def query(expression, variables=ALL):
+        expanded = Template(expression).substitute(variables, __rate_interval="5m", __range="1h")
+        reply = json.loads(fetch(f"http://{address}/api/v1/query?{urlencode({'query': expanded})}"))
+        assert not reply.get("warnings")
+        return [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
+
+    with ModelServer(lambda request: notes(prompt_tokens=len(request.prompt))) as model:
+        sidecar = Sidecar(folder, **model.environment)
+        try:
+            (folder / "config").write_text(configuration(sidecar.start().ops_url.removeprefix("http://")))
+            command.append(f"--web.listen-address={address}")
+            with running(command, folder / "prometheus.log", lambda: len(query("up == 1")) == 2):
+                work(sidecar)
+                ((_, done),) = query("vector(time())")
+                eventually(lambda: len(query(f"timestamp(up) > {done}")) == 2)
+                yield query
+        finally:
+            sidecar.kill()
+
+
+@pytest.mark.parametrize(("title", "expression"), QUERIES, ids=[title for title, _ in QUERIES])
+def test_panel_shows_numbers_for_the_chosen_pod_only(query, title, expression):
+    for variables in (ALL, COMPOSE, KUBERNETES):
+        values = [value for _, value in query(expression, variables)]
+        assert values and all(0 <= value < float("inf") for value in values)
+    assert not query(expression, ALL | {"pod": "another"})
+
+
+@pytest.mark.parametrize("variable", VARIABLES, ids=list(ALL))
+def test_variable_offers_what_is_scraped(query, variable):
+    selector, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+    assert {labels[label] for labels, _ in query(selector)} == {COMPOSE[label], KUBERNETES[label]}
+
+
+def test_headline_figures_show_the_work(query):
+    figures = {title: query(expression)[0][1] for title, expression in QUERIES}
+    assert figures["Compression ratio"] > 1
+    assert figures["Tokens saved"] > 0 and figures["Checkpoints"] > 0 and figures["Model tokens a second"] > 0
+
+
+def test_pod_monitor_drops_only_the_buckets_of_failed_requests(query):
+    def codes(series):
+        return {labels["code"] for labels, _ in query(f'dreamd_rpc_duration_seconds_{series}{{namespace="shop"}}')}
+
+    assert codes("bucket") == {"OK"}
+    assert "INTERNAL" in codes("count")
+
+
+def test_a_real_alert_fires_on_real_series(query):
+    firing = 'ALERTS{alertname="DreamdMessagesLeftOut", alertstate="firing", namespace="shop", app="agent"}'
+    assert eventually(lambda: query(firing))
+
+
+def test_alerts_read_only_series_that_exist(query):
+    (group,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())["groups"]
+    for rule in group["rules"]:
+        selectors = re.findall(r"\b(?:up|dreamd_\w+)(?:\{.*?\})?", rule["expr"])
+        assert selectors and all(query(selector) for selector in selectors), rule["alert"]

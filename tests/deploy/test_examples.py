@@ -1,0 +1,130 @@
+"""Each example's sidecar and agent, started with the manifests' own commands and variables, and a stand-in model."""
+
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from urllib.error import HTTPError
+
+import pytest
+
+import dreamd
+from tests import chat
+from tests.deploy.manifests import Pod
+from tests.deploy.programs import fetch
+from tests.model_server import ModelServer, completion, failure
+from tests.postgres.servers import Postgres
+from tests.sidecar import eventually
+
+
+def count_requests(request):
+    return completion(f"That is request {sum(message['role'] == 'user' for message in request.body['messages'])}.")
+
+
+def agent_secret(model):
+    return {"agent": {"AGENT_MODEL": "stand-in", "OPENAI_API_KEY": "stand-in-key", "OPENAI_BASE_URL": model.url}}
+
+
+@pytest.fixture(scope="module")
+def shared_model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def model(shared_model):
+    shared_model.answer, shared_model.requests = count_requests, []
+    yield shared_model
+    shared_model.release()
+
+
+@pytest.fixture(scope="module")
+def pod(shared_model, tmp_path_factory):
+    with Pod("sqlite", agent_secret(shared_model), tmp_path_factory.mktemp("pod")) as running:
+        yield running.start()
+
+
+def status_of(action, *arguments):
+    with pytest.raises(HTTPError) as refusal:
+        action(*arguments)
+    with refusal.value:
+        return refusal.value.code
+
+
+def test_probes_and_metrics_answer_on_the_declared_port(pod):
+    assert pod.probe(pod.sidecar, "startupProbe") == pod.probe(pod.sidecar, "livenessProbe") == "OK\n"
+    assert "dreamd_store_up 1.0" in fetch(pod.url(pod.sidecar, "dreamd-ops") + "/metrics")
+    assert "--listen=127.0.0.1:50051" in pod.sidecar["args"]  # where every client looks by default
+
+
+def test_agent_recalls_what_was_compacted(pod, model, session_id):
+    def recall_then_answer(request):
+        last = request.body["messages"][-1]
+        if last["role"] == "tool":
+            return completion(last["content"])
+        return completion(None, tool_calls=[{"id": "c", "type": "function", "function": recall}])
+
+    recall = {"name": "recall", "arguments": json.dumps({"query": "locker"})}
+    pod.ask(session_id, "My locker is number 4417.")
+    pod.ask(session_id, "Something else.")
+    with dreamd.Client(pod.address) as client:
+        assert client.session(session_id).compact()
+    model.answer = recall_then_answer
+
+    assert "4417" in pod.ask(session_id, "Which one is mine?")
+    assert chat.user("My locker is number 4417.") not in model.requests[-1].body["messages"]
+
+
+def test_agent_goes_on_after_the_model_fails(pod, model, session_id):
+    model.answer = lambda request: failure(401)
+    assert status_of(pod.ask, session_id, "One.") == 502
+    model.answer = count_requests
+    assert pod.ask(session_id, "Two.") == "That is request 2."
+
+
+def test_agent_stores_no_answer_that_a_later_request_has_overtaken(pod, model, session_id):
+    model.hold()
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(pod.ask, session_id, "One.")
+        model.wait_for_requests(1)
+        second = threads.submit(pod.ask, session_id, "Two.")
+        model.wait_for_requests(2)
+        model.release()
+    assert (status_of(first.result), second.result()) == (409, "That is request 2.")
+
+
+@pytest.mark.parametrize(("path", "body"), [("/chat", b""), ("/chat", b"\xff"), ("/", b"Hello.")])
+def test_agent_refuses_bad_input(pod, model, path, body):
+    assert status_of(fetch, pod.url(pod.agent, "http") + path, body) == 400
+    assert not model.requests
+
+
+def test_sqlite_pod_finishes_its_task_and_its_replacement_has_the_session(model, tmp_path):
+    with Pod("sqlite", agent_secret(model), tmp_path) as first, ThreadPoolExecutor() as threads:
+        first.start()
+        model.hold()
+        answer = threads.submit(first.ask, "chat", "One.")
+        model.wait_for_requests(1)
+        first.processes["agent"].send_signal(signal.SIGTERM)
+        model.release()
+        assert answer.result() == "That is request 1."
+        assert first.processes["agent"].wait() == 0
+    with Pod("sqlite", agent_secret(model), tmp_path) as second:
+        assert second.start().ask("chat", "Two.") == "That is request 2."
+
+
+def test_postgres_pods_share_sessions_and_outlive_each_other_and_an_outage(model, tmp_path):
+    with Postgres() as postgres:
+        secrets = agent_secret(model) | {"dreamd": {"store": postgres.url(postgres.create_database())}}
+        with Pod("postgres", secrets, tmp_path) as staying:
+            assert staying.start().ask("chat", "One.") == "That is request 1."
+            with Pod("postgres", secrets, tmp_path) as leaving:
+                assert leaving.start().ask("chat", "Two.") == "That is request 2."
+            assert staying.ask("chat", "Three.") == "That is request 3."
+
+            metrics = staying.url(staying.sidecar, "dreamd-ops") + "/metrics"
+            postgres.crash()
+            assert staying.probe(staying.sidecar, "livenessProbe") == "OK\n"
+            assert "dreamd_store_up 0.0" in fetch(metrics)
+            postgres.start()
+            eventually(lambda: "dreamd_store_up 1.0" in fetch(metrics))
+            assert staying.ask("chat", "Four.") == "That is request 4."

@@ -1,0 +1,160 @@
+"""The manifests against a real kube-apiserver. No kubelet runs, so no pod does."""
+
+import copy
+import json
+import os
+import secrets
+import subprocess
+
+import pytest
+import trustme
+import yaml
+
+from tests.deploy.manifests import KUBERNETES, built, workloads
+from tests.deploy.programs import DEPLOY, attempt, free_ports, program, run, running
+
+EXAMPLES = ["examples/postgres", "examples/sqlite"]
+NAMESPACE = "dreamd-example"
+
+
+@pytest.fixture(scope="module")
+def kubectl(tmp_path_factory):
+    folder, token, authority = tmp_path_factory.mktemp("cluster"), secrets.token_hex(), trustme.CA()
+    certificate, key, ca = folder / "server.pem", folder / "key.pem", folder / "ca.pem"
+    issued = authority.issue_cert("127.0.0.1")
+    issued.cert_chain_pems[0].write_to_path(certificate)
+    issued.private_key_pem.write_to_path(key)
+    authority.cert_pem.write_to_path(ca)
+    (folder / "tokens").write_text(f"{token},test,test,system:masters\n")
+    (folder / "kubeconfig").touch()
+    port, *etcd_ports = free_ports(3)
+    clients, peers = (f"http://127.0.0.1:{number}" for number in etcd_ports)
+    etcd = [
+        *(program("etcd"), f"--data-dir={folder}/etcd", f"--initial-cluster=default={peers}"),
+        *(f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"),
+        *(f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"),
+    ]
+    server = [
+        *(program("kube-apiserver"), f"--etcd-servers={clients}", f"--token-auth-file={folder}/tokens"),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", f"--secure-port={port}"),
+        *(f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"),
+        *(f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"),
+        *("--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"),
+        *("--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"),
+    ]
+    flags = [f"--server=https://127.0.0.1:{port}", f"--token={token}", f"--certificate-authority={ca}"]
+    flags += [f"--kubeconfig={folder}/kubeconfig", f"--cache-dir={folder}/cache"]
+
+    def kubectl(*arguments, objects=()):
+        return attempt("kubectl", *flags, *arguments, input=yaml.safe_dump_all(objects))
+
+    with (
+        running(etcd, folder / "etcd.log", lambda: True),
+        running(server, folder / "server.log", lambda: kubectl("get", "--raw=/readyz").returncode == 0),
+    ):
+        namespaces = [found for found in built(EXAMPLES[0]) if found["kind"] == "Namespace"]
+        assert kubectl("apply", "--filename=-", objects=namespaces).returncode == 0
+        yield kubectl
+
+
+def complaints(kubectl, objects):
+    """Errors and warnings. For a workload, a breach of the pod standard is only a warning."""
+    done = kubectl("apply", "--dry-run=server", "--validate=strict", "--filename=-", objects=objects)
+    assert done.stderr or done.stdout.count("(server dry run)") == len(objects)
+    return done.stderr
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_example_is_accepted_under_the_restricted_standard(kubectl, example):
+    assert complaints(kubectl, built(example)) == ""
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [({"securityContext": {}}, "restricted"), ({"restartPolicy": None}, "startupProbe"), ({"probe": 1}, "unknown")],
+)
+def test_the_server_notices_a_broken_sidecar(kubectl, fault, complaint):
+    (workload,) = copy.deepcopy(workloads(built(EXAMPLES[0])))
+    workload["spec"]["template"]["spec"]["initContainers"][0].update(fault)
+    assert complaint in complaints(kubectl, [workload])
+
+
+def own_workload(kind, name, labels):
+    (container,) = workloads(built(EXAMPLES[0]))[0]["spec"]["template"]["spec"]["containers"]
+    own = {"image": "own", "securityContext": container["securityContext"]}
+    pod = {"initContainers": [{"name": "migrate", **own}], "containers": [{"name": "own", **own}]}
+    spec = {"template": {"metadata": {"labels": {"app": name}}, "spec": pod}}
+    if kind == "Job":
+        pod["restartPolicy"] = "Never"
+    else:
+        spec["selector"] = {"matchLabels": {"app": name}}
+    metadata = {"name": name, "namespace": NAMESPACE, "labels": labels}
+    return {"apiVersion": "batch/v1" if kind == "Job" else "apps/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def test_component_joins_labelled_workloads_of_each_kind_and_no_others(kubectl, tmp_path):
+    kinds = ["Deployment", "StatefulSet", "DaemonSet", "Job"]
+    bystander = own_workload("Deployment", "bystander", {"team": "x"})
+    own = [own_workload(kind, "own", {"dreamd/sidecar": "true"}) for kind in kinds]
+    (tmp_path / "own.yaml").write_text("\n---\n".join(map(json.dumps, [bystander, *own])))
+    component = os.path.relpath(KUBERNETES / "sidecar", tmp_path)
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump({"resources": ["own.yaml"], "components": [component]}))
+
+    objects = built(tmp_path)
+
+    assert bystander in objects
+    changed = [found for found in objects if found != bystander]
+    assert sorted(found["kind"] for found in changed) == sorted(kinds)
+    for workload in changed:
+        pod = workload["spec"]["template"]["spec"]
+        assert [c["name"] for c in pod["initContainers"] + pod["containers"]] == ["dreamd", "migrate", "own"]
+    assert complaints(kubectl, objects) == ""
+
+
+def test_monitoring_objects_are_well_formed(kubectl):
+    """The operator's definitions are stood in for, so this checks names and metadata and not their fields."""
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definitions = [
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{kind.lower()}s.monitoring.coreos.com"},
+            "spec": {
+                "group": "monitoring.coreos.com",
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+                "versions": [{"name": "v1", "served": True, "storage": True, "schema": anything}],
+            },
+        }
+        for kind in ("PodMonitor", "PrometheusRule")
+    ]
+    kubectl("create", "namespace", "monitoring").check_returncode()
+    kubectl("apply", "--filename=-", objects=definitions).check_returncode()
+    kubectl("wait", "--for=condition=established", "--filename=-", objects=definitions).check_returncode()
+    assert complaints(kubectl, built("monitoring")) == ""
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_pod_monitor_selects_the_sidecar_and_its_port(example):
+    (monitor,) = [found["spec"] for found in built("monitoring") if found["kind"] == "PodMonitor"]
+    template = workloads(built(example))[0]["spec"]["template"]
+    assert monitor["selector"]["matchLabels"].items() <= template["metadata"]["labels"].items()
+    assert monitor["podMetricsEndpoints"][0]["port"] == template["spec"]["initContainers"][0]["ports"][0]["name"]
+
+
+def test_prometheus_rule_is_made_from_the_rules_file():
+    made = subprocess.check_output([KUBERNETES / "monitoring/wrap-alerts.sh"], text=True)
+    assert made == (KUBERNETES / "monitoring/prometheus-rule.yaml").read_text()
+    assert yaml.safe_load(made)["spec"] == yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())
+
+
+def test_compose_file_is_valid_publishes_on_loopback_and_needs_a_token(tmp_path):
+    command = ["docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json"]
+    no_engine = {"HOME": str(tmp_path), "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    assert "set DREAMD_TOKEN" in attempt(*command, env=no_engine).stderr
+
+    services = json.loads(run(*command, env=no_engine | {"DREAMD_TOKEN": "t"}))["services"].values()
+
+    assert {port["host_ip"] for service in services for port in service["ports"]} == {"127.0.0.1"}
+    folders = [volume["source"] for service in services for volume in service["volumes"] if volume["type"] == "bind"]
+    assert folders and all(map(os.path.isdir, folders))
