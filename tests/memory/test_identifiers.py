@@ -57,6 +57,13 @@ def test_a_value_carries_its_key_and_a_later_one_follows_an_earlier():
     assert "card_id: visa_9001 (#3), amex_1002 (#4)" in text
 
 
+def test_rows_of_json_lines_give_their_keys_but_not_a_whole_column():
+    rows = "\n".join(f'{{"order_id": "ORD-{n:04}", "total": 5}}' for n in range(400))
+    text = identifiers(*tool("sql", rows, query="SELECT * FROM orders"), answer("The oldest is ORD-0399."))
+    assert "order_id: ORD-0399 ORD-0000" in text
+    assert text.count("ORD-") < 120
+
+
 def test_what_is_used_again_outlasts_what_went_by_once():
     history = History()
     for number in range(12):

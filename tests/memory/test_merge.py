@@ -117,6 +117,17 @@ def test_the_oldest_notes_are_dropped_if_condensing_fails_or_is_too_wordy(error)
     assert "Goal: part 1." not in memory
 
 
+def test_a_split_draft_that_cannot_be_condensed_loses_its_oldest_parts():
+    def refuse(notes, tokens):
+        raise Outage("timeout", "no")
+
+    summarizer = Scripted(refuse)
+    summarizer.draft = lambda source: "\n".join(f"#{n}-{n}:\nDone: {filler(60)} {n}." for n in range(1, 21))
+    memory = History(summarizer).compact([user("Go.")] * 20, limit=800)
+    assert "#20-20:" in memory
+    assert "#1-1:" not in memory
+
+
 def test_equal_input_gives_equal_bytes_whatever_the_hash_seed():
     program = (
         "from tests.memory.test_merge import History, work\n"

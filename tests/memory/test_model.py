@@ -1,10 +1,12 @@
 """The OpenAI summariser, through the real SDK and a stand-in server."""
 
+import itertools
 import re
 import socket
 import subprocess
 import sys
 import traceback
+from types import SimpleNamespace
 
 import pytest
 from prometheus_client import REGISTRY
@@ -164,6 +166,14 @@ def test_a_server_that_hangs_meets_the_deadline(server):
     server.hold()
     with pytest.raises(Outage, match="did not answer within"):
         draft(model_timeout_seconds=0.1)
+
+
+def test_a_reply_that_trickles_in_meets_the_deadline(server, monkeypatch):
+    clock = itertools.count(step=100)  # each read takes less than the deadline
+    monkeypatch.setattr("dreamd_server.memory.endpoint.time", SimpleNamespace(monotonic=clock.__next__))
+    server.answer = lambda request: Reply(" " * 1_000_000)
+    with pytest.raises(Outage, match="did not answer within"):
+        draft(model_timeout_seconds=180)
 
 
 def test_a_server_that_is_down_is_an_outage(monkeypatch):

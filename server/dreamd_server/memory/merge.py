@@ -14,12 +14,13 @@ from dreamd_server.tokens import Tokenizer
 
 _SAID = Section("user_said", "The user's own words, oldest first; a later rule or value replaces an earlier one:", ())
 _NOTES = Section("notes", "What happened, oldest first:", ())
-_IDENTIFIERS = Section("identifiers", "Exact names; a/{b, c} means a/b and a/c:", ())
+_IDENTIFIERS = Section("identifiers", "Some exact names; a/{b, c} means a/b and a/c:", ())
 
 # Shares of the room. The user's words come first, and the notes get what the other two do not need.
 _SURE_FOR_SAID = 0.45
 _MOST_FOR_IDENTIFIERS = 0.52
-_LEAST_FOR_NOTES = 0.25
+_LEAST_FOR_NOTES = 0.27
+_IDENTIFIERS_DISPLACE = 1.15
 # A young session's memory is small. The state keeps enough to fill the larger one that it grows into.
 _LEAST_LIMIT_PREPARED_FOR = 6_000
 _TOKENS_FOR_EACH_CANDIDATE = 7
@@ -59,13 +60,14 @@ def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tok
     heard = said.heard(earlier.sentences, turns, count)
     state = _State(
         said.in_order(said.chosen(heard, _room_for_said(prepared_for, names))),
-        [*earlier.written, notes.note(source.first_sequence, source.last_sequence, draft, count)],
+        [*earlier.written, *notes.read(source.first_sequence, source.last_sequence, draft, count)],
         names,
     )
     room = _room(source.memory_limit, count)
     words = _said_section(state, room, count)
     wanted = min(int(room * _MOST_FOR_IDENTIFIERS), identifiers.rough_size(names))
-    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - wanted)
+    # Where tools fill the identifiers' share, more notes would only be more detail, paid for in every prompt.
+    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - int(wanted * _IDENTIFIERS_DISPLACE))
 
 
 def _built(state: _State, shown_notes: list[notes.Note], limit: int, tokenizer: Tokenizer) -> Built:

@@ -9,6 +9,7 @@ from dreamd_server.memory.protocol import BUILTIN, Outage, Rejected, Summarizer
 from dreamd_server.memory.safe_text import quoted
 
 NUMBERED = re.compile(r"#\d+(?:-\d+)?\b")
+_HEADING = re.compile(r"#\d+-\d+:")
 # Condensing frees more than it must, so that it is not needed again at the next checkpoint.
 _NEWEST_SHARE, _SHARE_AFTER_CONDENSING = 0.3, 0.8
 
@@ -27,11 +28,17 @@ def heading(first_sequence: int, last_sequence: int) -> str:
     return f"#{first_sequence}-{last_sequence}:"
 
 
-def note(first_sequence: int, last_sequence: int, text: str, count: Callable[[str], int]) -> Note:
+def read(first_sequence: int, last_sequence: int, text: str, count: Callable[[str], int]) -> list[Note]:
+    """A summariser's text as one note, or as several where it has headings."""
     texts = [" ".join(line.split()) for line in quoted(text).splitlines() if line.strip()]
     if texts and not NUMBERED.match(texts[0]):
         texts.insert(0, heading(first_sequence, last_sequence))
-    return Note(first_sequence, last_sequence, [(line, count(line) + 1) for line in texts])
+    found: list[Note] = []
+    for line in texts:
+        if not found or _HEADING.fullmatch(line):
+            found.append(Note(first_sequence, last_sequence, []))
+        found[-1].lines.append((line, count(line) + 1))
+    return found
 
 
 def size(notes: list[Note]) -> int:
@@ -40,7 +47,6 @@ def size(notes: list[Note]) -> int:
 
 def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callable[[str], int]) -> list[Note]:
     """In at most so many tokens: the oldest are merged by the summariser or, if that fails, dropped."""
-    notes = [note for note in notes if note.lines]
     if size(notes) <= tokens:
         return notes
     if not tokens:
@@ -57,7 +63,7 @@ def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callab
         text = summarizer.condense("\n".join(line for old in oldest for line, _ in old.lines), target)
     except (Rejected, Outage):
         return _newest(notes, tokens)
-    return _newest([note(oldest[0].first_sequence, oldest[-1].last_sequence, text, count), *newest], tokens)
+    return _newest([*read(oldest[0].first_sequence, oldest[-1].last_sequence, text, count), *newest], tokens)
 
 
 def _newest(notes: list[Note], tokens: int) -> list[Note]:
@@ -78,7 +84,7 @@ def _newest(notes: list[Note], tokens: int) -> list[Note]:
 
 
 def _has_heading(note: Note) -> bool:
-    return bool(note.lines) and NUMBERED.sub("", note.lines[0][0], 1) == ":"
+    return bool(_HEADING.fullmatch(note.lines[0][0]))
 
 
 def _most_needed_first(note: Note) -> range:

@@ -128,10 +128,9 @@ def _pieces(block: Block, room: int, count: Callable[[str], int]) -> Iterator[Bl
     elif block.is_output:
         yield _clipped(block, room * 3 // 4, count)  # leaves room for the call before it
     else:
-        middle = len(block.text) // 2
-        cut = 1 + max(block.text.rfind(space, middle // 2, middle) for space in "\n ") or middle
-        for half in (block.text[:cut], block.text[cut:]):
-            yield from _pieces(_with_text(block, half, count), room, count)
+        chars = max(1, int(0.9 * len(block.text) * room / block.tokens))
+        for piece in re.findall(rf"(?s).{{1,{chars}}}\Z|.{{0,{chars - 1}}}\s|.{{1,{chars}}}", block.text):
+            yield from _pieces(_with_text(block, piece, count), room, count)
 
 
 def _ending(blocks: list[Block], tokens: int, count: Callable[[str], int]) -> list[Block]:
