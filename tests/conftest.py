@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests import vocabulary
+from tests.model_server import ModelServer
 from tests.sidecar import Sidecar
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -38,3 +39,9 @@ def start_sidecar(tmp_path_factory):
     yield start
     for running in started:
         running.kill()
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server

@@ -7,8 +7,10 @@ import subprocess
 import sys
 import time
 import urllib.request
+from contextlib import contextmanager
 
 import grpc
+import pytest
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd.v1.memory_pb2_grpc import MemoryServiceStub
@@ -117,3 +119,10 @@ def as_message(message):
     if isinstance(message, pb.Message):
         return message
     return pb.Message(json=message if isinstance(message, str) else json.dumps(message))
+
+
+@contextmanager
+def refused(code, text=""):
+    with pytest.raises(grpc.RpcError) as caught:
+        yield
+    assert (caught.value.code().name, text in caught.value.details()) == (code, True), caught.value.details()

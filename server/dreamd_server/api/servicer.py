@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 import grpc
 
@@ -11,6 +12,7 @@ from dreamd_server import limits
 from dreamd_server.api import conversions, paging
 from dreamd_server.core.session import Usage
 from dreamd_server.errors import InvalidInput
+from dreamd_server.memory.protocol import Offload
 from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import browse, watch
 from dreamd_server.sessions.cache import Held
@@ -19,10 +21,14 @@ from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
 from dreamd_server.store.records import Record
+from dreamd_server.transfer import lines
+from dreamd_server.transfer.exporting import export
+from dreamd_server.transfer.importing import import_session
 
 Call = grpc.ServicerContext
 
 _WAIT_SECONDS = 0.02
+_EXPORT_PART_CHARS = limits.MIB // 2
 _CHECKPOINTS_IN_A_REPLY = 100
 
 
@@ -34,9 +40,12 @@ def _ending_of(call: Call) -> threading.Event:
 
 
 class MemoryService:
-    def __init__(self, sessions: Sessions, outage: Callable[[], str], open_streams: Callable[[], int]) -> None:
+    def __init__(
+        self, sessions: Sessions, offload: Offload, outage: Callable[[], str], open_streams: Callable[[], int]
+    ) -> None:
         self._sessions, self._database = sessions, sessions.database
         self._tokenizer = sessions.tokenizer.name
+        self._offload = offload
         self._outage = outage
         self._open_streams = open_streams
 
@@ -149,6 +158,21 @@ class MemoryService:
                 last_sequence=event.last_sequence,
                 checkpoints=map(conversions.checkpoint, event.checkpoints),
             )
+
+    def ExportSession(self, request: pb.ExportSessionRequest, call: Call) -> Iterator[pb.ExportSessionResponse]:
+        part, size = pb.ExportSessionResponse(), 0
+        for line in map(lines.written, export(self._database, request.session_id)):
+            if size and size + len(line) > _EXPORT_PART_CHARS:
+                yield part
+                part, size = pb.ExportSessionResponse(), 0
+            part.lines.append(line)
+            size += len(line)
+        yield part
+
+    def ImportSession(self, parts: Iterator[pb.ImportSessionRequest], call: Call) -> pb.ImportSessionResponse:
+        first = next(parts, pb.ImportSessionRequest())
+        texts = (line for part in chain([first], parts) for line in part.lines)
+        return pb.ImportSessionResponse(**import_session(self._sessions, self._offload, texts, first.dry_run)._asdict())
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)

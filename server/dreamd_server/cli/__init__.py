@@ -39,14 +39,19 @@ class _Commands(click.Group):
             formatter.write_dl(list(_COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
-        from dreamd import DreamdError
-
         try:
             return super().invoke(ctx)
-        except (CannotStart, Refusal, DreamdError) as error:
-            raise click.ClickException(str(error)) from None
         except click.BadParameter as error:
             raise click.ClickException(error.format_message()) from None
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from dreamd import DreamdError
+            from dreamd_server.cli.views.terminal import one_line
+
+            if isinstance(error, CannotStart | Refusal | DreamdError):
+                raise click.ClickException(one_line(str(error)).plain) from None
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

@@ -6,29 +6,11 @@ import click
 
 from dreamd_server.cli.connection import Connection, connection_options
 from dreamd_server.cli.json_output import json_option, print_json
-
-
-def parse_labels(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    """The callback of a repeatable `--label KEY=VALUE`."""
-    labels: dict[str, str] = {}
-    for pair in pairs:
-        key, _, value = pair.partition("=")
-        if not (key and value) or pair.encode(errors="replace").decode() != pair:
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE")
-        if labels.setdefault(key, value) != value:
-            raise click.BadParameter(f"{key!r} is given two values, but a session has only one")
-    return labels
+from dreamd_server.cli.selection import label_option
 
 
 @click.command("sessions")
-@click.option(
-    "--label",
-    "labels",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=parse_labels,
-    help="Only sessions with this label. Repeatable.",
-)
+@label_option("Only sessions with this label.")
 @click.option(
     "--limit", type=click.IntRange(min=1), metavar="N", help="At most this many.  [default: 200; all with --json]"
 )

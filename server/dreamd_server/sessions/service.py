@@ -10,7 +10,7 @@ from dreamd_server import limits, metrics
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Incoming, incoming
-from dreamd_server.core.policy import Policy
+from dreamd_server.core.policy import RANGES, Policy
 from dreamd_server.core.session import State, Usage
 from dreamd_server.errors import InvalidInput, MovedOn, NotFound, WrongState
 from dreamd_server.formats import ForeignShape, Format
@@ -70,6 +70,9 @@ class Sessions:
         return self._using(write.session_id, sync)
 
     def context(self, session_id: str, cursor: str = "", max_tokens: int = 0) -> Difference:
+        if max_tokens and max_tokens < (least := RANGES["max_context_tokens"][0]):
+            raise InvalidInput(f"max_tokens is {max_tokens}, but must be at least {least}")
+
         def read(held: Held | None) -> Difference:
             if not held:
                 return Difference([], [], 0, "", 0, Usage(max_context_tokens=self.default_policy.max_context_tokens))
@@ -145,15 +148,30 @@ class Sessions:
 
         return self._using(session_id, on_existing)
 
+    def new_record(self, session_id: str, format: Format, policy: Mapping[str, int]) -> records.Record:
+        state = State(format, self.default_policy.changed(policy), epoch=secrets.randbits(31))
+        return records.new_record(session_id, state, time.time())
+
+    def read(self, format: Format, number: int, message: Posted) -> Incoming:
+        try:
+            if message.pin:
+                check_name("has a pin whose name", message.pin)
+            return incoming(format, message.json, self.tokenizer.count, message.pin, message.key)
+        except ForeignShape as error:
+            way_out = f"open a session with the format {error.format.name.lower()}"
+            raise InvalidInput(f"message {number} {error}, but this session holds {format.name}; {way_out}") from None
+        except InvalidInput as error:
+            raise InvalidInput(f"message {number} {error}") from None
+
     def _using(self, session_id: str, action: Callable[[Held | None], T]) -> T:
         check_name("session_id", session_id)
         return self._cache.using(session_id, action)
 
     def _opened(self, held: Held | None, write: Write) -> Held:
         if not held:
-            format, policy = write.format or Format.OPENAI_CHAT, self.default_policy.changed(write.policy)
-            state = State(format, policy, epoch=secrets.randbits(31))
-            held = self._cache.create(records.new_record(write.session_id, state, time.time()))
+            held = self._cache.create(
+                self.new_record(write.session_id, write.format or Format.OPENAI_CHAT, write.policy)
+            )
         state = held.record.state
         if write.format and write.format is not state.format:
             raise InvalidInput(f"the format is {write.format.name}, but the session holds {state.format.name} messages")
@@ -166,24 +184,13 @@ class Sessions:
     def _store(
         self, held: Held, write: Write, messages: Sequence[Posted], more: Callable[[], list[Statement]] = list
     ) -> Written:
-        read = [self._read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
+        read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
         held.session.append(read, write.task_state, Cursor.parse(write.cursor))
         tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
         held.record.state.policy.changed(write.policy)  # a bad policy is refused even where it has no effect
         self._save(held, write.labels, more)
         metrics.APPENDED_TOKENS.inc(tokens)
         return _written(held, write, held.session.log.last_sequence)
-
-    def _read(self, format: Format, number: int, message: Posted) -> Incoming:
-        try:
-            if message.pin:
-                check_name("has a pin whose name", message.pin)
-            return incoming(format, message.json, self.tokenizer.count, message.pin, message.key)
-        except ForeignShape as error:
-            way_out = f"open a session with format={error.format.name}"
-            raise InvalidInput(f"message {number} {error}, but this session holds {format.name}; {way_out}") from None
-        except InvalidInput as error:
-            raise InvalidInput(f"message {number} {error}") from None
 
     def _save(self, held: Held, label_changes: Mapping[str, str], more: Callable[[], list[Statement]] = list) -> None:
         """Saves what a caller changed."""

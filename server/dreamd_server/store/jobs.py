@@ -93,6 +93,18 @@ def remembering(key: int, segment: Segment, built: Built, terms: Mapping[int, st
     ]
 
 
+def restoring_commit(
+    key: int, segment: Segment, created_at: float, at: float, notes: str, summarizer: str, error: str, tokens: int
+) -> Statement:
+    row = (key, segment.number, created_at, at, packing.pack_text(notes), summarizer, error, tokens)
+    return Statement("restore_commit", [row])
+
+
+def restoring_scrap(key: int, segment: Segment, attempt: int, at: float, summarizer: str, error: str) -> Statement:
+    """Imported attempts are numbered below zero, out of the way of those still to come."""
+    return Statement("restore_scrap", [(key, segment.number, attempt, at, summarizer, error)])
+
+
 def backlog(database: Database) -> tuple[int, float]:
     """How many checkpoints are pending in the whole store, and the age of the oldest."""
     ((pending, age),) = database.read("backlog")

@@ -1,0 +1,53 @@
+import json
+
+from tests.chat import answer, result, task, user
+from tests.sidecar import as_message, refused
+
+
+def sync(sidecar, session_id, messages, bodies=None):
+    keys = [str(hash(json.dumps(message))) for message in messages]
+    new = messages if bodies is None else messages[len(messages) - bodies :]
+    return sidecar.call("SyncSession", session_id, keys=keys, messages=map(as_message, new), return_context=True)
+
+
+def test_a_sync_appends_only_what_is_new_and_is_safe_to_repeat(sidecar, session_id):
+    messages = [*task("tides"), user("More.")]
+    sync(sidecar, session_id, messages[:2])
+    assert sync(sidecar, session_id, messages, bodies=2).matched == 2
+    assert sync(sidecar, session_id, messages, bodies=0).matched == 3
+    assert sidecar.prompt(session_id) == messages
+
+
+def test_missing_bodies_change_nothing(sidecar, session_id):
+    sync(sidecar, session_id, task("tides"))
+    response = sync(sidecar, session_id, [task("tides")[0], answer("Edited."), user("More.")], bodies=1)
+    assert (response.needs_messages, response.matched) == (True, 1)
+    assert sidecar.prompt(session_id) == task("tides")
+
+
+def test_an_edit_rewinds_past_checkpoints_and_appends_in_one_step(sidecar, session_id):
+    sync(sidecar, session_id, [*task("kraken", 9_000), *task("lamps")])
+    sidecar.settle(session_id)
+    edited = [*task("tides", 9_000), *task("lamps")]
+    assert sync(sidecar, session_id, edited).matched == 0
+    sidecar.settle(session_id)
+
+    assert [json.loads(message.json) for message in sidecar.history(session_id)] == edited
+    assert "tides" in sidecar.session(session_id).memory
+    assert "kraken" not in str(sidecar.context(session_id))
+    assert not sidecar.call("SearchHistory", session_id, query="kraken").hits
+
+
+def test_a_sync_that_is_refused_does_not_rewind(sidecar, session_id):
+    sync(sidecar, session_id, task("tides"))
+    with refused("INVALID_ARGUMENT", "result for call"):
+        sync(sidecar, session_id, [user("Other."), result("nobody")])
+    assert sidecar.prompt(session_id) == task("tides")
+
+
+def test_a_sync_never_drops_appended_messages(sidecar, session_id):
+    sync(sidecar, session_id, task("tides"))
+    sidecar.append(session_id, [user("Appended.")])
+    for messages in (task("tides"), []):
+        with refused("FAILED_PRECONDITION", "appended messages"):
+            sync(sidecar, session_id, messages)
