@@ -5,6 +5,8 @@ MIB = 1024 * KIB
 
 MESSAGE_BYTES = 32 * MIB
 REQUEST_BYTES = 64 * MIB
+REQUEST_ITEMS = 100_000  # messages, typed calls and labels
+REQUEST_FIELDS = 1_000_000  # protobuf fields of any kind, such as the keys of a sync
 JSON_DEPTH = 200
 NAME_BYTES = 256  # session ids, request ids, pin names, label keys and values
 CALL_ID_BYTES = 4 * KIB  # some gateways pack a thought signature into the id
@@ -14,5 +16,5 @@ LABELS = 64
 PINS = 256
 OPEN_CALLS = 1024
 LATE_CALLS = 128  # how many abandoned calls can still take a late result
-STREAMS = 1000
+STREAMS = 1000  # with calls that wait for compaction
 CONCURRENT_REQUESTS = 256

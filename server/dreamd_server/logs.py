@@ -1,7 +1,11 @@
 """Structured logs: JSON, or plain lines on a terminal. They hold ids and numbers, never message content."""
 
+import logging
+import os
 import sys
+import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import structlog
@@ -9,6 +13,18 @@ import structlog
 from dreamd_server.errors import Refusal
 
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
+
+_PLACE = "dreamd_place"
+
+
+class _Stderr:
+    """Drops a line that cannot be written: a full disk or a closed pipe must not fail the work that it tells of."""
+
+    def info(self, line: str) -> None:
+        with suppress(OSError):
+            os.write(sys.stderr.fileno(), f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = warning = error = info
 
 
 def configure() -> None:
@@ -19,13 +35,26 @@ def configure() -> None:
     )
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=_Stderr,
+        cache_logger_on_first_use=True,
     )
+    logging.disable()  # libraries quote what they handle: with OPENAI_LOG=debug, whole prompts
+    threading.excepthook = lambda failed: log.error("thread failed", error=described(failed.exc_value or Exception()))
 
 
 def described(error: BaseException) -> str:
     """What went wrong and where. The text of an unexpected exception may quote a message, so it stays out."""
     if isinstance(error, Refusal):
         return str(error)
+    return f"{type(error).__name__} at {getattr(error, _PLACE, None) or _place(error)}"
+
+
+def remember_place(error: Exception) -> Exception:
+    """For an exception that is about to be pickled, which drops its traceback."""
+    setattr(error, _PLACE, _place(error))
+    return error
+
+
+def _place(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)[-4:]
-    return f"{type(error).__name__} at " + " < ".join(f"{Path(f.filename).name}:{f.lineno}" for f in reversed(frames))
+    return " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in reversed(frames))

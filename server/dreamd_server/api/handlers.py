@@ -3,16 +3,22 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor
 from grpc import StatusCode
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import errors, metrics
-from dreamd_server.limits import NAME_BYTES
+from dreamd_server.api.decoding import decoded
+from dreamd_server.limits import MIB, NAME_BYTES
 from dreamd_server.logs import described, log
+
+Call = grpc.ServicerContext
 
 SERVICE = pb.DESCRIPTOR.services_by_name["MemoryService"]
 
@@ -26,6 +32,10 @@ _CODES: dict[type[Exception], StatusCode] = {
     errors.Unavailable: StatusCode.UNAVAILABLE,
 }
 _OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL)
+_WAITS_FOR_A_SUMMARIZER = "CompactSession"  # counted with the streams, so that an outage cannot crowd out appends
+_BULKY_BYTES = 8 * MIB
+_bulky_turn = threading.Semaphore(2)  # such a request takes several times its size while it is handled
+_no_turn = nullcontext()
 
 
 class Slots:
@@ -48,32 +58,38 @@ class Slots:
 
 
 class _Method:
-    def __init__(self, name: str, behaviour: Callable[[Any, grpc.ServicerContext], Any], slots: Slots) -> None:
+    """Takes requests as bytes: gRPC would decode them in the one thread that serves all calls."""
+
+    def __init__(self, descriptor: MethodDescriptor, behaviour: Callable[[Any, Call], Any], slots: Slots) -> None:
+        name = descriptor.name
         self._name, self._behaviour, self._slots = name, behaviour, slots
+        self._decoded = partial(decoded, message_factory.GetMessageClass(descriptor.input_type))
         for code in _OUR_FAULTS:
             metrics.RPC_SECONDS.labels(name, code.name)
         self._observe_success = metrics.RPC_SECONDS.labels(name, StatusCode.OK.name).observe
 
-    def single(self, request: Any, call: grpc.ServicerContext) -> Any:
-        started = time.perf_counter()
+    def single(self, data: bytes | Iterator[bytes], call: Call) -> Any:
+        started, request = time.perf_counter(), None
         try:
-            with self._slots:
+            with self._slots, _bulky_turn if isinstance(data, bytes) and len(data) > _BULKY_BYTES else _no_turn:
+                request = self._decoded(data) if isinstance(data, bytes) else map(self._decoded, data)
                 response = self._behaviour(request, call)
         except Exception as error:
             self._fail(error, request, call, started)
         self._observe_success(time.perf_counter() - started)
         return response
 
-    def stream(self, request: Any, call: grpc.ServicerContext) -> Iterator[Any]:
-        started = time.perf_counter()
+    def stream(self, data: bytes, call: Call) -> Iterator[Any]:
+        started, request = time.perf_counter(), None
         try:
             with self._slots:
+                request = self._decoded(data)
                 yield from self._behaviour(request, call)
         except Exception as error:
             self._fail(error, request, call, started)
         self._observe_success(time.perf_counter() - started)
 
-    def _fail(self, error: Exception, request: Any, call: grpc.ServicerContext, started: float) -> NoReturn:
+    def _fail(self, error: Exception, request: Any, call: Call, started: float) -> NoReturn:
         code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), StatusCode.INTERNAL)
         if isinstance(error, grpc.RpcError):  # the caller left in the middle of its stream
             code = StatusCode.CANCELLED
@@ -97,10 +113,10 @@ def method_handlers(service: object, requests: Slots, streams: Slots) -> "dict[s
         if not hasattr(service, descriptor.name):
             continue
         shape = (descriptor.client_streaming, descriptor.server_streaming)
-        method = _Method(descriptor.name, getattr(service, descriptor.name), streams if any(shape) else requests)
+        lasts = any(shape) or descriptor.name == _WAITS_FOR_A_SUMMARIZER
+        method = _Method(descriptor, getattr(service, descriptor.name), streams if lasts else requests)
         handlers[descriptor.name] = makers[shape](
             method.stream if descriptor.server_streaming else method.single,
-            message_factory.GetMessageClass(descriptor.input_type).FromString,
-            message_factory.GetMessageClass(descriptor.output_type).SerializeToString,
+            response_serializer=message_factory.GetMessageClass(descriptor.output_type).SerializeToString,
         )
     return handlers

@@ -2,9 +2,11 @@
 
 import os
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -16,13 +18,15 @@ from dreamd_server import limits
 from dreamd_server.api import access
 from dreamd_server.api.handlers import SERVICE
 from dreamd_server.errors import CannotStart
+from dreamd_server.logs import log
 from dreamd_server.settings import Settings
 
 _DRAIN_SECONDS = 2
+_SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
 _THREADS = limits.STREAMS + limits.CONCURRENT_REQUESTS + 64  # each call holds one; they start on demand
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
-    ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES),  # up to here, the refusal is in our words
     ("grpc.max_send_message_length", -1),
     ("grpc.keepalive_time_ms", 60_000),  # finds watchers that vanished without a word
 ]
@@ -32,13 +36,25 @@ def host_and_port(flag: str, address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and int(port) < 65_536):
         raise CannotStart(f"{flag} is {address!r}, but must be HOST:PORT")
-    return host, int(port)
+    if ":" in host and not host.startswith("["):
+        raise CannotStart(f"{flag} is {address!r}, but must be HOST:PORT, with brackets round an IPv6 host")
+    # gRPC is content with either of localhost's addresses, so two servers could each hold one.
+    return "127.0.0.1" if host == "localhost" else host, int(port)
 
 
 def _is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ip_address(host.strip("[]")).is_loopback
-    return host == "localhost"
+    return False
+
+
+def _socket_path(address: str) -> str:
+    path = address.removeprefix("unix:").removeprefix("//")
+    if not 0 < len(os.fsencode(path)) <= _SOCKET_PATH_BYTES:
+        raise CannotStart(f"--listen needs a socket path of 1 to {_SOCKET_PATH_BYTES} bytes after unix:")
+    if os.path.exists(path) and not Path(path).is_socket():
+        raise CannotStart(f"cannot listen on {address}: there is a file that is not a socket")
+    return path
 
 
 class Listener:
@@ -48,12 +64,20 @@ class Listener:
         self.address = settings.listen
         self._token = access.required_token(settings)
         self._credentials = access.tls_credentials(settings)
-        is_unix = self.address.startswith("unix:")
-        self._path = self.address.removeprefix("unix:").removeprefix("//") if is_unix else None
-        if not is_unix and not _is_loopback(host_and_port("--listen", self.address)[0]) and not self._token:
+        self._path: str | None = None
+        if self.address.startswith("unix:"):
+            self._path = _socket_path(self.address)
+            return
+        host, port = host_and_port("--listen", self.address)
+        self.address = f"{host}:{port}"
+        if _is_loopback(host):
+            return
+        if not self._token:
             raise CannotStart(
                 f"{self.address} can be reached from other hosts, so it needs DREAMD_TOKEN or --token-file"
             )
+        if not self._credentials:
+            log.warning("the token and all messages cross the network unencrypted; see --tls-cert")
 
     def start(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]", held: ExitStack) -> None:
         server = grpc.server(

@@ -1,11 +1,14 @@
 """`dreamd serve`."""
 
 import gc
+import math
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import Field, fields
+from queue import SimpleQueue
 from typing import Any
 
 import click
@@ -13,6 +16,14 @@ import click
 from dreamd_server.settings import Settings
 
 _STOP_SECONDS = 4  # Kubernetes may give a sidecar little more
+# A request takes the GIL dozens of times, and each time waits this long for a thread that is busy with a large one.
+_SWITCH_SECONDS = 0.0005
+
+
+def _finite(_: click.Context, __: click.Parameter, value: float) -> float:
+    if not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number")
+    return value
 
 
 def _option(setting: Field[Any]) -> click.Option:
@@ -25,6 +36,7 @@ def _option(setting: Field[Any]) -> click.Option:
     return click.Option(
         [f"--{setting.name.replace('_', '-')}"],
         type=kind,
+        callback=_finite if setting.type is float else None,
         default=setting.default,
         envvar=f"DREAMD_{setting.name.upper()}",
         help=about["help"],
@@ -33,24 +45,30 @@ def _option(setting: Field[Any]) -> click.Option:
     )
 
 
+def _on_stop(action: Callable[[int], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda received, _: action(received))
+
+
 @click.command(params=[_option(setting) for setting in fields(Settings)])
 def command(**values: Any) -> None:
     """Run the sidecar until SIGTERM or Ctrl-C."""
+    _on_stop(lambda _: os._exit(0))  # until it serves, there is nothing to finish
     from dreamd_server import logs
     from dreamd_server.api.server import serving
 
-    settings, stop = Settings(**values), threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+    settings = Settings(**values)
+    stops: SimpleQueue[object] = SimpleQueue()  # unlike an Event, it is safe in a signal handler
     logs.configure()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with serving(settings) as sidecar:
+        _on_stop(stops.put)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less
         missing = f" ({settings.tokenizer} did not load; counts err high)" * (sidecar.tokenizer != settings.tokenizer)
         click.echo(
             f"dreamd listening on {sidecar.address} (ops on http://{sidecar.ops_address})\n"
             f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}"
         )
-        stop.wait()
+        stops.get()
         threading.Timer(_STOP_SECONDS, os._exit, [0]).start()  # all that was acknowledged is on disk
-    sys.stderr.flush()
     os._exit(0)  # a normal exit would wait for every handler thread

@@ -12,7 +12,7 @@ _LONGEST_RETRY_AFTER_SECONDS = 3_600.0
 
 
 class Backoff:
-    """While the model is failing, one job at a time tries it, at growing intervals."""
+    """While the model is failing, one call at a time probes it, at growing intervals. Any object names a call."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.error = ""  # of the outage that is going on
@@ -20,21 +20,29 @@ class Backoff:
         self._lock = threading.Lock()
         self._seconds = 0.0
         self._until = 0.0
-        self._is_probing = False
+        self._asked_until = 0.0  # by Retry-After
+        self._probe: object = None
 
     @property
     def allows_a_call(self) -> bool:
-        return not self.error or (self._clock() >= self._until and not self._is_probing)
+        with self._lock:
+            return not self.error or (self._clock() >= max(self._until, self._asked_until) and self._probe is None)
 
-    def begin_call(self) -> None:
-        self._is_probing = bool(self.error)
+    def begin(self, call: object) -> None:
+        with self._lock:
+            if self.error:
+                self._probe = call
 
-    def end_call(self) -> None:
-        self._is_probing = False
+    def end(self, call: object) -> None:
+        with self._lock:
+            if self._probe is call:
+                self._probe = None
 
     def answered(self) -> None:
+        """Ends the outage, unless the server has asked for a wait that is not over: this call was sent before that."""
         with self._lock:
-            self.error, self._seconds, self._until = "", 0.0, 0.0
+            if self._clock() >= self._asked_until:
+                self.error, self._seconds, self._until, self._probe = "", 0.0, 0.0, None
 
     def failed(self, outage: Outage) -> None:
         with self._lock:
@@ -43,5 +51,5 @@ class Backoff:
                 self._seconds = min(max(self._seconds * 2, _FIRST_SECONDS), _MOST_SECONDS)
                 self._until = now + self._seconds * random.uniform(0.75, 1.25)
             asked = min(outage.retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS)
-            self._until = max(self._until, now + asked * random.uniform(1, 1.1))
+            self._asked_until = max(self._asked_until, now + asked * random.uniform(1, 1.1))
             self.error = str(outage)

@@ -1,53 +1,116 @@
-"""One low-priority child process for work that is heavy in pure Python, which would hold the GIL against requests."""
+"""One low-priority child process for work that is heavy in pure Python, which would hold the GIL against requests.
+
+It is a bare interpreter on a socket. The executors of multiprocessing and loky would each add a tracker process,
+need /dev/shm, and have no way to end a call that hangs.
+"""
 
 import os
-import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, ParamSpec, TypeVar
 
-import loky
+from dreamd_server.errors import Unavailable
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _IDLE_SECONDS = 60  # after which it exits, and gives its RAM back
-
-
-def _settle_in(parent: int) -> None:
-    os.nice(10)  # any lower, and a busy host would leave it no time at all
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent stops it
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-
-
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(0)
+_CALL_SECONDS = 600
+_NICENESS = 5  # a third of the usual share; any less, and a busy host would leave it hardly any time
 
 
 class Child:
-    """An Offload. The process starts on first use, and again if it dies."""
+    """An Offload, for functions that are safe to repeat. The process starts on first use, and again if it dies."""
 
-    def __init__(self) -> None:
-        self._executor = self._new_executor()
-        self._replacing = threading.Lock()
+    def __init__(self, call_seconds: float = _CALL_SECONDS) -> None:
+        self._call_seconds = call_seconds
+        self._calling = threading.Lock()
+        self._changing = threading.Lock()  # of the process; `close` must not wait for a call
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
+        self._is_closed = False
 
     def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        executor = self._executor
-        try:
-            outcome: T = executor.submit(function, *args, **kwargs).result()
-        except loky.BrokenProcessPool:
-            with self._replacing:
-                if self._executor is executor:
-                    self._executor = self._new_executor()
-            raise
-        return outcome
+        with self._calling:
+            for _ in range(2):  # it may have left just now, for being idle
+                connection = self._connection or self._start()
+                try:
+                    connection.send((function, args, kwargs))
+                    if not connection.poll(self._call_seconds):
+                        self._discard(connection)
+                        raise Unavailable(f"the child process did not answer within {self._call_seconds:g} s")
+                    error, outcome = connection.recv()
+                except (EOFError, OSError):
+                    self._discard(connection)
+                    continue
+                if error:
+                    raise error
+                result: T = outcome
+                return result
+        raise Unavailable("the child process died twice; it may be short of memory")
 
     def close(self) -> None:
-        self._executor.shutdown(kill_workers=True)
+        self._is_closed = True
+        self._kill()
 
-    @staticmethod
-    def _new_executor() -> loky.ProcessPoolExecutor:
-        return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=_settle_in, initargs=(os.getpid(),))
+    def _start(self) -> Connection:
+        with self._changing:
+            if self._is_closed:
+                raise Unavailable("the server is stopping")
+            ours, theirs = Pipe()
+            with theirs:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,  # a traceback may quote a message
+                    process_group=0,  # out of reach of Ctrl-C; its parent stops it
+                )
+            self._connection = ours
+            return ours
+
+    def _discard(self, connection: Connection) -> None:
+        self._kill()
+        self._connection = None
+        connection.close()
+
+    def _kill(self) -> None:
+        with self._changing:
+            if self._process:
+                self._process.kill()
+                self._process.wait()
+
+
+def _exit_with(parent: int) -> None:
+    """For when it is too busy to see the socket close."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(0)
+
+
+def _answer(connection: Connection, niceness: int) -> tuple[Exception | None, Any]:
+    try:
+        function, args, kwargs = connection.recv()
+        os.nice(max(niceness - os.nice(0), 0))  # only now, since unpickling the first call is most of its start-up
+        return None, function(*args, **kwargs)
+    except Exception as error:
+        from dreamd_server.logs import remember_place
+
+        return remember_place(error), None
+
+
+def _serve(connection: Connection, parent: int) -> None:
+    niceness = os.nice(0) + _NICENESS
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    while connection.poll(_IDLE_SECONDS):
+        connection.send(_answer(connection, niceness))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))

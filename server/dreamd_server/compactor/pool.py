@@ -45,7 +45,7 @@ class Pool:
     def _survive(self, action: Callable[[], object]) -> object:
         try:
             return action()
-        except Exception as error:
+        except BaseException as error:  # a panic in a Rust library is no Exception
             if not self._stopped.is_set():
                 log.error("background work failed", error=described(error))
             return None

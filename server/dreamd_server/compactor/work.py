@@ -21,6 +21,8 @@ from dreamd_server.store.jobs import MOST_REJECTIONS, Job
 from dreamd_server.store.records import Record
 
 _LONGEST_DELAY_SECONDS = 300
+_FAILED = "compaction failed: "
+_TAKEN_OVER = "the built-in summariser wrote this"
 # A segment that meets these again and again, while the model answers for others, is itself the cause.
 _MAY_BE_THE_INPUT = ("timeout", "server_error", "bad_response", "bad_request")
 
@@ -58,13 +60,12 @@ class Compactor:
             outcome = self._run(claim)
         except Conflict:
             outcome = "stale"
-        except Exception as error:
+        except BaseException as error:  # a panic in a Rust library is no Exception
             outcome = "error"
             self._put_off(job, error)
         finally:
             del self._running[job.lease]
-            if claim.summarizer is self._summarizer:
-                self._backoff.end_call()
+            self._backoff.end(job)
         metrics.COMPACTION_SECONDS.labels(outcome).observe(time.perf_counter() - started)
         return True
 
@@ -77,13 +78,17 @@ class Compactor:
             job = jobs.claim(self._database, self.lease_seconds, is_usable)
             if not job:
                 return None
-            record = records.find(self._database, job.session_id)
+            try:
+                record = records.find(self._database, job.session_id)
+            except Exception as error:
+                self._put_off(job, error)
+                raise
             left_out = record.state.view.left_out if record else range(0)
             is_missed = bool(left_out) and job.segment.first_sequence <= left_out[-1]
             needs_no_model = job.notes is not None or job.rejections >= MOST_REJECTIONS
             falls_back = needs_no_model or not is_usable or (is_missed and (is_failing or job.delays > 0))
             if not falls_back:
-                self._backoff.begin_call()
+                self._backoff.begin(job)
             self._running[job.lease] = job
             return _Claim(job, record, self._builtin if falls_back else self._summarizer, is_failing)
 
@@ -109,6 +114,8 @@ class Compactor:
         )
         if job.notes is None and (failure := self._draft(claim, source)):
             return failure
+        if job.error.startswith(_FAILED):  # the notes have outlived that fault
+            job.error = "" if job.summarizer == self._summarizer.name else _TAKEN_OVER
 
         latest = records.find(self._database, job.session_id)
         if not latest or latest.state.committed != segment.number - 1:
@@ -138,7 +145,7 @@ class Compactor:
             return self._release_after(failure, claim)
         if is_fallback:
             cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
-            job.error = f"the built-in summariser wrote this after {cause}: {job.error or self._backoff.error}"
+            job.error = f"{_TAKEN_OVER} after {cause}: {job.error or self._backoff.error}"
         else:
             job.error = ""
             self._backoff.answered()
@@ -162,12 +169,14 @@ class Compactor:
         jobs.release_rejected(self._database, job)
         return "rejected"
 
-    def _put_off(self, job: Job, error: Exception) -> None:
+    def _put_off(self, job: Job, error: BaseException) -> None:
         cause = described(error)
         log.error("compaction failed", **_about(job), error=cause)
-        job.error, job.delays = f"compaction failed: {cause}", job.delays + 1
+        job.error, job.delays = f"{_FAILED}{cause}", job.delays + 1
         try:
             jobs.release(self._database, job, min(2 ** min(job.delays, 20) / 4, _LONGEST_DELAY_SECONDS))
+        except Conflict:
+            pass  # it is no longer ours, or its commit landed after all
         except Exception as second:  # its lease runs out instead
             log.error("job not released", **_about(job), error=described(second))
 

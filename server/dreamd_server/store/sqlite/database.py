@@ -1,26 +1,35 @@
 """SQLite through APSW, which brings a current SQLite: those before 3.51.3 can corrupt a WAL database."""
 
+import errno
+import os
 import threading
+import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import apsw
 import filelock
+import tenacity
 
 from dreamd_server.errors import CannotStart, Exhausted, Unavailable
 from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
-from dreamd_server.store.sqlite import schema
+from dreamd_server.store.sqlite import room, schema
 
 _MACROS = {"now": "unixepoch('subsec')", "skip_locked": ""}
 _QUERIES = {name: sql.replace("$", "?") for name, sql in named_queries(__package__, _MACROS).items()}
 _READERS = 4
 _BUSY_MILLISECONDS = 5_000
+_SCRUB_TURN_MILLISECONDS = 50  # how long writes wait for one attempt
 _WAL_BYTES_KEPT = 8 * MIB
+_MEASURE_SECONDS = 1
+_MOST_PAGES = 2**32 - 2
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Write:
@@ -37,6 +46,8 @@ def _translated(error: Exception) -> Exception:
         return Conflict()
     if isinstance(error, apsw.FullError):
         return Exhausted("the store is full; free some space or delete sessions")
+    if isinstance(error, apsw.CorruptError):
+        return Unavailable("the store is damaged; restore a backup")
     if isinstance(error, apsw.Error) and not isinstance(error, apsw.SQLError):
         return Unavailable(f"the store failed: {error}")
     return error
@@ -47,21 +58,30 @@ class SqliteDatabase:
 
     is_shared = False
 
-    def __init__(self, writer: apsw.Connection, readers: list[apsw.Connection], name: str, held: ExitStack) -> None:
+    def __init__(
+        self,
+        writer: apsw.Connection,
+        readers: list[apsw.Connection],
+        name: str,
+        capacity: Callable[[], int],
+        held: ExitStack,
+    ) -> None:
         self.description = name
         self._writer = writer
+        self._capacity = capacity
+        self._measure_at = 0.0
         self._held = held
         self._writing = threading.Lock()
         self._waiting: deque[_Write] = deque()
         self._is_durable = True
-        self._has_readers = bool(readers)  # a database in memory has one connection
+        self._reader_count = len(readers)  # a database in memory has only its writer
         self._readers: SimpleQueue[apsw.Connection] = SimpleQueue()
         for reader in readers:
             self._readers.put(reader)
 
     def read(self, query: str, *arguments: Any) -> Sequence[Row]:
         try:
-            if not self._has_readers:
+            if not self._reader_count:
                 with self._writing:
                     return self._writer.execute(_QUERIES[query], arguments).fetchall()
             reader = self._readers.get()
@@ -78,33 +98,77 @@ class SqliteDatabase:
         with self._writing:
             if write.outcome is None:
                 self._commit([self._waiting.popleft() for _ in range(len(self._waiting))])
+        if write.outcome is None:  # the thread that took it along did not finish
+            raise Unavailable("the write was interrupted; try again")
         if isinstance(write.outcome, Exception):
             raise write.outcome
-        return write.outcome or ()
+        return write.outcome
 
     def scrub(self) -> None:
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(apsw.BusyError),
+            wait=tenacity.wait_fixed(0.2),
+            stop=tenacity.stop_after_delay(_BUSY_MILLISECONDS / 1_000),
+        )
         try:
-            with self._writing:
-                self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            retrying(self._empty_wal)
+        except tenacity.RetryError:
+            raise Unavailable("a long reader, such as a backup, keeps deleted bytes in the store; try again") from None
         except apsw.Error as error:
             raise _translated(error) from None
 
     def close(self) -> None:
+        readers = [self._readers.get() for _ in range(self._reader_count)]  # waits for reads under way
         with self._writing:
             self._held.close()
+        for reader in readers:  # a late read is refused, and does not hang
+            self._readers.put(reader)
 
-    def _commit(self, writes: list[_Write]) -> None:
+    def _empty_wal(self) -> None:
+        with self._writing:
+            self._writer.set_busy_timeout(_SCRUB_TURN_MILLISECONDS)
+            try:
+                self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            finally:
+                self._writer.set_busy_timeout(_BUSY_MILLISECONDS)
+
+    def _commit(self, writes: list[_Write], has_made_room: bool = False) -> None:
         try:
+            if time.monotonic() >= self._measure_at:
+                self._limit_size(self._capacity())
             outcomes = self._transact(writes)
         except Exception as error:
-            if len(writes) == 1:
+            if len(writes) > 1:
+                for write in writes:  # so that only the one at fault fails
+                    self._commit([write])
+            elif not self._is_out_of_room(error):
                 writes[0].outcome = _translated(error)
-                return
-            for write in writes:  # so that only the one at fault fails
-                self._commit([write])
+            elif has_made_room:
+                writes[0].outcome = _translated(apsw.FullError())
+            else:
+                self._commit_with_room(writes[0])
         else:
             for write, outcome in zip(writes, outcomes, strict=True):
                 write.outcome = outcome
+
+    def _is_out_of_room(self, error: Exception) -> bool:
+        """SQLite reports a quota or a file size limit as a failed write."""
+        if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_WRITE:
+            return self._writer.system_errno in _NO_ROOM
+        return isinstance(error, apsw.FullError)
+
+    def _commit_with_room(self, write: _Write) -> None:
+        with suppress(apsw.Error):
+            self._writer.wal_checkpoint()  # the next write then starts the WAL over, in the space that it has
+        with suppress(apsw.Error):
+            self._limit_size(self._capacity() if room.grows(write.statements) else room.UNLIMITED)
+        self._commit([write], has_made_room=True)
+        self._measure_at = 0
+
+    def _limit_size(self, most_bytes: int) -> None:
+        pages = most_bytes // self._writer.pragma("page_size")
+        self._writer.pragma("max_page_count", min(max(pages, 1), _MOST_PAGES))
+        self._measure_at = time.monotonic() + _MEASURE_SECONDS
 
     def _transact(self, writes: list[_Write]) -> list[Sequence[Row]]:
         writer = self._writer
@@ -145,8 +209,14 @@ def open_in_memory(cap_mb: int) -> SqliteDatabase:
     held = ExitStack()
     writer = held.enter_context(closing(apsw.Connection(":memory:")))
     _prepare(writer, version=0)
-    writer.pragma("max_page_count", cap_mb * MIB // writer.pragma("page_size"))
-    return SqliteDatabase(writer, [], f"memory (up to {cap_mb} MiB, lost on exit)", held)
+    return SqliteDatabase(writer, [], f"memory (up to {cap_mb} MiB, lost on exit)", lambda: cap_mb * MIB, held)
+
+
+def _make_private(path: Path) -> None:
+    """A restored copy may have any mode. SQLite gives the files that it creates the mode of the first."""
+    for ending in ("", "-wal", "-shm"):
+        with suppress(FileNotFoundError, PermissionError):  # only its owner may
+            os.chmod(f"{path}{ending}", 0o600)
 
 
 def open_file(path: Path) -> SqliteDatabase:
@@ -161,13 +231,20 @@ def open_file(path: Path) -> SqliteDatabase:
         try:
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch(mode=0o600)  # SQLite gives its other files the same mode
+                path.touch(mode=0o600)
+            if not path.is_file():
+                raise CannotStart(f"the store {path} is not a file")
             held.enter_context(filelock.FileLock(f"{path}.lock", blocking=False, mode=0o600, thread_local=False))
+            schema.inspect(path)
+            _make_private(path)
             writer = connect(apsw.SQLITE_OPEN_READWRITE)
             _prepare(writer, schema.version(writer, str(path)))
+            with suppress(apsw.FullError):
+                # Syncs what a killed server wrote last, since a retry of that append will be acknowledged as it is.
+                writer.wal_checkpoint()
             readers = [connect(apsw.SQLITE_OPEN_READONLY) for _ in range(_READERS)]
         except filelock.Timeout:
             raise CannotStart(f"the store {path} is in use by another dreamd") from None
         except (apsw.Error, OSError) as error:
             raise CannotStart(f"cannot open the store {path}: {error}") from None
-        return SqliteDatabase(writer, readers, f"SQLite at {path}", held.pop_all())
+        return SqliteDatabase(writer, readers, f"SQLite at {path}", partial(room.on_disk, path), held.pop_all())
