@@ -47,6 +47,8 @@ def _free_port():
 class Postgres:
     """dreamd's role owns its databases and has no other privilege, as at a hosted service."""
 
+    _reused = None
+
     def __enter__(self):
         require_postgres()
         self.folder = Path(tempfile.mkdtemp(prefix="dreamd-postgres-"))
@@ -86,6 +88,12 @@ class Postgres:
         name = f"test_{secrets.token_hex(4)}"
         self.sql(f"CREATE DATABASE {name} OWNER dreamd TEMPLATE template0 {options}")
         return name
+
+    def emptied_database(self):
+        """The same one each time, which is far quicker than making another."""
+        self._reused = self._reused or self.create_database()
+        self.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public AUTHORIZATION dreamd", self._reused)
+        return self._reused
 
     def url(self, database, pooled=False, port=None):
         port = port or (self.bouncer_port if pooled else self.port)

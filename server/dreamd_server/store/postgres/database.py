@@ -66,7 +66,7 @@ class PostgresDatabase:
         threading.Thread(target=self._end_stalled_writes, daemon=True).start()
 
     def read(self, query: str, *arguments: Any) -> Sequence[Row]:
-        return self._transact([(QUERIES[query], arguments)], answers=1)
+        return self._transact([(QUERIES[query], arguments)])[0]
 
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
         """Every write is durable: a crash that took back a session's key would let two servers hold the same one."""
@@ -75,7 +75,9 @@ class PostgresDatabase:
             for query, arguments, must_match in statements
             for row in arguments
         ]
-        return self._transact(calls, answers=len(statements[-1].arguments)) if calls else ()
+        if not calls:
+            return ()
+        return [row for rows in self._transact(calls)[len(calls) - len(statements[-1].arguments) :] for row in rows]
 
     def scrub(self) -> None:
         """That is left to autovacuum, and to how long the operator keeps WAL and backups."""
@@ -84,11 +86,11 @@ class PostgresDatabase:
         self._closed.set()
         self._pool.close(timeout=0)
 
-    def _transact(self, calls: Sequence[Call], answers: int) -> Sequence[Row]:
+    def _transact(self, calls: Sequence[Call]) -> list[list[Row]]:
         try:
             link = self._take()
             try:
-                return link.transact(calls, answers)
+                return link.transact(calls)
             except errors.ReadOnlySqlTransaction:
                 link.close()  # it leads to what is now a standby
                 raise

@@ -29,6 +29,11 @@ def _encoded(value: Any) -> bytes | None:
     return b"%r" % value if isinstance(value, float) else b"%d" % value
 
 
+def _rows(result: PGresult, loader: Transformer) -> list[Row]:
+    loader.set_pgresult(result)
+    return loader.load_rows(0, result.ntuples, tuple)
+
+
 def _configuring(for_one_transaction: bool) -> Call:
     return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s")
 
@@ -47,7 +52,7 @@ class Link(psycopg.Connection[Row]):
             link = super().connect(conninfo, autocommit=True, **options)
             link._statements = {}
             # A pooler greets its client with a process id of its own making.
-            link._is_pooled = link._send([(QUERIES["backend"], ())], {})[0][0] != link.pgconn.backend_pid
+            link._is_pooled = link._send([(QUERIES["backend"], ())], {}) != [[(link.pgconn.backend_pid,)]]
             if not link._is_pooled:
                 link._send([_configuring(for_one_transaction=False)], {})
         except psycopg.Error as error:
@@ -60,10 +65,10 @@ class Link(psycopg.Connection[Row]):
         """An idle connection has nothing to read, except the server's goodbye."""
         return self._ready(select.POLLIN, 0)
 
-    def transact(self, calls: Sequence[Call], answers: int = 1) -> list[Row]:
-        """Runs all or none, and returns the rows of the last `answers` calls."""
+    def transact(self, calls: Sequence[Call]) -> list[list[Row]]:
+        """Runs all or none, and returns the rows of each."""
         if self._is_pooled:
-            return self._send([_configuring(for_one_transaction=True), *calls], {}, answers)
+            return self._send([_configuring(for_one_transaction=True), *calls], {})[1:]
         for sql, _ in calls:
             if sql not in self._statements:
                 name = b"dreamd_%d" % len(self._statements)
@@ -71,9 +76,9 @@ class Link(psycopg.Connection[Row]):
                 self.pgconn.send_prepare(name, sql)
                 self._finish()
                 self._statements[sql] = name
-        return self._send(calls, self._statements, answers)
+        return self._send(calls, self._statements)
 
-    def _send(self, calls: Sequence[Call], names: dict[bytes, bytes], answers: int = 1) -> list[Row]:
+    def _send(self, calls: Sequence[Call], names: dict[bytes, bytes]) -> list[list[Row]]:
         wire = self.pgconn
         encoded = [(sql, list(map(_encoded, row)), [isinstance(value, bytes) for value in row]) for sql, row in calls]
         wire.enter_pipeline_mode()
@@ -82,8 +87,8 @@ class Link(psycopg.Connection[Row]):
                 wire.send_query_prepared(name, values, are_binary, pq.Format.BINARY)
             else:
                 wire.send_query_params(sql, values, None, are_binary, pq.Format.BINARY)
-        results = self._finish()
-        return [row for result in results[len(results) - answers :] for row in self._rows(result)]
+        loader = Transformer(self)
+        return [_rows(result, loader) if result.ntuples else [] for result in self._finish()]
 
     def _finish(self) -> list[PGresult]:
         """Ends the pipeline, which commits it unless a statement failed."""
@@ -116,10 +121,3 @@ class Link(psycopg.Connection[Row]):
         poll = select.poll()
         poll.register(self.pgconn.socket, events)
         return bool(poll.poll(seconds * 1_000))
-
-    def _rows(self, result: PGresult) -> list[Row]:
-        if not result.ntuples:
-            return []
-        loader = Transformer(self)
-        loader.set_pgresult(result)
-        return loader.load_rows(0, result.ntuples, tuple)

@@ -1,0 +1,148 @@
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from dreamd_server.core.session import Changes
+from dreamd_server.sessions import expiry
+from dreamd_server.sessions.requests import Posted
+from dreamd_server.store import records
+from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.database import Conflict, Statement
+from tests import chat
+from tests.store.pod import Pod
+
+
+def test_messages_come_back_byte_for_byte(pod):
+    texts = [
+        '{ "z": 1.50, "role": "user",\n"content": "NUL \\u0000, half a pair \\ud83d, 日本語, \'; -- $1 %s \\\\x00" }',
+        json.dumps(chat.answer(random.Random(0).randbytes(400_000).hex())),
+    ]
+    pod.append("a", map(Posted, texts))
+    assert [entry.json for entry in pod.log("a")] == texts
+
+
+def test_a_server_with_nothing_cached_gives_the_same_context(pod):
+    pod.append("a", [chat.system("Be brief.")])
+    pod.cut("a", 3)
+    pod.append("a", [Posted(json.dumps(chat.user("The plan.")), pin="plan")])
+    assert pod.commit(pod.claim())
+    assert Pod(pod.database).sessions.context("a") == pod.sessions.context("a")
+
+
+def test_a_request_id_is_remembered_until_a_rewind_passes_it(pod):
+    for request_id in ("one", "two", "one", "two"):
+        pod.append("a", [chat.user(request_id)], request_id)
+    assert pod.said("a") == ["one", "two"]
+    pod.sessions.rewind("a", 1)
+    assert [bool(pod.archive("a").request(request_id)) for request_id in ("one", "two")] == [True, False]
+
+
+def test_a_save_from_an_old_version_writes_nothing(pod):
+    pod.append("a", [chat.user("one")])
+    old = pod.record("a")
+    pod.append("a", [chat.user("two")])
+    old.labels = {"stale": "yes"}
+    with pytest.raises(Conflict):
+        pod.database.write([records.labelling(old), *records.saving(old, Changes()), records.labelling(old)])
+    assert (pod.record("a").labels, pod.record("a").state.log.last_sequence) == ({}, 2)
+
+
+def test_a_broken_constraint_undoes_the_whole_write(pod):
+    pod.append("a", [chat.user("one")])
+    request = records.remembering_request(pod.record("a"), "twice", b"digest")
+    with pytest.raises(Conflict):
+        pod.database.write([request, request])
+    assert pod.archive("a").request("twice") is None
+
+
+def test_a_write_returns_the_rows_of_every_run_of_its_last_statement(database):
+    reserving = Statement("reserve_session", [(b"salt",)] * 3)
+    assert [tuple(row) for row in database.write([reserving, reserving])] == [(4,), (5,), (6,)]
+    assert not database.write([reserving, Statement("reserve_session", [])])
+
+
+def test_one_id_names_one_session(pod):
+    pod.append("a", [chat.user("first")])
+    rival = records.new_record("a", pod.record("a").state, 0)
+    records.reserve(pod.database, rival)
+    with pytest.raises(Conflict):
+        pod.database.write([records.naming(rival)])
+    assert pod.said("a") == ["first"]
+
+
+def test_pages_are_in_the_order_of_the_ids_bytes(pod):
+    ids = ["a", "B", "a-b", "a b", "ab", "A", "é", "z", "10", "9", "_", "%", "\U0001f600", "\uff5e"]
+    for id in ids:
+        pod.append(id, [])
+    found = [""]
+    while page := records.page(pod.database, found[-1], {}, 3):
+        found += [record.id for record in page]
+    assert found[1:] == sorted(ids, key=str.encode)
+
+
+def test_a_filter_needs_every_label_exactly(pod):
+    odd = {'a."b\\': "é $1 %"}
+    for id, labels in {"none": {}, "one": {"n": "1"}, "both": {"n": "1", **odd}, "other": {"n": "1.0"}}.items():
+        pod.append(id, [], labels=labels)
+    found = [
+        [record.id for record in records.page(pod.database, "", labels, 9)] for labels in ({"n": "1"}, odd | {"n": "1"})
+    ]
+    assert found == [["both", "one"], ["both"]]
+
+
+def test_pins_are_the_latest_of_each_name_in_order_of_first_use(pod):
+    pod.append("a", [Posted(json.dumps(chat.user(str(n))), pin) for n, pin in enumerate(["z", "a", "z"])])
+    assert list(pod.archive("a").pins(3).items()) == [("z", 3), ("a", 2)]
+    assert list(pod.archive("a").pins(2).items()) == [("z", 1), ("a", 2)]
+
+
+def test_postings_are_a_sessions_own_and_newest_first(pod):
+    for id in ("a", "b"):
+        pod.cut(id)
+        assert pod.commit(pod.claim(), {1: f"ffffffff 0000000{id} 80000000", 2: "00000000 ffffffff"})
+    postings = pod.archive("a").postings
+    assert [postings(term, 9) for term in ("ffffffff", "0000000a", "0000000b")] == [[2, 1], [1], []]
+    assert (postings("ffffffff", 1), postings("80000000", 9), postings("00000000", 9)) == ([2], [1], [2])
+    pod.sessions.rewind("a", 1)
+    assert (postings("ffffffff", 9), pod.archive("b").postings("ffffffff", 9)) == ([], [2, 1])
+
+
+def test_a_delete_leaves_no_row_and_no_key_to_reuse(pod):
+    pod.cut("a", 2)
+    pod.append("a", [chat.user(str(number)) for number in range(2_100)], "request")
+    assert pod.commit(pod.claim(), {1: "0000000a"})
+    old = StoredArchive(pod.database, pod.record("a").key)
+    assert pod.sessions.delete("a")
+    pod.database.scrub()
+    left = old.page(1, 9_999), old.checkpoints(range(9)), old.request("request"), old.postings("0000000a", 9)
+    assert not any(left)
+    assert not pod.database.read("memory", old.key, 1)
+    assert not records.hidden_keys(pod.database, float("inf"))
+    pod.append("a", [])
+    assert pod.record("a").key > old.key
+
+
+def test_a_sweep_erases_what_expired_or_was_half_deleted(pod):
+    for id in ("old", "fresh", "hidden"):
+        pod.append(id, [chat.user(id)])
+    old = pod.record("old")
+    old.updated_at = time.time() - 7_200
+    pod.database.write(records.saving(old, Changes()))
+    records.hide(pod.database, pod.record("hidden"))
+    assert expiry.sweep(Pod(pod.database).sessions, ttl=3_600) == 2
+    assert [record.id for record in records.page(pod.database, "", {}, 9)] == ["fresh"]
+
+
+def test_appends_from_many_threads_are_all_kept(pod):
+    with ThreadPoolExecutor(16) as threads:
+        list(threads.map(lambda number: pod.append(f"s{number % 8}", [chat.user(number * "x" + ".")]), range(80)))
+    assert sorted(len(text) for number in range(8) for text in pod.said(f"s{number}")) == list(range(1, 81))
+
+
+def test_the_store_grows_with_what_it_holds(pod):
+    ((before,),) = pod.database.read("store_bytes")
+    pod.append("a", [chat.user(random.Random(0).randbytes(200_000).hex())])
+    assert pod.database.read("store_bytes")[0][0] > before + 150_000
