@@ -41,7 +41,7 @@ func (s *Session) Checkpoints(ctx context.Context) iter.Seq2[*Checkpoint, error]
 }
 
 // Watch yields the session's state at once and after each change, across restarts of the sidecar, until the loop is
-// left or an error is yielded. Events during an outage are not replayed.
+// left or an error is yielded. It waits for an unknown session. Events during an outage are not replayed.
 func (s *Session) Watch(ctx context.Context) iter.Seq2[*Event, error] {
 	return func(yield func(*Event, error) bool) {
 		request := &pb.WatchSessionRequest{SessionId: s.id}

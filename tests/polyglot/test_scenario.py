@@ -8,14 +8,13 @@ import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from tests.needs import require
+from tests.polyglot.expectations import ROOT, narrowed
 from tests.sidecar import Sidecar, clean_environment
 
-ROOT = Path(__file__).parents[2]
 SESSION_ID = "story"
 RUNNERS = {
     "python": (ROOT, [sys.executable, "-m", "tests.polyglot.runner"]),
@@ -96,15 +95,6 @@ def ask(process, step):
 def spelled(message):
     """One spelling for escapes and spaces, which keeps key order and tells 1 from 1.0."""
     return json.dumps(message)
-
-
-def narrowed(answer, expected):
-    """The answer without the fields that the expectation does not name."""
-    if isinstance(answer, dict) and isinstance(expected, dict) and expected.keys() <= answer.keys():
-        return {name: narrowed(answer[name], value) for name, value in expected.items()}
-    if isinstance(answer, list) and isinstance(expected, list) and len(answer) == len(expected):
-        return list(map(narrowed, answer, expected))
-    return answer
 
 
 def assert_same_as_python(play, story, *clients):

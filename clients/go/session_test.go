@@ -1,0 +1,221 @@
+package dreamd_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"dreamd"
+	pb "dreamd/gen/dreamdv1"
+)
+
+func TestOnlyTheDifferenceCrossesTheWire(t *testing.T) {
+	var received []int
+	session := connect(t, intercept("AppendMessage", func(_, response any, send func() error) error {
+		err := send()
+		received = append(received, len(response.(*pb.AppendMessageResponse).GetContext().GetMessages()))
+		return err
+	})).Session(newID(), dreamd.WithSystem("Be brief."))
+	must(session.Append(t.Context(), user("Hi")))(t)
+	prompt := must(session.Append(t.Context(), answer("Hello")))(t)
+	wantMessages(t, prompt.Messages, system("Be brief."), user("Hi"), answer("Hello"))
+	wantEqual(t, received, []int{2, 1})
+}
+
+func TestEditingAContextChangesNoOther(t *testing.T) {
+	session := connect(t).Session(newID())
+	must(session.Append(t.Context(), user("Hi")))(t).Messages[0].JSON = "{}"
+	wantMessages(t, must(session.Context(t.Context()))(t).Messages, user("Hi"))
+}
+
+func TestRawJSONComesBackByteForByte(t *testing.T) {
+	raw := json.RawMessage(`{ "z": 1.50, "role": "user", "content": "\u00e9 <é> \ud83d", "n": 123456789012345678901234567890 }`)
+	wantMessages(t, must(connect(t).Session(newID()).Append(t.Context(), raw))(t).Messages, raw)
+}
+
+func TestAnyValueThatMarshalsToAnObjectIsAMessage(t *testing.T) {
+	type turn struct {
+		Role    string `json:"role"`
+		Content string `json:"content"`
+	}
+	client := connect(t)
+	messages := []any{turn{"user", "a < b"}, &turn{"assistant", "Yes"}, map[string]any{"role": "user", "content": "Why?"}}
+	want := []json.RawMessage{user("a < b"), answer("Yes"), []byte(`{"content":"Why?","role":"user"}`)}
+	prompt := must(client.Session(newID()).Append(t.Context(), messages))(t)
+	wantMessages(t, prompt.Messages, want...)
+	wantMessages(t, must(client.Session(newID()).Append(t.Context(), prompt.Messages))(t).Messages, want...)
+}
+
+func TestBadMessageIsNamedAndNothingIsStored(t *testing.T) {
+	session := connect(t).Session(newID())
+	for _, bad := range []any{
+		"text", nil, []byte("{}"), []any{user("nested")}, func() {}, (*dreamd.Message)(nil),
+		json.RawMessage("{\"role\":\"user\",\"content\":\"\xff\"}"), json.RawMessage(`{"role":`),
+	} {
+		_, err := session.Append(t.Context(), []any{user("Hi"), bad})
+		if !errors.Is(err, dreamd.ErrInvalidInput) || !strings.Contains(err.Error(), "message 2") {
+			t.Errorf("%T: got %v", bad, err)
+		}
+	}
+	wantError(t, errorOf(session.Info(t.Context())), dreamd.ErrNotFound)
+}
+
+func TestBadSessionOptionsFailAtTheFirstCall(t *testing.T) {
+	client := connect(t)
+	for _, session := range []*dreamd.Session{
+		client.Session("\xff"),
+		client.Session(newID(), dreamd.WithSystem(42)),
+		client.Session(newID(), dreamd.WithMaxContextTokens(-1)),
+	} {
+		wantError(t, errorOf(session.Context(t.Context())), dreamd.ErrInvalidInput)
+	}
+}
+
+func TestAnthropicSystemBlocksKeepTheirFields(t *testing.T) {
+	cached := json.RawMessage(`{"type":"text","text":"Rules","cache_control":{"type":"ephemeral"}}`)
+	session := connect(t).Session(newID(), dreamd.WithFormat(dreamd.FormatAnthropic), dreamd.WithSystem([]any{cached}))
+	prompt := must(session.Pin(t.Context(), "plan", "Plan"))(t)
+	wantMessages(t, prompt.System, cached, []byte(`{"type":"text","text":"Plan"}`))
+	wantEqual(t, prompt.System[1].Sequence, 2)
+}
+
+func TestTypedSessionIsReadAsChatJSON(t *testing.T) {
+	connection := must(grpc.NewClient(shared.Address, grpc.WithTransportCredentials(insecure.NewCredentials())))(t)
+	defer connection.Close()
+	request := &pb.AppendMessageRequest{SessionId: newID(), Messages: []*pb.Message{
+		{Role: "user", Content: "Hi"},
+		{Role: "assistant", ToolCalls: []*pb.ToolCall{{Id: "c", Name: "f", Arguments: "{}"}}},
+		{Role: "tool", ToolCallId: "c"},
+	}}
+	must(pb.NewMemoryServiceClient(connection).AppendMessage(t.Context(), request))(t)
+	wantMessages(t, must(connect(t).Session(request.SessionId).Context(t.Context()))(t).Messages,
+		user("Hi"),
+		[]byte(`{"role":"assistant","content":null,"tool_calls":[{"id":"c","type":"function","function":{"name":"f","arguments":"{}"}}]}`),
+		[]byte(`{"role":"tool","content":"","tool_call_id":"c"}`))
+}
+
+func TestSystemPromptReturnsAfterADeleteElsewhere(t *testing.T) {
+	client := connect(t)
+	session := client.Session(newID(), dreamd.WithSystem("Be brief."))
+	must(session.Append(t.Context(), user("Hi")))(t)
+	must(client.Session(session.ID()).Delete(t.Context()))(t)
+	prompt := must(session.Append(t.Context(), []any{user("Again"), answer("Hello")}))(t)
+	wantMessages(t, prompt.Messages, system("Be brief."), user("Again"), answer("Hello"))
+}
+
+func TestRewindUndoesNeitherANewSystemPromptNorAnUpdate(t *testing.T) {
+	labels := dreamd.WithLabels(map[string]string{"stage": "old"})
+	session := connect(t).Session(newID(), dreamd.WithSystem("Old."), dreamd.WithKeepTasks(2), labels)
+	must(session.Append(t.Context(), user("Hi")))(t)
+	must(session.Pin(t.Context(), "system", "New."))(t)
+	must(session.Update(t.Context(), dreamd.WithKeepTasks(3), dreamd.WithLabels(map[string]string{"stage": ""})))(t)
+	must(session.Rewind(t.Context(), 0))(t)
+	wantMessages(t, must(session.Context(t.Context()))(t).Messages, system("New."))
+	info := must(session.Info(t.Context()))(t)
+	wantEqual(t, info.Policy.GetKeepTasks(), 3)
+	wantEqual(t, len(info.Labels), 0)
+}
+
+func TestGuardedRewindRefusesAChangedLog(t *testing.T) {
+	session := connect(t).Session(newID())
+	stale := must(session.Append(t.Context(), user("Hi")))(t)
+	must(session.Append(t.Context(), answer("Hello")))(t)
+	wantError(t, errorOf(session.RewindIfUnchanged(t.Context(), 0, stale.Cursor)), dreamd.ErrConflict)
+}
+
+func TestGoroutinesShareASession(t *testing.T) {
+	session := connect(t).Session(newID(), dreamd.WithSystem("Be brief."))
+	var writers sync.WaitGroup
+	for writer := range 8 {
+		writers.Go(func() {
+			for step := range 10 {
+				sent := user(fmt.Sprint(writer, step))
+				prompt, err := session.Append(t.Context(), sent)
+				if err != nil || len(prompt.Messages) != int(prompt.LastSequence) {
+					t.Errorf("got %v, %v", prompt, err)
+				} else if last := prompt.Messages[len(prompt.Messages)-1]; last.JSON != string(sent) {
+					t.Errorf("sent %s, but the context ends with %s", sent, last.JSON)
+				}
+			}
+		})
+	}
+	writers.Wait()
+	wantEqual(t, must(session.Info(t.Context()))(t).LastSequence, 81)
+}
+
+func TestLogFetchesPagesAsTheLoopReachesThem(t *testing.T) {
+	pages := 0
+	session := connect(t, intercept("ListMessages", func(_, _ any, send func() error) error {
+		pages++
+		return send()
+	})).Session(newID())
+	var messages []json.RawMessage
+	for number := range 1001 {
+		messages = append(messages, user(fmt.Sprint(number)))
+	}
+	must(session.Append(t.Context(), messages))(t)
+	for range session.Log(t.Context(), 0, 0) {
+		break
+	}
+	wantEqual(t, pages, 1)
+	var read []dreamd.Message
+	for message, err := range session.Log(t.Context(), 0, 0) {
+		read = append(read, must(message, err)(t))
+	}
+	wantMessages(t, read, messages...)
+}
+
+func TestWatchReportsACompactionThatWasOnlyStarted(t *testing.T) {
+	session := connect(t).Session(newID())
+	must(session.Append(t.Context(), []any{user("A"), answer("B"), user("C")}, dreamd.WithTaskState(dreamd.TaskFinished)))(t)
+	started := false
+	for event, err := range session.Watch(t.Context()) {
+		for _, checkpoint := range must(event, err)(t).Checkpoints {
+			if checkpoint.State == dreamd.StateCommitted {
+				wantEqual(t, checkpoint.LastSequence, 2)
+				return
+			}
+		}
+		if !started {
+			started = true
+			wantEqual(t, len(must(session.StartCompaction(t.Context(), "the \xff tables"))(t)), 1)
+		}
+	}
+}
+
+func TestSyncMakesOnlyTheBodiesThatTheSidecarMayLack(t *testing.T) {
+	client, id := connect(t), newID()
+	sync := func(session *dreamd.Session, list string) string {
+		keys, made := strings.Split(list, ""), ""
+		prompt := must(session.Sync(t.Context(), keys, func(i int) (any, error) {
+			made += keys[i]
+			return user(keys[i]), nil
+		}))(t)
+		var want []json.RawMessage
+		for _, key := range keys {
+			want = append(want, user(key))
+		}
+		wantMessages(t, prompt.Messages, want...)
+		return made
+	}
+	session := client.Session(id)
+	wantEqual(t, sync(session, "abcdef"), "cdefab")
+	wantEqual(t, sync(session, "abcdefg"), "g")
+	wantEqual(t, sync(session, "abXdefg"), "Xdefg")
+	wantEqual(t, sync(client.Session(id), "abXdefgh"), "efgh")
+	wantEqual(t, sync(session, "ab"), "")
+}
+
+func TestSyncReportsABodyThatFailsAndRefusesASystemPrompt(t *testing.T) {
+	broken := errors.New("broken")
+	client, body := connect(t), func(int) (any, error) { return nil, broken }
+	wantError(t, errorOf(client.Session(newID()).Sync(t.Context(), []string{"a"}, body)), broken)
+	withSystem := client.Session(newID(), dreamd.WithSystem("Be brief."))
+	wantError(t, errorOf(withSystem.Sync(t.Context(), []string{"a"}, body)), dreamd.ErrInvalidInput)
+}
