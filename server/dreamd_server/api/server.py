@@ -63,7 +63,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
-        service = MemoryService(sessions, lambda: backoff.error, lambda: streams.taken)
+        service = MemoryService(sessions, child, lambda: backoff.error, lambda: streams.taken)
         listener.start(method_handlers(service, requests, streams), held)
 
         compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds)

@@ -1,0 +1,127 @@
+"""Appends are refused, reads go on, a delete works, and no restart is needed."""
+
+import base64
+import json
+import random
+import subprocess
+import sys
+from contextlib import suppress
+
+import grpc
+import pytest
+
+from dreamd_server.errors import Exhausted
+from dreamd_server.store.sqlite.database import open_in_memory
+from tests.chat import answer, user
+from tests.faults.processes import refused, require_linux
+from tests.faults.rig import Rig, tasks
+from tests.needs import require
+from tests.sidecar import Sidecar
+
+_random = random.Random(0)
+
+
+def noise(size=60_000):
+    """A task that does not compress."""
+    return [user(base64.b64encode(_random.randbytes(size)).decode()), answer("Noted.")]
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=12m", "tmpfs", folder]
+    require(sys.platform == "linux" and not subprocess.run(mount, capture_output=True).returncode, "needs to mount")
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def take_all_space(path):
+    with suppress(OSError), open(path, "wb", buffering=0) as file:
+        while file.write(bytes(4_096)):
+            pass
+
+
+def fill(sidecar):
+    """Appends until one is refused, and returns the sessions that were acknowledged."""
+    kept = {}
+    for number in range(1_000):
+        try:
+            sidecar.append(f"s{number}", messages := noise())
+        except grpc.RpcError as error:
+            assert (error.code(), "full" in error.details()) == (grpc.StatusCode.RESOURCE_EXHAUSTED, True)
+            with refused("NOT_FOUND"):
+                sidecar.session(f"s{number}")
+            return kept
+        kept[f"s{number}"] = messages
+    raise AssertionError("the store never filled up")
+
+
+def assert_readable(sidecar, kept):
+    for session_id, messages in kept.items():
+        assert [json.loads(message.json) for message in sidecar.history(session_id)] == messages
+        assert sidecar.prompt(session_id) == messages
+    assert sidecar.get("/readyz") == "OK\n"
+
+
+@pytest.mark.parametrize("store", ["disk", "memory"])
+def test_a_full_store_refuses_appends_until_sessions_are_deleted(store, request, start_sidecar):
+    where = request.getfixturevalue("small_disk") / "dreamd.db" if store == "disk" else "memory"
+    sidecar = start_sidecar(store=where, memory_store_mb=4, tokenizer="estimate")
+    kept = fill(sidecar)
+    assert len(kept) > 50
+    assert_readable(sidecar, kept)
+    for session_id in list(kept)[:10]:
+        assert sidecar.call("DeleteSession", session_id).existed
+        del kept[session_id]
+    for number in range(5):
+        kept[f"later{number}"] = noise()
+        sidecar.append(f"later{number}", kept[f"later{number}"])
+    if store == "disk":
+        sidecar.restart()
+    assert_readable(sidecar, kept)
+
+
+def test_a_disk_that_another_program_fills_recovers_without_a_restart(small_disk):
+    sidecar = Sidecar(small_disk, tokenizer="estimate")  # so its log is on the full disk too
+    try:
+        sidecar.start().append("first", first := noise())
+        take_all_space(small_disk / "other")
+        kept = {"first": first} | fill(sidecar)
+        with refused("RESOURCE_EXHAUSTED", "full"):
+            sidecar.append("first", noise(500_000))
+        assert_readable(sidecar, kept)
+        (small_disk / "other").unlink()
+        sidecar.append("later", later := noise())
+        sidecar.restart()
+        assert_readable(sidecar, kept | {"later": later})
+    finally:
+        sidecar.kill()
+
+
+def test_a_limit_on_file_size_counts_as_a_full_disk(start_sidecar):
+    require_linux()
+    import resource
+
+    sidecar = start_sidecar(tokenizer="estimate")
+    resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (2**20, resource.RLIM_INFINITY))
+    kept = fill(sidecar)
+    assert_readable(sidecar, kept)
+    resource.prlimit(sidecar.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    sidecar.append("later", later := noise())
+    sidecar.restart()
+    assert_readable(sidecar, kept | {"later": later})
+
+
+def test_an_indexed_session_can_be_deleted_from_a_store_that_is_full_to_the_last_page():
+    rig = Rig(open_in_memory(1))
+    rig.append("indexed", tasks(30))
+    rig.append("other", tasks(30))
+    rig.drain()
+    for size in (20_000, 2_000, 10):
+        with pytest.raises(Exhausted):
+            for number in range(10_000):
+                rig.append(f"s{size}-{number}", noise(size))
+    assert rig.sessions.delete("indexed")
+    rig.append("later", noise(10))
+    assert rig.history("other") == tasks(30)
