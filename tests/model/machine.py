@@ -17,7 +17,7 @@ from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.sessions.requests import Posted, Write
 from tests.core.rig import Rig, sessions_on
-from tests.core.speakers import SPEAKERS
+from tests.core.speakers import ANTHROPIC, SPEAKERS
 from tests.model import moves, promises
 from tests.model.conversation import FINISHED, RUNNING, Conversation
 
@@ -83,9 +83,9 @@ class Machine(RuleBasedStateMachine):
         was_finished = before.phase == FINISHED
         new = conversation.extend([m for m in moves if m[0] != "pin" or not self.is_synced], task_state)
         source = self.held if sends_cursor or self.is_synced else self.at_last_append
-        request = promises.texts(source) if source else None
+        request = promises.texts(source) if source else ["a request that the sidecar never saw"]
         for index, said in enumerate(new):
-            self.generated_from[said.thought] = request and request + [earlier.json for earlier in new[:index]]
+            self.generated_from[said.thought] = request + [earlier.json for earlier in new[:index]]
         write = Write(
             session_id=self.id,
             messages=[Posted(said.json, said.pin if said.kind == "pin" else "") for said in new],
@@ -272,5 +272,7 @@ class Machine(RuleBasedStateMachine):
         )
         added = sum(said.most_tokens for said in waited)
         overflows = self.stable and self.stable.usage.context_tokens + added > self.policy["max_context_tokens"]
-        if moves_a_pin or may_merge or overflows or before.search:
+        ends_with_system = self.stable and any('"system"' in m.json for m in self.stable.messages[-1:])
+        needs_mending = self.conversation.speaker is ANTHROPIC and (before.search or ends_with_system)
+        if moves_a_pin or may_merge or overflows or needs_mending:
             self.stable = None

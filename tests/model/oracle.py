@@ -53,6 +53,10 @@ def _responses_objections(items):
 def _anthropic_objections(messages):
     if messages[0]["role"] != "user":
         yield "the first message is not the user's"
+    roles = [message["role"] for message in messages]
+    for before, role, after in zip(roles, roles[1:], [*roles[2:], "assistant"], strict=False):
+        if role == "system" and (before, after) != ("user", "assistant"):
+            yield "a system message is not between the user and the model"
     waiting, searching = [], set()
     for message in messages:
         if not blocks(message):

@@ -1,27 +1,57 @@
 """The steps that fit a context into its budget, in the order of how little they cost the agent."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from dreamd_server.core.context import Context
-from dreamd_server.core.serving import STUB_TOKENS
-from dreamd_server.core.view import Bridge, View, adopting, unadopted, with_pins_leading
+from dreamd_server.core.incoming import STUB_TOKENS, Count
+from dreamd_server.core.log import Log
+from dreamd_server.core.policy import Policy
+from dreamd_server.core.view import Bridge, View, adopting, bridged, rebuilt, unadopted, with_pins_leading
+from dreamd_server.formats import Role
 
 STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "thin_bridge")
+
+
+def within_reach(view: View, log: Log, policy: Policy) -> View:
+    """Without the rounds that no step could keep, so that fitting costs as much in a long session as in a short one."""
+
+    def is_near(sequence: int) -> bool:
+        return log.end.firm_tokens - log.place(sequence - 1).firm_tokens <= 2 * policy.max_context_tokens
+
+    if is_near(view.start):
+        return view
+    last_far = bisect_left(range(log.last_sequence + 1), True, lo=view.start, key=is_near) - 1
+    return with_pins_leading(replace(view, start=log.place(last_far).round), log)
 
 
 def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
     """The context within its budget if that can be, and the steps that it took."""
     if context.fits:
         return context, []
-    view = replace(with_pins_leading(context.view, context.log), memory_limit=None)
+    view = with_pins_leading(within_reach(context.view, context.log, context.policy), context.log)
     for bridge in Bridge:
-        fitting = _Fitting(context.of(replace(view, bridge=bridge)), committed)
+        fitting = _Fitting(context.of(replace(view, memory_limit=None, bridge=bridge)), committed)
         fitting.run()
         if fitting.context.fits:
             break
     return fitting.context, [*fitting.taken, *(["thin_bridge"] if bridge else [])]
+
+
+def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committed: int) -> int:
+    """A point, as near to `latest` as can be found, at which a rewind gives a context that fits."""
+
+    def overflows(sequence: int) -> bool:
+        past = log.as_of(sequence)
+        view = within_reach(rebuilt(past, policy, committed), past, policy)
+        return not fitted(Context(past, view, policy, count), committed)[0].fits
+
+    fitting, overflowing = latest, latest + 1
+    while overflows(fitting):  # an empty log always fits
+        fitting, overflowing = max(fitting - 2 * (overflowing - fitting), 0), fitting
+    return bisect_left(range(overflowing), True, lo=fitting + 1, key=overflows) - 1
 
 
 class _Fitting:
@@ -33,22 +63,28 @@ class _Fitting:
         self._committed = committed
 
     def run(self) -> None:
-        steps: dict[str, Callable[[int], View]] = {
-            "adopt": self._adopt,
-            "stub": self._stub,
-            "leave_out": self._leave_out,
-        }
-        for limit in (self._log.kept_start(self.context.policy.keep_tasks), self._log.end.round):
-            if self.context.fits:
-                return
-            for name, step in steps.items():
-                # Barely fitting is not enough: the next append would change the context again.
-                while self.context.tokens > self._budget - self._room // 6 and self._take(name, step(limit)):
-                    pass
+        log = self._log
+        if log.tokens_from(log.end.round) > self._room:  # no sacrifice of history could keep this round whole
+            self._take("clip", self._clip(at_least=self._room // 3))
+        for limit in (log.kept_start(self.context.policy.keep_tasks), log.end.round):
+            if not self.context.fits:
+                self._free("adopt", self._adopt, limit)
+                self._free("stub", self._stub, limit)
+                self._free("leave_out", self._leave_out, limit, soon_free=self._newest_outputs)
         if not self.context.fits:
             self._take("clip", self._clip())
         if not self.context.fits and self._take("cut_memory", self._cut_memory()):
             self._take("clip", self._clip())
+
+    def _free(self, name: str, step: Callable[[int, int], View], limit: int, soon_free: int = 0) -> None:
+        """Aims to leave a third of the room, and is content with half of that.
+
+        Barely fitting is not enough: the next append would change the context again.
+        """
+        while True:
+            spare, wanted = self._budget - self.context.tokens, max(self._room // 3 - soon_free, 0)
+            if spare >= wanted // 2 or not self._take(name, step(limit, wanted - spare)):
+                return
 
     def _take(self, name: str, view: View) -> bool:
         if view == self.context.view:
@@ -62,64 +98,67 @@ class _Fitting:
         return max(self._budget - self.context.pinned_tokens - self.context.memory_tokens, 0)
 
     @property
-    def _excess(self) -> int:
-        """What a step should free, to leave a third of the room."""
-        return self.context.tokens - (self._budget - self._room // 3)
+    def _newest_outputs(self) -> int:
+        """These can become one line each as soon as the model has read them."""
+        newest = self._log.end.round
+        return sum(s.tokens for s in self.context.history if s.sequence >= newest and s.role is Role.TOOL)
 
-    def _adopt(self, limit: int) -> View:
+    def _adopt(self, limit: int, excess: int) -> View:
         """The oldest committed checkpoint that frees enough, or else the newest."""
         view, log = self.context.view, self._log
         numbers = unadopted(view, self._committed)
         candidates = [s for s in log.archive.segments(numbers) if s.last_sequence < limit] if numbers else []
         if not candidates:
             return view
-        goal = log.place(view.start - 1).unpinned_tokens + self._excess
+        goal = log.place(view.start - 1).unpinned_tokens + excess
         return adopting(next((s for s in candidates if s.covered_tokens >= goal), candidates[-1]), view, log)
 
-    def _stub(self, limit: int) -> View:
-        view, excess = self.context.view, self._excess
+    def _stub(self, limit: int, excess: int) -> View:
+        view = self.context.view
         through = view.stubbed_through
         for served in self.context.history:
-            if excess > 0 and view.stubbed_through < served.sequence < limit:
+            if excess > 0 and max(view.stubbed_through, view.start - 1) < served.sequence < limit:
                 outputs = self._log[served.sequence].facts.outputs
                 if saving := sum(max(output.tokens - STUB_TOKENS, 0) for output in outputs):
                     excess -= min(saving, served.tokens)
                     through = max(through, served.sequence)
         return replace(view, stubbed_through=through)
 
-    def _leave_out(self, limit: int) -> View:
+    def _leave_out(self, limit: int, excess: int) -> View:
         """Whole tasks, and then rounds of the task that the limit is in."""
-        view, log, excess = self.context.view, self._log, self._excess
-        last_task = log.place(limit)
-        staying = log.place(limit - 1).asks if last_task.task < limit else ()  # as the bridge
-        start, freed = limit, 0
+        view, log = self.context.view, self._log
+        if limit <= view.start:
+            return view
+        last_task, staying = log.place(limit).task, bridged(replace(view, start=limit), log)
+        freed = -self.context.cost_of_leaving_out()
         for served in self.context.history:
             if served.sequence >= limit:
                 break
             if served.sequence > view.start and freed >= excess:
                 place = log.place(served.sequence)
-                if served.sequence == (place.round if place.task == last_task.task else place.task):
-                    start = served.sequence
-                    break
+                if served.sequence == (place.round if place.task == last_task else place.task):
+                    return replace(view, start=served.sequence)
             if served.sequence not in staying:
                 freed += served.tokens
-        return replace(view, start=start) if freed and start > view.start else view
+        return replace(view, start=limit) if freed > 0 else view
 
-    def _clip(self) -> View:
+    def _clip(self, at_least: int = 0) -> View:
         """Gives the newest round's outputs two thirds of what the rest leaves; small ones stay whole."""
         log = self._log
-        sizes = sorted(o.tokens for entry in log.entries(log.end.round, log.last_sequence) for o in entry.facts.outputs)
+        sizes = sorted(output.tokens for entry in log.newest_round() for output in entry.facts.outputs)
         if not sizes or sizes[-1] <= STUB_TOKENS:
             return self.context.view
         bare = replace(self.context.view, clipped_round=log.end.round, clip_tokens=0)
-        allowance = (self._budget - self.context.of(bare).tokens) * 2 // 3
+        allowance = max((self._budget - self.context.of(bare).tokens) * 2 // 3, at_least)
         for done, size in enumerate(sizes):
             share = allowance // (len(sizes) - done)
             if size > share:
                 break
             allowance -= size
-        return replace(bare, clip_tokens=max(share, 0))
+        return replace(bare, clip_tokens=share)
 
     def _cut_memory(self) -> View:
+        if not self.context.view.checkpoint.number:
+            return self.context.view
         left = self._budget - (self.context.tokens - self.context.memory_tokens)
         return replace(self.context.view, memory_limit=max(left * 2 // 3, 0))

@@ -7,7 +7,10 @@ _FAR_MORE_CHARS_THAN_A_TOKEN_HAS = 16
 
 def clip_middle(text: str, tokens: int, marker: str, count: Callable[[str], int]) -> str:
     """The text's two ends around the marker, in at most `tokens`, or the marker alone if that is too few."""
-    keep = min(len(text), tokens * _FAR_MORE_CHARS_THAN_A_TOKEN_HAS) // 2
+    most_chars = tokens * _FAR_MORE_CHARS_THAN_A_TOKEN_HAS
+    if len(text) <= most_chars and count(whole := f"{text}\n{marker}") <= tokens:
+        return whole  # what made it too large was not text
+    keep = min(len(text), most_chars) // 2
     while keep > 0:
         clipped = f"{text[:keep]}\n{marker}\n{text[-keep:]}"
         size = count(clipped)

@@ -1,188 +1,151 @@
-"""The context that a view gives: pins, memory, bridge and raw tail. It follows the log at a cost of one round."""
-
-from collections.abc import Iterable
-from itertools import groupby
+"""The context that a view gives: pins, memory, bridge and raw tail. It follows the log a message at a time."""
 
 from dreamd_server.core import serving
-from dreamd_server.core.cursors import Cursor, chained
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
 from dreamd_server.core.log import Log
-from dreamd_server.core.memory_text import Memory, memory_text
+from dreamd_server.core.memory_text import Memory, frame_tokens, memory_text
 from dreamd_server.core.policy import MemoryRole, Policy
-from dreamd_server.core.rounds import Round
+from dreamd_server.core.request import Request
+from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.core.view import View, bridged
-from dreamd_server.formats import Role, dump, parse
+from dreamd_server.formats import Role, dump
 
-_OPENER = "[The conversation begins.]"
+_NOTICE = (
+    "Messages #{} to #{} are left out to fit the context, and not summarised here. "
+    "They can still be searched, and read by number."
+)
 
 
 class Context:
     def __init__(self, log: Log, view: View, policy: Policy, count: Count) -> None:
         self.log, self.view, self.policy, self.count = log, view, policy, count
-        self.system: list[Served] = []
-        self.messages: list[Served] = []
-        self.tokens = 0
-        self.memory = ""
-        self.memory_tokens = 0
-        self._dialect = log.dialect
-        self._digests = [b""]  # of the system messages with the first N of `messages`
-        self._leading_pins = 0
-        self._newest_round = (0, 0, 0)  # its first sequence, and the messages and tokens before it
-        self._lay_head()
-        self.catch_up()
+        self._request = Request(log.dialect, count)
+        self.system, self.messages = self._request.system, self._request.messages
+        self.history: list[Served] = []  # the bridge and the tail, before any merging
+        self._is_merging = policy.memory_role == MemoryRole.MERGED  # up to the first message of the tail
+        self._round = RoundLayout(0, view, log.dialect, count)
+        self._laid_through = view.start - 1
+
+        self.pinned_tokens = self._lay_pins()
+        self._leading_pins = len(self.messages)
+        self.memory, self.memory_tokens = self._memory_text()
+        self._lay_memory()
+        self._lay_bridge()
+        self._lay_tail(self._unlaid())
 
     def of(self, view: View) -> "Context":
         return self if view == self.view else Context(self.log, view, self.policy, self.count)
 
-    @property
-    def fits(self) -> bool:
-        return self.tokens <= self.policy.max_context_tokens
+    def caught_up(self) -> "Context":
+        """With what the log has gained."""
+        entries = self._unlaid()
+        if any(entry.facts.abandons_spans for entry in entries):  # which changes a message that is already laid
+            return Context(self.log, self.view, self.policy, self.count)
+        self._lay_tail(entries)
+        return self
 
     @property
-    def history(self) -> list[Served]:
-        """The bridge and the tail."""
-        return [s for s in self.messages[self._leading_pins :] if s.sequence or s.kind is not Kind.MEMORY]
+    def tokens(self) -> int:
+        return self._request.tokens
+
+    @property
+    def fits(self) -> bool:
+        return self._request.tokens <= self.policy.max_context_tokens
 
     @property
     def digest(self) -> bytes:
-        return self._digests[-1]
+        return self._request.digests[-1]
 
     def cursor(self, epoch: int) -> Cursor:
-        pins = self._leading_pins
-        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, self._digests[pins])
+        pins, digests = self._leading_pins, self._request.digests
+        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins])
 
     def reused(self, cursor: Cursor) -> int:
         """How many leading messages of that context still stand."""
+        digests = self._request.digests
         for length, digest in ((cursor.messages, cursor.digest), (cursor.pins, cursor.pins_digest)):
-            if 0 <= length < len(self._digests) and self._digests[length] == digest:
+            if 0 <= length < len(digests) and digests[length] == digest:
                 return length
         return 0
 
-    def catch_up(self) -> None:
-        """Takes in what the log has gained. The newest round is laid again, since what follows can close it."""
-        sequence, length, self.tokens = self._newest_round
-        del self.messages[length:], self._digests[length + 1 :]
-        newest = self.log.end.round
-        for start, entries in groupby(self.log.entries(sequence, self.log.last_sequence), lambda e: e.place.round):
-            round = [entry for entry in entries if not entry.pin or entry.sequence > self.view.pins_through]
-            self._newest_round = (max(start, sequence), len(self.messages), self.tokens)
-            self._lay_round(round, is_closed=start != newest)
+    def cost_of_leaving_out(self) -> int:
+        """The tokens that it would take to say that messages are left out."""
+        if self.view.left_out:
+            return 0
+        frame = 0 if self.memory else MESSAGE_TOKENS + frame_tokens((), self.count)
+        return frame + self.count(_NOTICE.format(self.view.start, self.log.last_sequence))
 
-    def _add(self, messages: Iterable[Served | None]) -> None:
-        for served in filter(None, messages):
-            self.messages.append(served)
-            self._digests.append(chained(self._digests[-1], served.sequence, served.json))
-            self.tokens += served.tokens
-
-    def _add_to_system(self, served: Served) -> None:
-        self.system.append(served)
-        self._digests[0] = chained(self._digests[0], served.sequence, served.json)
-        self.tokens += served.tokens
-
-    def _lay_head(self) -> None:
-        log, view, dialect = self.log, self.view, self._dialect
-        pins = [log[sequence] for sequence in view.pins]
-        apart = [pin for pin in pins if pin.facts.role is Role.SYSTEM and dialect.takes_system_apart]
-        served = {pin.sequence: self._serve(pin, pin.facts.bound_thinking_tokens > 0) for pin in pins}
-        self.pinned_tokens = sum(pin.tokens for pin in served.values() if pin)
-        self._write_memory()
-
-        role = self.policy.memory_role or (MemoryRole.USER if dialect.takes_system_apart else MemoryRole.SYSTEM)
-        memory = self._memory_message("system" if role == MemoryRole.SYSTEM else "user")
-        for system in filter(None, (served.pop(pin.sequence) for pin in apart)):
-            self._add_to_system(system)
-        if memory and role == MemoryRole.SYSTEM and dialect.takes_system_apart:
-            self._add_to_system(memory)
-            memory = None
-        for sequence, message in served.items():
-            self._let_the_user_speak_first(log[sequence])
-            self._add([message])
-        self._leading_pins = len(self.messages)
-
-        start = view.start
-        asks = [serving.as_ask(log[sequence], dialect, self.count) for sequence in bridged(view, log)]
-        if memory and role == MemoryRole.MERGED:
-            first = log[start] if start <= log.last_sequence else None
-            if first and first.facts.role is Role.USER and not first.pin:
-                asks.append(self._serve(first))
-                start += 1
-            self._add([self._merged(memory, list(filter(None, asks)))])
+    def _add(self, served: Served) -> None:
+        if self._is_merging:
+            self._request.merge(served)
         else:
-            self._add([memory, *asks])
-        self._newest_round = (start, len(self.messages), self.tokens)
+            self._request.add(served)
 
-    def _write_memory(self) -> None:
+    def _add_to_head(self, served: Served) -> None:
+        if served.role is Role.SYSTEM and self.log.dialect.takes_system_apart:
+            self._request.add_to_system(served)
+        else:
+            self._add(served)
+
+    def _lay_pins(self) -> int:
+        dialect, entries = self.log.dialect, [self.log[sequence] for sequence in self.view.pins]
+        pins = [pin for entry in entries for pin in serving.serve(entry, View(), dialect, self.count)]
+        if self._is_merging or dialect.takes_system_apart:
+            pins.sort(key=lambda pin: pin.role is not Role.SYSTEM)
+        for pin in pins:
+            self._add_to_head(pin)
+        return sum(pin.tokens for pin in pins)
+
+    def _memory_text(self) -> tuple[str, int]:
         view, left_out = self.view, self.view.left_out
         if not (view.checkpoint.number or left_out):
-            return
-        notice = (
-            f"Messages #{left_out[0]} to #{left_out[-1]} are left out to fit the context, and not summarised here. "
-            "They can still be searched, and read by number."
-            if left_out
-            else ""
-        )
+            return "", 0
         limit = self.policy.memory_limit(view.checkpoint.covered_tokens, self.pinned_tokens)
         if view.memory_limit is not None:
             limit = min(limit, view.memory_limit)
         memory = self.log.archive.memory(view.checkpoint.number) if view.checkpoint.number else Memory()
-        self.memory, tokens = memory_text(memory, limit - MESSAGE_TOKENS, self.count, notice)
-        self.memory_tokens = tokens + MESSAGE_TOKENS
+        notice = _NOTICE.format(left_out[0], left_out[-1]) if left_out else ""
+        text, tokens = memory_text(memory, limit - MESSAGE_TOKENS, self.count, notice)
+        return text, tokens + MESSAGE_TOKENS
 
-    def _memory_message(self, role: str) -> Served | None:
-        if not self.memory:
-            return None
-        return Served(dump(self._dialect.text_message(role, self.memory)), 0, self.memory_tokens, Kind.MEMORY)
+    def _lay_memory(self) -> None:
+        if self.memory:
+            dialect = self.log.dialect
+            place = self.policy.memory_role or (MemoryRole.USER if dialect.takes_system_apart else MemoryRole.SYSTEM)
+            role = Role.SYSTEM if place == MemoryRole.SYSTEM else Role.USER
+            message = dump(dialect.text_message(role, self.memory))
+            self._add_to_head(Served(message, 0, self.memory_tokens, Kind.MEMORY, role))
 
-    def _merged(self, memory: Served, asks: list[Served]) -> Served:
-        """The whole bridge goes in too, since two user messages in a row would break alternation."""
-        if not asks:
-            return memory
-        message = self._dialect.merged(self.memory, [parse(ask.json) for ask in asks])
-        return Served(dump(message), asks[0].sequence, memory.tokens + sum(ask.tokens for ask in asks), Kind.MEMORY)
+    def _lay_bridge(self) -> None:
+        for sequence in bridged(self.view, self.log):
+            for ask in serving.as_ask(self.log[sequence], self.log.dialect, self.count):
+                self.history.append(ask)
+                self._add(ask)
 
-    def _let_the_user_speak_first(self, entry: Entry) -> None:
-        if not self.messages and self._dialect.takes_system_apart and entry.facts.role is not Role.USER:
-            opener = dump(self._dialect.text_message("user", _OPENER))
-            self._add([Served(opener, 0, MESSAGE_TOKENS + self.count(_OPENER), Kind.FILLER)])
+    def _unlaid(self) -> list[Entry]:
+        return self.log.tail(self._laid_through + 1, self.view.pins_through)
 
-    def _serve(self, entry: Entry, thinking_is_stale: bool = False, spans: Iterable[str] = ()) -> Served | None:
-        return serving.serve(entry, self.view, self._dialect, self.count, thinking_is_stale, set(spans))
-
-    def _lay_round(self, entries: list[Entry], is_closed: bool) -> None:
-        dialect = self._dialect
-        round = Round(dialect)
-        abandoned_spans = _open_spans(entries) if is_closed else ()
-        asides: list[Entry] = []  # pins and late results wait, so as not to part a call from its result
-        reasoning: list[Entry] = []  # waits for the item that it belongs to
+    def _lay_tail(self, entries: list[Entry]) -> None:
+        abandoned_spans: dict[int, set[str]] = {}
         for entry in entries:
-            facts = entry.facts
-            if entry.pin or (round.open_calls and facts.outputs and all(output.is_late for output in facts.outputs)):
-                asides.append(entry)
-            elif facts.is_reasoning:
-                reasoning.append(entry)
-            else:
-                self._let_the_user_speak_first(entry)
-                self._add(serving.fillers(round.add(facts), dialect, self.count))
-                if facts.role is Role.ASSISTANT:
-                    self._add(map(serving.verbatim, reasoning))
-                reasoning = []
-                is_stale = facts.bound_thinking_tokens > 0 and entry.basis != self.digest
-                self._add([self._serve(entry, is_stale, abandoned_spans)])
-        if is_closed:
-            self._add(serving.fillers(round.open_calls, dialect, self.count))
-        if is_closed or not round.open_calls:
-            self._add(map(self._aside, asides))
+            if spans := entry.facts.abandons_spans:
+                abandoned_spans.setdefault(self.log.place(entry.sequence - 1).round, set()).update(spans)
+        for entry in entries:
+            if (start := entry.place.round) != self._round.start:
+                self._extend_tail(self._round.close())
+                self._round = RoundLayout(
+                    start, self.view, self.log.dialect, self.count, abandoned_spans.get(start, ())
+                )
+            # A reply that opens the context gets a filler ahead of it, which it was not generated from.
+            is_stale = entry.basis != self.digest or not self.messages
+            self._extend_tail(self._round.add(entry, is_stale))
+        self._laid_through = self.log.last_sequence
 
-    def _aside(self, entry: Entry) -> Served | None:
-        served = self._serve(entry, entry.facts.bound_thinking_tokens > 0)
-        if served and entry.facts.role is Role.SYSTEM and self._dialect.takes_system_apart:
-            # Not every model takes a system message among the others.
-            return Served(dump(parse(served.json) | {"role": "user"}), served.sequence, served.tokens)
-        return served
-
-
-def _open_spans(entries: list[Entry]) -> set[str]:
-    opened = {span for entry in entries for span in entry.facts.opens_spans}
-    return opened and opened.difference(*(entry.facts.closes_spans for entry in entries))
+    def _extend_tail(self, messages: list[Served]) -> None:
+        self.history += messages
+        for served in messages:
+            self._add(served)
+            self._is_merging = False

@@ -4,6 +4,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 _DIGEST_BYTES = 12
+_MOST_CHARS = 128  # part of a cursor is stored with a message
 
 
 def chained(digest: bytes, sequence: int, json: str) -> bytes:
@@ -27,7 +28,7 @@ class Cursor(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Cursor | None":
         try:
-            epoch, last_sequence, messages, digest, pins, pins_digest = text.split(".")
+            epoch, last_sequence, messages, digest, pins, pins_digest = text[:_MOST_CHARS].split(".")
             return cls(
                 int(epoch),
                 int(last_sequence),

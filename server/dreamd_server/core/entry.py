@@ -37,6 +37,12 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     opens_spans: tuple[str, ...] = ()
     closes_spans: tuple[str, ...] = ()
     is_text_output: bool = False
+    abandons_spans: tuple[str, ...] = ()  # of the round that was the newest when it came
+
+    @property
+    def is_late(self) -> bool:
+        """Whether it has results, and all of them for abandoned calls."""
+        return bool(self.outputs) and all(output.is_late for output in self.outputs)
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -48,6 +54,8 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     history_tokens: int = 0
     unpinned_tokens: int = 0
     phase_before: Phase = Phase.BETWEEN_TASKS
+    firm_tokens: int = 0  # what would be left of `unpinned_tokens` with every output stubbed and no thinking
+    last_unpinned: int = 0
 
 
 class Entry(Struct, frozen=True, gc=False):

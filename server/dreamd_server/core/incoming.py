@@ -14,6 +14,7 @@ Count = Callable[[str], int]
 MESSAGE_TOKENS = 4  # a role and separators
 MEDIA_TOKENS = 1_600  # a large image
 OPAQUE_REASONING_TOKENS = 200
+STUB_TOKENS = 30  # an output no larger than this is not worth replacing
 
 
 class Incoming(Struct, frozen=True):
@@ -28,21 +29,27 @@ class Incoming(Struct, frozen=True):
 
 def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = "") -> Incoming:
     """Raises InvalidInput, worded to follow "message 3"."""
-    if len(json) * 4 > limits.MESSAGE_BYTES and (size := len(json.encode())) > limits.MESSAGE_BYTES:
+    if (size := _utf8_bytes(json, "is")) > limits.MESSAGE_BYTES:
         raise InvalidInput(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
     reading = read(format, json)
-    if pin and (reading.calls or reading.results or reading.is_reasoning or reading.opens_spans):
+    is_paired = reading.calls or reading.results or reading.opens_spans or reading.closes_spans
+    if pin and (is_paired or reading.is_reasoning):
         raise InvalidInput("is part of a tool call or of reasoning, which cannot be pinned")
-    if any(len(call.id) > limits.CALL_ID_BYTES for call in reading.calls):
-        raise InvalidInput(f"has a call id past the limit of {limits.CALL_ID_BYTES} bytes")
     facts = _facts(reading, count)
     return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state)
 
 
+def _utf8_bytes(text: str, subject: str) -> int:
+    """Half a surrogate pair can be stored only as a JSON escape."""
+    try:
+        return len(text) if text.isascii() else len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{subject} not valid Unicode") from None
+
+
 def _storable(id: str) -> str:
-    """Ids are stored as UTF-8, which half a surrogate pair is not."""
-    if not id.isascii() and id.encode(errors="replace").decode() != id:
-        raise InvalidInput("has a call id that is not valid Unicode")
+    if _utf8_bytes(id, "has a call id that is") > limits.CALL_ID_BYTES:
+        raise InvalidInput(f"has a call id past the limit of {limits.CALL_ID_BYTES} bytes")
     return id
 
 

@@ -9,13 +9,14 @@ from msgspec import Struct, structs
 from dreamd_server import limits
 from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
-from dreamd_server.core.incoming import MESSAGE_TOKENS, Incoming
+from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Incoming
 from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Dialect, Role
 
 _OPENING_ASKS = 3  # some harnesses put their own messages ahead of the request
 _ENTRY_OVERHEAD_BYTES = 700
+_LOADED_AT_ONCE = 500
 _START = Place()
 
 
@@ -45,10 +46,33 @@ class Log:
             self._hold(e for e in self.archive.entries(missing[0], missing[-1]) if e.sequence not in self.at_hand)
         return [self.at_hand[sequence] for sequence in wanted]
 
+    def tail(self, first: int, pins_through: int) -> list[Entry]:
+        """From that message to the end, less the pins up to `pins_through`. A run of those costs as much as one."""
+        found, sequence = [], self.state.last_sequence
+        while sequence >= first:
+            entry = self.at_hand.get(sequence) or self.entries(max(first, sequence - _LOADED_AT_ONCE), sequence)[-1]
+            if entry.pin and sequence <= pins_through:
+                sequence = entry.place.last_unpinned
+            else:
+                found.append(entry)
+                sequence -= 1
+        return found[::-1]
+
+    def newest_round(self) -> list[Entry]:
+        """Pins aside."""
+        return self.tail(self.end.round or 1, pins_through=self.last_sequence)
+
     def keep_at_hand(self, first: int, others: Iterable[int]) -> None:
-        """Lets go of all before `first`, but for the others. What it lets go of must have been saved."""
-        wanted = set(others)
-        self._hold_only([e for e in self.at_hand.values() if e.sequence >= first or e.sequence in wanted])
+        """Keeps what `tail` needs from `first` on, and the others. What it lets go of must have been saved."""
+        unpinned = [sequence for sequence, entry in self.at_hand.items() if sequence > first and not entry.pin]
+        wanted = {first, self.last_sequence, *unpinned, *(sequence - 1 for sequence in unpinned), *others}
+        self._hold_only([entry for entry in self.at_hand.values() if entry.sequence in wanted])
+
+    def as_of(self, sequence: int) -> "Log":
+        """A copy, rewound to a message that has been saved."""
+        copy = Log(structs.replace(self.state), self.dialect, self.archive, self.at_hand.values())
+        copy.rewind(sequence)
+        return copy
 
     def place(self, sequence: int) -> Place:
         return self[sequence].place if sequence else _START
@@ -95,8 +119,10 @@ class Log:
             )
             self._pin(pin, sequence, is_named=bool(message.pin))
         else:
-            facts = self._paired(message.facts)
+            facts, spans = self._paired(message.facts), self._round.open_spans
             place = self._next_place(sequence, before, facts, self._join_round(facts, message.is_unknown, sequence))
+            if spans and (abandoned := spans.difference(self._round.open_spans, facts.closes_spans)):
+                facts = structs.replace(facts, abandons_spans=tuple(sorted(abandoned)))
             if not message.is_unknown:
                 self.state.phase = self._phase_after(facts, model_goes_on)
         entry = Entry(sequence, message.json, facts, place, pin, message.key, basis)
@@ -110,7 +136,7 @@ class Log:
     def mark_running(self) -> None:
         last = self._round.last
         if last and self.end.task:
-            awaits_text = last.role is Role.ASSISTANT and not self._round.open_calls
+            awaits_text = last.role is Role.ASSISTANT and not self._round.is_waiting
             self.state.phase = Phase.AWAITING_TEXT_OUTPUT if awaits_text else Phase.RUNNING
 
     def rewind(self, last_sequence: int) -> None:
@@ -135,9 +161,8 @@ class Log:
 
     def _resume_round(self) -> None:
         self._round = Round(self.dialect)
-        for entry in self.entries(self.end.round or 1, self.last_sequence):
-            if not entry.pin:
-                self._round.add(entry.facts)
+        for entry in self.newest_round():
+            self._round.add(entry.facts)
 
     def _implied_pin(self, message: Incoming, sequence: int) -> str:
         if message.state_name:
@@ -198,10 +223,19 @@ class Log:
             before.history_tokens + facts.tokens,
             before.unpinned_tokens + facts.tokens,
             self.state.phase,
+            before.firm_tokens + _firm_tokens(facts),
+            sequence,
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:
         if facts.role is Role.SYSTEM or (facts.role is Role.TOOL and not facts.has_text and self.is_between_tasks):
             return self.state.phase
-        is_waiting = self._round.open_calls or self._round.open_spans
-        return Phase.BETWEEN_TASKS if facts.is_answer and not (is_waiting or model_goes_on) else Phase.RUNNING
+        finishes = facts.is_answer and not (self._round.is_waiting or model_goes_on)
+        return Phase.BETWEEN_TASKS if finishes else Phase.RUNNING
+
+
+def _firm_tokens(facts: Facts) -> int:
+    if facts.is_reasoning:
+        return 0
+    beyond_stubs = sum(max(output.tokens - STUB_TOKENS, 0) for output in facts.outputs)
+    return facts.tokens - facts.bound_thinking_tokens - beyond_stubs

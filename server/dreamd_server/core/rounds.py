@@ -12,16 +12,19 @@ class Round:
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self.open_calls: OpenCalls = []
-        self.open_spans: set[str] = set()
+        self.open_spans: frozenset[str] = frozenset()
         self.last: Facts | None = None
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self.open_calls or self.open_spans)
 
     def takes(self, facts: Facts, is_unknown: bool) -> bool:
         """Whether the next message belongs to this round. If not, it abandons the calls that are open."""
         if self.last is None or facts.role in (Role.SYSTEM, Role.USER):
             return False
         if facts.role is Role.TOOL:
-            is_timely = not all(output.is_late for output in facts.outputs)
-            return is_timely or (bool(self.open_calls) and not self._dialect.results_come_in_one_message)
+            return not facts.is_late or (self.is_waiting and not self._dialect.results_come_in_one_message)
         if self.open_calls:
             same_reply = self.last.role is Role.ASSISTANT and self._dialect.reply_is_several_items
             return same_reply or is_unknown
@@ -40,6 +43,8 @@ class Round:
             if not (output.is_late or facts.is_text_output):
                 self.open_calls.remove(next(call for call in self.open_calls if call[0] == output.call_id))
         if facts.role is Role.TOOL and self._dialect.results_come_in_one_message:
+            if facts.has_text or any(output.is_late for output in facts.outputs):
+                self.open_spans = frozenset()  # the provider resumes its own work only after bare results
             abandoned, self.open_calls = self.open_calls, []
             return abandoned
         return []

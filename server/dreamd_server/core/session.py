@@ -6,11 +6,11 @@ After an exception it may be half changed, and must be loaded again.
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Archive, Segment
-from dreamd_server.core.budget import fitted
+from dreamd_server.core.budget import fitted, last_that_fits, within_reach
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor, chained
 from dreamd_server.core.entry import Entry
@@ -118,6 +118,7 @@ class Session:
             self.log.mark_finished()
             self._decide(was_running=True)
         self._lay_out()
+        self._find_way_back()
         self.state.appended_digest = self.context.digest
 
     def commit(self, checkpoint: Segment) -> None:
@@ -127,7 +128,7 @@ class Session:
             state.view = views.adopting(checkpoint, state.view, self.log)
         elif self.log.is_between_tasks:
             state.view = views.between_tasks(state.view, self.log, state.policy, state.committed)
-        self._lay_out()
+        self._lay_out_if_it_fits()
 
     def compact(self) -> None:
         state = self.state
@@ -135,7 +136,7 @@ class Session:
         self._cut(cut_before(kept_start, self.log, state.last_cut))
         state.adopt_through = kept_start - 1
         state.view = views.adopting_before(kept_start, state.view, self.log, state.committed)
-        self._lay_out()
+        self._lay_out_if_it_fits()
 
     def rewind(self, last_sequence: int) -> None:
         state = self.state
@@ -165,8 +166,10 @@ class Session:
         policy = self.state.policy
         if not max_tokens or self.context.tokens <= max_tokens or max_tokens >= policy.max_context_tokens:
             return self.context
-        policy = policy.changed({"max_context_tokens": max_tokens})
-        return fitted(Context(self.log, self.state.view, policy, self._count), self.state.committed)[0]
+        if max_tokens < 0:
+            raise InvalidInput(f"max_tokens is {max_tokens}, but cannot be negative")
+        policy = structs.replace(policy, max_context_tokens=max_tokens)
+        return fitted(self._context(policy), self.state.committed)[0]
 
     def usage(self, context: Context) -> Usage:
         history, budget = self.log.end.history_tokens, context.policy.max_context_tokens
@@ -192,18 +195,36 @@ class Session:
     def _rebuild(self) -> None:
         state = self.state
         state.view = views.rebuilt(self.log, state.policy, state.committed)
+        state.adopt_through = min(state.adopt_through, self.log.kept_start(state.policy.keep_tasks) - 1)
+        state.fits_through = self.log.last_sequence
         self._decide(was_running=False)
         self._lay_out(afresh=True)
+        self._find_way_back()
+
+    def _find_way_back(self) -> None:
+        """A rewind rebuilds the view, so that a context once fitted at some point does not show that it would again."""
+        state, log = self.state, self.log
         if not self.context.fits:
-            largest = max([*self.context.system, *self.context.messages], key=lambda served: served.tokens)
-            state.fits_through = max(largest.sequence - 1, 0)
+            latest = min(state.fits_through, log.last_sequence)
+            state.fits_through = last_that_fits(latest, log, state.policy, self._count, state.committed)
+
+    def _context(self, policy: Policy) -> Context:
+        return Context(self.log, within_reach(self.state.view, self.log, policy), policy, self._count)
+
+    def _lay_out_if_it_fits(self) -> None:
+        """A memory can be larger than the little that it replaces, and no append is there to report the overflow."""
+        before = self.context
+        self._lay_out()
+        if before.fits and not self.context.fits:
+            self.context, self.state.view = before, before.view
+            self._lay_out()
 
     def _lay_out(self, afresh: bool = False) -> None:
         state = self.state
         if afresh or state.view != self.context.view:
-            self.context: Context = Context(self.log, state.view, state.policy, self._count)
+            self.context: Context = self._context(state.policy)
         else:
-            self.context.catch_up()
+            self.context = self.context.caught_up()
         self.context, steps = fitted(self.context, state.committed)
         self.changes.budget_steps += steps
         state.view, state.usage = self.context.view, self.usage(self.context)

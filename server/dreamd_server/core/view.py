@@ -1,11 +1,14 @@
 """The view: which checkpoint and which shortenings the context uses now."""
 
 from enum import IntEnum
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server.core.archive import Segment
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.incoming import STUB_TOKENS
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.segments import is_worth_it
@@ -34,6 +37,12 @@ class View(Struct, frozen=True, array_like=True):
     def left_out(self) -> range:
         """Messages that are neither in the tail nor in the memory."""
         return range(self.checkpoint.last_sequence + 1, self.start)
+
+    def output_limit(self, entry: Entry) -> float:
+        """The most that each of its tool outputs may take."""
+        if entry.sequence <= self.stubbed_through:
+            return STUB_TOKENS
+        return max(self.clip_tokens, STUB_TOKENS) if entry.place.round == self.clipped_round else inf
 
     def shortens_from(self, sequence: int) -> bool:
         """Whether it cuts memory, or shortens or summarises anything from that message on."""

@@ -10,7 +10,7 @@ from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
 
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_ONLY_FROM = {"tool_use": Role.ASSISTANT, "tool_result": Role.USER}
+_ONLY_FROM = {"tool_result": Role.USER} | dict.fromkeys(("tool_use", *_THINKING, *_SERVER_CALLS), Role.ASSISTANT)
 
 
 def _is_result(block: Json) -> bool:
@@ -21,9 +21,19 @@ def _is_blank(block: Json) -> bool:
     return block.get("type") == "text" and (not block["text"] or block["text"].isspace())
 
 
-def _in_accepted_order(blocks: list[Json]) -> list[Json]:
+def _accepted_result(result: Json) -> Json:
+    """A result may be empty, unless it is an error; none of its text blocks may."""
+    parts = blocks_of(result)
+    kept = [part for part in parts if not _is_blank(part)]
+    if not kept and result.get("is_error") is True:
+        return result | {"content": "Error"}
+    return result if len(kept) == len(parts) or isinstance(result["content"], str) else result | {"content": kept}
+
+
+def _accepted(blocks: list[Json]) -> list[Json]:
     """Results first, and no blank text."""
-    return sorted((block for block in blocks if not _is_blank(block)), key=lambda block: not _is_result(block))
+    results = [_accepted_result(block) for block in blocks if _is_result(block)]
+    return results + [block for block in blocks if not (_is_result(block) or _is_blank(block))]
 
 
 def _with_blocks(message: Json, blocks: list[Json]) -> Json | None:
@@ -34,7 +44,7 @@ def _rewrite_results(message: Json, texts: Mapping[int, str], rewrite: Callable[
     blocks = blocks_of(message)
     results = (block for block in blocks if _is_result(block))
     rewritten = [rewrite(block, texts[index]) if index in texts else block for index, block in enumerate(results)]
-    return message | {"content": _in_accepted_order(rewritten + [block for block in blocks if not _is_result(block)])}
+    return message | {"content": _accepted(rewritten + [block for block in blocks if not _is_result(block)])}
 
 
 class Anthropic(Dialect):
@@ -71,7 +81,7 @@ class Anthropic(Dialect):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
-        reading.needs_repair = not blocks or _in_accepted_order(blocks) != blocks
+        reading.needs_repair = not blocks or _accepted(blocks) != blocks
         return reading
 
     def fillers(self, calls: Sequence[tuple[str, str]], text: str) -> list[Json]:
@@ -85,7 +95,7 @@ class Anthropic(Dialect):
         return _rewrite_results(message, texts, lambda _, text: {"type": "text", "text": text})
 
     def repaired(self, message: Json) -> Json | None:
-        return _with_blocks(message, _in_accepted_order(blocks_of(message)))
+        return _with_blocks(message, _accepted(blocks_of(message)))
 
     def without_thinking(self, message: Json) -> Json | None:
         return _with_blocks(message, [block for block in blocks_of(message) if block.get("type") not in _THINKING])

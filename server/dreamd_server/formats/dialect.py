@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from dreamd_server.formats.json_text import Json
 from dreamd_server.formats.parts import ForeignShape
-from dreamd_server.formats.reading import Format, Reading
+from dreamd_server.formats.reading import Format, Reading, Role
 from dreamd_server.formats.shapes import telltale
 
 
@@ -42,7 +42,7 @@ class Dialect(ABC):
 
     def with_results_as_text(self, message: Json, texts: Mapping[int, str]) -> Json:
         """Turns the results at these indexes into text from the user."""
-        return self.text_message("user", texts[0])
+        return self.text_message(Role.USER, texts[0])
 
     def repaired(self, message: Json) -> Json | None:
         """Without what the provider would refuse; None if nothing is left."""
@@ -55,15 +55,21 @@ class Dialect(ABC):
         """Without the provider's own unfinished work, where it would refuse that."""
         return message
 
-    def text_message(self, role: str, text: str) -> Json:
-        return {"role": role, "content": text}
+    def text_message(self, role: Role, text: str) -> Json:
+        return {"role": role.name.lower(), "content": text}
 
-    def merged(self, text: str, messages: Sequence[Json]) -> Json:
-        """One user message that holds the text and then the content of each of these user messages."""
-        contents = [text, *(message.get("content") or "" for message in messages)]
+    def merged(self, first: Json, second: Json) -> Json | None:
+        """Two neighbours of one role as one message, if both are what a user or the system said."""
+        contents = [
+            message["content"]
+            for message in (first, second)
+            if message.get("role") in ("system", "developer", "user") and isinstance(message.get("content"), str | list)
+        ]
+        if len(contents) < 2:
+            return None
         if all(isinstance(content, str) for content in contents):
-            return messages[0] | {"content": "\n\n".join(content for content in contents if content)}
+            return second | first | {"content": "\n\n".join(filter(None, contents))}
         parts: list[Json] = []
         for content in filter(None, contents):
             parts += [{"type": self.text_part_type, "text": content}] if isinstance(content, str) else content
-        return messages[0] | {"content": parts}
+        return second | first | {"content": parts}

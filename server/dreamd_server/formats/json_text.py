@@ -4,6 +4,7 @@ The standard library does it, because it alone takes both half a surrogate pair 
 """
 
 import json
+import math
 from typing import Any, NoReturn
 
 from dreamd_server import limits
@@ -16,7 +17,14 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse_constant).decode
+def _finite(digits: str) -> float:
+    """Infinity could not be written back."""
+    if math.isinf(number := float(digits)):
+        raise ValueError("a number is out of range")
+    return number
+
+
+_decode = json.JSONDecoder(parse_float=_finite, parse_constant=_refuse_constant).decode
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _TOO_DEEP = f"is nested deeper than the limit of {limits.JSON_DEPTH}"
 
