@@ -1,0 +1,1 @@
+"""dreamd for agent frameworks. Each adapter needs its framework, so none is imported here."""

@@ -1,0 +1,120 @@
+"""dreamd for LangChain's `create_agent`, and so for LangGraph."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, Unpack
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AnyMessage
+from langchain_core.tools import StructuredTool
+from langgraph.config import get_config
+from langgraph.runtime import Runtime
+
+from ..._blocking import Client
+from ..._errors import InvalidInput, OverBudget
+from ..._recall import recall_tool
+from ..._values import Policy, policy_message
+from .._budget import budget_beside
+from ._chat import digest, history_of
+from ._conversation import Conversation
+from ._prompt import Prompt
+
+__all__ = ["DreamdMiddleware"]
+
+_CONVERSATIONS_AT_HAND = 64  # another costs one hashing of its list
+
+
+class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
+    """Gives the model dreamd's context in the place of the graph's messages, which stay as they are.
+
+    A session is named by the run's `thread_id`. A list that has lost earlier messages raises Conflict, unless
+    `may_drop_history` lets the log lose them too.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        labels: Mapping[str, str] | None = None,
+        may_drop_history: bool = False,
+        **policy: Unpack[Policy],
+    ) -> None:
+        if not isinstance(client, Client):
+            raise InvalidInput("DreamdMiddleware needs a dreamd.Client, also for ainvoke and astream")
+        policy_message(policy)  # a bad keyword fails here, not in the first run
+        policy.setdefault("memory_role", "user")  # not every provider takes a second system message
+        self._budget = policy.pop("max_context_tokens", None)
+        self._conversation_named = lru_cache(_CONVERSATIONS_AT_HAND)(
+            partial(Conversation, client, labels or {}, policy, may_drop_history)
+        )
+
+        def recall(runtime: ToolRuntime[Any, Any], **arguments: object) -> str:
+            return self._conversation(history_of(runtime.state["messages"])).session.recall(arguments)
+
+        tool = recall_tool()["function"]
+        self.tools = [
+            StructuredTool(
+                name=tool["name"], description=tool["description"], args_schema=tool["parameters"], func=recall
+            )
+        ]
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        prompt = self._prompt(request)
+        return prompt.stamped(handler(request.override(messages=prompt.messages)))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        prompt = await asyncio.to_thread(self._prompt, request)
+        return prompt.stamped(await handler(request.override(messages=prompt.messages)))
+
+    def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        """Stores the last reply and finishes the task, so that compaction runs before the user's next message."""
+        history = history_of(state["messages"])
+        with suppress(OverBudget):  # it is stored, and the run needs no more contexts
+            self._conversation(history).sync(history, task_state="finished")
+
+    async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        await asyncio.to_thread(self.after_agent, state, runtime)
+
+    def _prompt(self, request: ModelRequest[Any]) -> Prompt:
+        _require_the_graphs_list(request.messages, request.state["messages"])
+        history = history_of(request.messages)
+        conversation = self._conversation(history)
+        if self._budget is not None:
+            system = request.system_message and request.system_message.content
+            conversation.keep_within(budget_beside(system, self._budget, "the system prompt"))
+        context, keys = conversation.sync(history)
+        return Prompt(request, conversation.session.id, history, keys, context)
+
+    def _conversation(self, history: list[AnyMessage]) -> Conversation:
+        configurable = get_config().get("configurable", {})
+        if configurable.get("thread_id") in (None, ""):
+            raise InvalidInput(
+                'dreamd names a session by its thread: invoke the agent with {"configurable": {"thread_id": ...}}'
+            )
+        thread = str(configurable["thread_id"])
+        *parents, _ = configurable.get("checkpoint_ns", "").split("|")
+        if not parents:
+            return self._conversation_named(thread, thread)
+        # An agent inside another graph inherits its thread. As a node it goes on with the same list, under a new
+        # task id each time; inside a tool, each call is a conversation of its own.
+        path = [parent if parent.startswith("tools:") else parent.partition(":")[0] for parent in parents]
+        return self._conversation_named(f"{thread}/{digest([path, history[0].id if history else None])}", thread)
+
+
+def _require_the_graphs_list(messages: list[AnyMessage], in_state: list[AnyMessage]) -> None:
+    """A list that was made for one call must not become the log. LangChain's own answers to invalid calls may."""
+    if messages == in_state:
+        return
+    ids = {message.id for message in in_state}
+    if [message for message in messages if message.id in ids or message.type != "tool"] != in_state:
+        raise InvalidInput(
+            "a middleware has changed the messages before dreamd saw them, so the log would lose the real ones. "
+            "Put DreamdMiddleware ahead of it in `middleware`"
+        )

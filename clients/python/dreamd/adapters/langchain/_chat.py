@@ -1,0 +1,96 @@
+"""LangChain's messages as Chat messages, one for one. The model gets the originals, so little has to come back."""
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
+
+from ..._messages import Json
+
+_OWN_ID = "dreamd-"
+_ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "tool": "tool", "system": "system"}
+_CHAT_ROLES = ("assistant", "system", "developer")
+_REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")  # also in tool_calls
+_WRAPPED = "langchain"  # the sidecar refuses another provider's block in a Chat message
+
+_dump = json.JSONEncoder(default=lambda value: f"({type(value).__name__})", skipkeys=True).encode
+
+
+def digest(value: object) -> str:
+    return sha256(_dump(value).encode()).hexdigest()[:20]
+
+
+def history_of(messages: list[AnyMessage]) -> list[AnyMessage]:
+    """Without the memory and fillers, should something have written them into the graph's state."""
+    return [message for message in messages if not (message.id or "").startswith(_OWN_ID)]
+
+
+def substance(message: AnyMessage) -> tuple[object, ...]:
+    """All that makes its Chat message. It shares the message's strings, so it is cheap to make and to compare."""
+    get = message.__dict__.get
+    return (
+        message.type,
+        message.content,
+        get("role"),
+        get("tool_calls"),
+        get("invalid_tool_calls"),
+        get("tool_call_id"),
+        message.additional_kwargs.get("reasoning_content"),
+    )
+
+
+def to_chat(message: AnyMessage) -> Json:
+    get = message.__dict__.get
+    role = get("role") if get("role") in _CHAT_ROLES else _ROLES.get(message.type, "user")
+    chat: Json = {"role": role, "content": message.content}
+    thoughts = [message.additional_kwargs.get("reasoning_content")]
+    if isinstance(message.content, list):
+        # Through JSON and back, since a block may hold bytes or other objects.
+        blocks = [{"type": "text", "text": b} if isinstance(b, str) else json.loads(_dump(b)) for b in message.content]
+        thoughts += [_thought(block) for block in blocks if block.get("type") in _REASONING_BLOCKS]
+        chat["content"] = [_part(b) for b in blocks if b.get("type") not in _REASONING_BLOCKS + _CALL_BLOCKS]
+    if reasoning := "\n".join(thought for thought in thoughts if thought and isinstance(thought, str)):
+        chat["reasoning_content"] = reasoning
+    calls = [*(get("tool_calls") or ()), *(call for call in get("invalid_tool_calls") or () if call.get("id"))]
+    if calls:
+        chat["tool_calls"] = [_call(call) for call in calls]
+    if role == "tool":
+        chat["tool_call_id"] = get("tool_call_id")
+    return chat
+
+
+def _thought(block: Json) -> object:
+    inner = block.get("reasoning_content")
+    return inner.get("text") if isinstance(inner, dict) else block.get("thinking") or block.get("reasoning")
+
+
+def _part(block: Json) -> Json:
+    is_text = block.get("type") == "text" and isinstance(block.get("text"), str)
+    return {"type": "text", "text": block["text"]} if is_text else {"type": _WRAPPED, "block": block}
+
+
+def _call(call: Json) -> Json:
+    arguments = call.get("args")
+    if not isinstance(arguments, str):
+        arguments = json.dumps(arguments, ensure_ascii=False, default=str, skipkeys=True)
+    return {
+        "id": call["id"] or "",
+        "type": "function",
+        "function": {"name": call["name"] or "", "arguments": arguments},
+    }
+
+
+def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
+    """A message that the sidecar made or shortened."""
+    content: Any = chat["content"]
+    if isinstance(content, list):  # a memory, merged into the user's blocks
+        content = [part["block"] if part["type"] == _WRAPPED else part for part in content]
+    if chat["role"] == "tool":
+        if original:
+            return original.model_copy(update={"content": content})
+        call_id = chat["tool_call_id"]
+        return ToolMessage(content, tool_call_id=call_id, status="error", id=f"{_OWN_ID}{kind}-{call_id}")
+    make = SystemMessage if chat["role"] == "system" else HumanMessage
+    return make(content, id=f"{_OWN_ID}{kind}")
