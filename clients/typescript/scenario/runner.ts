@@ -1,0 +1,127 @@
+/** Plays steps of the clients' shared scenario; ../../README.md describes them. */
+
+import { createInterface } from "node:readline";
+import { Client, DreamdError, OverBudgetError, recallTool } from "dreamd-client";
+import type { Checkpoint, Context, Format, Labels, Session, SessionInfo, TaskState } from "dreamd-client";
+
+interface Step {
+  call: keyof typeof calls;
+  session: string;
+  system?: string;
+  format?: Format;
+  labels?: Labels;
+  policy?: object;
+  messages: string[];
+  keys: string[];
+  task_state?: TaskState;
+  expected_sequence?: number;
+  request_id?: string;
+  name: string;
+  text: string;
+  max_tokens?: number;
+  first_sequence?: number;
+  last_sequence: number;
+  query: string;
+  arguments: string;
+}
+
+const REPORTED = ["invalid_input", "not_found", "already_exists", "conflict", "wrong_state", "over_budget"];
+const client = new Client();
+const sessions = new Map<string, Session>();
+
+const snake = (name: string) => name.replace(/\B[A-Z]/g, "_$&").toLowerCase();
+const camel = (name: string) => name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase());
+
+function renamed(fields: object | undefined, rename: (name: string) => string): object {
+  return Object.fromEntries(Object.entries(fields ?? {}).map(([name, value]) => [rename(name), value ?? null]));
+}
+
+async function all<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const list: T[] = [];
+  for await (const item of items) list.push(item);
+  return list;
+}
+
+const context = ({ entries, system, lastSequence, usage }: Context) => ({
+  messages: entries.map(({ json }) => json),
+  sequences: entries.map(({ sequence }) => sequence),
+  kinds: entries.map(({ kind }) => kind),
+  last_sequence: lastSequence,
+  context_tokens: usage.contextTokens,
+  system,
+});
+
+const info = ({ format, lastSequence, labels, policy, memory }: SessionInfo) => ({
+  format,
+  last_sequence: lastSequence,
+  labels,
+  policy: renamed(policy, snake),
+  memory,
+});
+
+const checkpoints = (list: Checkpoint[]) => ({
+  checkpoints: list.map(({ name, state, firstSequence, lastSequence }) =>
+    renamed({ name, state, firstSequence, lastSequence }, snake),
+  ),
+});
+
+const calls = {
+  open(_: Session, { session, system, format, labels, policy }: Step): object {
+    sessions.set(session, client.session(session, { system, format, labels, ...renamed(policy, camel) }));
+    return {};
+  },
+  async append(session: Session, step: Step): Promise<object> {
+    const { task_state: taskState, expected_sequence: expectedSequence, request_id: requestId } = step;
+    return context(await session.append(step.messages, { taskState, expectedSequence, requestId }));
+  },
+  pin: (session: Session, { name, text }: Step): Promise<object> => session.pin(name, text).then(context),
+  sync: (session: Session, { keys, messages }: Step): Promise<object> =>
+    session.sync(keys.map((key, at) => ({ key, message: messages[at] ?? "" }))).then(context),
+  context: (session: Session, step: Step): Promise<object> =>
+    session.context({ maxTokens: step.max_tokens }).then(context),
+  rewind: async (session: Session, step: Step): Promise<object> => ({
+    last_sequence: await session.rewind(step.last_sequence),
+  }),
+  compact: (session: Session) => session.compact().then(checkpoints),
+  checkpoints: (session: Session) => all(session.checkpoints()).then(checkpoints),
+  info: (session: Session) => session.info().then(info),
+  update: (session: Session, { labels, policy }: Step): Promise<object> =>
+    session.update({ labels, ...renamed(policy, camel) }).then(info),
+  async log(session: Session, step: Step): Promise<object> {
+    const log = await all(session.log({ firstSequence: step.first_sequence, lastSequence: step.last_sequence }));
+    return { messages: log.map(({ json }) => json), sequences: log.map(({ sequence }) => sequence) };
+  },
+  search: async (session: Session, { query }: Step): Promise<object> => ({ hits: await session.search(query) }),
+  recall: async (session: Session, step: Step): Promise<object> => ({ text: await session.recall(step.arguments) }),
+  recall_tool: (_: Session, { format = "openai_chat" }: Step): object => ({ tool: recallTool(format) }),
+  async sessions(_: Session, { labels }: Step): Promise<object> {
+    return { session_ids: (await all(client.sessions({ labels }))).map(({ sessionId }) => sessionId) };
+  },
+  async watch(session: Session) {
+    for await (const event of session.watch()) return { last_sequence: event.lastSequence };
+    throw new Error("the watch ended");
+  },
+  async reimport(session: Session) {
+    const lines = await all(session.exportLines());
+    await session.delete();
+    const { created, lastSequence } = await client.importLines(lines);
+    return { created, last_sequence: lastSequence };
+  },
+  delete: async (session: Session) => ({ existed: await session.delete() }),
+};
+
+async function answer(step: Step): Promise<object> {
+  try {
+    const call: (session: Session, step: Step) => object | Promise<object> = calls[step.call];
+    return await call(sessions.get(step.session) ?? client.session(step.session), step);
+  } catch (error) {
+    const name = error instanceof DreamdError ? snake(error.name.replace(/Error$/, "")) : "";
+    if (!REPORTED.includes(name)) throw error;
+    return { error: name, rewind_to: error instanceof OverBudgetError ? error.rewindTo : undefined };
+  }
+}
+
+for await (const line of createInterface(process.stdin)) {
+  console.log(JSON.stringify(await answer(JSON.parse(line) as Step)));
+}
+client.close();

@@ -1,0 +1,81 @@
+/** A context's messages as the SDK's. Wherever they can be, they are the caller's own objects. */
+
+import type { ContextEntry } from "../context.js";
+import { blocksOf, partsOf, signatureOf, type Block, type ModelMessage, type Part } from "./shapes.js";
+import type { StoredMessage } from "./shapes.js";
+import type { Item } from "./storing.js";
+
+const LOST_MEDIA = "[An attachment that is no longer available.]";
+
+function textOf(content: Block["content"] = ""): string {
+  if (typeof content === "string") return content;
+  return content.map((block) => (block.digest ? LOST_MEDIA : (block.text ?? ""))).join("\n");
+}
+
+function outputOf(result: Block): Part["output"] {
+  return { type: result.is_error ? "error-text" : "text", value: textOf(result.content) };
+}
+
+function withParts(message: ModelMessage, change: (part: Part) => Part[]): ModelMessage[] {
+  const parts = partsOf(message);
+  const content = parts.flatMap(change);
+  if (content.length === parts.length && content.every((part, at) => part === parts[at])) return [message];
+  return content.length ? [{ ...message, content }] : [];
+}
+
+/** The original, less the stale thinking and unfinished server calls that the sidecar left out. */
+function reply(original: ModelMessage, blocks: Block[]): ModelMessage[] {
+  const keepsThinking = blocks.some(({ type }) => type === "thinking");
+  return withParts(original, (part) => {
+    if (signatureOf(part)) return keepsThinking ? [part] : [];
+    return part.type !== "tool-call" || blocks.some(({ id }) => id === part.toolCallId) ? [part] : [];
+  });
+}
+
+/** Outputs are stored as lists, so text is a shortened one. A late result has turned into a text block. */
+function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
+  const left = blocks.filter((block) => block.tool_use_id !== undefined);
+  const tools = originals.flatMap((original) =>
+    withParts(original, (part) => {
+      if (part.type !== "tool-result") return [part];
+      const at = left.findIndex((block) => block.tool_use_id === part.toolCallId);
+      const [block] = at < 0 ? [] : left.splice(at, 1);
+      if (!block) return [];
+      return [typeof block.content === "string" ? { ...part, output: outputOf(block) } : part];
+    }),
+  );
+  return [...tools, ...rebuilt({ role: "user", content: blocks.filter(({ type }) => type === "text") }, [])];
+}
+
+/** For the memory, fillers, and messages that only the log still has. */
+function rebuilt(stored: StoredMessage, before: readonly ModelMessage[]): ModelMessage[] {
+  if (stored.role === "system") return [{ role: "system", content: textOf(stored.content) }];
+  const calls = partsOf(before.findLast(({ role }) => role === "assistant") ?? { role: "assistant", content: [] });
+  const outputs: Part[] = [];
+  const content: Part[] = [];
+  for (const block of blocksOf(stored)) {
+    if (block.type === "text" || block.digest) content.push({ type: "text", text: textOf([block]) });
+    if (block.type === "tool_use") {
+      content.push({ type: "tool-call", toolCallId: block.id, toolName: block.name, input: block.input });
+    }
+    if (block.type === "tool_result") {
+      const toolName = calls.find(({ toolCallId }) => toolCallId === block.tool_use_id)?.toolName ?? "unknown";
+      outputs.push({ type: "tool-result", toolCallId: block.tool_use_id, toolName, output: outputOf(block) });
+    }
+  }
+  const messages: ModelMessage[] = [
+    { role: "tool", content: outputs },
+    { role: stored.role, content },
+  ];
+  return messages.filter((message) => message.content.length);
+}
+
+/** `item.originals` itself, unless the sidecar changed or made the message. */
+export function served(entry: ContextEntry, item: Item | undefined, before: readonly ModelMessage[]): ModelMessage[] {
+  const [first, ...rest] = item?.originals ?? [];
+  if (item && first && entry.json === item.message) return item.originals;
+  const stored = JSON.parse(entry.json) as StoredMessage;
+  if (!item || !first) return rebuilt(stored, before);
+  if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
+  return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;
+}

@@ -1,0 +1,67 @@
+/** What the adapter reads of the AI SDK's types. They fit versions 6 and 7, so it imports neither. */
+
+export interface ModelMessage {
+  role: "system" | "user" | "assistant" | "tool";
+  content: string | readonly Part[];
+  providerOptions?: object;
+}
+
+export interface Part {
+  type: string;
+  text?: string;
+  toolCallId?: string;
+  toolName?: string;
+  input?: unknown;
+  output?: { type: string; value?: unknown; reason?: string; providerOptions?: object };
+  providerExecuted?: boolean;
+  providerOptions?: object;
+}
+
+export interface Step {
+  response: { messages: readonly ModelMessage[] };
+  experimental_steeringMessages?: readonly ModelMessage[];
+}
+
+export interface StepStart<M extends ModelMessage = ModelMessage> {
+  steps: readonly Step[];
+  messages: readonly M[];
+  /** This and the rest are new in version 7. */
+  initialMessages?: readonly ModelMessage[];
+  responseMessages?: readonly ModelMessage[];
+  experimental_steeringMessages?: readonly ModelMessage[];
+}
+
+/** A block of a message as the sidecar holds it. */
+export interface Block {
+  type: string;
+  text?: string;
+  id?: string;
+  name?: string;
+  input?: unknown;
+  tool_use_id?: string;
+  content?: string | Block[];
+  is_error?: boolean;
+  thinking?: string;
+  signature?: string;
+  digest?: string;
+}
+
+export interface StoredMessage {
+  role: "system" | "user" | "assistant";
+  content: string | Block[];
+}
+
+export function partsOf({ content }: ModelMessage): readonly Part[] {
+  return typeof content === "string" ? [{ type: "text", text: content }] : content;
+}
+
+export function blocksOf({ content }: StoredMessage): Block[] {
+  return typeof content === "string" ? [{ type: "text", text: content }] : content;
+}
+
+/** Anthropic's mark on its thinking, under whichever provider's name it came. */
+export function signatureOf({ type, providerOptions = {} }: Part): string | undefined {
+  if (type !== "reasoning") return undefined;
+  const marks = Object.values(providerOptions) as { signature?: string; redactedData?: string }[];
+  return marks.map(({ signature, redactedData }) => signature ?? redactedData).find(Boolean);
+}

@@ -1,0 +1,132 @@
+/**
+ * The SDK's messages as the sidecar holds them. That is in Anthropic's format whatever the model, because there the
+ * sidecar knows which context each thinking block was made from.
+ *
+ * Only what the model reads is stored and keyed. So moving a cache mark, or a trip through UI messages, is no edit.
+ */
+
+import { createHash } from "node:crypto";
+import { stringify } from "../json.js";
+import { partsOf, signatureOf, type Block, type ModelMessage, type Part, type StoredMessage } from "./shapes.js";
+
+/** One message of the log, with the SDK's messages that it stands for. */
+export interface Item {
+  key: string;
+  message: string;
+  /** None if the caller's list no longer has them. */
+  originals: ModelMessage[];
+}
+
+export function digestOf(data: string | Uint8Array): string {
+  return createHash("sha256").update(data).digest("base64url").slice(0, 22);
+}
+
+export function itemOf(message: string, originals: ModelMessage[]): Item {
+  return { key: digestOf(message), message, originals };
+}
+
+/** Media stay with the caller. The sidecar counts a flat allowance, and the digest notices an edit. */
+function mediaBlock(part: Part): Block {
+  const digests: string[] = [];
+  const collect = (value: unknown): void => {
+    if (value instanceof ArrayBuffer) digests.push(digestOf(new Uint8Array(value)));
+    else if (value instanceof Uint8Array || typeof value === "string") digests.push(digestOf(value));
+    else if (value instanceof URL) digests.push(digestOf(value.href));
+    else if (typeof value === "object" && value) Object.values(value).forEach(collect);
+  };
+  collect({ ...part, providerOptions: undefined });
+  return { type: "attached_file", digest: digestOf(digests.sort().join()) };
+}
+
+function outputBlocks({ output }: Part): Block[] {
+  if (output?.type === "content") return (output.value as Part[]).map(contentBlock);
+  const value = output?.type === "execution-denied" ? (output.reason ?? "The call was denied.") : output?.value;
+  return [{ type: "text", text: typeof value === "string" ? value : stringify(value ?? null) }];
+}
+
+function contentBlock(part: Part): Block {
+  if (part.type === "text") return { type: "text", text: part.text };
+  return /file|image|media/.test(part.type) ? mediaBlock(part) : { type: "custom" };
+}
+
+function resultBlock(part: Part, type: string): Block {
+  const isError = /^error-|^execution-denied$/.test(part.output?.type ?? "");
+  return { type, tool_use_id: part.toolCallId, content: outputBlocks(part), is_error: isError || undefined };
+}
+
+function blocksOfPart(part: Part, siblings: readonly Part[]): Block[] {
+  const { type, text, toolCallId: id, toolName: name, input } = part;
+  if (type === "tool-approval-request") return [];
+  if (type === "tool-result") return [resultBlock(part, "provider_tool_result")];
+  if (type === "reasoning") {
+    const signature = signatureOf(part);
+    return [signature ? { type: "thinking", thinking: text, signature: digestOf(signature) } : { type, text }];
+  }
+  if (type !== "tool-call") return [contentBlock(part)];
+  if (!part.providerExecuted) return [{ type: "tool_use", id, name, input }];
+  // The sidecar drops a server call that never gets its result, but one that is denied must stay.
+  const mayBeDenied = siblings.some((other) => other.type === "tool-approval-request" && other.toolCallId === id);
+  return [{ type: mayBeDenied ? "provider_tool_use" : "server_tool_use", id, name, input }];
+}
+
+/** A message, and the tool messages that follow it. */
+interface Round {
+  lead: ModelMessage;
+  tools: ModelMessage[];
+  /** The results among them that no call waits for. The sidecar would refuse those as results. */
+  strays: Part[];
+}
+
+function itemsOfRound({ lead, tools, strays }: Round): Item[] {
+  const stored = (message: StoredMessage, originals: ModelMessage[]) => itemOf(stringify(message), originals);
+  const results = tools
+    .flatMap(partsOf)
+    .filter((part) => part.type === "tool-result")
+    .map((part) => resultBlock(part, strays.includes(part) ? "provider_tool_result" : "tool_result"));
+  const content = partsOf(lead).flatMap((part, _, siblings) => blocksOfPart(part, siblings));
+  const role = lead.role === "tool" ? "user" : lead.role;
+  if (!results.length) return [stored({ role, content }, [lead, ...tools])]; // approvals ride along
+  return [stored({ role, content }, [lead]), stored({ role: "user", content: results }, tools)];
+}
+
+function roundsOf(messages: readonly ModelMessage[], unanswered: Set<string | undefined>): Round[] {
+  const rounds: Round[] = [];
+  for (const message of messages) {
+    const isTool = message.role === "tool";
+    const round = (isTool && rounds.at(-1)) || { lead: message, tools: [], strays: [] };
+    if (round.lead === message) rounds.push(round);
+    else round.tools.push(message);
+    for (const part of partsOf(message)) {
+      if (part.type === "tool-call" && !part.providerExecuted) unanswered.add(part.toolCallId);
+      if (part.type === "tool-result" && isTool && !unanswered.delete(part.toolCallId)) round.strays.push(part);
+    }
+  }
+  return rounds;
+}
+
+/** Turns a growing list into items, each message once. It trusts that none is edited in place, so it lasts one run. */
+export class ItemCache {
+  readonly #known = new WeakMap<ModelMessage, { tools: ModelMessage[]; items: Item[] }>();
+
+  itemsOf(messages: readonly ModelMessage[]): Item[] {
+    const items: Item[] = [];
+    for (const round of roundsOf(messages, new Set())) {
+      const { lead, tools } = round;
+      let known = this.#known.get(lead);
+      if (known?.tools.length !== tools.length || known.tools.some((tool, at) => tool !== tools[at])) {
+        known = { tools, items: itemsOfRound(round) };
+        this.#known.set(lead, known);
+      }
+      items.push(...known.items);
+    }
+    return items;
+  }
+}
+
+/** Where the last reply's results start, if it still waits for some, as for an approval or a tool in the browser. */
+export function startOfPartialResults(messages: readonly ModelMessage[]): number | undefined {
+  const reply = messages.findLastIndex(({ role }) => role !== "tool");
+  const unanswered = new Set<string | undefined>();
+  roundsOf(messages.slice(reply), unanswered);
+  return unanswered.size ? reply + 1 : undefined;
+}

@@ -1,0 +1,82 @@
+import { Connection, rpc, type CallOptions } from "./connection.js";
+import { recentContexts } from "./context.js";
+import { InvalidInputError } from "./errors.js";
+import type { JsonObject } from "./json.js";
+import { Session } from "./session.js";
+import type { ClientOptions } from "./settings.js";
+import { sessionOf, type Imported, type Labels, type SessionInfo } from "./values.js";
+import type { SessionOptions } from "./writer.js";
+
+type Lines = Iterable<string> | AsyncIterable<string>;
+
+export interface ImportOptions extends Pick<CallOptions, "signal"> {
+  /** Check everything, and store nothing. */
+  dryRun?: boolean;
+}
+
+const PART_CHARS = 1 << 20;
+
+async function* parts(lines: Lines, dryRun: boolean): AsyncGenerator<{ lines: string[]; dryRun: boolean }> {
+  let part: string[] = [];
+  let size = 0;
+  for await (const line of lines) {
+    const text = line.trim(); // a byte order mark goes too
+    if (text) part.push(text);
+    size += text.length;
+    if (size >= PART_CHARS) {
+      yield { lines: part, dryRun };
+      [part, size] = [[], 0];
+    }
+  }
+  yield { lines: part, dryRun };
+}
+
+/** A connection to a sidecar. Make one for the process. It connects at the first call. */
+export class Client {
+  readonly #connection: Connection;
+  readonly #recent = recentContexts();
+
+  constructor(options: ClientOptions | string = {}) {
+    this.#connection = new Connection(typeof options === "string" ? { address: options } : options);
+  }
+
+  get address(): string {
+    return this.#connection.address;
+  }
+
+  /** Names a session, new or old, without a call. `M` is the type of a message in your provider's SDK. */
+  session<M = JsonObject>(sessionId: string, options: SessionOptions = {}): Session<M> {
+    return new Session(this.#connection, this.#recent, sessionId, options);
+  }
+
+  /** The sessions that have all of these labels, by id, without their memory. */
+  async *sessions(options: CallOptions & { labels?: Labels } = {}): AsyncGenerator<SessionInfo, void> {
+    for await (const page of this.#connection.pages(rpc.listSessions, { labels: options.labels }, options)) {
+      yield* page.sessions.map(sessionOf);
+    }
+  }
+
+  /**
+   * Creates one session from the lines of its export, whole or not at all.
+   * It has no deadline. An array is sent again if the connection breaks; an iterator cannot be.
+   */
+  async importLines(lines: Lines, { dryRun = false, ...options }: ImportOptions = {}): Promise<Imported> {
+    if (typeof lines === "string") throw new InvalidInputError("importLines takes lines, not one text: split it");
+    const backoff = this.#connection.backoff(options);
+    for (;;) {
+      try {
+        const response = await this.#connection.upload(rpc.importSession, parts(lines, dryRun), options);
+        const { sessionId, created, lastSequence } = response;
+        return { sessionId, created, lastSequence: Number(lastSequence) };
+      } catch (error) {
+        if (!Array.isArray(lines)) throw error;
+        await backoff.pauseAfter(error);
+      }
+    }
+  }
+
+  /** Ends all calls and streams. An idle client does not keep the process alive. */
+  close(): void {
+    this.#connection.close();
+  }
+}

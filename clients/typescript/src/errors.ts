@@ -1,0 +1,88 @@
+/** Every way that a call fails. */
+
+import { status, type ServiceError } from "@grpc/grpc-js";
+
+/** The base of all errors from the client. */
+export class DreamdError extends Error {
+  override name = "DreamdError";
+}
+
+/** A message, argument or setting is malformed or past a limit. Nothing was stored. */
+export class InvalidInputError extends DreamdError {
+  override name = "InvalidInputError";
+}
+
+/** There is no such session. */
+export class NotFoundError extends DreamdError {
+  override name = "NotFoundError";
+}
+
+/** An import would overwrite other messages. */
+export class AlreadyExistsError extends DreamdError {
+  override name = "AlreadyExistsError";
+}
+
+/** The session is not where the caller thinks it is. */
+export class ConflictError extends DreamdError {
+  override name = "ConflictError";
+}
+
+/** The request is sound, but not for this session as it stands. */
+export class WrongStateError extends DreamdError {
+  override name = "WrongStateError";
+}
+
+/** No context fits the budget. */
+export class OverBudgetError extends WrongStateError {
+  override name = "OverBudgetError";
+
+  /** @param rewindTo After a write, whose messages are stored: the last sequence that had a context. */
+  constructor(
+    message: string,
+    readonly rewindTo?: number,
+  ) {
+    super(message);
+  }
+}
+
+/** The store is full, or the sidecar is at a limit. */
+export class ExhaustedError extends DreamdError {
+  override name = "ExhaustedError";
+}
+
+/** The token is missing or wrong. */
+export class UnauthenticatedError extends DreamdError {
+  override name = "UnauthenticatedError";
+}
+
+/** The sidecar or its store stayed out of reach through all retries. A write may have been stored. */
+export class UnavailableError extends DreamdError {
+  override name = "UnavailableError";
+}
+
+/** No answer came in time. A write may have been stored. */
+export class DeadlineExceededError extends DreamdError {
+  override name = "DeadlineExceededError";
+}
+
+const ERROR_OF_CODE: Partial<Record<status, typeof DreamdError>> = {
+  [status.INVALID_ARGUMENT]: InvalidInputError,
+  [status.NOT_FOUND]: NotFoundError,
+  [status.ALREADY_EXISTS]: AlreadyExistsError,
+  [status.ABORTED]: ConflictError,
+  [status.FAILED_PRECONDITION]: WrongStateError,
+  [status.RESOURCE_EXHAUSTED]: ExhaustedError,
+  [status.UNAUTHENTICATED]: UnauthenticatedError,
+};
+
+export function errorOf({ code, details }: ServiceError, address: string): DreamdError {
+  // A server that is stopping cancels the calls that it holds.
+  if (code === status.UNAVAILABLE || code === status.CANCELLED) {
+    return new UnavailableError(`dreamd at ${address} is unavailable; is \`dreamd serve\` running there? (${details})`);
+  }
+  if (code === status.DEADLINE_EXCEEDED) {
+    return new DeadlineExceededError(`dreamd at ${address} did not answer in time`);
+  }
+  const Known = ERROR_OF_CODE[code];
+  return Known ? new Known(details) : new DreamdError(`dreamd at ${address} answered ${status[code]}: ${details}`);
+}

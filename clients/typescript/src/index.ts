@@ -1,0 +1,38 @@
+/** The client of dreamd: append each message, and get what to send to the model. */
+
+export { Client, type ImportOptions } from "./client.js";
+export type { CallOptions } from "./connection.js";
+export type { Context, ContextEntry, TextBlock } from "./context.js";
+export {
+  AlreadyExistsError,
+  ConflictError,
+  DeadlineExceededError,
+  DreamdError,
+  ExhaustedError,
+  InvalidInputError,
+  NotFoundError,
+  OverBudgetError,
+  UnauthenticatedError,
+  UnavailableError,
+  WrongStateError,
+} from "./errors.js";
+export type { JsonObject } from "./json.js";
+export type { MessageInput } from "./messages.js";
+export { recallTool } from "./recall-tool.js";
+export type { CompactOptions, LogOptions, Session } from "./session.js";
+export type { ClientOptions } from "./settings.js";
+export type {
+  Checkpoint,
+  Format,
+  Hit,
+  Imported,
+  Kind,
+  Labels,
+  LogEntry,
+  Policy,
+  SessionEvent,
+  SessionInfo,
+  TaskState,
+  Usage,
+} from "./values.js";
+export type { AppendOptions, Keyed, SessionOptions, SyncOptions } from "./writer.js";

@@ -1,0 +1,42 @@
+/** Messages to and from the wire. */
+
+import { InvalidInputError } from "./errors.js";
+import type * as pb from "./gen/dreamd/v1/memory_pb.js";
+import { isObject, sendable, stringify } from "./json.js";
+import { requestShape } from "./request-shape.js";
+
+/** A provider's message: an object, or JSON text, which is stored byte for byte. */
+export type MessageInput = object | string;
+
+export interface Encoded {
+  json: string;
+  pin?: string;
+}
+
+export function encode(message: MessageInput, number: number): Encoded {
+  if (typeof message === "string") return { json: sendable(message) };
+  if (!isObject(message) || typeof message.then === "function") {
+    throw new InvalidInputError(`message ${number} must be an object or JSON text, and not a list or a promise`);
+  }
+  try {
+    return { json: stringify(requestShape(message)) };
+  } catch (cause) {
+    throw new InvalidInputError(`message ${number} cannot be written as JSON`, { cause });
+  }
+}
+
+export function jsonOf({ json, role, content, toolCalls, toolCallId }: pb.Message): string {
+  if (json) return json;
+  // A session that another client opened with typed messages answers with them.
+  const calls = toolCalls.map(({ id, name, arguments: text }) => ({
+    id,
+    type: "function",
+    function: { name, arguments: text },
+  }));
+  return JSON.stringify({
+    role,
+    content,
+    ...(calls.length > 0 && { content: content || null, tool_calls: calls }),
+    ...(toolCallId && { tool_call_id: toolCallId }),
+  });
+}

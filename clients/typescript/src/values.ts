@@ -1,0 +1,206 @@
+/** What calls take and return, as plain values, and the words for the proto's enums. */
+
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { timestampDate } from "@bufbuild/protobuf/wkt";
+import { InvalidInputError } from "./errors.js";
+import type * as pb from "./gen/dreamd/v1/memory_pb.js";
+import type { JsonObject } from "./json.js";
+import { jsonOf } from "./messages.js";
+
+/** An enum of the proto, in its order. Undefined is its unspecified value. */
+class Words<const W extends string, E extends number = number> {
+  constructor(
+    private readonly name: string,
+    private readonly words: readonly W[],
+  ) {}
+
+  number(word: W | undefined): E {
+    const number = word === undefined ? 0 : this.words.indexOf(word) + 1;
+    if (word === undefined || number) return number as E;
+    throw new InvalidInputError(`${this.name} is ${JSON.stringify(word)}, but must be ${this.words.join(" or ")}`);
+  }
+
+  word(number: number): W {
+    return this.words[number - 1] as W;
+  }
+}
+
+export type Format = "openai_chat" | "openai_responses" | "anthropic";
+export type Kind = "verbatim" | "memory" | "shortened" | "filler";
+export type TaskState = "running" | "finished";
+export type Labels = Record<string, string>;
+
+export const FORMATS = new Words<Format, pb.Format>("format", ["openai_chat", "openai_responses", "anthropic"]);
+export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened", "filler"]);
+export const TASK_STATES = new Words<TaskState, pb.TaskState>("taskState", ["running", "finished"]);
+const MEMORY_ROLES = new Words("memoryRole", ["system", "user", "merged"]);
+const STATES = new Words("state", ["pending", "committed", "scrap"]);
+
+/** When a session is compacted, and how far. What is left out takes the server's default. */
+export interface Policy {
+  maxContextTokens?: number;
+  windowTokens?: number;
+  dreamTokens?: number;
+  memoryTokens?: number;
+  keepTasks?: number;
+  memoryRole?: "system" | "user" | "merged";
+}
+
+/** A session's size, in tokens. */
+export interface Usage {
+  historyTokens: number;
+  contextTokens: number;
+  memoryTokens: number;
+  pinnedTokens: number;
+  maxContextTokens: number;
+  tokenizer: string;
+}
+
+export interface SessionInfo {
+  sessionId: string;
+  format: Format;
+  lastSequence: number;
+  usage: Usage;
+  policy: Policy;
+  labels: Labels;
+  createTime: Date | undefined;
+  updateTime: Date | undefined;
+  /** Empty in a listing. */
+  memory: string;
+  memoryLastSequence: number;
+  pendingCheckpoints: number;
+  lastError: string;
+}
+
+/** The compacted form of a run of messages, or an attempt at it. */
+export interface Checkpoint {
+  name: string;
+  number: number;
+  state: "pending" | "committed" | "scrap";
+  firstSequence: number;
+  lastSequence: number;
+  sourceTokens: number;
+  memoryTokens: number;
+  summarizer: string;
+  notes: string;
+  error: string;
+  createTime: Date | undefined;
+  commitTime: Date | undefined;
+}
+
+/** A message as it was appended. */
+export interface LogEntry<M = JsonObject> {
+  sequence: number;
+  message: M;
+  /** The message, byte for byte. */
+  json: string;
+  tokens: number;
+  pin: string;
+}
+
+export interface Hit {
+  sequence: number;
+  role: string;
+  snippet: string;
+}
+
+/** A session's latest state, and the checkpoints that changed since the previous event. */
+export interface SessionEvent {
+  lastSequence: number;
+  usage: Usage;
+  checkpoints: Checkpoint[];
+}
+
+export interface Imported {
+  sessionId: string;
+  /** False if the store already held these messages. */
+  created: boolean;
+  lastSequence: number;
+}
+
+export function int64(name: string, value: number | undefined): bigint | undefined {
+  if (value === undefined) return undefined;
+  if (!Number.isSafeInteger(value)) throw new InvalidInputError(`${name} must be a whole number`);
+  return BigInt(value);
+}
+
+export type PolicyMessage = MessageInitShape<typeof pb.PolicySchema>;
+
+/** Holds only the fields that are set. */
+export function policyMessage(policy: Policy): PolicyMessage {
+  const fields = {
+    maxContextTokens: int64("maxContextTokens", policy.maxContextTokens),
+    windowTokens: int64("windowTokens", policy.windowTokens),
+    dreamTokens: int64("dreamTokens", policy.dreamTokens),
+    memoryTokens: int64("memoryTokens", policy.memoryTokens),
+    keepTasks: policy.keepTasks,
+    memoryRole: policy.memoryRole && MEMORY_ROLES.number(policy.memoryRole),
+  };
+  const unknown = Object.keys(policy).find((name) => !(name in fields));
+  if (unknown) throw new InvalidInputError(`unknown option ${unknown}; a policy has ${Object.keys(fields).join(", ")}`);
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
+}
+
+export function usageOf(usage: pb.Usage | undefined): Usage {
+  return {
+    historyTokens: Number(usage?.historyTokens ?? 0),
+    contextTokens: Number(usage?.contextTokens ?? 0),
+    memoryTokens: Number(usage?.memoryTokens ?? 0),
+    pinnedTokens: Number(usage?.pinnedTokens ?? 0),
+    maxContextTokens: Number(usage?.maxContextTokens ?? 0),
+    tokenizer: usage?.tokenizer ?? "",
+  };
+}
+
+export function entryOf<M>(message: pb.Message): LogEntry<M> {
+  const { sequence, tokens, pin } = message;
+  const json = jsonOf(message);
+  return { sequence: Number(sequence), message: JSON.parse(json) as M, json, tokens: Number(tokens), pin };
+}
+
+export function sessionOf(session: pb.Session): SessionInfo {
+  const { policy } = session;
+  return {
+    sessionId: session.sessionId,
+    format: FORMATS.word(session.format),
+    lastSequence: Number(session.lastSequence),
+    usage: usageOf(session.usage),
+    policy: {
+      maxContextTokens: Number(policy?.maxContextTokens),
+      windowTokens: Number(policy?.windowTokens),
+      dreamTokens: Number(policy?.dreamTokens),
+      memoryTokens: Number(policy?.memoryTokens),
+      keepTasks: policy?.keepTasks,
+      memoryRole: MEMORY_ROLES.word(policy?.memoryRole ?? 0),
+    },
+    labels: session.labels,
+    createTime: session.createTime && timestampDate(session.createTime),
+    updateTime: session.updateTime && timestampDate(session.updateTime),
+    memory: session.memory,
+    memoryLastSequence: Number(session.memoryLastSequence),
+    pendingCheckpoints: session.pendingCheckpoints,
+    lastError: session.lastError,
+  };
+}
+
+export function checkpointOf(checkpoint: pb.Checkpoint): Checkpoint {
+  return {
+    name: checkpoint.name,
+    number: checkpoint.number,
+    state: STATES.word(checkpoint.state),
+    firstSequence: Number(checkpoint.firstSequence),
+    lastSequence: Number(checkpoint.lastSequence),
+    sourceTokens: Number(checkpoint.sourceTokens),
+    memoryTokens: Number(checkpoint.memoryTokens),
+    summarizer: checkpoint.summarizer,
+    notes: checkpoint.notes,
+    error: checkpoint.error,
+    createTime: checkpoint.createTime && timestampDate(checkpoint.createTime),
+    commitTime: checkpoint.commitTime && timestampDate(checkpoint.commitTime),
+  };
+}
+
+/** The proto cannot say that a response always has this field. */
+export function present<T>(field: T | undefined): T {
+  return field as T;
+}

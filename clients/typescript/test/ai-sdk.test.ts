@@ -1,0 +1,381 @@
+import assert from "node:assert/strict";
+import { after, describe, test } from "node:test";
+import { createAnthropic } from "@ai-sdk/anthropic";
+import * as ai7 from "ai";
+import * as ai6 from "ai6";
+import { Client, ConflictError, UnavailableError } from "dreamd-client";
+import { dreamdMemory, type Memory, type MemoryOptions } from "dreamd-client/ai-sdk";
+import { z } from "zod";
+import { partsOf, ScriptedModel, textOf, type Reply } from "./scripted-model.js";
+import { all, Sidecar } from "./sidecar.js";
+import { provider } from "./stand-ins.js";
+
+type Message = ai7.ModelMessage;
+
+const sidecar = await new Sidecar().start();
+const client = new Client(sidecar.address);
+after(() => sidecar.remove());
+
+const output = (name: string, words: number) => `${name} begins. ${"lorem ipsum ".repeat(words / 2)}${name} ends.`;
+const file = z.object({ name: z.string(), words: z.number() });
+const tools = {
+  read: { inputSchema: file, execute: ({ name, words }: z.infer<typeof file>) => output(name, words) },
+  fail: {
+    inputSchema: file,
+    execute: ({ name, words }: z.infer<typeof file>): string => {
+      throw new Error(output(name, words));
+    },
+  },
+  erase: { inputSchema: z.object({}), needsApproval: true, execute: () => "erased" },
+  confirm: { inputSchema: z.object({}) }, // runs in the browser
+};
+const read = (name: string, words = 10): [string, object] => ["read", { name, words }];
+const thoughts = (model: ScriptedModel) => partsOf(model.last).filter(({ type }) => type === "reasoning").length;
+
+// The calls are written out for each version, so that the compiler holds the adapter to both.
+const SDKS = {
+  async "6 generateText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
+    const result = await ai6.generateText({
+      ...memory,
+      model: model as ai6.LanguageModel,
+      tools: { ...tools, ...memory.tools },
+      messages: messages as ai6.ModelMessage[],
+      allowSystemInMessages: messages[0]?.role === "system",
+      stopWhen: ai6.stepCountIs(steps),
+    });
+    return result.response.messages as Message[];
+  },
+  async "6 streamText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
+    const result = ai6.streamText({
+      ...memory,
+      model: model as ai6.LanguageModel,
+      tools: { ...tools, ...memory.tools },
+      messages: messages as ai6.ModelMessage[],
+      allowSystemInMessages: messages[0]?.role === "system",
+      stopWhen: ai6.stepCountIs(steps),
+      onError: () => undefined,
+    });
+    for await (const part of result.fullStream) if (part.type === "error") throw part.error;
+    return (await result.response).messages as Message[];
+  },
+  async "7 ToolLoopAgent"(memory: Memory, model: unknown, messages: Message[], steps: number) {
+    const agent = new ai7.ToolLoopAgent({
+      ...memory,
+      model: model as ai7.LanguageModel,
+      tools: { ...tools, ...memory.tools },
+      allowSystemInMessages: messages[0]?.role === "system",
+      stopWhen: ai7.isStepCount(steps),
+    });
+    return (await agent.generate({ messages })).responseMessages;
+  },
+  async "7 streamText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
+    const result = ai7.streamText({
+      ...memory,
+      model: model as ai7.LanguageModel,
+      tools: { ...tools, ...memory.tools },
+      messages,
+      allowSystemInMessages: messages[0]?.role === "system",
+      stopWhen: ai7.isStepCount(steps),
+      onError: () => undefined,
+    });
+    for await (const part of result.stream) if (part.type === "error") throw part.error;
+    return result.responseMessages;
+  },
+};
+
+/** An application that keeps the whole list as JSON, and nothing else between requests. */
+function chatOn(sdk: keyof typeof SDKS, name: string, options: MemoryOptions = {}) {
+  const id = `${sdk} ${name}`;
+  const chat = {
+    session: client.session(id),
+    model: new ScriptedModel(sdk.startsWith("6") ? "v3" : "v4"),
+    messages: [] as Message[],
+    memory: () => dreamdMemory(client, id, options),
+    async resume(script: Reply[]) {
+      chat.model.script.splice(0, Infinity, ...script);
+      const added = await SDKS[sdk](chat.memory(), chat.model.model, chat.messages, script.length);
+      chat.messages = JSON.parse(JSON.stringify([...chat.messages, ...added])) as Message[];
+    },
+    async say(content: ai7.UserContent, ...script: Reply[]) {
+      chat.messages.push({ role: "user", content });
+      await chat.resume(script);
+    },
+    log: async () => (await all(chat.session.log())).map(({ json }) => json),
+    async compactTasks(count: number) {
+      for (let task = 1; task <= count; task++) {
+        await chat.say(`Task ${task}`, [read(`file-${task}`, 600)], `Done ${task}`);
+        await chat.session.compact();
+      }
+    },
+    /** Hands each step to a new adapter and client, as another process would get it. */
+    forgetEachStep() {
+      chat.memory = () => ({
+        ...dreamdMemory(client, id, options),
+        prepareStep: (step) => dreamdMemory(new Client(sidecar.address), id, options).prepareStep(step),
+      });
+    },
+    /** The application's list becomes the context of its last step, with the reply. */
+    async sayAndSaveContext(text: string) {
+      const fresh = chat.memory;
+      let context: Message[] = [];
+      chat.memory = () => {
+        const memory = fresh();
+        const prepareStep: Memory["prepareStep"] = async (step) => {
+          const prepared = await memory.prepareStep(step);
+          context = prepared.messages as Message[];
+          return prepared;
+        };
+        return { ...memory, prepareStep };
+      };
+      await chat.say(text, "Noted.");
+      chat.memory = fresh;
+      chat.messages = JSON.parse(JSON.stringify([...context, chat.messages.at(-1)])) as Message[];
+    },
+  };
+  return chat;
+}
+
+for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
+  describe(`ai ${sdk}`, () => {
+    test("through several compactions the model gets one memory and the last task, and the log keeps all", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("Never deploy on a Friday.", "Understood.");
+      await chat.compactTasks(4);
+      await chat.say("Task 5", [read("a"), read("b")], [read("c")], "Done 5");
+
+      const prompt = textOf(chat.model.last);
+      assert.equal(prompt.split("<memory>").length, 2);
+      assert.match(textOf(chat.model.last.slice(0, 1)), /<memory>.*Never deploy on a Friday/);
+      assert.ok(prompt.includes(output("file-4", 600)) && !prompt.includes(output("file-3", 600)));
+      assert.equal(thoughts(chat.model), 2, "the running task keeps its thinking");
+      const [before, last] = chat.model.prompts.slice(-2);
+      assert.equal(textOf(last!.slice(0, before!.length)), textOf(before!), "a task's prompt only grows");
+      const log = await chat.log();
+      assert.equal(log.length, chat.messages.length);
+      assert.ok(log[4]!.includes(output("file-1", 600)));
+      assert.equal((await all(chat.session.checkpoints())).length, 4);
+    });
+
+    test("steps on other processes give the model the same prompts", async (t) => {
+      const [steady, moving] = [chatOn(sdk, t.name), chatOn(sdk, `${t.name} 2`)];
+      moving.forgetEachStep();
+      for (const chat of [steady, moving]) await chat.say("Go", [read("a")], [read("b")], "Done");
+      for (const chat of [steady, moving]) await chat.say("More", [read("c")], "Done");
+      assert.deepEqual(moving.model.prompts, steady.model.prompts);
+      assert.equal(thoughts(moving.model), 4);
+      await moving.compactTasks(2);
+      await moving.say("Last", [read("d")], "Done");
+      assert.match(textOf(moving.model.last), /<memory>/);
+    });
+
+    test("an edit reaches the model, and the thinking behind it does not", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      for (const colour of ["red", "green", "blue"]) await chat.say(`I like ${colour}.`, "Noted.");
+      chat.messages[2]!.content = "I like black.";
+      await chat.say("Which?", "Several.");
+      assert.match(textOf(chat.model.last), /red.*black.*blue/);
+      assert.equal(thoughts(chat.model), 1);
+    });
+
+    test("an edit of compacted history leaves no trace in the memory", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("The password is swordfish.", "Noted.");
+      await chat.compactTasks(2);
+      chat.messages[0]!.content = "The password is secret.";
+      await chat.say("Go on.", "Yes.");
+      assert.doesNotMatch(textOf(chat.model.last), /swordfish/);
+      assert.match(textOf(chat.model.last), /is secret/);
+    });
+
+    test("a chat whose session has expired goes on without its thinking", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.compactTasks(3);
+      await chat.session.delete();
+      await chat.say("Go on.", "Yes.");
+      assert.ok(textOf(chat.model.last).includes(output("file-1", 600)));
+      assert.equal((await chat.log()).length, chat.messages.length);
+    });
+
+    test("shortened outputs keep their tool and error status, and recall reads them", async (t) => {
+      const chat = chatOn(sdk, t.name, { maxContextTokens: 3000, windowTokens: 100_000 });
+      const calls: Reply = [["fail", { name: "broken", words: 4000 }], read("tiny")];
+      await chat.say("Read them.", calls, [["recall", { sequence: 3, query: "broken ends" }]], "Done");
+
+      const [broken, tiny] = partsOf(chat.model.prompts[1]!).filter(({ type }) => type === "tool-result");
+      assert.deepEqual([broken!.toolName, broken!.output!.type], ["fail", "error-text"]);
+      assert.match(broken!.output!.value as string, /Clipped here; all \d+ tokens in message #3/);
+      assert.deepEqual(tiny!.output, { type: "text", value: output("tiny", 10) });
+      assert.match(partsOf(chat.model.last).at(-1)!.output!.value as string, /#3 \(characters.*\n.*broken ends/);
+      assert.match(JSON.stringify(chat.model.tools), /"recall".*"neighbours"/);
+      assert.ok((await chat.log())[2]!.includes(output("broken", 4000)));
+    });
+
+    test("an abandoned call gets a filler, and its late result is quoted", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("Ask me.", [["confirm", {}], read("a")]);
+      await chat.say("Never mind.", "Fine.");
+      const filler = partsOf(chat.model.last).find(({ output }) => output?.type === "error-text");
+      assert.equal(filler?.toolName, "confirm");
+      assert.match(filler.output!.value as string, /interrupted/);
+
+      const late = { toolCallId: "call-1-0", toolName: "confirm", output: { type: "text", value: "Yes!" } } as const;
+      chat.messages.push({ role: "tool", content: [{ type: "tool-result", ...late }] });
+      await chat.resume(["Thanks."]);
+      assert.match(textOf(chat.model.last.slice(-1)), /"user".*<late_tool_result>.*Yes!/);
+    });
+
+    test("a run resumes after an approval, with its thinking", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("Erase it.", [["erase", {}], read("a")]);
+      const request = (chat.messages[1]!.content as { approvalId?: string }[]).find((part) => part.approvalId)!;
+      const approval = { type: "tool-approval-response", approvalId: request.approvalId!, approved: true } as const;
+      chat.messages.push({ role: "tool", content: [approval] });
+      await chat.resume(["Gone."]);
+      assert.match(textOf(chat.model.last), /a ends.*erased/);
+      assert.equal(thoughts(chat.model), 1);
+      assert.equal((await chat.log()).length, 4);
+    });
+
+    test("a run that stops on a tool finishes its task", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("First", [read("a")], [read("b")]);
+      await chat.say("Second", [read("c")]);
+      assert.deepEqual(
+        (await chat.session.compact()).map(({ lastSequence }) => lastSequence),
+        [5],
+      );
+    });
+
+    test("a context that comes back as the history loses nothing", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.compactTasks(3);
+      const log = await chat.log();
+      await chat.sayAndSaveContext("One");
+      assert.match(JSON.stringify(chat.messages[0]), /<memory>/);
+      await chat.sayAndSaveContext("Two");
+      await chat.say("Three", [read("a")], "Done");
+      assert.equal(textOf(chat.model.last).split("<memory>").length, 2);
+      assert.equal(thoughts(chat.model), 3);
+      assert.deepEqual((await chat.log()).slice(0, -8), log);
+
+      const subAgent = chatOn(sdk, `${t.name} 2`);
+      subAgent.messages = [...chat.messages];
+      await subAgent.say("Help.", "Yes.");
+      await subAgent.say("Again.", "Yes.");
+      assert.match(textOf(subAgent.model.last), /<memory>.*Three.*Help.*Again/);
+
+      chat.messages[1]!.content = "Changed";
+      await assert.rejects(chat.say("Four", "No."), ConflictError);
+      chat.messages = chat.messages.map(({ role, content }) => ({ role, content }) as Message);
+      await assert.rejects(chat.resume(["No."]), ConflictError);
+      assert.equal((await chat.log()).length, log.length + 8);
+    });
+
+    test("a shortened output that comes back does not replace the whole one", async (t) => {
+      const chat = chatOn(sdk, t.name, { maxContextTokens: 3000, dreamTokens: 100_000 });
+      await chat.say("Read it.", [read("big", 4000)], "Done");
+      await chat.sayAndSaveContext("One");
+      assert.ok(!JSON.stringify(chat.messages).includes(output("big", 4000)));
+      await chat.say("Two", "Done");
+      assert.ok((await chat.log())[2]!.includes(output("big", 4000)));
+    });
+
+    test("a list that leaves out the history is refused, unless a restart is allowed", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("One", "Yes.");
+      chat.messages = [];
+      await assert.rejects(chat.say("Two", "Yes."), /would drop all its history/);
+      assert.equal((await chat.log()).length, 2);
+      await chatOn(sdk, t.name, { mayRestart: true }).say("Anew", "Yes.");
+      assert.match((await chat.log())[0]!, /Anew/);
+    });
+
+    test("a new system message leads the prompt, and keeps the checkpoints", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      chat.messages.push({ role: "system", content: "It is Monday." });
+      await chat.compactTasks(2);
+      chat.messages[0]!.content = "It is Tuesday.";
+      await chat.say("Go on.", "Yes.");
+      assert.match(textOf(chat.model.last), /^[^<]*It is Tuesday.*<memory>/);
+    });
+
+    test("a file reaches the model and not the sidecar", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say([{ type: "file", mediaType: "application/pdf", data: "JVBERi0xLjQK" }], "A PDF.");
+      assert.match(textOf(chat.model.last), /JVBERi0xLjQK/);
+      assert.doesNotMatch((await chat.log()).join(), /JVBERi0xLjQK/);
+    });
+
+    test("without the sidecar the run fails before the model is called", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      chat.memory = () => dreamdMemory(new Client({ address: `unix:${sidecar.folder}/absent`, retryMs: 0 }), "chat");
+      await assert.rejects(chat.say("Hi", "Hello"), UnavailableError);
+      assert.deepEqual(chat.model.prompts, []);
+    });
+  });
+}
+
+test("version 7 keeps steering messages in their place", async (t) => {
+  const model = new ScriptedModel("v4");
+  model.script.push([["wait", {}]], [read("a")], "Done");
+  const steering = ai7.experimental_createSteering();
+  const wait = { inputSchema: z.object({}), execute: () => (void steering.steer("Use metres."), "waited") };
+  await ai7.generateText({
+    ...dreamdMemory(client, t.name),
+    model: model.model,
+    tools: { wait, read: tools.read },
+    prompt: "Measure it.",
+    experimental_steering: steering,
+    stopWhen: ai7.isStepCount(3),
+  });
+  assert.match(textOf(model.last), /waited.*Use metres.*a ends/);
+  assert.equal((await all(client.session(t.name).log())).length, 7);
+});
+
+test("version 7's carried-forward context is never synced as the history", async (t) => {
+  const chat = chatOn("7 ToolLoopAgent", t.name, { maxContextTokens: 3000 });
+  const memory = chat.memory();
+  chat.memory = () => ({ ...memory, prepareStep: ({ messages, steps }) => memory.prepareStep({ messages, steps }) });
+  await assert.rejects(chat.say("Read it.", [read("big", 4000)], [read("a")], "Done"), /the whole argument/);
+  assert.ok((await chat.log())[2]!.includes(output("big", 4000)));
+});
+
+test("a trip through UI messages is no edit", async (t) => {
+  const model = new ScriptedModel("v4");
+  const messages: ai7.UIMessage[] = [];
+  for (const text of ["One", "Two"]) {
+    model.script.push([read("a"), read("b")], "Done");
+    messages.push({ id: text, role: "user", parts: [{ type: "text", text }] });
+    const { stream } = ai7.streamText({
+      ...dreamdMemory(client, t.name),
+      model: model.model,
+      tools,
+      messages: await ai7.convertToModelMessages(messages),
+      stopWhen: ai7.isStepCount(2),
+    });
+    messages.push((await all(ai7.readUIMessageStream({ stream: ai7.toUIMessageStream({ stream }) }))).at(-1)!);
+  }
+  assert.equal(thoughts(model), 3);
+});
+
+test("Anthropic's provider sends signed thinking until a compaction changes what precedes it", async (t) => {
+  const requests: string[] = [];
+  const baseURL = await provider(t, (body) => {
+    const thinking = { type: "thinking", thinking: "Hm.", signature: `signed-${requests.push(JSON.stringify(body))}` };
+    const content = [thinking, { type: "text", text: output("answer", 600) }];
+    return { type: "message", content, stop_reason: "end_turn", usage: { input_tokens: 1, output_tokens: 1 } };
+  });
+  const model = createAnthropic({ baseURL, apiKey: "unused" })("claude-sonnet-4-5");
+  const memory = dreamdMemory(client, t.name);
+  const messages: Message[] = [];
+  for (const content of ["One", "Two", "Three", "Four"]) {
+    if (content === "Three") await client.session(t.name).compact();
+    messages.push({ role: "user", content });
+    messages.push(...(await ai7.generateText({ ...memory, model, messages })).responseMessages);
+  }
+  assert.deepEqual(
+    requests.map((request) => request.match(/signed-\d/g)),
+    [null, ["signed-1"], null, ["signed-3"]],
+  );
+  assert.doesNotMatch(requests.join(), /dreamd/);
+});

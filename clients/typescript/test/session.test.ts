@@ -1,0 +1,212 @@
+import assert from "node:assert/strict";
+import { execFile } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { after, test } from "node:test";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
+import { Client, ConflictError, InvalidInputError, NotFoundError, OverBudgetError } from "dreamd-client";
+import { all, Sidecar } from "./sidecar.js";
+import { provider, relay } from "./stand-ins.js";
+
+const sidecar = await new Sidecar().start();
+const client = new Client(sidecar.address);
+after(() => sidecar.remove());
+
+const user = (content: string) => ({ role: "user", content });
+const answer = (content: string) => ({ role: "assistant", content });
+
+test("each context has objects of its own", async (t) => {
+  const session = client.session<{ role: string; content: object[] }>(t.name);
+  const message = () => ({ role: "user", content: [{ type: "text", text: "Hi" }] });
+  const first = await session.append(message());
+  Object.assign(first.messages[0]!.content[0]!, { cache_control: {} });
+  first.entries.length = 0;
+  assert.ok("cache_control" in first.messages[0]!.content[0]!);
+  assert.deepEqual((await session.append(answer("Hello"))).messages, [message(), answer("Hello")]);
+});
+
+test("a step neither fetches nor parses the old messages again, even on a new session object", async (t) => {
+  const { address, seen } = await relay(t, sidecar.address);
+  const relayed = new Client(address);
+  assert.equal((await relayed.session(t.name).append(user("old words ".repeat(10_000)))).messages.length, 1);
+  seen.bytesDown = 0;
+  const parse = t.mock.method(JSON, "parse");
+  assert.equal((await relayed.session(t.name).append(answer("new"))).messages.length, 2);
+  assert.deepEqual(
+    parse.mock.calls.map((call) => call.arguments[0]),
+    [JSON.stringify(answer("new"))],
+  );
+  assert.ok(seen.bytesDown < 1000);
+});
+
+test("thinking is kept when its context was fetched by another process", async (t) => {
+  const open = (on: Client) => on.session(t.name, { format: "anthropic" });
+  await open(client).append([user("Hi"), answer("Hello")]);
+  await open(new Client(sidecar.address)).append(user("Think."));
+  const reply = {
+    role: "assistant",
+    content: [
+      { type: "thinking", thinking: "Hm.", signature: "s" },
+      { type: "text", text: "Done." },
+    ],
+  };
+  assert.deepEqual((await open(client).append(reply)).messages.at(-1), reply);
+});
+
+test("large integers, key order and half a surrogate pair survive", async (t) => {
+  const session = client.session(t.name);
+  const text = '{ "role":"user", "content":"é\ud83d", "meta":{"10":9007199254740993,"2":1.0,"__proto__":{"a":1}} }';
+  const context = await session.append([text, { ...answer("\udc00 😀"), id: -123456789012345678901n }]);
+  assert.deepEqual(
+    context.entries.map(({ json }) => json),
+    [text.replace("\ud83d", "\\ud83d"), '{"role":"assistant","content":"\\udc00 😀","id":-123456789012345678901}'],
+  );
+  assert.deepEqual(context.messages[0], JSON.parse(text));
+});
+
+test("a message past gRPC's default limit goes both ways", async (t) => {
+  const image = { type: "image_url", image_url: { url: `data:image/png;base64,${"A".repeat(6 << 20)}` } };
+  const { messages } = await client.session(t.name).append({ role: "user", content: [image] });
+  assert.deepEqual(messages, [{ role: "user", content: [image] }]);
+});
+
+test("SDK replies lose what a provider would refuse, and tool input keeps everything", async (t) => {
+  const call = { id: "c", type: "function", function: { name: "f", arguments: "{}" } };
+  const parsedCall = { ...call, index: 0, function: { ...call.function, parsed_arguments: {} } };
+  const chat = { role: "assistant", content: null, refusal: null, annotations: [], parsed: null };
+  const stored = await client.session(t.name).append([user("Hi"), { ...chat, tool_calls: [parsedCall] }]);
+  assert.deepEqual(stored.messages[1], { role: "assistant", content: null, tool_calls: [call] });
+
+  const content = [{ type: "tool_use", id: "t", name: "f", input: { parsed: null, content: { parsed: 1 } } }];
+  const reply = { id: "m", type: "message", role: "assistant", model: "claude", content, usage: {} };
+  const anthropic = await client.session(`${t.name} 2`, { format: "anthropic" }).append([user("Hi"), reply]);
+  assert.deepEqual(anthropic.messages[1], { role: "assistant", content });
+});
+
+test("bad input is named, and stores nothing", async (t) => {
+  const session = client.session(t.name);
+  const circular: Record<string, unknown> = user("Hi");
+  circular.self = circular;
+  for (const bad of [circular, [user("Hi")], Promise.resolve(user("Hi")), null as never, "plain text"]) {
+    await assert.rejects(session.append([user("Hi"), bad]), { name: "InvalidInputError", message: /message 2/ });
+  }
+  await assert.rejects(session.append(user("Hi"), { expectedSequence: 0.5 }), /expectedSequence must be a whole/);
+  await assert.rejects(session.append(user("Hi"), { taskState: "done" as never }), /running or finished/);
+  await assert.rejects(session.search("x", { limit: 2 ** 40 }), InvalidInputError);
+  await assert.rejects(session.rewind(undefined as never), InvalidInputError);
+  assert.throws(() => client.session("x", { maxTokens: 1 } as object), /unknown option maxTokens/);
+  await assert.rejects(session.info(), NotFoundError);
+});
+
+test("concurrent appends each get a whole context", async (t) => {
+  const session = client.session(t.name, { system: "Be brief." });
+  const contexts = await Promise.all(Array.from({ length: 20 }, (_, n) => session.append(user(`note ${n}`))));
+  const log = (await all(session.log())).map(({ message }) => message);
+  assert.equal(log.length, 21);
+  for (const context of contexts) assert.deepEqual(context.messages, log.slice(0, context.lastSequence));
+});
+
+test("the system prompt returns after someone else deletes the session", async (t) => {
+  const session = client.session(t.name, { system: "Be brief." });
+  await session.append([user("Hi"), answer("Hello")]);
+  await client.session(t.name).delete();
+  const { messages } = await session.append(user("Again"));
+  assert.ok(messages.some(({ content }) => content === "Be brief."));
+});
+
+test("an append over budget is stored, and says where to rewind to", async (t) => {
+  const session = client.session(t.name, { maxContextTokens: 2000 });
+  const { cursor } = await session.append([user("Hi"), answer("Hello")]);
+  await assert.rejects(session.append(user("word ".repeat(9000))), { name: "OverBudgetError", rewindTo: 2 });
+  await assert.rejects(session.context(), OverBudgetError);
+  await assert.rejects(session.rewind(2, { cursor }), ConflictError);
+  assert.equal(await session.rewind(2), 2);
+  assert.equal((await session.context()).messages.length, 2);
+});
+
+test("a sync makes only the bodies that the sidecar lacks", async (t) => {
+  const made: number[] = [];
+  const list = (length: number) =>
+    Array.from({ length }, (_, n) => ({ key: `k${n}`, message: () => (made.push(n), user(`note ${n}`)) }));
+  const session = client.session(t.name);
+  await session.sync(list(10));
+  await session.sync(list(11));
+  assert.deepEqual(made, [6, 7, 8, 9, 0, 1, 2, 3, 4, 5, 10]);
+  assert.equal(await session.matching(["k0", "k1"]), 2);
+  assert.equal((await session.info()).lastSequence, 11);
+});
+
+test("the log is read past its first page", async (t) => {
+  const session = client.session(t.name);
+  await session.append(Array.from({ length: 1001 }, (_, n) => user(`${n}`)));
+  assert.deepEqual((await all(session.log())).at(-1)?.message, user("1000"));
+});
+
+test("an import is whole or nothing, from a file as people save it", async (t) => {
+  const session = client.session(t.name);
+  await session.append([user("Hi"), answer("Hello")]);
+  const lines = await all(session.exportLines());
+  await session.delete();
+  function* failing() {
+    yield* lines;
+    throw new RangeError("the disk failed");
+  }
+  await assert.rejects(client.importLines(failing()), RangeError);
+  await assert.rejects(client.importLines(["{}"]), InvalidInputError);
+  await client.importLines(lines, { dryRun: true });
+  await assert.rejects(session.info(), NotFoundError);
+  const saved = `\ufeff${lines.join("\r\n\r\n")}\r\n`.split("\n");
+  assert.deepEqual(await client.importLines(saved), { sessionId: t.name, created: true, lastSequence: 2 });
+});
+
+test("recall pages by code point, and helps a model that calls it wrongly", async (t) => {
+  const session = client.session(t.name);
+  await session.append(user(`${"😀".repeat(9000)} Needle (1)`));
+  assert.match(
+    await session.recall({ sequence: "#1" }),
+    /^#1 \(characters 0 to 8000 of 9022\)\nrole: user\n(😀){7989}\n/u,
+  );
+  assert.match(await session.recall('{"sequence": 1, "query": "needle (1"}'), /characters 8812 to 9022/);
+  assert.match(await session.recall({ sequence: -1 }), /^Error: `sequence` must be/);
+  assert.match(await session.recall("{"), /^Error: the arguments are not valid JSON/);
+});
+
+test("an append whose answer is lost is stored once", async (t) => {
+  const { address, seen, loseAnswerTo } = await relay(t, sidecar.address);
+  loseAnswerTo("only once");
+  const { messages } = await new Client(address).session(t.name).append(user("only once"));
+  assert.deepEqual([seen.cuts, messages], [1, [user("only once")]]);
+});
+
+test("a rewind whose answer is lost succeeds", async (t) => {
+  const { address, seen, loseAnswerTo } = await relay(t, sidecar.address);
+  const { cursor } = await client.session(t.name).append([user("Hi"), answer("Hello")]);
+  loseAnswerTo(cursor);
+  assert.deepEqual([await new Client(address).session(t.name).rewind(1, { cursor }), seen.cuts], [1, 1]);
+});
+
+test("the example runs its tools through OpenAI's SDK, and remembers an earlier run", async (t) => {
+  const prompts: { role: string; content: string | null }[][] = [];
+  const call = (name: string, input: object) => ({
+    content: null,
+    tool_calls: [{ id: "c1", type: "function", function: { name, arguments: JSON.stringify(input) } }],
+  });
+  const script = [call("list_files", {}), { content: "A note." }, call("recall", { sequence: 4 }), { content: "Yes." }];
+  const url = await provider(t, (body) => {
+    const reply = script[prompts.push((body as { messages: [] }).messages) - 1];
+    return { choices: [{ message: { role: "assistant", refusal: null, annotations: [], ...reply } }] };
+  });
+  writeFileSync(join(sidecar.folder, "note.txt"), "");
+  const example = fileURLToPath(new URL("../examples/tool-loop.js", import.meta.url));
+  const env = { DREAMD_ADDRESS: sidecar.address, OPENAI_BASE_URL: url, OPENAI_API_KEY: "unused" };
+  const ask = (question: string) =>
+    promisify(execFile)(process.execPath, [example, "model", "example", question], { env, cwd: sidecar.folder });
+
+  assert.equal((await ask("What is here?")).stdout, "A note.\n");
+  assert.equal((await ask("Are you sure?")).stdout, "Yes.\n");
+  const last = prompts[3]!;
+  assert.equal(last.map(({ role }) => role).join(" "), "system user assistant tool assistant user assistant tool");
+  assert.deepEqual(last[4], answer("A note."));
+  assert.match(last[7]!.content!, /#4\n[^#]*note\.txt/);
+});
