@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install install-ci demo run test lint proto lock
+.PHONY: install install-ci demo run test lint bench proto lock
 
 install: .venv/installed
 install-ci: .venv/installed-ci
@@ -31,8 +31,13 @@ lint: install-ci
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/buf lint protos
 	$(BIN)/buf format --diff --exit-code protos
+
+bench: install-ci
+	$(BIN)/python -m tests.benchmarks.speed $(if $(FOLDER),--folder $(FOLDER))
+	$(BIN)/python -m tests.benchmarks.wide $(if $(FOLDER),--folder $(FOLDER))
 
 # An old generator, because generated code refuses runtimes older than itself and frameworks pin protobuf.
 .venv/protoc/ready: | install

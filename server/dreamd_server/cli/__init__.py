@@ -1,7 +1,9 @@
 """The `dreamd` command. Each subcommand is a file, imported only when it runs."""
 
 import os
+import sys
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import click
@@ -60,4 +62,7 @@ def main() -> None:
     """Keeps long AI-agent sessions small."""
 
 
+# The server needs the client of its own version, whichever other one is installed beside it.
+if (_BUNDLED := Path(__file__).parents[2] / "dreamd_server_bundled").is_dir():
+    sys.path.insert(0, str(_BUNDLED))
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would print beside our own one-line errors

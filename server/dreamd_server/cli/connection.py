@@ -21,11 +21,11 @@ class Connection:
     tls_client_cert: str | None
     tls_client_key: str | None
 
-    def open(self, retry_seconds: float = 0.5) -> "dreamd.Client":
+    def open(self, retry_seconds: float = 0.5, timeout: float = 30) -> "dreamd.Client":
         """A person at a terminal wants to hear quickly that nothing is listening, so retries are short."""
         import dreamd
 
-        return dreamd.Client(**vars(self), retry_seconds=retry_seconds)
+        return dreamd.Client(**vars(self), retry_seconds=retry_seconds, timeout=timeout)
 
 
 ADDRESS_HELP = "HOST:PORT or unix:PATH of the sidecar.  [default: $DREAMD_ADDRESS, or 127.0.0.1:50051]"
