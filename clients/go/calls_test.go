@@ -122,7 +122,9 @@ func TestAbsentSidecarIsUnavailableByAddress(t *testing.T) {
 	address := "unix:" + filepath.Join(t.TempDir(), "none")
 	outcomes := everyKindOfCall(t.Context(), connect(t, dreamd.WithAddress(address), dreamd.WithRetryFor(50*time.Millisecond)))
 	wantAllFail(t, outcomes, dreamd.ErrUnavailable)
-	wantEqual(t, strings.Contains(outcomes["append"].Error(), address+" is unavailable"), true)
+	if text := outcomes["append"].Error(); !strings.Contains(text, address) || !strings.HasSuffix(text, "running there?") {
+		t.Errorf("the error lacks the address or the advice: %s", text)
+	}
 }
 
 func TestCancelledCallSaysSo(t *testing.T) {

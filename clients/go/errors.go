@@ -93,7 +93,10 @@ func (c *Client) translate(ctx context.Context, err error) error {
 	case code == codes.DeadlineExceeded || ctx.Err() != nil:
 		return fail(context.DeadlineExceeded, "the sidecar at %s did not answer in time", c.address)
 	case code == codes.Unavailable || code == codes.Canceled: // a server that is stopping cancels its calls
-		return fail(ErrUnavailable, "the sidecar at %s is unavailable; is `dreamd serve` running there? (%s)", c.address, text)
+		if _, cause, unreachable := strings.Cut(text, "Error while dialing: "); unreachable {
+			text = strings.TrimSuffix(cause, `"`) + "; is `dreamd serve` running there?"
+		}
+		return fail(ErrUnavailable, "the sidecar at %s is unavailable: %s", c.address, text)
 	case code == codes.Internal && strings.Contains(text, "error while marshaling"):
 		return invalid("an id, name, label, key or line is not valid UTF-8")
 	}

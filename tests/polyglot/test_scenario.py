@@ -81,7 +81,8 @@ def play(own_sidecar):
 def ask(process, step):
     request = {name: value for name, value in step.items() if name != "expect"} | {"session": SESSION_ID}
     if "messages" in step:
-        request["messages"] = [json.dumps(message) for message in step["messages"]]
+        # Compact, as the Python client writes it: a request id that another client repeats must name the same bytes.
+        request["messages"] = [json.dumps(message, separators=(",", ":")) for message in step["messages"]]
     process.stdin.write(json.dumps(request).encode() + b"\n")
     process.stdin.flush()
     line = process.stdout.readline()
