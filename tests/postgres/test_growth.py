@@ -6,7 +6,7 @@ from dreamd_server.store import jobs, records
 from tests import chat
 from tests.store.pod import Pod
 
-SESSIONS, DEPTH, BEHIND = 1_000, 20, 5
+SESSIONS, DEPTH, BEHIND = 4_000, 2, 200
 GROW = f"""
 INSERT INTO dreamd_sessions (id, salt, created_at, updated_at, committed, cuts)
 SELECT 'z' || n, '', 0, 0, CASE WHEN n > {BEHIND} THEN {DEPTH} ELSE {DEPTH - 1} END, {DEPTH}
@@ -58,7 +58,7 @@ def test_no_call_reads_other_sessions_rows(postgres, name, url, open_store, monk
     pod = Pod(open_store(url))
     pod.append("b", chat.task("x"))
     postgres.sql("VACUUM ANALYZE dreamd_sessions, dreamd_messages, dreamd_checkpoints, dreamd_requests", name)
-    for _ in range(7):  # after five runs, a prepared statement may keep its plan
+    for _ in range(6):  # after five runs, a prepared statement may keep its plan
         live_a_life(pod)
     with postgres.connect(name) as operator:
         operator.execute("SET session_replication_role = replica")  # spares the checks of foreign keys
@@ -66,7 +66,7 @@ def test_no_call_reads_other_sessions_rows(postgres, name, url, open_store, monk
     counts = counting(pod.database, monkeypatch, "tuples_returned")
     live_a_life(pod)
     most, queries = max(counts)
-    assert 0 < most < SESSIONS / 2, queries
+    assert 0 < most < SESSIONS / 4, queries
 
 
 def test_an_append_updates_no_index_of_the_sessions(postgres, name, open_store, monkeypatch):

@@ -1,4 +1,4 @@
-"""Every test here runs on every store."""
+"""The stores that a test with `database` or `pod` runs on."""
 
 import pytest
 

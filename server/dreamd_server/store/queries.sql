@@ -117,20 +117,31 @@ WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number, created_at,
 -- name: claim_job
 -- Live sessions come first, and within them the head of every backlog before the rest of any.
 -- $3 says whether the model can be used; without it, only jobs that need no model are taken.
+-- An outer join makes any planner start from the few sessions that have work, and not from all checkpoints.
+-- length() skips hidden sessions without tempting it to walk the index of all ids.
 UPDATE dreamd_checkpoints SET lease = $1, leased_until = {now} + $2, claims = claims + 1
 WHERE (session_key, number) = (
-  SELECT c.session_key, c.number
-  FROM dreamd_sessions AS s
-  CROSS JOIN dreamd_checkpoints AS c
-  WHERE s.cuts > s.committed AND s.id IS NOT NULL
-    AND c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
-    AND c.committed_at IS NULL AND c.leased_until < {now} AND c.not_before <= {now}
-    AND CASE
-      WHEN c.notes IS NOT NULL THEN c.number = s.committed + 1
-      ELSE $3 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through
-    END
-  ORDER BY s.is_live DESC, c.number - s.committed, c.delays, c.created_at
-  LIMIT 1 {skip_locked}
+  SELECT session_key, number FROM (
+    SELECT c.session_key, c.number
+    FROM dreamd_sessions AS s
+    LEFT JOIN dreamd_checkpoints AS c
+      ON c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
+      AND c.leased_until < {now} AND c.not_before <= {now}
+      AND CASE
+        WHEN c.notes IS NOT NULL THEN c.number = s.committed + 1
+        ELSE $3 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through
+      END
+    WHERE s.cuts > s.committed AND length(s.id) > 0
+    ORDER BY c.number IS NULL, s.is_live DESC, c.number - s.committed, c.delays, c.created_at
+    LIMIT 64
+  ) AS due
+  WHERE EXISTS (  -- locks the first that no other server has taken meanwhile
+    SELECT 1 FROM dreamd_checkpoints AS c
+    WHERE c.session_key = due.session_key AND c.number = due.number
+      AND c.committed_at IS NULL AND c.leased_until < {now} AND c.not_before <= {now}
+    {skip_locked}
+  )
+  LIMIT 1
 )
 RETURNING number, first_sequence, last_sequence, ends_task, tokens, covered_tokens,
   session_key, (SELECT id FROM dreamd_sessions WHERE key = session_key),
@@ -163,6 +174,5 @@ RETURNING number;
 
 -- name: backlog
 SELECT coalesce(sum(s.cuts - s.committed), 0), coalesce({now} - min(c.created_at), 0)
-FROM dreamd_sessions AS s CROSS JOIN dreamd_checkpoints AS c
-WHERE s.cuts > s.committed AND s.id IS NOT NULL AND c.session_key = s.key AND c.number = s.committed + 1;
-
+FROM dreamd_sessions AS s LEFT JOIN dreamd_checkpoints AS c ON c.session_key = s.key AND c.number = s.committed + 1
+WHERE s.cuts > s.committed AND length(s.id) > 0;

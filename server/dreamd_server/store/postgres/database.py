@@ -43,9 +43,9 @@ def _translated(error: psycopg.Error) -> Exception:
         return Conflict()
     if isinstance(error, errors.DiskFull):
         return Exhausted("the store is full; free some space or delete sessions")
-    if isinstance(error, psycopg.OperationalError | psycopg.InternalError | errors.InsufficientPrivilege):
-        return Unavailable(f"the store failed: {_cause(error)}")
-    return error
+    if isinstance(error, psycopg.DataError):  # our fault, and its text may quote a value
+        return error
+    return Unavailable(f"the store failed: {_cause(error)}")
 
 
 class PostgresDatabase:

@@ -1,7 +1,7 @@
 """One connection, on which a whole transaction is one round trip and no wait is endless."""
 
 import select
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import psycopg
@@ -12,7 +12,7 @@ from psycopg.pq.abc import PGresult
 
 from dreamd_server.store.database import Row, named_queries
 
-_MACROS = {"now": "date_part('epoch', clock_timestamp())", "skip_locked": "FOR NO KEY UPDATE OF c SKIP LOCKED"}
+_MACROS = {"now": "date_part('epoch', clock_timestamp())", "skip_locked": "FOR UPDATE SKIP LOCKED"}
 QUERIES = {name: sql.encode() for name, sql in named_queries(__package__, _MACROS).items()}
 LOCK_SECONDS = 3.0
 SILENCE_SECONDS = 10.0
@@ -92,7 +92,18 @@ class Link(psycopg.Connection[Row]):
 
     def _finish(self) -> list[PGresult]:
         """Ends the pipeline, which commits it unless a statement failed."""
-        wire, results = self.pgconn, []
+        results: list[PGresult] = []
+        try:
+            for result in self._results():
+                results.append(result)
+        finally:  # an error that came before the connection was lost says why
+            for result in results:
+                if result.status == pq.ExecStatus.FATAL_ERROR:
+                    raise error_from_result(result)
+        return results
+
+    def _results(self) -> Iterator[PGresult]:
+        wire = self.pgconn
         wire.pipeline_sync()
         while wire.flush():
             self._receive(select.POLLIN | select.POLLOUT)
@@ -102,14 +113,10 @@ class Link(psycopg.Connection[Row]):
             if result := wire.get_result():
                 if result.status == pq.ExecStatus.PIPELINE_SYNC:
                     break
-                results.append(result)
+                yield result
             elif self.closed:
                 raise psycopg.OperationalError("the connection was lost")
         wire.exit_pipeline_mode()
-        for result in results:
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                raise error_from_result(result)
-        return results
 
     def _receive(self, events: int) -> None:
         if not self._ready(events, SILENCE_SECONDS):
