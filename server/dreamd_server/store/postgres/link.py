@@ -29,11 +29,6 @@ def _encoded(value: Any) -> bytes | None:
     return b"%r" % value if isinstance(value, float) else b"%d" % value
 
 
-def _rows(result: PGresult, loader: Transformer) -> list[Row]:
-    loader.set_pgresult(result)
-    return loader.load_rows(0, result.ntuples, tuple)
-
-
 def _configuring(for_one_transaction: bool) -> Call:
     return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s")
 
@@ -87,8 +82,12 @@ class Link(psycopg.Connection[Row]):
                 wire.send_query_prepared(name, values, are_binary, pq.Format.BINARY)
             else:
                 wire.send_query_params(sql, values, None, are_binary, pq.Format.BINARY)
+        return [self._rows(result) if result.ntuples else [] for result in self._finish()]
+
+    def _rows(self, result: PGresult) -> list[Row]:
         loader = Transformer(self)
-        return [_rows(result, loader) if result.ntuples else [] for result in self._finish()]
+        loader.set_pgresult(result)
+        return loader.load_rows(0, result.ntuples, tuple)
 
     def _finish(self) -> list[PGresult]:
         """Ends the pipeline, which commits it unless a statement failed."""
