@@ -14,7 +14,7 @@ require(
     find_spec("langchain") and find_spec("langgraph.checkpoint.sqlite"), "needs langchain and a SQLite checkpointer"
 )
 
-from langchain.agents.middleware import dynamic_prompt, wrap_model_call  # noqa: E402
+from langchain.agents.middleware import before_model, dynamic_prompt, wrap_model_call  # noqa: E402
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, messages_from_dict  # noqa: E402
 from langchain_core.runnables import RunnableConfig  # noqa: E402
 from langchain_core.tools import tool  # noqa: E402
@@ -22,7 +22,7 @@ from langgraph.checkpoint.memory import InMemorySaver  # noqa: E402
 from langgraph.checkpoint.sqlite import SqliteSaver  # noqa: E402
 from langgraph.graph import START, MessagesState, StateGraph  # noqa: E402
 
-from dreamd.adapters.langchain import _conversation  # noqa: E402
+from dreamd.adapters.langchain import _conversation, _keys  # noqa: E402
 from tests.adapters.langchain_rig import BUDGET, Rig, call, thinking  # noqa: E402
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA" * 9_000}}
@@ -153,9 +153,9 @@ def test_the_next_step_runs_in_another_process(client, sidecar, session_id, run_
 def test_a_step_hashes_and_converts_only_what_is_new(rig, run_tasks, monkeypatch):
     run_tasks(rig, 3)
     used = []
-    for name in ("digest", "to_chat"):
-        real = getattr(_conversation, name)
-        monkeypatch.setattr(_conversation, name, lambda value, real=real: used.append(real) or real(value))
+    for module, name in ((_keys, "digest"), (_conversation, "to_chat")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *values, real=real: used.append(real) or real(*values))
     rig.run("One more.", call(tokens=1), "Done.")
     assert len(used) == 2 * 4
 
@@ -170,6 +170,16 @@ def test_an_edit_that_keeps_its_id_leaves_the_memory_too(rig, run_tasks, sidecar
         assert old.text not in "".join(texts(rig.inputs[-1]))
     assert "Check the printer." in memories(rig.inputs[-1])[0]
     assert log() == texts(state)
+
+
+def test_a_hook_that_edits_a_message_in_place_is_followed(client, session_id, log):
+    @before_model
+    def redact(state, runtime):
+        if len(state["messages"]) > 1:
+            state["messages"][0].content = "[redacted]"
+
+    Rig(client, session_id, before=[redact]).run("Secret.", call(tokens=1), "Done.")
+    assert log()[0] == "[redacted]"
 
 
 def test_a_fork_from_an_earlier_checkpoint_rewinds_the_log(rig, log):

@@ -210,7 +210,7 @@ async def test_a_limit_reads_the_log_and_pop_item_rewinds_it(rig, sidecar, sessi
 
 
 async def test_recall_reads_back_a_shortened_output(rig):
-    steps = [call(tokens=1_200, label="port-7431")], [call(tokens=9_000)], [call("recall", query="port-7431")]
+    steps = [call(tokens=1_200, label="port-7431")], [call(tokens=2_400)], [call("recall", query="port-7431")]
     await rig.run("Read.", *steps, [call("recall", sequence=3, neighbours=0)], [say("Done.")])
     assert not any("port-7431" in output for output in outputs(rig.inputs[2]))
     assert "#3 tool: port-7431" in outputs(rig.inputs[3])[-1]

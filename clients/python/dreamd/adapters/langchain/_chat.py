@@ -18,27 +18,14 @@ _WRAPPED = "langchain"  # the sidecar refuses another provider's block in a Chat
 _dump = json.JSONEncoder(default=lambda value: f"({type(value).__name__})", skipkeys=True).encode
 
 
-def digest(value: object) -> str:
-    return sha256(_dump(value).encode()).hexdigest()[:20]
+def digest(value: object, text: str = "") -> str:
+    """Long text is quicker to hash beside the value than as JSON inside it."""
+    return sha256((_dump(value) + text).encode(errors="surrogatepass")).hexdigest()[:20]
 
 
 def history_of(messages: list[AnyMessage]) -> list[AnyMessage]:
     """Without the memory and fillers, should something have written them into the graph's state."""
     return [message for message in messages if not (message.id or "").startswith(_OWN_ID)]
-
-
-def substance(message: AnyMessage) -> tuple[object, ...]:
-    """All that makes its Chat message. It shares the message's strings, so it is cheap to make and to compare."""
-    get = message.__dict__.get
-    return (
-        message.type,
-        message.content,
-        get("role"),
-        get("tool_calls"),
-        get("invalid_tool_calls"),
-        get("tool_call_id"),
-        message.additional_kwargs.get("reasoning_content"),
-    )
 
 
 def to_chat(message: AnyMessage) -> Json:

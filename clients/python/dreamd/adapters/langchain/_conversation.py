@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import chain, repeat
 
 from langchain_core.messages import AnyMessage
 
@@ -10,7 +11,8 @@ from ..._context import Context
 from ..._errors import Conflict, NotFound
 from ..._messages import Json
 from ..._values import Policy, TaskState
-from ._chat import digest, substance, to_chat
+from ._chat import to_chat
+from ._keys import Keyed
 from ._prompt import stamp_of
 
 _WAY_OUT = "Nothing was stored. To let the log follow the list all the same, set may_drop_history=True"
@@ -32,7 +34,7 @@ class Conversation:
         self._open = partial(client.session, session_id, format="openai_chat", labels=labels, **policy)
         self._may_drop_history = may_drop_history
         self._budget: int | None = None
-        self._hashed: list[tuple[object, str]] = []  # the last list: each message's substance and key
+        self._keyed = Keyed()
         self.session = self._open()
 
     def keep_within(self, budget: int) -> None:
@@ -43,18 +45,9 @@ class Conversation:
         """The context, and each message's key."""
         if not self._may_drop_history:
             self._require_whole(history)
-        keys = self._keys(history)
-        pairs = [(key, partial(_body, history, index)) for index, key in enumerate(keys)]
-        return self.session.sync(pairs, task_state=task_state), keys
-
-    def _keys(self, history: list[AnyMessage]) -> list[str]:
-        """An edit keeps a message's id, and a checkpointer makes new objects, so only content can tell what is new."""
-        before, hashed = self._hashed, []
-        for index, now in enumerate(map(substance, history)):
-            is_same = index < len(before) and before[index][0] == now
-            hashed.append((now, before[index][1] if is_same else digest(now)))
-        self._hashed = list(hashed)
-        return [key for _, key in hashed]
+        keyed = self._keyed = self._keyed.followed_by(history)
+        bodies = map(partial, chain([_opening], repeat(to_chat)), history)
+        return self.session.sync(zip(keyed.keys, bodies, strict=True), task_state=task_state), keyed.keys
 
     def _require_whole(self, history: list[AnyMessage]) -> None:
         """Edits and forks leave a reply in its place. If the newest has moved up, messages before it are gone."""
@@ -87,6 +80,6 @@ class Conversation:
         )
 
 
-def _body(history: list[AnyMessage], index: int) -> Json:
-    """The first has its id, which tells an edit of it from another conversation."""
-    return to_chat(history[index]) | ({} if index else {"id": history[0].id})
+def _opening(message: AnyMessage) -> Json:
+    """The first message keeps its id, which tells an edit of it from another conversation."""
+    return to_chat(message) | {"id": message.id}
