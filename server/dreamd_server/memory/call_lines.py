@@ -81,10 +81,10 @@ def _pairs(fields: Iterable[Field], chars: int) -> str:
             earlier.append("…")  # a list that is cut must not look whole
             break
         records.setdefault((record, parent), {}).setdefault(key, []).append(text)
-    parts = []
+    parts, are_rows = [], any(record and not parent for record, parent in records)
     for (record, parent), values in records.items():
         pairs = ", ".join(f"{key}={'|'.join(texts)}".removeprefix("=") for key, texts in values.items())
-        parts.append(f"{parent}{{{pairs}}}" if record else pairs)
+        parts.append(f"{parent}{{{pairs}}}" if record or are_rows else pairs)
     return ", ".join([*parts, "…"] if chars < 0 else parts)
 
 

@@ -87,7 +87,8 @@ def _without_short_paths(best_first: list[Identifier]) -> list[Identifier]:
 
 
 def rough_size(identifiers: list[Identifier]) -> int:
-    return sum(len(identifier.name) // 3 + 3 for identifier in identifiers)
+    """The tokens that they deserve. Values that only went by in outputs mostly take what the notes leave."""
+    return sum(len(it.name) // 3 + 3 for it in _without_long_columns(identifiers, _FEWEST_IN_A_COLUMN // 2))
 
 
 def lines(

@@ -85,7 +85,8 @@ def request(part: Part, tokens: int) -> str:
     """The ask follows the material, where a small model still has it in view. It is sent with any instructions."""
     return (
         f"{part.text}\n\nThat is the end of the record. Write the notes on it, in at most"
-        f" {int(tokens * _WORDS_IN_A_TOKEN)} words. Start your reply with <notes> and end it with </notes>."
+        f" {int(tokens * _WORDS_IN_A_TOKEN)} words, between these two tags:\n<notes>\n</notes>\n\n"
+        "Your reply begins with <notes>."
     )
 
 
