@@ -21,6 +21,7 @@ from tests.core.speakers import ANTHROPIC, SPEAKERS
 from tests.model import moves, promises
 from tests.model.conversation import FINISHED, RUNNING, Conversation
 
+SCALE = int(os.environ.get("DREAMD_TEST_SCALE", "1"))  # for a longer run
 _TASK_STATES = {None: TaskState.UNSPECIFIED, RUNNING: TaskState.RUNNING, FINISHED: TaskState.FINISHED}
 _FAILURES = {"outage": Outage("server_error", "the model is down"), "rejection": Rejected("invalid_draft", "a loop")}
 
@@ -32,7 +33,7 @@ def run(open_database, examples, survives_closing=True, shrinks=True):
     """
     store, seen = _Store(open_database, survives_closing), Counter()
     limits = settings(
-        max_examples=examples * int(os.environ.get("DREAMD_TEST_SCALE", "1")),
+        max_examples=examples * SCALE,
         stateful_step_count=40,
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate, *[Phase.shrink] * shrinks],

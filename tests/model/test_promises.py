@@ -1,11 +1,38 @@
+import pytest
+
+from dreamd_server.core import serving, view
+from dreamd_server.core.log import Log
 from dreamd_server.store.sqlite import database as sqlite
 from tests.model import machine
 
+EVENTS = {
+    *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result", "signature"),
+    *("scripted", "builtin", "scrap", "change during a draft", "growth checked", "wholeness checked"),
+}
+
+
+def in_memory(examples, **options):
+    return machine.run(lambda: sqlite.open_in_memory(256), examples, survives_closing=False, **options)
+
 
 def test_promises_hold_in_the_memory_store():
-    seen = machine.run(lambda: sqlite.open_in_memory(256), examples=40, survives_closing=False)
-    print(seen)
+    assert EVENTS - set(+in_memory(examples=30)) == set()  # so that it cannot pass by doing nothing
 
 
 def test_promises_hold_in_sqlite(tmp_path):
-    assert machine.run(lambda: sqlite.open_file(tmp_path / "dreamd.db"), examples=15)["memory"]
+    assert machine.run(lambda: sqlite.open_file(tmp_path / "dreamd.db"), examples=8)["memory"]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug", "promise"),
+    [
+        (serving, "fillers", lambda calls, dialect, count: [], "promise 3"),
+        (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise 4"),
+        (view.View, "left_out", range(0), "promise 7"),
+    ],
+    ids=["abandoned calls get no filler", "the last finished task is not kept", "nothing says what is left out"],
+)
+def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, promise):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError, match=promise):
+        in_memory(examples=60, shrinks=False)

@@ -6,7 +6,7 @@ After an exception it may be half changed, and must be loaded again.
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, field
 
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Archive, Segment
@@ -85,7 +85,8 @@ class Session:
         self.changes = Changes()
         self._count = count
         self._trimmed_for: View | None = None
-        self._lay_out(afresh=True)
+        self.context = self._context(state.policy)
+        self._fit()
         self.saved()
 
     def saved(self) -> None:
@@ -166,9 +167,7 @@ class Session:
         policy = self.state.policy
         if not max_tokens or self.context.tokens <= max_tokens or max_tokens >= policy.max_context_tokens:
             return self.context
-        if max_tokens < 0:
-            raise InvalidInput(f"max_tokens is {max_tokens}, but cannot be negative")
-        policy = structs.replace(policy, max_context_tokens=max_tokens)
+        policy = policy.changed({"max_context_tokens": max_tokens})
         return fitted(self._context(policy), self.state.committed)[0]
 
     def usage(self, context: Context) -> Usage:
@@ -198,11 +197,12 @@ class Session:
         state.adopt_through = min(state.adopt_through, self.log.kept_start(state.policy.keep_tasks) - 1)
         state.fits_through = self.log.last_sequence
         self._decide(was_running=False)
-        self._lay_out(afresh=True)
+        self.context = self._context(state.policy)
+        self._fit()
         self._find_way_back()
 
     def _find_way_back(self) -> None:
-        """A rewind rebuilds the view, so that a context once fitted at some point does not show that it would again."""
+        """A rewind rebuilds the view, so a context that fitted at some point may not fit there again."""
         state, log = self.state, self.log
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
@@ -219,12 +219,13 @@ class Session:
             self.context, self.state.view = before, before.view
             self._lay_out()
 
-    def _lay_out(self, afresh: bool = False) -> None:
+    def _lay_out(self) -> None:
+        is_same_view = self.state.view == self.context.view
+        self.context = self.context.caught_up() if is_same_view else self._context(self.state.policy)
+        self._fit()
+
+    def _fit(self) -> None:
         state = self.state
-        if afresh or state.view != self.context.view:
-            self.context: Context = self._context(state.policy)
-        else:
-            self.context = self.context.caught_up()
         self.context, steps = fitted(self.context, state.committed)
         self.changes.budget_steps += steps
         state.view, state.usage = self.context.view, self.usage(self.context)

@@ -1,0 +1,3 @@
+from tests.core.conftest import rig, start
+
+__all__ = ["rig", "start"]
