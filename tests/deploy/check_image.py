@@ -1,9 +1,11 @@
 """Builds the image and runs it. It takes minutes, so pytest runs it only by name: pytest tests/deploy/check_image.py
 
 It needs root, buildah and debootstrap. The base is made here from Debian's packages, so that nothing is pulled.
+To save that time, name a folder that debootstrap has filled in the same way in IMAGE_BASE_FOLDER.
 """
 
 import json
+import os
 import shutil
 import signal
 import ssl
@@ -39,7 +41,10 @@ def image(tmp_path_factory):
 
     container = buildah("from", "scratch")
     base = Path(buildah("mount", container))
-    run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", "bookworm", base)
+    if ready := os.environ.get("IMAGE_BASE_FOLDER"):
+        run("cp", "--archive", f"{ready}/.", base)
+    else:
+        run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", "bookworm", base)
     # pip in the build trusts what this host trusts.
     shutil.copy(ssl.get_default_verify_paths().cafile, base / "etc/host-authorities.pem")
     (base / "etc/pip.conf").write_text("[global]\ncert = /etc/host-authorities.pem\n")

@@ -5,6 +5,7 @@ import itertools
 import os
 import sysconfig
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -52,8 +53,8 @@ def measure(sidecar, sessions, steps):
     for number, session in itertools.product(range(steps), cursors):
         reply = sidecar.append(session, step(number, outputs), cursor=cursors[session], return_context=True)
         cursors[session] = reply.context.cursor
-    for session in cursors:
-        sidecar.settle(session)
+    while "dreamd_pending_checkpoints 0.0" not in sidecar.get("/metrics"):
+        time.sleep(2)
     peaks = [peak_mib(member) for member in family(pid)]
     print(f"peak: {sum(peaks)} MiB (server {peaks[0]}, child processes {sum(peaks[1:])})")
     print(f"CPU for each step: {(sum(map(cpu_seconds, family(pid))) - before) / sessions / steps * 1000:.1f} ms")

@@ -41,7 +41,7 @@ spec:
             failureThreshold: 6
           # No CPU limit: throttling would stall appends whenever a checkpoint is being built.
           resources:
-            requests: {cpu: 100m, memory: 512Mi}
+            requests: {cpu: 100m, memory: 384Mi}
             limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
