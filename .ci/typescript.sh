@@ -5,7 +5,7 @@ cd "$(dirname "$0")/../clients/typescript"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+npm ci --prefer-offline --ignore-scripts --no-audit --no-fund --loglevel=error
 if grep -q '"resolved"' package-lock.json; then
   echo "package-lock.json holds download addresses; run npm install in clients/typescript" >&2
   exit 1

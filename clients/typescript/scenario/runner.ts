@@ -112,8 +112,8 @@ const calls = {
 
 async function answer(step: Step): Promise<object> {
   try {
-    const call: (session: Session, step: Step) => object | Promise<object> = calls[step.call];
-    return await call(sessions.get(step.session) ?? client.session(step.session), step);
+    const session = sessions.get(step.session) ?? client.session(step.session);
+    return await Promise.resolve(calls[step.call](session, step));
   } catch (error) {
     const name = error instanceof DreamdError ? snake(error.name.replace(/Error$/, "")) : "";
     if (!REPORTED.includes(name)) throw error;

@@ -20,7 +20,7 @@ class Words<const W extends string, E extends number = number> {
     throw new InvalidInputError(`${this.name} is ${JSON.stringify(word)}, but must be ${this.words.join(" or ")}`);
   }
 
-  word(number: number): W {
+  word(number: E): W {
     return this.words[number - 1] as W;
   }
 }

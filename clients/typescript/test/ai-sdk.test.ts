@@ -340,6 +340,44 @@ test("version 7's carried-forward context is never synced as the history", async
   assert.ok((await chat.log())[2]!.includes(output("big", 4000)));
 });
 
+test("a provider's own calls, denied or answered, and unsigned reasoning come back as they are", async (t) => {
+  const call = (toolCallId: string) => ({ toolCallId, toolName: "search" });
+  const own = { type: "tool-call", input: {}, providerExecuted: true } as const;
+  const messages: Message[] = [
+    { role: "user", content: [{ type: "file", mediaType: "image/png", data: new Uint8Array(9) }] },
+    {
+      role: "assistant",
+      content: [
+        { type: "reasoning", text: "Hm.", providerOptions: { openai: { itemId: "r1" } } },
+        { ...own, ...call("a") },
+        { type: "tool-result", ...call("a"), output: { type: "json", value: [1] } },
+        { ...own, ...call("b") },
+        { type: "tool-approval-request", approvalId: "p", toolCallId: "b" },
+      ],
+    },
+    { role: "tool", content: [{ type: "tool-approval-response", approvalId: "p", approved: false }] },
+    { role: "tool", content: [{ type: "tool-result", ...call("b"), output: { type: "execution-denied" } }] },
+    { role: "user", content: "Go on." },
+  ];
+  const prepared = await dreamdMemory(client, t.name).prepareStep({ messages, steps: [] });
+  assert.deepEqual(
+    prepared.messages.map((message) => messages.indexOf(message)),
+    [0, 1, 2, 3, 4],
+  );
+});
+
+test("messages that a saved context lacks return from the log when the budget grows", async (t) => {
+  const options = { maxContextTokens: 3000, dreamTokens: 100_000 };
+  const chat = chatOn("7 ToolLoopAgent", t.name, options);
+  await chat.say("Read it.", [read("big", 4000)], "Done");
+  await chat.sayAndSaveContext("One");
+  options.maxContextTokens = 100_000;
+  await chat.say("Two", "Done");
+  await chat.say("Three", "Done");
+  assert.ok(!JSON.stringify(chat.messages).includes(output("big", 4000)));
+  assert.ok(textOf(chat.model.last).includes(output("big", 4000)));
+});
+
 test("a trip through UI messages is no edit", async (t) => {
   const model = new ScriptedModel("v4");
   const messages: ai7.UIMessage[] = [];
