@@ -10,13 +10,12 @@ trap 'rm -rf "$scratch"' EXIT
 diff -r gen "$scratch/gen" || { echo "clients/go/gen is stale: run clients/go/generate.sh" >&2; exit 1; }
 
 gofmt -d .
+go mod tidy -diff
+go vet ./...
+"$(go -C tools tool -n staticcheck)" ./...
+go test -race -vet=off -count 1 -timeout 3m .
 
-staticcheck=$(go -C tools tool -n staticcheck)
-for module in . examples; do
-    go -C "$module" mod tidy -diff
-    go -C "$module" vet ./...
-    (cd "$module" && "$staticcheck" ./...)
-done
-
-go test -race -count 1 -timeout 3m ./...
-go -C examples test -count 1 -timeout 3m -bench . -benchtime 1x ./...
+# No staticcheck here: it would first analyse the whole of OpenAI's SDK.
+cd examples
+go mod tidy -diff
+go test -vet=all -count 1 -timeout 3m -bench . -benchtime 1x ./...

@@ -6,6 +6,7 @@ require (
 	dreamd v0.0.0
 	github.com/openai/openai-go/v3 v3.111.0
 	github.com/tidwall/gjson v1.22.1
+	google.golang.org/grpc v1.86.0
 )
 
 require (
@@ -17,7 +18,6 @@ require (
 	golang.org/x/sys v0.49.0 // indirect
 	golang.org/x/text v0.43.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260921155816-b14227669459 // indirect
-	google.golang.org/grpc v1.86.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
 

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,9 +29,10 @@ func round(output string) []json.RawMessage {
 }
 
 func grow(b *testing.B, session *dreamd.Session, tokens int64) *dreamd.Context {
+	long := round(strings.Repeat("the total is price times count\n", 70))
 	prompt, err := session.Append(b.Context(), openai.UserMessage("Read every file."))
 	for err == nil && prompt.Usage.ContextTokens < tokens {
-		prompt, err = session.Append(b.Context(), round(strings.Repeat("the total is price times count\n", 70)))
+		prompt, err = session.Append(b.Context(), slices.Repeat(long, 1+int(tokens/20_000)))
 	}
 	check(b, err)
 	return prompt
@@ -79,6 +81,14 @@ func BenchmarkStep(b *testing.B) {
 		})
 		run("then As", func(_ *testing.B, _ *dreamd.Session, prompt *dreamd.Context) error {
 			dreamd.As(prompt.Messages, param.Override[openai.ChatCompletionMessageParamUnion])
+			return nil
+		})
+		run("or Unmarshal in place of As", func(_ *testing.B, _ *dreamd.Session, prompt *dreamd.Context) error {
+			for _, message := range prompt.Messages {
+				if err := json.Unmarshal([]byte(message.JSON), new(openai.ChatCompletionMessageParamUnion)); err != nil {
+					return err
+				}
+			}
 			return nil
 		})
 		run("then the SDK's marshalling", func(_ *testing.B, _ *dreamd.Session, prompt *dreamd.Context) error {
