@@ -367,7 +367,7 @@ test("a provider's own calls, denied or answered, and unsigned reasoning come ba
 });
 
 test("messages that a saved context lacks return from the log when the budget grows", async (t) => {
-  const options = { maxContextTokens: 3000, dreamTokens: 100_000 };
+  const options = { maxContextTokens: 3000, keepTasks: 10 }; // so no checkpoint outlives the small budget
   const chat = chatOn("7 ToolLoopAgent", t.name, options);
   await chat.say("Read it.", [read("big", 4000)], "Done");
   await chat.sayAndSaveContext("One");
