@@ -132,6 +132,13 @@ def test_nothing_is_left_out_if_saying_so_would_take_more(start):
     assert agent.request()[:3] == [*task("a"), user(bulk(110))]
 
 
+def test_a_huge_message_that_is_never_served_costs_no_history_after_a_restart(start, rig):
+    agent = start(max_context_tokens=1_000)
+    agent.append([*task("a"), user("Why?"), answer(None) | {"reasoning_content": bulk(5_000)}, user("Well?")])
+    rig.start(rig.database)
+    assert agent.sequences() == [1, 2, 3, 5]
+
+
 def test_a_commit_never_takes_away_a_context_that_fits(start, rig):
     agent = start(max_context_tokens=200, dream_tokens=0)
     agent.append(task("a") + talk("b", 160))

@@ -11,13 +11,16 @@ from tests.chat import answer, bulk, calls, result, system, task, tool_round, us
 def touched_by(monkeypatch):
     """How many messages an action loads or lays out."""
     counts = []
-    for name in ("entries", "tail"):
 
-        def counting(*arguments, original=getattr(Log, name), **named):
-            counts.append(len(entries := original(*arguments, **named)))
+    def counted(method):
+        def counting(*arguments, **named):
+            counts.append(len(entries := method(*arguments, **named)))
             return entries
 
-        monkeypatch.setattr(Log, name, counting)
+        return counting
+
+    monkeypatch.setattr(Log, "entries", counted(Log.entries))
+    monkeypatch.setattr(Log, "tail", counted(Log.tail))
 
     def touched_by(action):
         counts.clear()

@@ -41,7 +41,7 @@ def test_a_pin_that_comes_during_a_task_waits_for_open_calls_and_leads_once_the_
 
 def test_a_pin_inside_a_reply_of_several_items_does_not_move_as_the_reply_goes_on(start):
     agent = start(RESPONSES)
-    agent.append(RESPONSES.user("Go.") + [RESPONSES.answer("Looking.")[0] | {"phase": "commentary"}])
+    agent.append([user("Go."), RESPONSES.answer("Looking.")[0] | {"phase": "commentary"}])
     agent.append(RESPONSES.system("Plan B."), pin="plan")
     agent.append(RESPONSES.round("ok"))
     assert agent.sequences() == [1, 2, 3, 4, 5]

@@ -40,4 +40,6 @@ _any = st.one_of(
 )
 _rounds = st.lists(st.tuples(_calls, _all_results), max_size=3).map(lambda rounds: [m for r in rounds for m in r])
 tasks = st.tuples(_user, _rounds, _answer).map(lambda task: [task[0], *task[1], task[2]])
-batches = st.one_of(st.lists(_any, max_size=5), st.tuples(_calls, _any, _any).map(list), tasks)
+_late = _move("results", st.integers(0, 2), _output_sizes, st.just(True), seldom)
+_interruptions = st.tuples(_calls, _user, _any, _late).map(list)
+batches = st.one_of(st.lists(_any, max_size=5), st.tuples(_calls, _any, _any).map(list), _interruptions, tasks)

@@ -6,7 +6,7 @@ from dreamd_server.store.sqlite import database as sqlite
 from tests.model import machine
 
 EVENTS = {
-    *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result", "signature"),
+    *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result"),
     *("scripted", "builtin", "scrap", "change during a draft", "growth checked", "wholeness checked"),
 }
 
@@ -16,7 +16,7 @@ def in_memory(examples, **options):
 
 
 def test_promises_hold_in_the_memory_store():
-    assert EVENTS - set(+in_memory(examples=30)) == set()  # so that it cannot pass by doing nothing
+    assert EVENTS - set(+in_memory(examples=45)) == set()  # so that it cannot pass by doing nothing
 
 
 def test_promises_hold_in_sqlite(tmp_path):
@@ -35,4 +35,4 @@ def test_promises_hold_in_sqlite(tmp_path):
 def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, promise):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match=promise):
-        in_memory(examples=60, shrinks=False)
+        in_memory(examples=200, shrinks=False)

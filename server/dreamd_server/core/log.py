@@ -235,7 +235,7 @@ class Log:
 
 
 def _firm_tokens(facts: Facts) -> int:
-    if facts.is_reasoning:
+    if facts.is_reasoning or facts.needs_repair or facts.opens_spans:  # any of these may be dropped
         return 0
     beyond_stubs = sum(max(output.tokens - STUB_TOKENS, 0) for output in facts.outputs)
     return facts.tokens - facts.bound_thinking_tokens - beyond_stubs
