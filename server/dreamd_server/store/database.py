@@ -15,7 +15,7 @@ class Conflict(Exception):
 class Statement(NamedTuple):
     query: str  # its name in a .sql file
     arguments: Sequence[Row]  # it runs once for each
-    must_match: bool = False  # if a run returns no row, the whole write is a Conflict
+    must_match: bool = False  # it runs once, and if it returns no row, the whole write is a Conflict
 
 
 class Database(Protocol):
