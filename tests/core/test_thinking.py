@@ -2,6 +2,7 @@
 
 import json
 
+from dreamd_server.core.policy import MemoryRole
 from tests.chat import bulk
 from tests.core.speakers import ANTHROPIC
 
@@ -62,3 +63,13 @@ def test_a_message_that_held_only_stale_thinking_goes(start):
     agent.append(ANTHROPIC.reply([{"type": "redacted_thinking", "data": "c2VjcmV0"}]), cursor="1.1.1.00.0.")
     agent.append(ANTHROPIC.user("Well?"))
     assert "assistant" not in json.dumps(agent.request())
+
+
+def test_thinking_is_left_out_when_only_the_memory_among_the_system_messages_changes(start):
+    agent = start(ANTHROPIC, memory_role=MemoryRole.SYSTEM, dream_tokens=0)
+    agent.append(ANTHROPIC.user("I am left-handed."), pin="questionnaire")
+    agent.play([message for number in range(30) for message in ANTHROPIC.task(f"mark{number}x")])
+    agent.play(ANTHROPIC.user("Find it.") + THOUGHTFUL)
+    assert agent.request()[-2:] == THOUGHTFUL
+    agent.update(memory_tokens=200)
+    assert agent.request()[-2:] == PLAIN

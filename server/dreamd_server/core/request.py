@@ -20,10 +20,13 @@ class Request:
         self._dialect, self._count = dialect, count
 
     def add_to_system(self, served: Served) -> None:
-        """Only before the first of `messages`."""
+        """It goes ahead of all `messages`, so their digests change with it."""
+        later = [self._pop() for _ in range(len(self.messages))]
         self.system.append(served)
         self.digests[0] = chained(self.digests[0], served.sequence, served.json)
         self.tokens += served.tokens
+        for message in reversed(later):
+            self._push(message)
 
     def add(self, served: Served) -> None:
         self._push(self._made_room_for(served) if self._dialect.takes_system_apart else served)
