@@ -9,7 +9,7 @@ import (
 )
 
 var (
-	opaqueKeys     = []string{"signature", "thought_signature", "encrypted_content", "encrypted_index"}
+	opaqueKeys     = []string{"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
 	opaqueTypes    = []string{"base64", "redacted_thinking"}
 	unlabelledKeys = []string{"content", "text", "output"}
 	base64URL      = regexp.MustCompile(`^data:[\w/+.-]+;base64,`)

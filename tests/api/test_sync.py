@@ -4,10 +4,10 @@ from tests.chat import answer, result, task, user
 from tests.sidecar import as_message, refused
 
 
-def sync(sidecar, session_id, messages, bodies=None):
+def sync(sidecar, session_id, messages, bodies=None, **fields):
     keys = [str(hash(json.dumps(message))) for message in messages]
     new = messages if bodies is None else messages[len(messages) - bodies :]
-    return sidecar.call("SyncSession", session_id, keys=keys, messages=map(as_message, new), return_context=True)
+    return sidecar.call("SyncSession", session_id, keys=keys, messages=map(as_message, new), return_context=True, **fields)
 
 
 def test_a_sync_appends_only_what_is_new_and_is_safe_to_repeat(sidecar, session_id):
@@ -51,3 +51,10 @@ def test_a_sync_never_drops_appended_messages(sidecar, session_id):
     for messages in (task("tides"), []):
         with refused("FAILED_PRECONDITION", "appended messages"):
             sync(sidecar, session_id, messages)
+
+
+def test_thinking_that_comes_back_behind_an_edit_is_left_out(sidecar, session_id):
+    reply = answer([{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"type": "text", "text": "High."}])
+    before = sync(sidecar, session_id, [user("Tides?"), reply, user("When?")], format="FORMAT_ANTHROPIC")
+    after = sync(sidecar, session_id, [user("Winds?"), reply, user("When?")])
+    assert ["thinking" in each.context.messages[1].json for each in (before, after)] == [True, False]

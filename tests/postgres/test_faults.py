@@ -151,3 +151,21 @@ def test_a_conflict_puts_no_value_in_the_databases_log(postgres, name, url, open
         pod.database.write([*records.saving(old, Changes()), records.labelling(old)])
     assert "another dreamd wrote first" in postgres.log
     assert "private words" not in postgres.log
+
+
+def test_no_pod_serves_what_a_restore_took_back(postgres, name, open_store):
+    pod = Pod(open_store(postgres.url(name)))
+    pod.append("a", [chat.user("kept")])
+    postgres.sql("CREATE TABLE backup AS TABLE dreamd_sessions", name)
+    pod.append("a", [chat.user("lost")])
+    pod.sessions.context("a")
+    postgres.sql(
+        "DELETE FROM dreamd_messages WHERE sequence = 2;"
+        "UPDATE dreamd_sessions SET (version, state) = (SELECT version, state FROM backup)",
+        name,
+    )
+    postgres.crash()
+    postgres.start()
+    other = Pod(open_store(postgres.url(name)))
+    other.append("a", [chat.user("written since")])
+    assert retried(lambda: pod.sessions.context("a")) == other.sessions.context("a")

@@ -26,7 +26,7 @@ _DESCRIPTION = (
     "Give both to read a long message from where the query occurs in it."
 )
 _HOW = 'Call recall with {"query": "words, a path or an id"} to search, or {"sequence": N} to read message #N.'
-_OPAQUE_KEYS = frozenset({"signature", "thought_signature", "encrypted_content", "encrypted_index"})
+_OPAQUE_KEYS = frozenset({"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"})
 _UNLABELLED_KEYS = frozenset({"content", "text", "output"})
 _BASE64 = re.compile(r"data:[\w/+.-]+;base64,")
 

@@ -6,7 +6,7 @@ interface Literal {
   source: string;
 }
 
-const OPAQUE_KEYS = new Set(["signature", "thought_signature", "encrypted_content", "encrypted_index"]);
+const OPAQUE_KEYS = new Set(["signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"]);
 const UNLABELLED_KEYS = new Set(["content", "text", "output"]);
 const BASE64 = /^data:[\w/+.-]+;base64,/;
 const SPELLINGS: Partial<Record<string, string>> = { true: "True", false: "False" }; // as in the other clients

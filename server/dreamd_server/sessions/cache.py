@@ -24,13 +24,18 @@ _MEMORY_BYTES_PER_TOKEN = 12  # as text, and as JSON
 _CONFLICT_SECONDS = 5
 
 
+def _history(record: Record) -> tuple[int, int, float]:
+    """While this stays the same, a log only grows."""
+    return record.key, record.state.epoch, record.database_started
+
+
 class Held:
     """A session with its row and its archive."""
 
     def __init__(self, record: Record, database: Database, count: Count, outdated: "Held | None" = None) -> None:
         self.record = record
         self.archive = StoredArchive(database, record.key)
-        only_grew = outdated and (outdated.record.key, outdated.record.state.epoch) == (record.key, record.state.epoch)
+        only_grew = outdated and _history(outdated.record) == _history(record)
         at_hand = outdated.session.log.at_hand.values() if outdated and only_grew else ()
         self.session: Session = Session(record.state, self.archive, count, at_hand)
 

@@ -62,7 +62,10 @@ class Sessions:
                 check_name("a key", key, limits.KEY_BYTES)
             held = self._opened(found, write)
             if matched < held.session.log.last_sequence:
+                # Replies that come back behind an edit were not generated from what the rewind leaves.
+                served = held.record.state.appended_digest
                 held.session.rewind(matched)
+                held.record.state.appended_digest = served
             new = zip(write.messages[matched - first_body :], keys[matched:], strict=True)
             held.record.state.keys_digest = _keys_digest(keys)
             return matched, self._store(held, write, [Posted(message.json, key=key) for message, key in new])

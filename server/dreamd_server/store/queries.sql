@@ -1,4 +1,5 @@
 -- Queries for every database. {now} is its clock in seconds, and {skip_locked} its way to lock a job.
+-- {started} is when it last started, if that can happen while a server runs.
 
 -- name: reserve_session
 -- A session without an id is hidden: it is being created, imported or erased.
@@ -8,10 +9,10 @@ INSERT INTO dreamd_sessions (salt, created_at, updated_at) VALUES ($1, {now}, {n
 UPDATE dreamd_sessions SET id = $2, created_at = $3 WHERE key = $1 AND id IS NULL RETURNING key;
 
 -- name: session
-SELECT key, id, version, salt, labels, created_at, updated_at, state FROM dreamd_sessions WHERE id = $1;
+SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions WHERE id = $1;
 
 -- name: session_version
-SELECT key, version FROM dreamd_sessions WHERE id = $1;
+SELECT key, version, {started} FROM dreamd_sessions WHERE id = $1;
 
 -- name: save_session
 UPDATE dreamd_sessions

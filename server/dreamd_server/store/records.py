@@ -24,6 +24,7 @@ class Record(Struct):
     created_at: float
     updated_at: float
     state: State
+    database_started: float = 0  # after a restore or a failover, the same version may hold another history
 
 
 def new_record(session_id: str, state: State, now: float) -> Record:
@@ -31,9 +32,17 @@ def new_record(session_id: str, state: State, now: float) -> Record:
 
 
 def _record(row: Row) -> Record:
-    key, id, version, salt, labels, created_at, updated_at, state = row
+    key, id, version, salt, labels, created_at, updated_at, state, started = row
     return Record(
-        key, id, version, salt, msgspec.json.decode(labels), created_at, updated_at, packing.decode_state(state)
+        key,
+        id,
+        version,
+        salt,
+        msgspec.json.decode(labels),
+        created_at,
+        updated_at,
+        packing.decode_state(state),
+        started,
     )
 
 
@@ -46,7 +55,8 @@ def find(database: Database, session_id: str) -> Record | None:
 
 
 def is_current(database: Database, record: Record) -> bool:
-    return [tuple(row) for row in database.read("session_version", record.id)] == [(record.key, record.version)]
+    found = [tuple(row) for row in database.read("session_version", record.id)]
+    return found == [(record.key, record.version, record.database_started)]
 
 
 def page(database: Database, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:

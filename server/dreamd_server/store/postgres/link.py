@@ -12,7 +12,11 @@ from psycopg.pq.abc import PGresult
 
 from dreamd_server.store.database import Row, named_queries
 
-_MACROS = {"now": "date_part('epoch', clock_timestamp())", "skip_locked": "FOR UPDATE SKIP LOCKED"}
+_MACROS = {
+    "now": "date_part('epoch', clock_timestamp())",
+    "skip_locked": "FOR UPDATE SKIP LOCKED",
+    "started": "date_part('epoch', pg_postmaster_start_time())",
+}
 QUERIES = {name: sql.encode() for name, sql in named_queries(__package__, _MACROS).items()}
 LOCK_SECONDS = 3.0
 SILENCE_SECONDS = 10.0

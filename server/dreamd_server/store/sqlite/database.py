@@ -21,7 +21,7 @@ from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
 from dreamd_server.store.sqlite import room, schema
 
-_MACROS = {"now": "unixepoch('subsec')", "skip_locked": ""}
+_MACROS = {"now": "unixepoch('subsec')", "skip_locked": "", "started": "0"}
 _QUERIES = {name: sql.replace("$", "?") for name, sql in named_queries(__package__, _MACROS).items()}
 _READERS = 4
 _BUSY_MILLISECONDS = 5_000

@@ -6,7 +6,7 @@ WHERE (session_key, number) IN (
 );
 
 -- name: sessions
-SELECT key, id, version, salt, labels, created_at, updated_at, state FROM dreamd_sessions
+SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions
 WHERE id > $1 AND ($2 = '{{}}' OR NOT EXISTS (
   SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
 ))
