@@ -199,3 +199,17 @@ def test_a_draft_outlives_a_failed_merge():
     rig.end_delays()
     rig.drain()
     assert (model.drafted, [checkpoint.error for checkpoint in committed(rig)]) == (["t0"], [""])
+
+
+def test_a_segment_that_always_breaks_the_model_does_not_hold_up_its_session():
+    rig, model = rig_with(segments=3)
+
+    def break_on_the_first():
+        if model.drafted[-1] == "t0":
+            raise Outage("server_error", "HTTP 500")
+
+    model.script += [break_on_the_first] * 100
+    for _ in range(10):
+        rig.drain()
+        rig.clock.now += 100
+    assert [checkpoint.summarizer for checkpoint in committed(rig)] == ["builtin", "scripted", "scripted"]

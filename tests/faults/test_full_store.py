@@ -2,16 +2,17 @@
 
 import base64
 import json
+import os
 import random
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import grpc
 import pytest
 
 from dreamd_server.errors import Exhausted
-from dreamd_server.store.sqlite.database import open_in_memory
+from dreamd_server.store.sqlite.database import open_file, open_in_memory
 from tests.chat import answer, user
 from tests.faults.processes import refused, require_linux
 from tests.faults.rig import Rig, tasks
@@ -125,3 +126,15 @@ def test_an_indexed_session_can_be_deleted_from_a_store_that_is_full_to_the_last
     assert rig.sessions.delete("indexed")
     rig.append("later", noise(10))
     assert rig.history("other") == tasks(30)
+
+
+def test_one_session_that_fills_the_disk_can_be_deleted(small_disk):
+    with closing(open_file(small_disk / "dreamd.db")) as database:
+        rig = Rig(database)
+        with pytest.raises(Exhausted):
+            for _ in range(1_000):
+                rig.append("s", noise(), policy={"dream_tokens": 10**9})
+        assert os.path.getsize(small_disk / "dreamd.db") > 5 * 2**20
+        assert rig.sessions.delete("s")
+        database.scrub()
+        rig.append("later", noise(1_000_000))

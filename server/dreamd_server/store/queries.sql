@@ -117,6 +117,7 @@ WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number, created_at,
 
 -- name: claim_job
 -- Live sessions come first, and within them the head of every backlog before the rest of any.
+-- A job that keeps failing lets others probe the model, which shows whether the fault is its own.
 -- $3 says whether the model can be used; without it, only jobs that need no model are taken.
 -- An outer join makes any planner start from the few sessions that have work, and not from all checkpoints.
 -- length() skips hidden sessions without tempting it to walk the index of all ids.
@@ -133,7 +134,7 @@ WHERE (session_key, number) = (
         ELSE $3 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through
       END
     WHERE s.cuts > s.committed AND length(s.id) > 0
-    ORDER BY c.number IS NULL, s.is_live DESC, c.number - s.committed, c.delays, c.created_at
+    ORDER BY c.number IS NULL, s.is_live DESC, c.delays / $5, c.number - s.committed, c.delays, c.created_at
     LIMIT 64
   ) AS due
   WHERE EXISTS (  -- locks the first that no other server has taken meanwhile

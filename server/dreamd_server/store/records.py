@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from dreamd_server.core.session import Changes, State
+from dreamd_server.errors import Exhausted
 from dreamd_server.store import packing
 from dreamd_server.store.database import Database, Row, Statement
 
@@ -121,8 +122,15 @@ def hidden_keys(database: Database, unchanged_since: float) -> Sequence[int]:
 
 
 def erase(database: Database, key: int) -> None:
-    ((last_sequence,),) = database.read("last_sequence", key)
-    for kept in range(last_sequence - _ERASED_AT_ONCE, 0, -_ERASED_AT_ONCE):
+    ((left,),) = database.read("last_sequence", key)
+    at_once = _ERASED_AT_ONCE
+    while left:
+        kept = max(left - at_once, 0)
         queries = ("delete_terms_after", "delete_messages_after")
-        database.write([Statement(query, [(key, kept)]) for query in queries], durable=False)
+        try:
+            database.write([Statement(query, [(key, kept)]) for query in queries], durable=False)
+            left = kept
+        except Exhausted:  # erasing overwrites, so a full disk has room only for a little at a time
+            if not (at_once := (left - kept) // 2):
+                raise
     database.write([*_dropping(key, -1, 0, 0), Statement("delete_session", [(key,)])])
