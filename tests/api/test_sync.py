@@ -7,7 +7,9 @@ from tests.sidecar import as_message, refused
 def sync(sidecar, session_id, messages, bodies=None, **fields):
     keys = [str(hash(json.dumps(message))) for message in messages]
     new = messages if bodies is None else messages[len(messages) - bodies :]
-    return sidecar.call("SyncSession", session_id, keys=keys, messages=map(as_message, new), return_context=True, **fields)
+    return sidecar.call(
+        "SyncSession", session_id, keys=keys, messages=map(as_message, new), return_context=True, **fields
+    )
 
 
 def test_a_sync_appends_only_what_is_new_and_is_safe_to_repeat(sidecar, session_id):

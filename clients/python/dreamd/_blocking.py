@@ -1,13 +1,14 @@
 """Carries out steps on a blocking channel."""
 
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
+from ._append_streams import AppendStreams
 from ._base import BaseClient, BaseSession
 from ._errors import error_of
 from ._session import SessionSteps
@@ -102,7 +103,16 @@ class Client(BaseClient[Session]):
     def _start(self, step: Call, timeout: float | None) -> Any:
         if step.pause:
             self._pause(step.pause)
+        elif step.method == "AppendMessage" and (response := self._appends.append(self._open_stream, step.request)):
+            return response
         return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
+
+    @cached_property
+    def _appends(self) -> AppendStreams:
+        return AppendStreams(self._caller.timeout, self.address)
+
+    def _open_stream(self, requests: Iterator[Any]) -> Any:
+        return self._method("StreamAppends")(requests, metadata=self._metadata)
 
     def _pause(self, seconds: float) -> None:
         """Older grpcio reconnects promptly only while a call is waiting, so a health check does the waiting."""

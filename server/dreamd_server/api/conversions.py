@@ -47,7 +47,7 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
         is_typed=any_is_typed,
         task_state=_member(TaskState, "task_state", request.task_state),
         policy=policy_fields(request.policy) if request.HasField("policy") else {},
-        labels=dict(request.labels),
+        labels=dict(request.labels) if request.labels else {},
         cursor=request.cursor,
         return_context=request.return_context,
     )

@@ -15,7 +15,7 @@ from grpc import StatusCode
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import errors, metrics
 from dreamd_server.api.decoding import decoded
-from dreamd_server.limits import MIB, NAME_BYTES
+from dreamd_server.limits import APPEND_STREAMS, MIB, NAME_BYTES
 from dreamd_server.logs import described, log
 
 Call = grpc.ServicerContext
@@ -33,6 +33,7 @@ _CODES: dict[type[Exception], StatusCode] = {
 }
 _OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL)
 _WAITS_FOR_A_SUMMARIZER = "CompactSession"  # counted with the streams, so that an outage cannot crowd out appends
+_APPENDS = "StreamAppends"  # each of its appends is limited, timed and logged as an AppendMessage
 _BULKY_BYTES = 8 * MIB
 _bulky_turn = threading.Semaphore(2)  # such a request takes several times its size while it is handled
 _no_turn = nullcontext()
@@ -61,7 +62,7 @@ class _Method:
     """Takes requests as bytes: gRPC would decode them in the one thread that serves all calls."""
 
     def __init__(self, descriptor: MethodDescriptor, behaviour: Callable[[Any, Call], Any], slots: Slots) -> None:
-        name = descriptor.name
+        name = "AppendMessage" if descriptor.name == _APPENDS else descriptor.name
         self._name, self._behaviour, self._slots = name, behaviour, slots
         self._decoded = partial(decoded, message_factory.GetMessageClass(descriptor.input_type))
         for code in _OUR_FAULTS:
@@ -94,7 +95,8 @@ class _Method:
         if isinstance(error, grpc.RpcError):  # the caller left in the middle of its stream
             code = StatusCode.CANCELLED
         metrics.RPC_SECONDS.labels(self._name, code.name).observe(time.perf_counter() - started)
-        about = {"method": self._name, "code": code.name, "session_id": getattr(request, "session_id", "")[:NAME_BYTES]}
+        session_id = getattr(getattr(request, "append", request), "session_id", "")
+        about = {"method": self._name, "code": code.name, "session_id": session_id[:NAME_BYTES]}
         if code in _OUR_FAULTS:
             log.error("request failed", **about, error=described(error))
         elif code is not StatusCode.NOT_FOUND:
@@ -102,21 +104,45 @@ class _Method:
         call.abort(code, described(error))
 
 
-def method_handlers(service: object, requests: Slots, streams: Slots) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
-    makers: dict[tuple[bool, bool], Callable[..., grpc.RpcMethodHandler[Any, Any]]] = {
-        (False, False): grpc.unary_unary_rpc_method_handler,
-        (False, True): grpc.unary_stream_rpc_method_handler,
-        (True, False): grpc.stream_unary_rpc_method_handler,
-    }
-    handlers = {}
+class AppendStreams:
+    """Each holds a thread while it is open, so only so many are kept, and a server that stops ends them."""
+
+    def __init__(self) -> None:
+        self._idle: set[Call] = set()
+        self._most = APPEND_STREAMS
+
+    def serve(self, append: Callable[[bytes, Call], Any], requests: Iterator[bytes], call: Call) -> Iterator[Any]:
+        try:
+            for data in requests:
+                self._idle.discard(call)
+                yield append(data, call)
+                if len(self._idle) >= self._most:
+                    return
+                self._idle.add(call)
+        finally:
+            self._idle.discard(call)
+
+    def close(self) -> None:
+        self._most = 0
+        for call in list(self._idle):
+            call.cancel()
+
+
+def method_handlers(
+    service: object, requests: Slots, streams: Slots, appends: AppendStreams
+) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
+    handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for descriptor in SERVICE.methods:
-        if not hasattr(service, descriptor.name):
-            continue
-        shape = (descriptor.client_streaming, descriptor.server_streaming)
-        lasts = any(shape) or descriptor.name == _WAITS_FOR_A_SUMMARIZER
-        method = _Method(descriptor, getattr(service, descriptor.name), streams if lasts else requests)
-        handlers[descriptor.name] = makers[shape](
-            method.stream if descriptor.server_streaming else method.single,
-            response_serializer=message_factory.GetMessageClass(descriptor.output_type).SerializeToString,
-        )
+        name = descriptor.name
+        lasts = descriptor.client_streaming or descriptor.server_streaming or name == _WAITS_FOR_A_SUMMARIZER
+        method = _Method(descriptor, getattr(service, name), streams if lasts and name != _APPENDS else requests)
+        encode = message_factory.GetMessageClass(descriptor.output_type).SerializeToString
+        if name == _APPENDS:
+            handlers[name] = grpc.stream_stream_rpc_method_handler(partial(appends.serve, method.single), None, encode)
+        elif descriptor.server_streaming:
+            handlers[name] = grpc.unary_stream_rpc_method_handler(method.stream, None, encode)
+        elif descriptor.client_streaming:
+            handlers[name] = grpc.stream_unary_rpc_method_handler(method.single, None, encode)
+        else:
+            handlers[name] = grpc.unary_unary_rpc_method_handler(method.single, None, encode)
     return handlers

@@ -16,6 +16,7 @@ from dreamd_server.memory.protocol import Offload
 from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import browse, watch
 from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
@@ -50,10 +51,14 @@ class MemoryService:
         self._open_streams = open_streams
 
     def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
-        expected = request.expected_sequence if request.HasField("expected_sequence") else None
-        written = self._sessions.append(conversions.write(request), request.request_id, expected)
         response = pb.AppendMessageResponse()
-        conversions.fill_written(response, written, self._tokenizer)
+        self._append(request, response)
+        return response
+
+    def StreamAppends(self, request: pb.StreamAppendsRequest, call: Call) -> pb.StreamAppendsResponse:
+        """One append of the stream."""
+        response = pb.StreamAppendsResponse()
+        self._append(request.append, response.append)
         return response
 
     def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
@@ -148,6 +153,8 @@ class MemoryService:
 
     def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
         existed = self._sessions.delete(request.session_id)
+        if not existed:  # this may be the retry of a delete that was cut short
+            finish_deletes(self._database)
         self._database.scrub()
         return pb.DeleteSessionResponse(existed=existed)
 
@@ -173,6 +180,11 @@ class MemoryService:
         first = next(parts, pb.ImportSessionRequest())
         texts = (line for part in chain([first], parts) for line in part.lines)
         return pb.ImportSessionResponse(**import_session(self._sessions, self._offload, texts, first.dry_run)._asdict())
+
+    def _append(self, request: pb.AppendMessageRequest, response: pb.AppendMessageResponse) -> None:
+        expected = request.expected_sequence if request.HasField("expected_sequence") else None
+        written = self._sessions.append(conversions.write(request), request.request_id, expected)
+        conversions.fill_written(response, written, self._tokenizer)
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)

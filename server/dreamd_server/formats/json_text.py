@@ -30,6 +30,8 @@ _TOO_DEEP = f"is nested deeper than the limit of {limits.JSON_DEPTH}"
 
 
 def parse(text: str) -> Json:
+    if len(text) > 2 * limits.JSON_VALUES:
+        _check_values(text)
     try:
         value = _decode(text)
     except RecursionError:
@@ -38,8 +40,17 @@ def parse(text: str) -> Json:
         raise InvalidInput(f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise InvalidInput("is not a JSON object")
-    _check_depth(value)
+    if text.count("[") + text.count("{") > limits.JSON_DEPTH:
+        _check_depth(value)
     return value
+
+
+def _check_values(text: str) -> None:
+    """A tiny value takes thirty times its size once parsed, so they are counted first: by commas and brackets."""
+    if sum(map(text.count, ",[{")) > limits.JSON_VALUES:
+        pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * limits.JSON_VALUES)
+        if sum(map("".join(pieces[::2]).count, ",[{")) > limits.JSON_VALUES:  # outside strings
+            raise InvalidInput(f"has more JSON values than the limit of {limits.JSON_VALUES:,}")
 
 
 def _check_depth(value: Json) -> None:

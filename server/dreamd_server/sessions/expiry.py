@@ -6,6 +6,7 @@ import time
 from dreamd_server.errors import CannotStart
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
+from dreamd_server.store.database import Database
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _HIDDEN_SECONDS = 3_600  # a hidden session younger than this may be an import at work
@@ -21,13 +22,17 @@ def ttl_seconds(text: str) -> float | None:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def finish_deletes(database: Database) -> int:
+    hidden = records.hidden_keys(database, time.time() - _HIDDEN_SECONDS)
+    for key in hidden:
+        records.erase(database, key)
+    return len(hidden)
+
+
 def sweep(sessions: Sessions, ttl: float | None) -> int:
     """Returns how many it erased."""
     database, now = sessions.database, time.time()
-    hidden = records.hidden_keys(database, now - _HIDDEN_SECONDS)
-    for key in hidden:
-        records.erase(database, key)
-    erased, after = len(hidden), ""
+    erased, after = finish_deletes(database), ""
     while ttl and (ids := records.ids_unchanged_since(database, now - ttl, after, _AT_ONCE)):
         erased += sum(sessions.delete(id, unchanged_since=now - ttl) for id in ids)
         after = ids[-1]

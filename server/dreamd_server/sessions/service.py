@@ -180,6 +180,8 @@ class Sessions:
             raise InvalidInput(f"the format is {write.format.name}, but the session holds {state.format.name} messages")
         if write.is_typed and state.format is not Format.OPENAI_CHAT:
             raise InvalidInput(f"typed messages need the OPENAI_CHAT format, not {state.format.name}; send `json`")
+        if write.policy:  # a bad one is refused even where it has no effect
+            state.policy.changed(write.policy)
         if not state.log.last_sequence:
             state.is_typed = write.is_typed
         return held
@@ -190,7 +192,6 @@ class Sessions:
         read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
         held.session.append(read, write.task_state, Cursor.parse(write.cursor))
         tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
-        held.record.state.policy.changed(write.policy)  # a bad policy is refused even where it has no effect
         self._save(held, write.labels, more)
         metrics.APPENDED_TOKENS.inc(tokens)
         return _written(held, write, held.session.log.last_sequence)

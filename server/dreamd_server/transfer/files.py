@@ -27,7 +27,8 @@ def sessions_in(path: Path) -> list[tuple[str, Iterator[str]]]:
 
 def _session_starts(path: Path) -> list[tuple[int, int]]:
     """Line numbers and offsets. None if the file does not start as an export."""
-    starts, offset, may_start = [], 0, True
+    starts: list[tuple[int, int]] = []
+    offset, may_start = 0, True
     with path.open("rb") as file:
         for number, raw in enumerate(file, 1):
             if text := raw.removeprefix(BOM_UTF8).strip():

@@ -1118,7 +1118,7 @@ type AppendMessageRequest struct {
 	Messages []*Message `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The first append fixes it.
 	Format Format `protobuf:"varint,3,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
-	// Makes a retry safe: a repeat stores nothing and succeeds. With other messages it is refused.
+	// Makes a retry safe: a repeat stores nothing and succeeds. With other bytes in its messages it is refused.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// If set, the append is ABORTED unless the log ends here. 0 is an empty log.
 	ExpectedSequence *int64 `protobuf:"varint,5,opt,name=expected_sequence,json=expectedSequence,proto3,oneof" json:"expected_sequence,omitempty"`
@@ -1318,6 +1318,98 @@ func (x *AppendMessageResponse) GetPolicyDiffers() bool {
 	return false
 }
 
+// One append of a stream.
+type StreamAppendsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Give it a `request_id`, so that it can be repeated if the stream ends first.
+	Append        *AppendMessageRequest `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamAppendsRequest) Reset() {
+	*x = StreamAppendsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamAppendsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamAppendsRequest) ProtoMessage() {}
+
+func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamAppendsRequest.ProtoReflect.Descriptor instead.
+func (*StreamAppendsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *StreamAppendsRequest) GetAppend() *AppendMessageRequest {
+	if x != nil {
+		return x.Append
+	}
+	return nil
+}
+
+// The acknowledgement of one append of a stream.
+type StreamAppendsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As from AppendMessage.
+	Append        *AppendMessageResponse `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamAppendsResponse) Reset() {
+	*x = StreamAppendsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamAppendsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamAppendsResponse) ProtoMessage() {}
+
+func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamAppendsResponse.ProtoReflect.Descriptor instead.
+func (*StreamAppendsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StreamAppendsResponse) GetAppend() *AppendMessageResponse {
+	if x != nil {
+		return x.Append
+	}
+	return nil
+}
+
 // Asks for a context.
 type GetContextRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1333,7 +1425,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1437,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1450,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -1393,7 +1485,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1497,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1510,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetContextResponse) GetContext() *Context {
@@ -1455,7 +1547,7 @@ type SyncSessionRequest struct {
 
 func (x *SyncSessionRequest) Reset() {
 	*x = SyncSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1467,7 +1559,7 @@ func (x *SyncSessionRequest) String() string {
 func (*SyncSessionRequest) ProtoMessage() {}
 
 func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1480,7 +1572,7 @@ func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionRequest.ProtoReflect.Descriptor instead.
 func (*SyncSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SyncSessionRequest) GetSessionId() string {
@@ -1569,7 +1661,7 @@ type SyncSessionResponse struct {
 
 func (x *SyncSessionResponse) Reset() {
 	*x = SyncSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1673,7 @@ func (x *SyncSessionResponse) String() string {
 func (*SyncSessionResponse) ProtoMessage() {}
 
 func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1686,7 @@ func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionResponse.ProtoReflect.Descriptor instead.
 func (*SyncSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SyncSessionResponse) GetMatched() int64 {
@@ -1661,7 +1753,7 @@ type CompactSessionRequest struct {
 
 func (x *CompactSessionRequest) Reset() {
 	*x = CompactSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1673,7 +1765,7 @@ func (x *CompactSessionRequest) String() string {
 func (*CompactSessionRequest) ProtoMessage() {}
 
 func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1686,7 +1778,7 @@ func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionRequest.ProtoReflect.Descriptor instead.
 func (*CompactSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CompactSessionRequest) GetSessionId() string {
@@ -1723,7 +1815,7 @@ type CompactSessionResponse struct {
 
 func (x *CompactSessionResponse) Reset() {
 	*x = CompactSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1735,7 +1827,7 @@ func (x *CompactSessionResponse) String() string {
 func (*CompactSessionResponse) ProtoMessage() {}
 
 func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1748,7 +1840,7 @@ func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionResponse.ProtoReflect.Descriptor instead.
 func (*CompactSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CompactSessionResponse) GetUsage() *Usage {
@@ -1780,7 +1872,7 @@ type RewindSessionRequest struct {
 
 func (x *RewindSessionRequest) Reset() {
 	*x = RewindSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1792,7 +1884,7 @@ func (x *RewindSessionRequest) String() string {
 func (*RewindSessionRequest) ProtoMessage() {}
 
 func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1805,7 +1897,7 @@ func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionRequest.ProtoReflect.Descriptor instead.
 func (*RewindSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RewindSessionRequest) GetSessionId() string {
@@ -1840,7 +1932,7 @@ type RewindSessionResponse struct {
 
 func (x *RewindSessionResponse) Reset() {
 	*x = RewindSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1852,7 +1944,7 @@ func (x *RewindSessionResponse) String() string {
 func (*RewindSessionResponse) ProtoMessage() {}
 
 func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1865,7 +1957,7 @@ func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionResponse.ProtoReflect.Descriptor instead.
 func (*RewindSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RewindSessionResponse) GetLastSequence() int64 {
@@ -1894,7 +1986,7 @@ type ListMessagesRequest struct {
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +1998,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +2011,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListMessagesRequest) GetSessionId() string {
@@ -1970,7 +2062,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2074,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2087,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -2027,7 +2119,7 @@ type SearchHistoryRequest struct {
 
 func (x *SearchHistoryRequest) Reset() {
 	*x = SearchHistoryRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2131,7 @@ func (x *SearchHistoryRequest) String() string {
 func (*SearchHistoryRequest) ProtoMessage() {}
 
 func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2144,7 @@ func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*SearchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SearchHistoryRequest) GetSessionId() string {
@@ -2091,7 +2183,7 @@ type Hit struct {
 
 func (x *Hit) Reset() {
 	*x = Hit{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2103,7 +2195,7 @@ func (x *Hit) String() string {
 func (*Hit) ProtoMessage() {}
 
 func (x *Hit) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2116,7 +2208,7 @@ func (x *Hit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hit.ProtoReflect.Descriptor instead.
 func (*Hit) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Hit) GetSequence() int64 {
@@ -2151,7 +2243,7 @@ type SearchHistoryResponse struct {
 
 func (x *SearchHistoryResponse) Reset() {
 	*x = SearchHistoryResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2163,7 +2255,7 @@ func (x *SearchHistoryResponse) String() string {
 func (*SearchHistoryResponse) ProtoMessage() {}
 
 func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2176,7 +2268,7 @@ func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryResponse.ProtoReflect.Descriptor instead.
 func (*SearchHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *SearchHistoryResponse) GetHits() []*Hit {
@@ -2201,7 +2293,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2213,7 +2305,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2226,7 +2318,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -2263,7 +2355,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2275,7 +2367,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2288,7 +2380,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -2316,7 +2408,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2328,7 +2420,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2341,7 +2433,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2362,7 +2454,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2466,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2479,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -2412,7 +2504,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2424,7 +2516,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2437,7 +2529,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -2472,7 +2564,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2484,7 +2576,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2497,7 +2589,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -2522,7 +2614,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +2626,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +2639,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -2584,7 +2676,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2596,7 +2688,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2609,7 +2701,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -2637,7 +2729,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2741,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2754,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -2683,7 +2775,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2695,7 +2787,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2708,7 +2800,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -2729,7 +2821,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2741,7 +2833,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2754,7 +2846,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -2779,7 +2871,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2791,7 +2883,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2896,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -2839,7 +2931,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2851,7 +2943,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2864,7 +2956,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -2885,7 +2977,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +2989,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3002,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -2933,7 +3025,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3037,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3050,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -2990,7 +3082,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3002,7 +3094,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3015,7 +3107,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -3156,7 +3248,11 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x05usage\x18\x02 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\x12,\n" +
 	"\acontext\x18\x03 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12<\n" +
 	"\rcontext_error\x18\x04 \x01(\v2\x17.dreamd.v1.ContextErrorR\fcontextError\x12%\n" +
-	"\x0epolicy_differs\x18\x05 \x01(\bR\rpolicyDiffers\"i\n" +
+	"\x0epolicy_differs\x18\x05 \x01(\bR\rpolicyDiffers\"O\n" +
+	"\x14StreamAppendsRequest\x127\n" +
+	"\x06append\x18\x01 \x01(\v2\x1f.dreamd.v1.AppendMessageRequestR\x06append\"Q\n" +
+	"\x15StreamAppendsResponse\x128\n" +
+	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"i\n" +
 	"\x11GetContextRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
@@ -3310,9 +3406,11 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x13\n" +
 	"\x0fSTATE_COMMITTED\x10\x02\x12\x0f\n" +
-	"\vSTATE_SCRAP\x10\x032\xe9\t\n" +
+	"\vSTATE_SCRAP\x10\x032\xc1\n" +
+	"\n" +
 	"\rMemoryService\x12R\n" +
-	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12I\n" +
+	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
+	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
 	"\n" +
 	"GetContext\x12\x1c.dreamd.v1.GetContextRequest\x1a\x1d.dreamd.v1.GetContextResponse\x12L\n" +
 	"\vSyncSession\x12\x1d.dreamd.v1.SyncSessionRequest\x1a\x1e.dreamd.v1.SyncSessionResponse\x12U\n" +
@@ -3344,7 +3442,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 44)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -3361,41 +3459,43 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*Checkpoint)(nil),              // 12: dreamd.v1.Checkpoint
 	(*AppendMessageRequest)(nil),    // 13: dreamd.v1.AppendMessageRequest
 	(*AppendMessageResponse)(nil),   // 14: dreamd.v1.AppendMessageResponse
-	(*GetContextRequest)(nil),       // 15: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 16: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 17: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 18: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 19: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 20: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 21: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 22: dreamd.v1.RewindSessionResponse
-	(*ListMessagesRequest)(nil),     // 23: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 24: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 25: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 26: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 27: dreamd.v1.SearchHistoryResponse
-	(*ListCheckpointsRequest)(nil),  // 28: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 29: dreamd.v1.ListCheckpointsResponse
-	(*GetSessionRequest)(nil),       // 30: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 31: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 32: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 33: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 34: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 35: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 36: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 37: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 38: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 39: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 40: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 41: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 42: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 43: dreamd.v1.ImportSessionResponse
-	nil,                             // 44: dreamd.v1.Session.LabelsEntry
-	nil,                             // 45: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 46: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 47: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 48: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 49: google.protobuf.Timestamp
+	(*StreamAppendsRequest)(nil),    // 15: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 16: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 17: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 18: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 19: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 20: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 21: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 22: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 23: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 24: dreamd.v1.RewindSessionResponse
+	(*ListMessagesRequest)(nil),     // 25: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 26: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 27: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 28: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 29: dreamd.v1.SearchHistoryResponse
+	(*ListCheckpointsRequest)(nil),  // 30: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 31: dreamd.v1.ListCheckpointsResponse
+	(*GetSessionRequest)(nil),       // 32: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 33: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 34: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 35: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 36: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 37: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 38: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 39: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 40: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 41: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 42: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 43: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 44: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 45: dreamd.v1.ImportSessionResponse
+	nil,                             // 46: dreamd.v1.Session.LabelsEntry
+	nil,                             // 47: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 48: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 49: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 50: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 51: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	5,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
@@ -3406,78 +3506,82 @@ var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	8,  // 5: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
 	8,  // 6: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
 	7,  // 7: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	44, // 8: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	49, // 9: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	49, // 10: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	46, // 8: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	51, // 9: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	51, // 10: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0,  // 11: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
 	4,  // 12: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	49, // 13: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	49, // 14: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	51, // 13: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	51, // 14: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
 	6,  // 15: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
 	0,  // 16: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
 	2,  // 17: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
 	7,  // 18: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	45, // 19: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	47, // 19: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
 	8,  // 20: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
 	9,  // 21: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
 	10, // 22: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	9,  // 23: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	6,  // 24: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 25: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,  // 26: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 27: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	46, // 28: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	8,  // 29: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	9,  // 30: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	10, // 31: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	8,  // 32: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 33: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	6,  // 34: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	26, // 35: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	12, // 36: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	11, // 37: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	7,  // 38: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	47, // 39: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	11, // 40: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	48, // 41: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	11, // 42: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	8,  // 43: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 44: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	13, // 45: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	15, // 46: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	17, // 47: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	19, // 48: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	21, // 49: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	23, // 50: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	25, // 51: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	28, // 52: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	30, // 53: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	32, // 54: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	34, // 55: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	36, // 56: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	38, // 57: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	40, // 58: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	42, // 59: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	14, // 60: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	16, // 61: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	18, // 62: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	20, // 63: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	22, // 64: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	24, // 65: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	27, // 66: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	29, // 67: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	31, // 68: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	33, // 69: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	35, // 70: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	37, // 71: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	39, // 72: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	41, // 73: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	43, // 74: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	60, // [60:75] is the sub-list for method output_type
-	45, // [45:60] is the sub-list for method input_type
-	45, // [45:45] is the sub-list for extension type_name
-	45, // [45:45] is the sub-list for extension extendee
-	0,  // [0:45] is the sub-list for field type_name
+	13, // 23: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	14, // 24: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	9,  // 25: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	6,  // 26: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 27: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,  // 28: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	7,  // 29: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	48, // 30: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	8,  // 31: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	9,  // 32: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	10, // 33: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	8,  // 34: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	12, // 35: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	6,  // 36: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	28, // 37: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	12, // 38: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	11, // 39: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	7,  // 40: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	49, // 41: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	11, // 42: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	50, // 43: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	11, // 44: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	8,  // 45: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	12, // 46: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	13, // 47: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	15, // 48: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	17, // 49: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	19, // 50: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	21, // 51: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	23, // 52: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	25, // 53: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	27, // 54: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	30, // 55: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	32, // 56: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	34, // 57: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	36, // 58: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	38, // 59: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	40, // 60: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	42, // 61: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	44, // 62: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	14, // 63: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	16, // 64: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	18, // 65: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	20, // 66: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	22, // 67: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	24, // 68: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	26, // 69: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	29, // 70: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	31, // 71: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	33, // 72: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	35, // 73: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	37, // 74: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	39, // 75: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	41, // 76: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	43, // 77: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	45, // 78: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	63, // [63:79] is the sub-list for method output_type
+	47, // [47:63] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -3493,7 +3597,7 @@ func file_dreamd_v1_memory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   44,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	MemoryService_AppendMessage_FullMethodName   = "/dreamd.v1.MemoryService/AppendMessage"
+	MemoryService_StreamAppends_FullMethodName   = "/dreamd.v1.MemoryService/StreamAppends"
 	MemoryService_GetContext_FullMethodName      = "/dreamd.v1.MemoryService/GetContext"
 	MemoryService_SyncSession_FullMethodName     = "/dreamd.v1.MemoryService/SyncSession"
 	MemoryService_CompactSession_FullMethodName  = "/dreamd.v1.MemoryService/CompactSession"
@@ -50,6 +51,9 @@ const (
 type MemoryServiceClient interface {
 	// Stores messages, all or none, and answers once they are on disk. Creates the session if needed.
 	AppendMessage(ctx context.Context, in *AppendMessageRequest, opts ...grpc.CallOption) (*AppendMessageResponse, error)
+	// AppendMessage over one lasting stream, which is faster from some languages. Answers come in order. An error
+	// ends the stream, and the server may end it after any answer.
+	StreamAppends(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StreamAppendsRequest, StreamAppendsResponse], error)
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(ctx context.Context, in *GetContextRequest, opts ...grpc.CallOption) (*GetContextResponse, error)
 	// Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
@@ -97,6 +101,19 @@ func (c *memoryServiceClient) AppendMessage(ctx context.Context, in *AppendMessa
 	}
 	return out, nil
 }
+
+func (c *memoryServiceClient) StreamAppends(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StreamAppendsRequest, StreamAppendsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[0], MemoryService_StreamAppends_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamAppendsRequest, StreamAppendsResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MemoryService_StreamAppendsClient = grpc.BidiStreamingClient[StreamAppendsRequest, StreamAppendsResponse]
 
 func (c *memoryServiceClient) GetContext(ctx context.Context, in *GetContextRequest, opts ...grpc.CallOption) (*GetContextResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -210,7 +227,7 @@ func (c *memoryServiceClient) DeleteSession(ctx context.Context, in *DeleteSessi
 
 func (c *memoryServiceClient) WatchSession(ctx context.Context, in *WatchSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[0], MemoryService_WatchSession_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[1], MemoryService_WatchSession_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -229,7 +246,7 @@ type MemoryService_WatchSessionClient = grpc.ServerStreamingClient[WatchSessionR
 
 func (c *memoryServiceClient) ExportSession(ctx context.Context, in *ExportSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportSessionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[1], MemoryService_ExportSession_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[2], MemoryService_ExportSession_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -248,7 +265,7 @@ type MemoryService_ExportSessionClient = grpc.ServerStreamingClient[ExportSessio
 
 func (c *memoryServiceClient) ImportSession(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportSessionRequest, ImportSessionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[2], MemoryService_ImportSession_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[3], MemoryService_ImportSession_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -273,6 +290,9 @@ type MemoryService_ImportSessionClient = grpc.ClientStreamingClient[ImportSessio
 type MemoryServiceServer interface {
 	// Stores messages, all or none, and answers once they are on disk. Creates the session if needed.
 	AppendMessage(context.Context, *AppendMessageRequest) (*AppendMessageResponse, error)
+	// AppendMessage over one lasting stream, which is faster from some languages. Answers come in order. An error
+	// ends the stream, and the server may end it after any answer.
+	StreamAppends(grpc.BidiStreamingServer[StreamAppendsRequest, StreamAppendsResponse]) error
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(context.Context, *GetContextRequest) (*GetContextResponse, error)
 	// Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
@@ -313,6 +333,9 @@ type UnimplementedMemoryServiceServer struct{}
 
 func (UnimplementedMemoryServiceServer) AppendMessage(context.Context, *AppendMessageRequest) (*AppendMessageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AppendMessage not implemented")
+}
+func (UnimplementedMemoryServiceServer) StreamAppends(grpc.BidiStreamingServer[StreamAppendsRequest, StreamAppendsResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamAppends not implemented")
 }
 func (UnimplementedMemoryServiceServer) GetContext(context.Context, *GetContextRequest) (*GetContextResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetContext not implemented")
@@ -394,6 +417,13 @@ func _MemoryService_AppendMessage_Handler(srv interface{}, ctx context.Context, 
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _MemoryService_StreamAppends_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(MemoryServiceServer).StreamAppends(&grpc.GenericServerStream[StreamAppendsRequest, StreamAppendsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type MemoryService_StreamAppendsServer = grpc.BidiStreamingServer[StreamAppendsRequest, StreamAppendsResponse]
 
 func _MemoryService_GetContext_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetContextRequest)
@@ -679,6 +709,12 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "StreamAppends",
+			Handler:       _MemoryService_StreamAppends_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
 		{
 			StreamName:    "WatchSession",
 			Handler:       _MemoryService_WatchSession_Handler,

@@ -258,6 +258,18 @@ class AppendMessageResponse(_message.Message):
     policy_differs: bool
     def __init__(self, last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ...) -> None: ...
 
+class StreamAppendsRequest(_message.Message):
+    __slots__ = ("append",)
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    append: AppendMessageRequest
+    def __init__(self, append: _Optional[_Union[AppendMessageRequest, _Mapping]] = ...) -> None: ...
+
+class StreamAppendsResponse(_message.Message):
+    __slots__ = ("append",)
+    APPEND_FIELD_NUMBER: _ClassVar[int]
+    append: AppendMessageResponse
+    def __init__(self, append: _Optional[_Union[AppendMessageResponse, _Mapping]] = ...) -> None: ...
+
 class GetContextRequest(_message.Message):
     __slots__ = ("session_id", "cursor", "max_tokens")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]

@@ -46,6 +46,11 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.AppendMessageRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.AppendMessageResponse.FromString,
                 _registered_method=True)
+        self.StreamAppends = channel.stream_stream(
+                '/dreamd.v1.MemoryService/StreamAppends',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.StreamAppendsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.StreamAppendsResponse.FromString,
+                _registered_method=True)
         self.GetContext = channel.unary_unary(
                 '/dreamd.v1.MemoryService/GetContext',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.GetContextRequest.SerializeToString,
@@ -130,6 +135,14 @@ class MemoryServiceServicer(object):
 
     def AppendMessage(self, request, context):
         """Stores messages, all or none, and answers once they are on disk. Creates the session if needed.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamAppends(self, request_iterator, context):
+        """AppendMessage over one lasting stream, which is faster from some languages. Answers come in order. An error
+        ends the stream, and the server may end it after any answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -241,6 +254,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.AppendMessageRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.AppendMessageResponse.SerializeToString,
             ),
+            'StreamAppends': grpc.stream_stream_rpc_method_handler(
+                    servicer.StreamAppends,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.StreamAppendsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.StreamAppendsResponse.SerializeToString,
+            ),
             'GetContext': grpc.unary_unary_rpc_method_handler(
                     servicer.GetContext,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.GetContextRequest.FromString,
@@ -346,6 +364,33 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/AppendMessage',
             dreamd_dot_v1_dot_memory__pb2.AppendMessageRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.AppendMessageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamAppends(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/dreamd.v1.MemoryService/StreamAppends',
+            dreamd_dot_v1_dot_memory__pb2.StreamAppendsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.StreamAppendsResponse.FromString,
             options,
             channel_credentials,
             insecure,

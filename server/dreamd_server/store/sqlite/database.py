@@ -26,6 +26,7 @@ _QUERIES = {name: sql.replace("$", "?") for name, sql in named_queries(__package
 _READERS = 4
 _BUSY_MILLISECONDS = 5_000
 _SCRUB_TURN_MILLISECONDS = 50  # how long writes wait for one attempt
+_WAL_PAGES = 400  # then it starts over; overwriting it syncs twice as fast as growing it
 _WAL_BYTES_KEPT = 8 * MIB
 _MEASURE_SECONDS = 1
 _MOST_PAGES = 2**32 - 2
@@ -197,6 +198,7 @@ def _prepare(writer: apsw.Connection, version: int) -> None:
     writer.pragma("journal_mode", "WAL")
     writer.pragma("synchronous", "FULL")
     writer.pragma("fullfsync", True)  # on macOS, a plain fsync stops at the drive's cache
+    writer.pragma("wal_autocheckpoint", _WAL_PAGES)
     writer.pragma("journal_size_limit", _WAL_BYTES_KEPT)
     writer.pragma("secure_delete", True)
     writer.pragma("foreign_keys", True)

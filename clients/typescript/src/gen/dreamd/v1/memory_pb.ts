@@ -12,7 +12,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file dreamd/v1/memory.proto.
  */
 export const file_dreamd_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiwwEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQisQIKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZSKUAQoFVXNhZ2USFgoOaGlzdG9yeV90b2tlbnMYASABKAMSFgoOY29udGV4dF90b2tlbnMYAiABKAMSFQoNbWVtb3J5X3Rva2VucxgDIAEoAxIVCg1waW5uZWRfdG9rZW5zGAQgASgDEhoKEm1heF9jb250ZXh0X3Rva2VucxgFIAEoAxIRCgl0b2tlbml6ZXIYBiABKAkiqwEKB0NvbnRleHQSJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIOCgZyZXVzZWQYAiABKAUSDgoGY3Vyc29yGAMgASgJEiIKBnN5c3RlbRgEIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhUKDWxhc3Rfc2VxdWVuY2UYBSABKAMSHwoFdXNhZ2UYBiABKAsyEC5kcmVhbWQudjEuVXNhZ2UiNQoMQ29udGV4dEVycm9yEg4KBnJlYXNvbhgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDIrsDCgdTZXNzaW9uEhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIfCgV1c2FnZRgDIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIhCgZwb2xpY3kYBCABKAsyES5kcmVhbWQudjEuUG9saWN5Ei4KBmxhYmVscxgFIAMoCzIeLmRyZWFtZC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5Ei8KC2NyZWF0ZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbWVtb3J5GAggASgJEhIKCmxhc3RfZXJyb3IYCSABKAkSGwoTcGVuZGluZ19jaGVja3BvaW50cxgKIAEoBRIhCgZmb3JtYXQYCyABKA4yES5kcmVhbWQudjEuRm9ybWF0EhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAwgASgDGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivAIKCkNoZWNrcG9pbnQSDAoEbmFtZRgBIAEoCRIfCgVzdGF0ZRgCIAEoDjIQLmRyZWFtZC52MS5TdGF0ZRIWCg5maXJzdF9zZXF1ZW5jZRgDIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAQgASgDEg0KBW5vdGVzGAUgASgJEhIKCnN1bW1hcml6ZXIYBiABKAkSDQoFZXJyb3IYByABKAkSFQoNc291cmNlX3Rva2VucxgIIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtjb21taXRfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAwgASgFIp4DChRBcHBlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAMgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBISCgpyZXF1ZXN0X2lkGAQgASgJEh4KEWV4cGVjdGVkX3NlcXVlbmNlGAUgASgDSACIAQESKAoKdGFza19zdGF0ZRgGIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAcgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYCCADKAsyKy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAkgASgJEhYKDnJldHVybl9jb250ZXh0GAogASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCFAoSX2V4cGVjdGVkX3NlcXVlbmNlIrwBChVBcHBlbmRNZXNzYWdlUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAxIfCgV1c2FnZRgCIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAMgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgEIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYBSABKAgiSwoRR2V0Q29udGV4dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAkSEgoKbWF4X3Rva2VucxgDIAEoAyI5ChJHZXRDb250ZXh0UmVzcG9uc2USIwoHY29udGV4dBgBIAEoCzISLmRyZWFtZC52MS5Db250ZXh0It4CChJTeW5jU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRrZXlzGAIgAygJEiQKCG1lc3NhZ2VzGAMgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAQgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIoCgp0YXNrX3N0YXRlGAUgASgOMhQuZHJlYW1kLnYxLlRhc2tTdGF0ZRIhCgZwb2xpY3kYBiABKAsyES5kcmVhbWQudjEuUG9saWN5EjkKBmxhYmVscxgHIAMoCzIpLmRyZWFtZC52MS5TeW5jU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAggASgJEhYKDnJldHVybl9jb250ZXh0GAkgASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEi4wEKE1N5bmNTZXNzaW9uUmVzcG9uc2USDwoHbWF0Y2hlZBgBIAEoAxIWCg5uZWVkc19tZXNzYWdlcxgCIAEoCBIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEh8KBXVzYWdlGAQgASgLMhAuZHJlYW1kLnYxLlVzYWdlEiMKB2NvbnRleHQYBSABKAsyEi5kcmVhbWQudjEuQ29udGV4dBIuCg1jb250ZXh0X2Vycm9yGAYgASgLMhcuZHJlYW1kLnYxLkNvbnRleHRFcnJvchIWCg5wb2xpY3lfZGlmZmVycxgHIAEoCCJPChVDb21wYWN0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgR3YWl0GAIgASgIEhQKDGluc3RydWN0aW9ucxgDIAEoCSJlChZDb21wYWN0U2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQiUQoUUmV3aW5kU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDEg4KBmN1cnNvchgDIAEoCSIuChVSZXdpbmRTZXNzaW9uUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAyJ/ChNMaXN0TWVzc2FnZXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFgoOZmlyc3Rfc2VxdWVuY2UYAiABKAMSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIRCglwYWdlX3NpemUYBCABKAUSEgoKcGFnZV90b2tlbhgFIAEoCSJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJIChRTZWFyY2hIaXN0b3J5UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBXF1ZXJ5GAIgASgJEg0KBWxpbWl0GAMgASgFIjYKA0hpdBIQCghzZXF1ZW5jZRgBIAEoAxIPCgdzbmlwcGV0GAIgASgJEgwKBHJvbGUYAyABKAkiNQoVU2VhcmNoSGlzdG9yeVJlc3BvbnNlEhwKBGhpdHMYASADKAsyDi5kcmVhbWQudjEuSGl0IlMKFkxpc3RDaGVja3BvaW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSJeChdMaXN0Q2hlY2twb2ludHNSZXNwb25zZRIqCgtjaGVja3BvaW50cxgBIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSInChFHZXRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIjkKEkdldFNlc3Npb25SZXNwb25zZRIjCgdzZXNzaW9uGAEgASgLMhIuZHJlYW1kLnYxLlNlc3Npb24iuQEKFFVwZGF0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIQoGcG9saWN5GAIgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYAyADKAsyKy5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI8ChVVcGRhdGVTZXNzaW9uUmVzcG9uc2USIwoHc2Vzc2lvbhgBIAEoCzISLmRyZWFtZC52MS5TZXNzaW9uIqcBChNMaXN0U2Vzc2lvbnNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoBRISCgpwYWdlX3Rva2VuGAIgASgJEjoKBmxhYmVscxgDIAMoCzIqLmRyZWFtZC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiVQoUTGlzdFNlc3Npb25zUmVzcG9uc2USJAoIc2Vzc2lvbnMYASADKAsyEi5kcmVhbWQudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiKgoURGVsZXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIoChVEZWxldGVTZXNzaW9uUmVzcG9uc2USDwoHZXhpc3RlZBgBIAEoCCIpChNXYXRjaFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiegoUV2F0Y2hTZXNzaW9uUmVzcG9uc2USHwoFdXNhZ2UYASABKAsyEC5kcmVhbWQudjEuVXNhZ2USKgoLY2hlY2twb2ludHMYAiADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludBIVCg1sYXN0X3NlcXVlbmNlGAMgASgDIioKFEV4cG9ydFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiJgoVRXhwb3J0U2Vzc2lvblJlc3BvbnNlEg0KBWxpbmVzGAEgAygJIjYKFEltcG9ydFNlc3Npb25SZXF1ZXN0Eg0KBWxpbmVzGAEgAygJEg8KB2RyeV9ydW4YAiABKAgiUwoVSW1wb3J0U2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDwoHY3JlYXRlZBgCIAEoCBIVCg1sYXN0X3NlcXVlbmNlGAMgASgDKmsKBkZvcm1hdBIWChJGT1JNQVRfVU5TUEVDSUZJRUQQABIWChJGT1JNQVRfT1BFTkFJX0NIQVQQARIbChdGT1JNQVRfT1BFTkFJX1JFU1BPTlNFUxACEhQKEEZPUk1BVF9BTlRIUk9QSUMQAyplCgRLaW5kEhQKEEtJTkRfVU5TUEVDSUZJRUQQABIRCg1LSU5EX1ZFUkJBVElNEAESDwoLS0lORF9NRU1PUlkQAhISCg5LSU5EX1NIT1JURU5FRBADEg8KC0tJTkRfRklMTEVSEAQqWAoJVGFza1N0YXRlEhoKFlRBU0tfU1RBVEVfVU5TUEVDSUZJRUQQABIWChJUQVNLX1NUQVRFX1JVTk5JTkcQARIXChNUQVNLX1NUQVRFX0ZJTklTSEVEEAIqbwoKTWVtb3J5Um9sZRIbChdNRU1PUllfUk9MRV9VTlNQRUNJRklFRBAAEhYKEk1FTU9SWV9ST0xFX1NZU1RFTRABEhQKEE1FTU9SWV9ST0xFX1VTRVIQAhIWChJNRU1PUllfUk9MRV9NRVJHRUQQAypXCgVTdGF0ZRIVChFTVEFURV9VTlNQRUNJRklFRBAAEhEKDVNUQVRFX1BFTkRJTkcQARITCg9TVEFURV9DT01NSVRURUQQAhIPCgtTVEFURV9TQ1JBUBADMukJCg1NZW1vcnlTZXJ2aWNlElIKDUFwcGVuZE1lc3NhZ2USHy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QaIC5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlc3BvbnNlEkkKCkdldENvbnRleHQSHC5kcmVhbWQudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5kcmVhbWQudjEuR2V0Q29udGV4dFJlc3BvbnNlEkwKC1N5bmNTZXNzaW9uEh0uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdBoeLmRyZWFtZC52MS5TeW5jU2Vzc2lvblJlc3BvbnNlElUKDkNvbXBhY3RTZXNzaW9uEiAuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVxdWVzdBohLmRyZWFtZC52MS5Db21wYWN0U2Vzc2lvblJlc3BvbnNlElIKDVJld2luZFNlc3Npb24SHy5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RNZXNzYWdlcxIeLmRyZWFtZC52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlElIKDVNlYXJjaEhpc3RvcnkSHy5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlcXVlc3QaIC5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlc3BvbnNlElgKD0xpc3RDaGVja3BvaW50cxIhLmRyZWFtZC52MS5MaXN0Q2hlY2twb2ludHNSZXF1ZXN0GiIuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1Jlc3BvbnNlEkkKCkdldFNlc3Npb24SHC5kcmVhbWQudjEuR2V0U2Vzc2lvblJlcXVlc3QaHS5kcmVhbWQudjEuR2V0U2Vzc2lvblJlc3BvbnNlElIKDVVwZGF0ZVNlc3Npb24SHy5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RTZXNzaW9ucxIeLmRyZWFtZC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlElIKDURlbGV0ZVNlc3Npb24SHy5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlc3BvbnNlElEKDFdhdGNoU2Vzc2lvbhIeLmRyZWFtZC52MS5XYXRjaFNlc3Npb25SZXF1ZXN0Gh8uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlc3BvbnNlMAESVAoNRXhwb3J0U2Vzc2lvbhIfLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVzcG9uc2UwARJUCg1JbXBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXNwb25zZSgBQkQKCWRyZWFtZC52MUILTWVtb3J5UHJvdG9QAVocZHJlYW1kL2dlbi9kcmVhbWR2MTtkcmVhbWR2MaoCCURyZWFtZC5WMWIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiwwEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQisQIKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZSKUAQoFVXNhZ2USFgoOaGlzdG9yeV90b2tlbnMYASABKAMSFgoOY29udGV4dF90b2tlbnMYAiABKAMSFQoNbWVtb3J5X3Rva2VucxgDIAEoAxIVCg1waW5uZWRfdG9rZW5zGAQgASgDEhoKEm1heF9jb250ZXh0X3Rva2VucxgFIAEoAxIRCgl0b2tlbml6ZXIYBiABKAkiqwEKB0NvbnRleHQSJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIOCgZyZXVzZWQYAiABKAUSDgoGY3Vyc29yGAMgASgJEiIKBnN5c3RlbRgEIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhUKDWxhc3Rfc2VxdWVuY2UYBSABKAMSHwoFdXNhZ2UYBiABKAsyEC5kcmVhbWQudjEuVXNhZ2UiNQoMQ29udGV4dEVycm9yEg4KBnJlYXNvbhgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDIrsDCgdTZXNzaW9uEhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIfCgV1c2FnZRgDIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIhCgZwb2xpY3kYBCABKAsyES5kcmVhbWQudjEuUG9saWN5Ei4KBmxhYmVscxgFIAMoCzIeLmRyZWFtZC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5Ei8KC2NyZWF0ZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbWVtb3J5GAggASgJEhIKCmxhc3RfZXJyb3IYCSABKAkSGwoTcGVuZGluZ19jaGVja3BvaW50cxgKIAEoBRIhCgZmb3JtYXQYCyABKA4yES5kcmVhbWQudjEuRm9ybWF0EhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAwgASgDGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivAIKCkNoZWNrcG9pbnQSDAoEbmFtZRgBIAEoCRIfCgVzdGF0ZRgCIAEoDjIQLmRyZWFtZC52MS5TdGF0ZRIWCg5maXJzdF9zZXF1ZW5jZRgDIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAQgASgDEg0KBW5vdGVzGAUgASgJEhIKCnN1bW1hcml6ZXIYBiABKAkSDQoFZXJyb3IYByABKAkSFQoNc291cmNlX3Rva2VucxgIIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtjb21taXRfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAwgASgFIp4DChRBcHBlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAMgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBISCgpyZXF1ZXN0X2lkGAQgASgJEh4KEWV4cGVjdGVkX3NlcXVlbmNlGAUgASgDSACIAQESKAoKdGFza19zdGF0ZRgGIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAcgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYCCADKAsyKy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAkgASgJEhYKDnJldHVybl9jb250ZXh0GAogASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCFAoSX2V4cGVjdGVkX3NlcXVlbmNlIrwBChVBcHBlbmRNZXNzYWdlUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAxIfCgV1c2FnZRgCIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAMgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgEIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYBSABKAgiRwoUU3RyZWFtQXBwZW5kc1JlcXVlc3QSLwoGYXBwZW5kGAEgASgLMh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0IkkKFVN0cmVhbUFwcGVuZHNSZXNwb25zZRIwCgZhcHBlbmQYASABKAsyIC5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlc3BvbnNlIksKEUdldENvbnRleHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgJEhIKCm1heF90b2tlbnMYAyABKAMiOQoSR2V0Q29udGV4dFJlc3BvbnNlEiMKB2NvbnRleHQYASABKAsyEi5kcmVhbWQudjEuQ29udGV4dCLeAgoSU3luY1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEa2V5cxgCIAMoCRIkCghtZXNzYWdlcxgDIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgEIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSKAoKdGFza19zdGF0ZRgFIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAYgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI5CgZsYWJlbHMYByADKAsyKS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgIIAEoCRIWCg5yZXR1cm5fY29udGV4dBgJIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIuMBChNTeW5jU2Vzc2lvblJlc3BvbnNlEg8KB21hdGNoZWQYASABKAMSFgoObmVlZHNfbWVzc2FnZXMYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIfCgV1c2FnZRgEIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAUgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgGIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYByABKAgiTwoVQ29tcGFjdFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEd2FpdBgCIAEoCBIUCgxpbnN0cnVjdGlvbnMYAyABKAkiZQoWQ29tcGFjdFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50IlEKFFJld2luZFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIOCgZjdXJzb3IYAyABKAkiLgoVUmV3aW5kU2Vzc2lvblJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMifwoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmZpcnN0X3NlcXVlbmNlGAIgASgDEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkiVQoUTGlzdE1lc3NhZ2VzUmVzcG9uc2USJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSAoUU2VhcmNoSGlzdG9yeVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVxdWVyeRgCIAEoCRINCgVsaW1pdBgDIAEoBSI2CgNIaXQSEAoIc2VxdWVuY2UYASABKAMSDwoHc25pcHBldBgCIAEoCRIMCgRyb2xlGAMgASgJIjUKFVNlYXJjaEhpc3RvcnlSZXNwb25zZRIcCgRoaXRzGAEgAygLMg4uZHJlYW1kLnYxLkhpdCJTChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiXgoXTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USKgoLY2hlY2twb2ludHMYASADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI5ChJHZXRTZXNzaW9uUmVzcG9uc2USIwoHc2Vzc2lvbhgBIAEoCzISLmRyZWFtZC52MS5TZXNzaW9uIrkBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiEKBnBvbGljeRgCIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAMgAygLMisuZHJlYW1kLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPAoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiKnAQoTTGlzdFNlc3Npb25zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRI6CgZsYWJlbHMYAyADKAsyKi5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlUKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiQKCHNlc3Npb25zGAEgAygLMhIuZHJlYW1kLnYxLlNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIioKFERlbGV0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKAoVRGVsZXRlU2Vzc2lvblJlc3BvbnNlEg8KB2V4aXN0ZWQYASABKAgiKQoTV2F0Y2hTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJInoKFFdhdGNoU2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyIqChRFeHBvcnRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIiYKFUV4cG9ydFNlc3Npb25SZXNwb25zZRINCgVsaW5lcxgBIAMoCSI2ChRJbXBvcnRTZXNzaW9uUmVxdWVzdBINCgVsaW5lcxgBIAMoCRIPCgdkcnlfcnVuGAIgASgIIlMKFUltcG9ydFNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2NyZWF0ZWQYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyprCgZGb3JtYXQSFgoSRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSRk9STUFUX09QRU5BSV9DSEFUEAESGwoXRk9STUFUX09QRU5BSV9SRVNQT05TRVMQAhIUChBGT1JNQVRfQU5USFJPUElDEAMqZQoES2luZBIUChBLSU5EX1VOU1BFQ0lGSUVEEAASEQoNS0lORF9WRVJCQVRJTRABEg8KC0tJTkRfTUVNT1JZEAISEgoOS0lORF9TSE9SVEVORUQQAxIPCgtLSU5EX0ZJTExFUhAEKlgKCVRhc2tTdGF0ZRIaChZUQVNLX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSVEFTS19TVEFURV9SVU5OSU5HEAESFwoTVEFTS19TVEFURV9GSU5JU0hFRBACKm8KCk1lbW9yeVJvbGUSGwoXTUVNT1JZX1JPTEVfVU5TUEVDSUZJRUQQABIWChJNRU1PUllfUk9MRV9TWVNURU0QARIUChBNRU1PUllfUk9MRV9VU0VSEAISFgoSTUVNT1JZX1JPTEVfTUVSR0VEEAMqVwoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIRCg1TVEFURV9QRU5ESU5HEAESEwoPU1RBVEVfQ09NTUlUVEVEEAISDwoLU1RBVEVfU0NSQVAQAzLBCgoNTWVtb3J5U2VydmljZRJSCg1BcHBlbmRNZXNzYWdlEh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0GiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZRJWCg1TdHJlYW1BcHBlbmRzEh8uZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXF1ZXN0GiAuZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXNwb25zZSgBMAESSQoKR2V0Q29udGV4dBIcLmRyZWFtZC52MS5HZXRDb250ZXh0UmVxdWVzdBodLmRyZWFtZC52MS5HZXRDb250ZXh0UmVzcG9uc2USTAoLU3luY1Nlc3Npb24SHS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0Gh4uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVzcG9uc2USVQoOQ29tcGFjdFNlc3Npb24SIC5kcmVhbWQudjEuQ29tcGFjdFNlc3Npb25SZXF1ZXN0GiEuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USUgoNUmV3aW5kU2Vzc2lvbhIfLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVzcG9uc2USTwoMTGlzdE1lc3NhZ2VzEh4uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdE1lc3NhZ2VzUmVzcG9uc2USUgoNU2VhcmNoSGlzdG9yeRIfLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVxdWVzdBogLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVzcG9uc2USWAoPTGlzdENoZWNrcG9pbnRzEiEuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1JlcXVlc3QaIi5kcmVhbWQudjEuTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USSQoKR2V0U2Vzc2lvbhIcLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVxdWVzdBodLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUgoNVXBkYXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVzcG9uc2USTwoMTGlzdFNlc3Npb25zEh4uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USUgoNRGVsZXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USUQoMV2F0Y2hTZXNzaW9uEh4uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlcXVlc3QaHy5kcmVhbWQudjEuV2F0Y2hTZXNzaW9uUmVzcG9uc2UwARJUCg1FeHBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXNwb25zZTABElQKDUltcG9ydFNlc3Npb24SHy5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlc3BvbnNlKAFCRAoJZHJlYW1kLnYxQgtNZW1vcnlQcm90b1ABWhxkcmVhbWQvZ2VuL2RyZWFtZHYxO2RyZWFtZHYxqgIJRHJlYW1kLlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * A call to a function, in a typed message.
@@ -548,7 +548,7 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
   format: Format;
 
   /**
-   * Makes a retry safe: a repeat stores nothing and succeeds. With other messages it is refused.
+   * Makes a retry safe: a repeat stores nothing and succeeds. With other bytes in its messages it is refused.
    *
    * @generated from field: string request_id = 4;
    */
@@ -654,6 +654,48 @@ export const AppendMessageResponseSchema: GenMessage<AppendMessageResponse> = /*
   messageDesc(file_dreamd_v1_memory, 9);
 
 /**
+ * One append of a stream.
+ *
+ * @generated from message dreamd.v1.StreamAppendsRequest
+ */
+export type StreamAppendsRequest = Message$1<"dreamd.v1.StreamAppendsRequest"> & {
+  /**
+   * Give it a `request_id`, so that it can be repeated if the stream ends first.
+   *
+   * @generated from field: dreamd.v1.AppendMessageRequest append = 1;
+   */
+  append?: AppendMessageRequest;
+};
+
+/**
+ * Describes the message dreamd.v1.StreamAppendsRequest.
+ * Use `create(StreamAppendsRequestSchema)` to create a new message.
+ */
+export const StreamAppendsRequestSchema: GenMessage<StreamAppendsRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 10);
+
+/**
+ * The acknowledgement of one append of a stream.
+ *
+ * @generated from message dreamd.v1.StreamAppendsResponse
+ */
+export type StreamAppendsResponse = Message$1<"dreamd.v1.StreamAppendsResponse"> & {
+  /**
+   * As from AppendMessage.
+   *
+   * @generated from field: dreamd.v1.AppendMessageResponse append = 1;
+   */
+  append?: AppendMessageResponse;
+};
+
+/**
+ * Describes the message dreamd.v1.StreamAppendsResponse.
+ * Use `create(StreamAppendsResponseSchema)` to create a new message.
+ */
+export const StreamAppendsResponseSchema: GenMessage<StreamAppendsResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 11);
+
+/**
  * Asks for a context.
  *
  * @generated from message dreamd.v1.GetContextRequest
@@ -686,7 +728,7 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
  * Use `create(GetContextRequestSchema)` to create a new message.
  */
 export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 10);
+  messageDesc(file_dreamd_v1_memory, 12);
 
 /**
  * Holds a context.
@@ -707,7 +749,7 @@ export type GetContextResponse = Message$1<"dreamd.v1.GetContextResponse"> & {
  * Use `create(GetContextResponseSchema)` to create a new message.
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 11);
+  messageDesc(file_dreamd_v1_memory, 13);
 
 /**
  * The caller's whole list of messages. Key number N names the message with sequence N.
@@ -784,7 +826,7 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
  * Use `create(SyncSessionRequestSchema)` to create a new message.
  */
 export const SyncSessionRequestSchema: GenMessage<SyncSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 12);
+  messageDesc(file_dreamd_v1_memory, 14);
 
 /**
  * The outcome of a sync.
@@ -847,7 +889,7 @@ export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
  * Use `create(SyncSessionResponseSchema)` to create a new message.
  */
 export const SyncSessionResponseSchema: GenMessage<SyncSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 13);
+  messageDesc(file_dreamd_v1_memory, 15);
 
 /**
  * Asks for compaction now.
@@ -882,7 +924,7 @@ export type CompactSessionRequest = Message$1<"dreamd.v1.CompactSessionRequest">
  * Use `create(CompactSessionRequestSchema)` to create a new message.
  */
 export const CompactSessionRequestSchema: GenMessage<CompactSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 14);
+  messageDesc(file_dreamd_v1_memory, 16);
 
 /**
  * What compaction was started.
@@ -910,7 +952,7 @@ export type CompactSessionResponse = Message$1<"dreamd.v1.CompactSessionResponse
  * Use `create(CompactSessionResponseSchema)` to create a new message.
  */
 export const CompactSessionResponseSchema: GenMessage<CompactSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 15);
+  messageDesc(file_dreamd_v1_memory, 17);
 
 /**
  * Asks to shorten the log.
@@ -945,7 +987,7 @@ export type RewindSessionRequest = Message$1<"dreamd.v1.RewindSessionRequest"> &
  * Use `create(RewindSessionRequestSchema)` to create a new message.
  */
 export const RewindSessionRequestSchema: GenMessage<RewindSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 16);
+  messageDesc(file_dreamd_v1_memory, 18);
 
 /**
  * The outcome of a rewind.
@@ -966,7 +1008,7 @@ export type RewindSessionResponse = Message$1<"dreamd.v1.RewindSessionResponse">
  * Use `create(RewindSessionResponseSchema)` to create a new message.
  */
 export const RewindSessionResponseSchema: GenMessage<RewindSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 17);
+  messageDesc(file_dreamd_v1_memory, 19);
 
 /**
  * Asks for a range of the log.
@@ -1015,7 +1057,7 @@ export type ListMessagesRequest = Message$1<"dreamd.v1.ListMessagesRequest"> & {
  * Use `create(ListMessagesRequestSchema)` to create a new message.
  */
 export const ListMessagesRequestSchema: GenMessage<ListMessagesRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 18);
+  messageDesc(file_dreamd_v1_memory, 20);
 
 /**
  * A page of the log.
@@ -1043,7 +1085,7 @@ export type ListMessagesResponse = Message$1<"dreamd.v1.ListMessagesResponse"> &
  * Use `create(ListMessagesResponseSchema)` to create a new message.
  */
 export const ListMessagesResponseSchema: GenMessage<ListMessagesResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 19);
+  messageDesc(file_dreamd_v1_memory, 21);
 
 /**
  * A search of one session.
@@ -1078,7 +1120,7 @@ export type SearchHistoryRequest = Message$1<"dreamd.v1.SearchHistoryRequest"> &
  * Use `create(SearchHistoryRequestSchema)` to create a new message.
  */
 export const SearchHistoryRequestSchema: GenMessage<SearchHistoryRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 20);
+  messageDesc(file_dreamd_v1_memory, 22);
 
 /**
  * A message that matches a search.
@@ -1113,7 +1155,7 @@ export type Hit = Message$1<"dreamd.v1.Hit"> & {
  * Use `create(HitSchema)` to create a new message.
  */
 export const HitSchema: GenMessage<Hit> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 21);
+  messageDesc(file_dreamd_v1_memory, 23);
 
 /**
  * What a search found.
@@ -1134,7 +1176,7 @@ export type SearchHistoryResponse = Message$1<"dreamd.v1.SearchHistoryResponse">
  * Use `create(SearchHistoryResponseSchema)` to create a new message.
  */
 export const SearchHistoryResponseSchema: GenMessage<SearchHistoryResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 22);
+  messageDesc(file_dreamd_v1_memory, 24);
 
 /**
  * Asks for a session's checkpoints.
@@ -1169,7 +1211,7 @@ export type ListCheckpointsRequest = Message$1<"dreamd.v1.ListCheckpointsRequest
  * Use `create(ListCheckpointsRequestSchema)` to create a new message.
  */
 export const ListCheckpointsRequestSchema: GenMessage<ListCheckpointsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 23);
+  messageDesc(file_dreamd_v1_memory, 25);
 
 /**
  * A page of checkpoints.
@@ -1197,7 +1239,7 @@ export type ListCheckpointsResponse = Message$1<"dreamd.v1.ListCheckpointsRespon
  * Use `create(ListCheckpointsResponseSchema)` to create a new message.
  */
 export const ListCheckpointsResponseSchema: GenMessage<ListCheckpointsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 24);
+  messageDesc(file_dreamd_v1_memory, 26);
 
 /**
  * Asks for one session.
@@ -1218,7 +1260,7 @@ export type GetSessionRequest = Message$1<"dreamd.v1.GetSessionRequest"> & {
  * Use `create(GetSessionRequestSchema)` to create a new message.
  */
 export const GetSessionRequestSchema: GenMessage<GetSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 25);
+  messageDesc(file_dreamd_v1_memory, 27);
 
 /**
  * Holds one session.
@@ -1239,7 +1281,7 @@ export type GetSessionResponse = Message$1<"dreamd.v1.GetSessionResponse"> & {
  * Use `create(GetSessionResponseSchema)` to create a new message.
  */
 export const GetSessionResponseSchema: GenMessage<GetSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 26);
+  messageDesc(file_dreamd_v1_memory, 28);
 
 /**
  * Changes to a session.
@@ -1274,7 +1316,7 @@ export type UpdateSessionRequest = Message$1<"dreamd.v1.UpdateSessionRequest"> &
  * Use `create(UpdateSessionRequestSchema)` to create a new message.
  */
 export const UpdateSessionRequestSchema: GenMessage<UpdateSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 27);
+  messageDesc(file_dreamd_v1_memory, 29);
 
 /**
  * Holds the changed session.
@@ -1295,7 +1337,7 @@ export type UpdateSessionResponse = Message$1<"dreamd.v1.UpdateSessionResponse">
  * Use `create(UpdateSessionResponseSchema)` to create a new message.
  */
 export const UpdateSessionResponseSchema: GenMessage<UpdateSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 28);
+  messageDesc(file_dreamd_v1_memory, 30);
 
 /**
  * Asks for sessions.
@@ -1330,7 +1372,7 @@ export type ListSessionsRequest = Message$1<"dreamd.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 29);
+  messageDesc(file_dreamd_v1_memory, 31);
 
 /**
  * A page of sessions.
@@ -1358,7 +1400,7 @@ export type ListSessionsResponse = Message$1<"dreamd.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 30);
+  messageDesc(file_dreamd_v1_memory, 32);
 
 /**
  * Asks to erase a session.
@@ -1379,7 +1421,7 @@ export type DeleteSessionRequest = Message$1<"dreamd.v1.DeleteSessionRequest"> &
  * Use `create(DeleteSessionRequestSchema)` to create a new message.
  */
 export const DeleteSessionRequestSchema: GenMessage<DeleteSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 31);
+  messageDesc(file_dreamd_v1_memory, 33);
 
 /**
  * The outcome of a delete.
@@ -1400,7 +1442,7 @@ export type DeleteSessionResponse = Message$1<"dreamd.v1.DeleteSessionResponse">
  * Use `create(DeleteSessionResponseSchema)` to create a new message.
  */
 export const DeleteSessionResponseSchema: GenMessage<DeleteSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 32);
+  messageDesc(file_dreamd_v1_memory, 34);
 
 /**
  * Asks to follow a session.
@@ -1421,7 +1463,7 @@ export type WatchSessionRequest = Message$1<"dreamd.v1.WatchSessionRequest"> & {
  * Use `create(WatchSessionRequestSchema)` to create a new message.
  */
 export const WatchSessionRequestSchema: GenMessage<WatchSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 33);
+  messageDesc(file_dreamd_v1_memory, 35);
 
 /**
  * A session's latest state. Changes in quick succession, or that a slow reader missed, arrive as one.
@@ -1456,7 +1498,7 @@ export type WatchSessionResponse = Message$1<"dreamd.v1.WatchSessionResponse"> &
  * Use `create(WatchSessionResponseSchema)` to create a new message.
  */
 export const WatchSessionResponseSchema: GenMessage<WatchSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 34);
+  messageDesc(file_dreamd_v1_memory, 36);
 
 /**
  * Asks for a copy of a session.
@@ -1477,7 +1519,7 @@ export type ExportSessionRequest = Message$1<"dreamd.v1.ExportSessionRequest"> &
  * Use `create(ExportSessionRequestSchema)` to create a new message.
  */
 export const ExportSessionRequestSchema: GenMessage<ExportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 35);
+  messageDesc(file_dreamd_v1_memory, 37);
 
 /**
  * A part of an export.
@@ -1498,7 +1540,7 @@ export type ExportSessionResponse = Message$1<"dreamd.v1.ExportSessionResponse">
  * Use `create(ExportSessionResponseSchema)` to create a new message.
  */
 export const ExportSessionResponseSchema: GenMessage<ExportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 36);
+  messageDesc(file_dreamd_v1_memory, 38);
 
 /**
  * A part of an export, to import.
@@ -1526,7 +1568,7 @@ export type ImportSessionRequest = Message$1<"dreamd.v1.ImportSessionRequest"> &
  * Use `create(ImportSessionRequestSchema)` to create a new message.
  */
 export const ImportSessionRequestSchema: GenMessage<ImportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 37);
+  messageDesc(file_dreamd_v1_memory, 39);
 
 /**
  * The outcome of an import.
@@ -1561,7 +1603,7 @@ export type ImportSessionResponse = Message$1<"dreamd.v1.ImportSessionResponse">
  * Use `create(ImportSessionResponseSchema)` to create a new message.
  */
 export const ImportSessionResponseSchema: GenMessage<ImportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 38);
+  messageDesc(file_dreamd_v1_memory, 40);
 
 /**
  * The provider whose message shapes a session holds.
@@ -1789,6 +1831,17 @@ export const MemoryService: GenService<{
     methodKind: "unary";
     input: typeof AppendMessageRequestSchema;
     output: typeof AppendMessageResponseSchema;
+  },
+  /**
+   * AppendMessage over one lasting stream, which is faster from some languages. Answers come in order. An error
+   * ends the stream, and the server may end it after any answer.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.StreamAppends
+   */
+  streamAppends: {
+    methodKind: "bidi_streaming";
+    input: typeof StreamAppendsRequestSchema;
+    output: typeof StreamAppendsResponseSchema;
   },
   /**
    * Returns what to send to the model. An unknown session has an empty context.
