@@ -18,7 +18,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import dreamd
-from tests import vocabulary
+from tests import chat, vocabulary
 from tests.benchmarks import workload
 from tests.benchmarks.timing import load, medians_in_turn, running, seconds, step_seconds, stepper_of
 from tests.model_server import ModelServer, notes
@@ -118,14 +118,15 @@ def size(steps_of):
     """Disk, compaction rate and the first context after a restart, at two sizes; and RAM."""
     rates, firsts = {}, {}
     for total in (SHORT, LONG):
-        # The same last 200k tokens, so that both contexts are of one size.
-        steps = steps_of(SHORT) if total == SHORT else steps_of(LONG - SHORT) + steps_of(SHORT)
+        # Both then get the same further 200k tokens, so that they do the same work and end on the same context.
+        further = [*steps_of(SHORT), chat.task("one", 9_000)[1:], chat.task("two")]
+        steps = steps_of(total) + further
         with running() as sidecar:
             idle_bytes = _process_tree_bytes(sidecar.process.pid)
-            load(sidecar, "warm-up", steps[:80])
-            sidecar.call("DeleteSession", "warm-up")
-            took = seconds(load, sidecar, "s", steps)
-            rates[total] = sidecar.session("s").usage.history_tokens / took
+            load(sidecar, "s", steps_of(total))
+            before = sidecar.append("s", [], task_state="TASK_STATE_FINISHED").usage.history_tokens
+            took = seconds(load, sidecar, "s", further)
+            rates[total] = (sidecar.session("s").usage.history_tokens - before) / took
             working_bytes = _process_tree_bytes(sidecar.process.pid)
             starts, reads = [], []
             for _ in range(5):
