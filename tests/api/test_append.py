@@ -132,3 +132,13 @@ def test_only_update_changes_a_policy(sidecar, session_id):
     updated = sidecar.call("UpdateSession", session_id, policy={"max_context_tokens": 2_000}).session
     assert (updated.policy.dream_tokens, updated.policy.memory_tokens) == (0, 6_000)
     assert updated.usage.context_tokens <= 2_000
+
+
+def test_an_append_that_changes_nothing_writes_nothing(sidecar, session_id):
+    prompt = pb.Message(json=json.dumps(system("Be brief.")), pin="system")
+    sidecar.append(session_id, [prompt, user("Go.")], labels={"a": "1"})
+    before = sidecar.session(session_id)
+    sidecar.append(session_id, [prompt], labels={"a": "1"}, request_id="r")
+    assert sidecar.session(session_id) == before
+    sidecar.append(session_id, [prompt], labels={"a": "2"})
+    assert sidecar.call("ListSessions", labels={"a": "2"}).sessions[0].session_id == session_id

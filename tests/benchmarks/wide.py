@@ -1,4 +1,4 @@
-"""Times every RPC and command at a usual size and at ten times that: python -m tests.benchmarks.wide [--folder FOLDER]"""
+"""Times every RPC and command at a usual size and at ten times that: python -m tests.benchmarks.wide"""
 
 import argparse
 import json

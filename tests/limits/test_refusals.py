@@ -126,9 +126,16 @@ def test_a_request_past_its_size_is_refused_whole(capped, session_id):
     assert not capped.context(session_id).messages
 
 
+def test_a_message_of_countless_values_is_refused_but_the_same_inside_a_string_is_text(capped, session_id):
+    values = json.dumps([[], "\\"] * 400_000)
+    with refused("INVALID_ARGUMENT", "more JSON values than the limit of 1,000,000"):
+        capped.append(session_id, [f'{{"role": "user", "content": "", "extra": {values}}}'])
+    assert capped.append(session_id, [{"role": "user", "content": "", "extra": values}]).last_sequence == 1
+
+
 def test_very_deep_nesting_is_refused_like_any_other(capped, session_id):
     with refused("INVALID_ARGUMENT", "limit of 200"):
-        capped.append(session_id, [nested(5_000_000)])
+        capped.append(session_id, [nested(500_000)])
 
 
 @pytest.mark.parametrize("data", [b"\x0a\x02\xff\xfe", b"\x12\xff\xff\x7f" + bytes(300_000)], ids=["not UTF-8", "cut"])

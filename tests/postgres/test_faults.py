@@ -145,7 +145,7 @@ def test_a_conflict_puts_no_value_in_the_databases_log(postgres, name, url, open
     pod = Pod(open_store(url))
     pod.append("a", [])
     old = pod.record("a")
-    pod.append("a", [])
+    pod.append("a", [chat.user("later")])
     old.labels = {"label": "private words"}
     with pytest.raises(Conflict):
         pod.database.write([*records.saving(old, Changes()), records.labelling(old)])

@@ -89,3 +89,9 @@ def test_the_recall_tools_own_call_ranks_last(sidecar, session_id):
     asking["tool_calls"][0]["function"]["name"] = "recall"
     sidecar.append(session_id, [user("Feed the walruses."), asking])
     assert [hit.sequence for hit in sidecar.call("SearchHistory", session_id, query="walrus").hits] == [1, 2]
+
+
+def test_asking_about_a_piece_of_a_word_does_not_hide_its_source(sidecar, session_id):
+    sidecar.append(session_id, [user(FACTS["hash"]), answer("Noted."), *task("9f3c2ab"), *task("lamps")])
+    sidecar.call("CompactSession", session_id, wait=True)
+    assert 1 in [hit.sequence for hit in sidecar.call("SearchHistory", session_id, query="9f3c2ab").hits]

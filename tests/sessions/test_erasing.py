@@ -13,6 +13,7 @@ from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
+from dreamd_server.store.database import Statement
 from dreamd_server.store.sqlite.database import open_in_memory
 from tests.chat import answer, task, user
 from tests.sidecar import eventually
@@ -68,12 +69,13 @@ def test_only_sessions_that_no_caller_changed_for_the_ttl_expire(sessions, monke
     assert [record.id for record in records.page(sessions.database, "", {}, 10)] == ["active"]
 
 
-def test_the_sweep_finishes_a_delete_that_was_cut_short(sessions):
+def test_a_damaged_session_can_be_deleted(sessions):
     say(sessions, "s", times=4_500)
-    record = records.find(sessions.database, "s")
-    records.hide(sessions.database, record)
-    assert expiry.sweep(sessions, None) == 1
-    assert sessions.database.read("last_sequence", record.key) == [(0,)]
+    key = records.find(sessions.database, "s").key
+    sessions.database.write([Statement("delete_messages_after", [(key, 4_499)])])
+    restarted = Sessions(SessionCache(sessions.database, len, 1 << 20, lambda: None), sessions.tokenizer, Policy())
+    assert restarted.delete("s")
+    assert sessions.database.read("last_sequence", key) == [(0,)]
 
 
 def test_a_running_sidecar_applies_its_ttl(start_sidecar):

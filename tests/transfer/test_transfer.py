@@ -1,4 +1,5 @@
 import json
+import os
 import stat
 
 import pytest
@@ -183,3 +184,8 @@ def test_a_backup_of_a_live_store_can_be_served(start_sidecar, tmp_path):
 def test_only_a_sqlite_store_can_be_backed_up(tmp_path, store, cause):
     outcome = CliRunner().invoke(main, ["backup", str(tmp_path / "copy.db"), "--store", store])
     assert (outcome.exit_code, cause in outcome.output, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_a_pipe_is_refused_by_name(sidecar, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    assert "is a folder or a pipe" in run(sidecar, "import", tmp_path / "pipe").output

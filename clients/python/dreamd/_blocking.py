@@ -103,8 +103,11 @@ class Client(BaseClient[Session]):
     def _start(self, step: Call, timeout: float | None) -> Any:
         if step.pause:
             self._pause(step.pause)
-        elif step.method == "AppendMessage" and (response := self._appends.append(self._open_stream, step.request)):
-            return response
+        elif step.method == "AppendMessage" and timeout:
+            started = time.monotonic()
+            if response := self._appends.append(self._open_stream, step.request):
+                return response
+            timeout -= time.monotonic() - started
         return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
 
     @cached_property

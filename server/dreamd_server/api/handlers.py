@@ -104,19 +104,22 @@ class _Method:
         call.abort(code, described(error))
 
 
-class AppendStreams:
-    """Each holds a thread while it is open, so only so many are kept, and a server that stops ends them."""
+class KeptStreams:
+    """Streams of appends. Each holds a thread, so only so many are kept, and a server that stops ends them."""
 
     def __init__(self) -> None:
         self._idle: set[Call] = set()
         self._most = APPEND_STREAMS
 
     def serve(self, append: Callable[[bytes, Call], Any], requests: Iterator[bytes], call: Call) -> Iterator[Any]:
+        self._idle.add(call)
         try:
             for data in requests:
                 self._idle.discard(call)
-                yield append(data, call)
-                if len(self._idle) >= self._most:
+                response = append(data, call)
+                yield response
+                # An idle stream holds on to its last request and response.
+                if len(self._idle) >= self._most or len(data) + response.ByteSize() > MIB:
                     return
                 self._idle.add(call)
         finally:
@@ -129,7 +132,7 @@ class AppendStreams:
 
 
 def method_handlers(
-    service: object, requests: Slots, streams: Slots, appends: AppendStreams
+    service: object, requests: Slots, streams: Slots, appends: KeptStreams
 ) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for descriptor in SERVICE.methods:

@@ -9,7 +9,7 @@ import prometheus_client
 
 from dreamd_server import limits, metrics, tokens
 from dreamd_server.api import ops
-from dreamd_server.api.handlers import AppendStreams, Slots, method_handlers
+from dreamd_server.api.handlers import KeptStreams, Slots, method_handlers
 from dreamd_server.api.listener import Listener
 from dreamd_server.api.servicer import MemoryService
 from dreamd_server.compactor.backoff import Backoff
@@ -64,7 +64,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
         service = MemoryService(sessions, child, lambda: backoff.error, lambda: streams.taken)
-        appends = AppendStreams()
+        appends = KeptStreams()
         listener.start(method_handlers(service, requests, streams, appends), held)
         held.callback(appends.close)
 

@@ -14,7 +14,7 @@ from dreamd_server.core.session import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.search.finding import search
-from dreamd_server.sessions.browsing import browse, watch
+from dreamd_server.sessions.browsing import browse, pause_seconds, watch
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
@@ -28,7 +28,6 @@ from dreamd_server.transfer.importing import import_session
 
 Call = grpc.ServicerContext
 
-_WAIT_SECONDS = 0.02
 _EXPORT_PART_CHARS = limits.MIB // 2
 _CHECKPOINTS_IN_A_REPLY = 100
 
@@ -88,8 +87,9 @@ class MemoryService:
             )
 
         ended = _ending_of(call)
-        while request.wait and browse(self._database, request.session_id, is_pending) and not ended.wait(_WAIT_SECONDS):
-            pass
+        while request.wait and browse(self._database, request.session_id, is_pending):
+            if ended.wait(pause_seconds(self._open_streams())):
+                break
         return browse(self._database, request.session_id, outcome)
 
     def RewindSession(self, request: pb.RewindSessionRequest, call: Call) -> pb.RewindSessionResponse:

@@ -25,12 +25,14 @@ def command(connection: Connection, session_ids: tuple[str, ...], labels: dict[s
             for session_id in chosen:
                 session = client.session(session_id)
                 try:
-                    if dry_run:
-                        click.echo(session.info().session_id)
-                    elif not session.delete():
-                        missing.append(session_id)
+                    next(session.checkpoints(), None)  # asked first, since a retried delete finds nothing
                 except NotFound:
                     missing.append(session_id)
+                else:
+                    if dry_run:
+                        click.echo(session_id)
+                if not dry_run:  # even if it is missing, which finishes a delete that was cut short
+                    session.delete()
                 advance(1)
     for session_id in missing:
         complain(f"there is no session {session_id!r}")

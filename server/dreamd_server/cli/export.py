@@ -1,14 +1,38 @@
 """`dreamd export`."""
 
+import shutil
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from dreamd_server.cli.connection import Connection, connection_options
 from dreamd_server.cli.new_file import new_file
 from dreamd_server.cli.selection import label_option
+
+if TYPE_CHECKING:
+    import dreamd
+
+_ATTEMPTS = 5
+_HELD_IN_RAM_BYTES = 32 << 20
+
+
+def _write(session: "dreamd.Session", file: IO[bytes]) -> None:
+    """Starts the session over if it is rewound meanwhile, so none of it is passed on until it is whole."""
+    import tenacity
+
+    from dreamd import Conflict
+
+    is_conflict = tenacity.retry_if_exception_type(Conflict)
+    for attempt in tenacity.Retrying(retry=is_conflict, stop=tenacity.stop_after_attempt(_ATTEMPTS), reraise=True):
+        with attempt, tempfile.SpooledTemporaryFile(_HELD_IN_RAM_BYTES) as whole:
+            for line in session.export_lines():
+                whole.write(f"{line}\n".encode())
+            whole.seek(0)
+            shutil.copyfileobj(whole, file)
 
 
 @click.command("export")
@@ -32,7 +56,7 @@ def command(connection: Connection, session_ids: tuple[str, ...], labels: dict[s
         with progress("Exporting", len(chosen)) as advance:
             for session_id in chosen:
                 try:
-                    file.writelines(f"{line}\n".encode() for line in client.session(session_id).export_lines())
+                    _write(client.session(session_id), file)
                     exported += 1
                 except NotFound:
                     if session_ids:  # otherwise it was deleted since the listing

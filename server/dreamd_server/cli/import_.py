@@ -35,7 +35,7 @@ def command(connection: Connection, files: tuple[Path, ...], dry_run: bool) -> N
                 for where, lines in found:
                     try:
                         tally["new" if client.import_lines(lines, dry_run=dry_run).created else "there"] += 1
-                    except (InvalidInput, dreamd.InvalidInput, dreamd.AlreadyExists) as error:
+                    except (InvalidInput, dreamd.InvalidInput, dreamd.AlreadyExists, dreamd.Conflict) as error:
                         complain(f"{where}: {error}")
                         tally["failed"] += 1
                     advance(1)

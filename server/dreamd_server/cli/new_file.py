@@ -22,5 +22,8 @@ def new_file(path: Path) -> Iterator[Path]:
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
             draft.replace(path)
+        folder_handle = os.open(path.parent, os.O_RDONLY)
+        os.fsync(folder_handle)  # or a power cut could take the name away again
+        os.close(folder_handle)
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None

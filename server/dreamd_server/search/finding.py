@@ -1,7 +1,9 @@
 """Searches a session: the index for what is compacted, and the messages themselves for the rest."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -50,13 +52,9 @@ class _Search:
             self._judge(sequence)
         for sequence in exact_in_tail[-_LEAST_READ - limit :]:
             self._judge(sequence)
-        if not self._exact_hits and len(self._query.split()) == 1:
+        if self._exact_hits < limit and len(self._query.split()) == 1:
             # A piece of a word, such as the start of a hash, is in no index.
-            wanted = folded(self._query)
-            inside = [
-                entry.sequence for entry, text in self._texts(1, state.committed_through) if wanted in folded(text)
-            ]
-            for sequence in inside[-_LEAST_READ - limit :]:
+            for sequence in self._containing_query(state.committed_through)[-_LEAST_READ - limit :]:
                 self._judge(sequence)
         return [hit for _, hit in sorted(self._judged.values(), key=lambda judged: judged[0], reverse=True)[:limit]]
 
@@ -67,7 +65,8 @@ class _Search:
             term: set(self._archive.postings(hashed(term, self._record.salt), _MOST_POSTINGS)) for term in self._terms
         }
         exact = []
-        for entry, text in self._texts(state.committed_through + 1, state.log.last_sequence):
+        for entry in self._entries(state.committed_through + 1, state.log.last_sequence):
+            text = self._text(entry)
             plain = folded(text)
             if wanted in plain:
                 exact.append(entry.sequence)
@@ -80,10 +79,18 @@ class _Search:
                 self._weights[sequence][term] = weight
         return exact
 
-    def _texts(self, first: int, last: int) -> Iterator[tuple[Entry, str]]:
-        for page in self._archive.pages(first, last):
-            for entry in page:
-                yield entry, readable(read(self._record.state.format, entry.json).full_text)
+    def _containing_query(self, last: int) -> list[int]:
+        wanted = folded(self._query)
+        # Parsing is most of the cost, and JSON spells letters and digits as they are unless it has \u escapes.
+        piece = max(re.findall(r"[^\W_]+", wanted), key=len, default="")
+        likely = (e for e in self._entries(1, last) if "\\u" in e.json or piece in folded(readable(e.json)))
+        return [entry.sequence for entry in likely if wanted in folded(self._text(entry))]
+
+    def _entries(self, first: int, last: int) -> Iterator[Entry]:
+        return chain.from_iterable(self._archive.pages(first, last))
+
+    def _text(self, entry: Entry) -> str:
+        return readable(read(self._record.state.format, entry.json).full_text)
 
     def _judge(self, sequence: int) -> None:
         if sequence in self._judged:

@@ -51,8 +51,12 @@ def watch(database: Database, session_id: str, watchers: Callable[[], int], gone
     while True:
         if event := watcher.next_event():
             yield event
-        if gone.wait((_WATCH_SECONDS + _WATCH_SECONDS_PER_WATCHER * watchers()) * random.uniform(0.5, 1.5)):
+        if gone.wait(pause_seconds(watchers())):
             return
+
+
+def pause_seconds(watchers: int) -> float:
+    return (_WATCH_SECONDS + _WATCH_SECONDS_PER_WATCHER * watchers) * random.uniform(0.5, 1.5)
 
 
 class _Watcher:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -29,11 +30,26 @@ def _history(record: Record) -> tuple[int, int, float]:
     return record.key, record.state.epoch, record.database_started
 
 
+def _until_undisturbed(attempt: Callable[[], T]) -> T:
+    with suppress(Conflict):  # the usual case, without the cost of setting up retries
+        return attempt()
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Conflict),
+        wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
+        stop=tenacity.stop_after_delay(_CONFLICT_SECONDS),
+    )
+    try:
+        return retrying(attempt)
+    except tenacity.RetryError:
+        raise Unavailable("other servers keep changing this session; try again") from None
+
+
 class Held:
     """A session with its row and its archive."""
 
     def __init__(self, record: Record, database: Database, count: Count, outdated: "Held | None" = None) -> None:
         self.record = record
+        self.reserved_bytes = 0  # in the cache
         self.archive = StoredArchive(database, record.key)
         only_grew = outdated and _history(outdated.record) == _history(record)
         at_hand = outdated.session.log.at_hand.values() if outdated and only_grew else ()
@@ -50,30 +66,17 @@ class SessionCache:
         self._count = count
         self._on_work = on_work
         # A session larger than the whole cache has it to itself, rather than being loaded for each request.
-        self._held: LRUCache[str, Held] = LRUCache(most_bytes, lambda held: min(held.size(), most_bytes))
+        self._held: LRUCache[str, Held] = LRUCache(most_bytes, lambda held: min(held.reserved_bytes, most_bytes))
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._guard = threading.Lock()
 
     def using(self, session_id: str, action: Callable[[Held | None], T]) -> T:
         """Runs the action under the session's lock, and again if another server got in first.
 
-        The session is out of the cache meanwhile, so one that an exception leaves half changed is never seen.
+        An exception may leave the session half changed, so it is then dropped from the cache.
         """
-        with self._guard:
-            lock = self._locks.setdefault(session_id, threading.Lock())
-        with lock:
-            try:
-                return self._attempt(session_id, action)
-            except Conflict:
-                retrying = tenacity.Retrying(
-                    retry=tenacity.retry_if_exception_type(Conflict),
-                    wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
-                    stop=tenacity.stop_after_delay(_CONFLICT_SECONDS),
-                )
-                try:
-                    return retrying(lambda: self._attempt(session_id, action))
-                except tenacity.RetryError:
-                    raise Unavailable("other servers keep changing this session; try again") from None
+        with self._lock_of(session_id):
+            return _until_undisturbed(lambda: self._attempt(session_id, action))
 
     def create(self, record: Record) -> Held:
         return Held(record, self.database, self._count)
@@ -97,29 +100,59 @@ class SessionCache:
         if changes.segments or changes.budget_steps:
             self._on_work()
 
-    def erase(self, held: Held) -> None:
-        records.hide(self.database, held.record)
-        key, held.record.key = held.record.key, 0
-        records.erase(self.database, key)
+    def erase(self, session_id: str, unchanged_since: float) -> bool:
+        """It reads no message, so that a damaged session can be erased too."""
+
+        def hide() -> int | None:
+            record = records.find(self.database, session_id)
+            if not record or record.updated_at >= unchanged_since:
+                return None
+            self._drop(session_id)
+            records.hide(self.database, record)
+            return record.key
+
+        with self._lock_of(session_id):
+            if key := _until_undisturbed(hide):
+                records.erase(self.database, key)
+        return key is not None
 
     def _attempt(self, session_id: str, action: Callable[[Held | None], T]) -> T:
-        held = self._take(session_id)
-        outcome = action(held)
-        if held and held.record.key:
-            if held.archive.reads and self.database.is_shared and not records.is_current(self.database, held.record):
-                raise Conflict  # what it read may be from two versions
-            held.archive.reads = 0
-            self._keep(held)
+        try:
+            held = self._current(session_id)
+            outcome = action(held)
+            if held:
+                self._check_reads(held)
+                self._keep(held)
+        except BaseException:
+            self._drop(session_id)
+            raise
         return outcome
 
-    def _take(self, session_id: str) -> Held | None:
+    def _check_reads(self, held: Held) -> None:
+        if held.archive.reads and self.database.is_shared and not records.is_current(self.database, held.record):
+            raise Conflict  # what it read may be from two versions
+        held.archive.reads = 0
+
+    def _lock_of(self, session_id: str) -> threading.Lock:
         with self._guard:
-            held = self._held.pop(session_id, None)
+            return self._locks.setdefault(session_id, threading.Lock())
+
+    def _drop(self, session_id: str) -> None:
+        with self._guard:
+            self._held.pop(session_id, None)
+
+    def _current(self, session_id: str) -> Held | None:
+        with self._guard:
+            held = self._held.get(session_id)
         if held and (not self.database.is_shared or records.is_current(self.database, held.record)):
             return held
+        if held:
+            self._drop(session_id)
         record = records.find(self.database, session_id)
         return Held(record, self.database, self._count, outdated=held) if record else None
 
     def _keep(self, held: Held) -> None:
-        with self._guard:
-            self._held[held.record.id] = held
+        if held.size() > held.reserved_bytes or held.size() < held.reserved_bytes // 2:
+            held.reserved_bytes = held.size() * 9 // 8  # with room to grow, so that most appends skip this
+            with self._guard:
+                self._held[held.record.id] = held

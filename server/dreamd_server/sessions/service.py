@@ -11,7 +11,7 @@ from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Incoming, incoming
 from dreamd_server.core.policy import RANGES, Policy
-from dreamd_server.core.session import State, Usage
+from dreamd_server.core.session import Changes, State, Usage
 from dreamd_server.errors import InvalidInput, MovedOn, NotFound, WrongState
 from dreamd_server.formats import ForeignShape, Format
 from dreamd_server.memory.protocol import Built
@@ -118,14 +118,8 @@ class Sessions:
 
     def delete(self, session_id: str, unchanged_since: float = float("inf")) -> bool:
         """Its bytes may linger in the database's files until `scrub`."""
-
-        def delete(held: Held | None) -> bool:
-            if not held or held.record.updated_at >= unchanged_since:
-                return False
-            self._cache.erase(held)
-            return True
-
-        return self._using(session_id, delete)
+        check_name("session_id", session_id)
+        return self._cache.erase(session_id, unchanged_since)
 
     def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> bool:
         """False if the job is stale. The store checks its lease in the same transaction."""
@@ -190,9 +184,12 @@ class Sessions:
         self, held: Held, write: Write, messages: Sequence[Posted], more: Callable[[], list[Statement]] = list
     ) -> Written:
         read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
+        # A stateless handler reads its context by repeating its system prompt, which should cost no write.
+        before = _standing(held, {}) if held.record.key and all(message.pin for message in messages) else None
         held.session.append(read, write.task_state, Cursor.parse(write.cursor))
         tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
-        self._save(held, write.labels, more)
+        if not before or before != _standing(held, write.labels) or held.session.changes != Changes():
+            self._save(held, write.labels, more)
         metrics.APPENDED_TOKENS.inc(tokens)
         return _written(held, write, held.session.log.last_sequence)
 
@@ -207,6 +204,10 @@ class Sessions:
 
 def no_such_session(session_id: str) -> NotFound:
     return NotFound(f"there is no session {session_id!r}")
+
+
+def _standing(held: Held, label_changes: Mapping[str, str]) -> bytes:
+    return packing.encode((held.record.state, relabelled(held.record.labels, label_changes)))
 
 
 def _keys_digest(keys: Sequence[str]) -> bytes:

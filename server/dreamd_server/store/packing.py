@@ -10,7 +10,7 @@ from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.session import State
 from dreamd_server.store.database import Row
 
-_WORTH_COMPRESSING_BYTES = 256
+_WORTH_COMPRESSING_BYTES = 1_024
 
 encode = msgspec.msgpack.Encoder().encode
 decode_state = msgspec.msgpack.Decoder(State).decode

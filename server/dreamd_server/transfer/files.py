@@ -12,6 +12,8 @@ from dreamd_server.transfer import lines
 
 def sessions_in(path: Path) -> list[tuple[str, Iterator[str]]]:
     """Where each session starts, and its lines. Those of an export are read only as they are asked for."""
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{path}: is a folder or a pipe; name a file, since it is read twice")
     try:
         starts = _session_starts(path)
     except OSError as error:

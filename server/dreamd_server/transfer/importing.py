@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from dreamd_server.errors import AlreadyExists, InvalidInput, Refusal, Unavailable
+from dreamd_server.errors import AlreadyExists, InvalidInput, MovedOn, Refusal
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
@@ -38,7 +38,7 @@ def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], d
             if not dry_run:
                 staging.publish()
     except Conflict:
-        raise Unavailable(f"session {heading.session_id!r} was written to during its import; import it again") from None
+        raise MovedOn(f"session {heading.session_id!r} was written to during its import; import it again") from None
     return Imported(heading.session_id, True, staging.record.state.log.last_sequence)
 
 

@@ -1745,7 +1745,7 @@ type CompactSessionRequest struct {
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Answer only once the checkpoints are committed, or the call's deadline passes.
 	Wait bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
-	// What the summariser should focus on.
+	// What a model summariser should focus on, in the history that this call cuts.
 	Instructions  string `protobuf:"bytes,3,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1807,7 +1807,7 @@ type CompactSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session's size.
 	Usage *Usage `protobuf:"bytes,1,opt,name=usage,proto3" json:"usage,omitempty"`
-	// The checkpoints that the call cut or had to wait for. None if there was nothing to cut.
+	// The checkpoints that the call cut or had to wait for. None if there was nothing to cut; the last 100 at most.
 	Checkpoints   []*Checkpoint `protobuf:"bytes,2,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -912,7 +912,7 @@ export type CompactSessionRequest = Message$1<"dreamd.v1.CompactSessionRequest">
   wait: boolean;
 
   /**
-   * What the summariser should focus on.
+   * What a model summariser should focus on, in the history that this call cuts.
    *
    * @generated from field: string instructions = 3;
    */
@@ -940,7 +940,7 @@ export type CompactSessionResponse = Message$1<"dreamd.v1.CompactSessionResponse
   usage?: Usage;
 
   /**
-   * The checkpoints that the call cut or had to wait for. None if there was nothing to cut.
+   * The checkpoints that the call cut or had to wait for. None if there was nothing to cut; the last 100 at most.
    *
    * @generated from field: repeated dreamd.v1.Checkpoint checkpoints = 2;
    */

@@ -1,0 +1,84 @@
+"""From its third append on, the blocking client uses a stream."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+import pytest
+
+import dreamd
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server import limits
+from tests.chat import bulk, result, user
+from tests.sidecar import as_message
+
+
+def streaming(client, session_id):
+    session = client.session(session_id)
+    for number in range(3):
+        session.append(user(f"Warm-up {number}."))
+    assert client._appends._idle
+    return session
+
+
+def said(sidecar, session_id):
+    return [message["content"] for message in sidecar.prompt(session_id)[3:]]
+
+
+def test_a_refusal_is_raised_and_the_next_append_works(sidecar, session_id):
+    with dreamd.Client(sidecar.address) as client:
+        session = streaming(client, session_id)
+        with pytest.raises(dreamd.InvalidInput, match="nobody"):
+            session.append(result("nobody"))
+        assert session.append(user("Next.")).last_sequence == 4
+
+
+def test_an_answer_that_is_lost_with_its_stream_doubles_nothing(sidecar, session_id, monkeypatch):
+    with dreamd.Client(sidecar.address) as client:
+        session = streaming(client, session_id)
+        (stream,) = client._appends._idle
+        send = stream.append
+        monkeypatch.setattr(stream, "append", lambda request: send(request) and next(iter(())))
+        assert session.append(user("Once.")).messages[3:] == [user("Once.")]
+    assert said(sidecar, session_id) == ["Once."]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_restart_is_ridden_out(start_sidecar, ending):
+    sidecar = start_sidecar()
+    with dreamd.Client(sidecar.address, retry_seconds=60, timeout=60) as client, ThreadPoolExecutor(1) as thread:
+        session = streaming(client, "s")
+        sidecar.process.send_signal(ending)
+        sidecar.process.wait()
+        appended = thread.submit(session.append, user("Meanwhile."))
+        sidecar.restart()
+        appended.result()
+        session.append(user("After."))
+    assert said(sidecar, "s") == ["Meanwhile.", "After."]
+
+
+def test_a_frozen_sidecar_meets_the_deadline(start_sidecar):
+    sidecar = start_sidecar()
+    with dreamd.Client(sidecar.address, timeout=2) as client:
+        session = streaming(client, "s")
+        sidecar.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(dreamd.DeadlineExceeded):
+            session.append(user("Anyone?"))
+
+
+def test_only_so_many_streams_are_kept_and_none_that_holds_much(start_sidecar):
+    sidecar = start_sidecar()
+
+    def answered(text):
+        outbox = SimpleQueue()
+        outbox.put(pb.StreamAppendsRequest(append={"session_id": "s", "messages": [as_message(user(text))]}))
+        responses = sidecar.stub.StreamAppends(iter(outbox.get, None), timeout=100)
+        assert next(responses).append.last_sequence
+        responses.add_done_callback(lambda _: outbox.put(None))
+        return responses
+
+    assert list(answered(bulk(200_000))) == []
+    kept = [answered("Hello.") for _ in range(limits.APPEND_STREAMS)]
+    extra = [answered("Hello.") for _ in range(3)]
+    assert list(extra[-1]) == []
+    assert kept[0].is_active()
