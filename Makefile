@@ -25,7 +25,7 @@ run: install
 	$(BIN)/dreamd serve
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 3
 
 lint: install-ci
 	$(BIN)/ruff check .

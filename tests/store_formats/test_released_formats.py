@@ -1,0 +1,57 @@
+"""Each folder holds a store and an export that one version wrote, and what they held. Never rewrite one."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import dreamd
+from tests.chat import task
+
+VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.db.gz"))
+
+
+def unpacked(version, name):
+    return gzip.decompress((version / f"{name}.gz").read_bytes())
+
+
+def from_store(version, start, tmp_path):
+    (tmp_path / "old.db").write_bytes(unpacked(version, "store.db"))
+    return start(store=tmp_path / "old.db")
+
+
+def from_export(version, start, tmp_path):
+    sidecar, lines = start(), []
+    with dreamd.Client(sidecar.address) as client:
+        for line in unpacked(version, "export.jsonl").decode().split("\n")[:-1]:
+            lines.append(line)
+            if json.loads(line)["type"] == "end":
+                client.import_lines(lines)
+                lines = []
+    return sidecar
+
+
+@pytest.mark.parametrize("opened", [from_store, from_export])
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sidecar, model, tmp_path):
+    model.hold()
+    sidecar = opened(version, lambda **settings: start_sidecar(**settings, **model.environment), tmp_path)
+    assert {
+        session.session_id: {
+            "log": [[message.json or message.content, message.pin] for message in sidecar.history(session.session_id)],
+            "context": [message.json or message.content for message in sidecar.context(session.session_id).messages],
+            "labels": dict(session.labels),
+            "checkpoints": [checkpoint.name for checkpoint in sidecar.checkpoints(session.session_id)],
+        }
+        for session in sidecar.call("ListSessions").sessions
+    } == json.loads(unpacked(version, "expected.json"))
+    for query in ("deleting tables", "東京の請求書"):  # only the index finds these
+        assert sidecar.call("SearchHistory", "chat", query=query).hits[0].sequence == 2
+    assert sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched == 2
+
+    model.release()
+    sidecar.append("chat", [*task("gulls", 9_000), *task("nets")])
+    for session_id, words in [("chat", "Never delete src/tide_tables.py."), ("chat", "gulls"), ("pending", "fog")]:
+        sidecar.settle(session_id)
+        assert words in sidecar.session(session_id).memory
