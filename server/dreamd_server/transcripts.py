@@ -64,6 +64,8 @@ def _transcript(text: str, name: str) -> Transcript:
     if not messages:
         raise _Flaw(0, "holds no messages")
     objects = [message for _, message in messages if isinstance(message, dict)]
+    if objects and objects[0].get("type") == "dreamd.session":
+        raise _Flaw(messages[0][0], "is an export, which only `dreamd import` reads, and only as it was written")
     format = Format.ANTHROPIC if system and not any(map(telltale, objects)) else formats.detect(objects)
 
     recorded = [_recorded(format, "`system`", each, text.count("\n", 0, each[0]) + 1) for each in system]

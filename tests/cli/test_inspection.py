@@ -39,6 +39,14 @@ def test_compact_reports_what_changed_and_show_has_the_result(client, run, run_j
     assert "Check report 0." in page
 
 
+def test_a_narrow_terminal_cuts_no_digits_off_a_checkpoints_figures(client, run):
+    session = client.session("s")
+    session.append(user("Read it."), *tool_round("hay " * 2000), answer(), *tasks(1))
+    (checkpoint,) = session.compact()
+    page = run("show", "s", env={"COLUMNS": "50"}).stdout
+    assert re.search(rf"1-4 +{checkpoint.source_tokens:,} +{checkpoint.memory_tokens:,}", page)
+
+
 def test_search_says_where_each_hit_stands(client, run, run_json):
     session = client.session("s", max_context_tokens=6000, window_tokens=3000)
     session.pin("plan", "oldplan")
@@ -56,6 +64,8 @@ def test_search_says_where_each_hit_stands(client, run, run_json):
     assert place("newplan") == ("raw", None)
     assert place("oldplan") == ("left_out", None)
     assert "covered by session.compression.1" in run("search", "s", "serial", "zq0x").stdout
+    assert "only what the memory kept" in run("search", "s", "zq0x").stdout
+    assert "only what the memory kept" not in run("search", "s", "newplan").stdout
     assert "No message matches" in run("search", "s", "absent").stdout
 
 

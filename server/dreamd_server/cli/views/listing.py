@@ -71,4 +71,6 @@ def hits_page(hits: "list[PlacedHit]", query: str) -> RenderableType:
             Text.assemble((f"#{hit.sequence} ", "bold"), one_line(hit.role), (" · ", "dim"), place),
             Padding(snippet, (0, 0, int(hit is not hits[-1]), 2), expand=False),
         ]
+    if any(hit.place == "checkpoint" for hit in hits):
+        parts += ["", Text("Of a covered message, the model sees only what the memory kept: see `dreamd show`.", "dim")]
     return Group(*parts)

@@ -15,6 +15,7 @@ from dreamd_server.cli.views.terminal import console, counted, one_line, plain, 
 _STATE_STYLES = {"committed": "green", "pending": "yellow", "scrap": "red"}
 _CHECKPOINTS_SHOWN = 20
 _CHECKPOINTS_SHOWN_LIVE = 6
+_USUAL_WIDTH = 80
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class BudgetBar:
 def checkpoints_table(checkpoints: list[dreamd.Checkpoint], most: int = _CHECKPOINTS_SHOWN) -> RenderableType:
     shown = checkpoints[-most:]
     rows = table("Checkpoint", "State", ">Messages", ">Tokens", ">Memory", "By")
-    rows.columns[0].no_wrap = rows.columns[1].no_wrap = True
+    # On a narrow terminal the names must fold, or the figures would lose their last digits.
+    rows.columns[0].no_wrap = rows.columns[1].no_wrap = console().width >= _USUAL_WIDTH
     errors = []
     for checkpoint in shown:
         style = _STATE_STYLES[checkpoint.state]
