@@ -8,6 +8,8 @@ from tests.chat import calls, result, task, user
 from tests.model_server import completion
 from tests.sidecar import refused
 
+RED = 'r"é\\d/\u2028😀'
+
 
 @pytest.mark.parametrize(
     "method",
@@ -86,7 +88,7 @@ def test_checkpoints_are_paged_with_their_scraps(start_sidecar, model):
 
 
 def test_sessions_are_listed_by_id_and_filtered_by_all_labels(sidecar, session_id):
-    for name, team in [("c", "red"), ("a", "red"), ("b", "blue")]:
+    for name, team in [("c", RED), ("a", RED), ("b", "blue")]:
         sidecar.append(session_id + name, [user("Hello.")], labels={"run": session_id, "team": team})
 
     def listed(**fields):
@@ -95,9 +97,9 @@ def test_sessions_are_listed_by_id_and_filtered_by_all_labels(sidecar, session_i
 
     first, token = listed(labels={"run": session_id}, page_size=2)
     assert (first, listed(labels={"run": session_id}, page_token=token)) == ("ab", ("c", ""))
-    assert listed(labels={"run": session_id, "team": "red"}) == ("ac", "")
+    assert listed(labels={"run": session_id, "team": RED}) == ("ac", "")
     sidecar.call("UpdateSession", session_id + "a", labels={"team": ""})
-    assert listed(labels={"run": session_id, "team": "red"}) == ("c", "")
+    assert listed(labels={"run": session_id, "team": RED}) == ("c", "")
 
 
 def test_health_reflection_and_probes_answer(sidecar):

@@ -84,11 +84,12 @@ def test_a_search_sees_only_its_own_session(sidecar, session_id):
     ]
 
 
-def test_the_recall_tools_own_call_ranks_last(sidecar, session_id):
+def test_the_recall_tools_own_call_and_result_rank_last(sidecar, session_id):
     asking = calls("r", arguments='{"query": "walrus"}')
     asking["tool_calls"][0]["function"]["name"] = "recall"
-    sidecar.append(session_id, [user("Feed the walruses."), asking])
-    assert [hit.sequence for hit in sidecar.call("SearchHistory", session_id, query="walrus").hits] == [1, 2]
+    sidecar.append(session_id, [user("Feed the walruses."), asking, result("r", "walrus")])
+    first, *rest = [hit.sequence for hit in sidecar.call("SearchHistory", session_id, query="walrus").hits]
+    assert (first, sorted(rest)) == (1, [2, 3])
 
 
 def test_asking_about_a_piece_of_a_word_does_not_hide_its_source(sidecar, session_id):

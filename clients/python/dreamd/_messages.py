@@ -45,7 +45,10 @@ def decode(message: pb.Message) -> Json:
     if text := message.json:
         parsed: Json = json.loads(text)
         return parsed
-    # A session that another client opened with typed messages answers with them.
+    return typed_as_chat(message)  # a session that was opened with typed messages answers with them
+
+
+def typed_as_chat(message: pb.Message) -> Json:
     chat: Json = {"role": message.role, "content": message.content}
     if message.tool_calls:
         chat["content"] = message.content or None

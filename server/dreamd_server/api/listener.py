@@ -23,9 +23,8 @@ from dreamd_server.settings import Settings
 
 _DRAIN_SECONDS = 2
 _SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
-_THREADS = (
-    limits.STREAMS + limits.APPEND_STREAMS + limits.CONCURRENT_REQUESTS + 64
-)  # each call holds one; they start on demand
+# Each call holds one; they start on demand.
+_THREADS = limits.STREAMS + limits.APPEND_STREAMS + limits.CONCURRENT_REQUESTS + 64
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES),  # up to here, the refusal is in our words

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
 from math import sqrt
 from typing import NamedTuple
 
@@ -68,11 +69,18 @@ def names_in(text: str) -> list[str]:
         names.update(url.rstrip(".:;!?*") for url in _URL.findall(plain) if len(url) <= _LONGEST_PATH)
         for chunk, times in Counter(_URL.sub(" ", plain).split()).items():
             if len(chunk) > 4 and not (chunk.isascii() and chunk.isalpha() and chunk[1:].islower()):
-                for name in filter(None, map(_as_name, _WORD.findall(chunk))):
+                for name in (_names_in_short if len(chunk) <= _LONGEST_NAME else _names_in_chunk)(chunk):
                     names[name] += times
         if len(names) > _MOST_NAMES_IN_A_TEXT:
             names = Counter(dict(names.most_common(_MOST_NAMES_IN_A_TEXT)))
     return list(names)
+
+
+def _names_in_chunk(chunk: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(_as_name, _WORD.findall(chunk))))
+
+
+_names_in_short = lru_cache(maxsize=16_384)(_names_in_chunk)  # a session repeats its names
 
 
 def _as_name(word: str) -> str:

@@ -8,7 +8,7 @@ from itertools import chain
 from msgspec import Struct
 
 from dreamd_server.core.entry import Entry
-from dreamd_server.formats import Role, read
+from dreamd_server.formats import Reading, Role, read
 from dreamd_server.search import ranking
 from dreamd_server.search.terms import folded, hashed, readable, terms
 from dreamd_server.store.archive import StoredArchive
@@ -18,7 +18,8 @@ _MOST_TERMS = 48
 _MOST_POSTINGS = 20_000  # the newest, for each term
 _LEAST_READ = 50  # candidates whose text is judged
 _MOST_READ = 2_000  # while looking for the exact phrase among those with all its terms
-_RECALL_TOOL = "recall"  # the clients' search tool, whose calls repeat the query and answer nothing
+_RECALL_TOOL = "recall"  # the clients' search tool, whose calls and results only repeat other messages
+_REPLY_ITEMS = 4  # read to find a result's call
 
 
 class Hit(Struct, frozen=True):
@@ -92,13 +93,24 @@ class _Search:
     def _text(self, entry: Entry) -> str:
         return readable(read(self._record.state.format, entry.json).full_text)
 
+    def _is_recall(self, entry: Entry, reading: Reading) -> bool:
+        calls = reading.calls
+        if answered := {result.call_id for result in reading.results}:
+            first = entry.place.round
+            reply = self._archive.entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
+            asking = (
+                read(self._record.state.format, e.json) for e in reply if e.facts.calls and _RECALL_TOOL in e.json
+            )
+            calls = [call for item in asking for call in item.calls if call.id in answered]
+        return bool(calls) and all(call.name == _RECALL_TOOL for call in calls)
+
     def _judge(self, sequence: int) -> None:
         if sequence in self._judged:
             return
         (entry,) = self._archive.entries(sequence, sequence)
         reading = read(self._record.state.format, entry.json)
         match = ranking.match(self._query, readable(reading.full_text), self._weights.get(sequence, {}))
-        is_source = not any(call.name == _RECALL_TOOL for call in reading.calls)
+        is_source = not self._is_recall(entry, reading)
         self._exact_hits += is_source and match.exactness > 0
         rank = (is_source, match.exactness, match.score, sequence)
         self._judged[sequence] = rank, Hit(sequence, entry.facts.role, match.snippet)

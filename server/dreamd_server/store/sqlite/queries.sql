@@ -6,8 +6,9 @@ WHERE (session_key, number) IN (
 );
 
 -- name: sessions
+-- Looking for one value as text first spares most rows the parsing.
 SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions
-WHERE id > $1 AND ($2 = '{{}}' OR NOT EXISTS (
+WHERE id > $1 AND ($2 = '{{}}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
   SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
 ))
 ORDER BY id LIMIT $3;
