@@ -1,4 +1,3 @@
-import os
 import uuid
 
 import pytest
@@ -8,7 +7,6 @@ from tests import vocabulary
 from tests.model_server import ModelServer
 from tests.sidecar import Sidecar
 
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 vocabulary.provide()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

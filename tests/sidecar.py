@@ -14,6 +14,7 @@ import pytest
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd.v1.memory_pb2_grpc import MemoryServiceStub
+from tests.ports import free_port
 
 CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
 SERVE = [sys.executable, "-m", "dreamd_server.cli", "serve"]
@@ -38,7 +39,7 @@ class Sidecar:
 
     def __init__(self, folder, **settings):
         self.folder = folder
-        defaults = {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0", "store": folder / "dreamd.db"}
+        defaults = {"listen": f"127.0.0.1:{free_port()}", "ops_listen": "127.0.0.1:0", "store": folder / "dreamd.db"}
         self.variables = {
             f"DREAMD_{name.upper()}" if name.islower() else name: str(value)
             for name, value in (defaults | settings).items()

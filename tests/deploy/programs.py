@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import urllib.request
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.needs import require
+from tests.ports import free_port
 from tests.sidecar import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -50,8 +50,7 @@ def running(command, log, is_ready, **options):
 
 
 def free_ports(count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    return [free_port() for _ in range(count)]
 
 
 def fetch(url, data=None):

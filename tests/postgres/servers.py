@@ -4,19 +4,20 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
 from tests.needs import require
+from tests.ports import free_port
 from tests.sidecar import eventually
 
 PASSWORD = "correct-horse-battery"
 _SEARCHED = os.pathsep.join([*map(str, Path("/usr/lib/postgresql").glob("*/bin")), "/usr/sbin", os.environ["PATH"]])
 _PROGRAMS = {name: shutil.which(name, path=_SEARCHED) for name in ("initdb", "postgres", "pgbouncer")}
-_OWNER = {"user": "postgres"} if os.geteuid() == 0 else {}  # neither runs as root
+# Neither runs as root. Popen's own `user=` would fork, which a process that uses gRPC does not always survive.
+_AS_OWNER = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"] if os.geteuid() == 0 else []
 _BOUNCER_SETTINGS = """
 [databases]
 * = host=127.0.0.1 port={port}
@@ -39,11 +40,6 @@ def require_postgres():
     require(find_spec("psycopg_pool") and all(_PROGRAMS.values()), "needs the postgres extra, and .ci/postgres.sh")
 
 
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Postgres:
     """dreamd's role owns its databases and has no other privilege, as at a hosted service."""
 
@@ -52,9 +48,9 @@ class Postgres:
     def __enter__(self):
         require_postgres()
         self.folder = Path(tempfile.mkdtemp(prefix="dreamd-postgres-"))
-        self.port, self.bouncer_port = _free_port(), _free_port()
-        if _OWNER:
-            shutil.chown(self.folder, **_OWNER)
+        self.port, self.bouncer_port = free_port(), free_port()
+        if _AS_OWNER:
+            shutil.chown(self.folder, "postgres")
         arguments = ["--no-sync", "--username=postgres", "--encoding=UTF8", "--locale=C", "data"]
         assert self._run("initdb", *arguments, "--auth-local=trust", "--auth-host=scram-sha-256").wait() == 0, self.log
         self.start()
@@ -121,4 +117,6 @@ class Postgres:
 
     def _run(self, program, *arguments):
         with open(self.folder / "log", "ab") as log:
-            return subprocess.Popen([_PROGRAMS[program], *arguments], cwd=self.folder, stdout=log, stderr=log, **_OWNER)
+            return subprocess.Popen(
+                [*_AS_OWNER, _PROGRAMS[program], *arguments], cwd=self.folder, stdout=log, stderr=log
+            )
