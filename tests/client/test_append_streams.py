@@ -7,9 +7,10 @@ from queue import SimpleQueue
 import pytest
 
 import dreamd
+from dreamd._messages import encode
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
-from tests.chat import bulk, result, user
+from tests.chat import bulk, calls, result, user
 from tests.sidecar import as_message
 
 
@@ -82,3 +83,18 @@ def test_only_so_many_streams_are_kept_and_none_that_holds_much(start_sidecar):
     extra = [answered("Hello.") for _ in range(3)]
     assert list(extra[-1]) == []
     assert kept[0].is_active()
+
+
+@pytest.mark.parametrize("appended", [[user("As foreseen.")], [calls("a"), user("This gets a filler.")]])
+def test_a_context_is_the_same_whether_or_not_the_guess_at_it_was_right(sidecar, session_id, appended):
+    with dreamd.Client(sidecar.address) as client:
+        session = streaming(client, session_id)
+        base = session._steps._latest
+        base.foresee(encode(appended))
+        answer = sidecar.append(session_id, [m.json for m in encode(appended)], cursor=base.cursor, return_context=True)
+        guessed, plain = base.followed_by(answer.context), base.followed_by(answer.context)
+
+    first = guessed.copy()
+    assert (first, guessed.facts) == (sidecar.prompt(session_id), plain.facts)
+    first[-1]["content"] = "Edited."
+    assert guessed.copy() == plain.copy()

@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from ._errors import DeadlineExceeded
+from ._steps import Call
 from .v1 import memory_pb2 as pb
 
 _IDLE_SECONDS = 120  # longer than most model calls
@@ -25,20 +26,27 @@ class _Stream:
     def __init__(self, open: Open, timeout: float) -> None:
         self.is_overdue = False
         self._timeout = timeout
-        self._outbox: SimpleQueue[pb.StreamAppendsRequest | None] = SimpleQueue()
+        self._outbox: SimpleQueue[Call | None] = SimpleQueue()
         self._doing = (False, time.monotonic())  # whether an answer is awaited, and since when
-        self._call = open(iter(self._outbox.get, None))
+        self._call = open(self._requests())
         threading.Thread(target=self._keep_time, daemon=True).start()
 
-    def append(self, request: pb.AppendMessageRequest) -> pb.AppendMessageResponse:
+    def append(self, step: Call) -> pb.AppendMessageResponse:
         self._doing = (True, time.monotonic())
-        self._outbox.put(pb.StreamAppendsRequest(append=request))
+        self._outbox.put(step)
         response: pb.AppendMessageResponse = next(self._call).append
         self._doing = (False, time.monotonic())
         return response
 
     def close(self) -> None:
         self._call.cancel()
+
+    def _requests(self) -> Iterator[pb.StreamAppendsRequest]:
+        """Runs in gRPC's sending thread, which has nothing else to do once a request has gone."""
+        while step := self._outbox.get():
+            yield pb.StreamAppendsRequest(append=step.request)
+            if step.meanwhile:
+                step.meanwhile()
 
     def _keep_time(self) -> None:
         ended = threading.Event()
@@ -62,7 +70,7 @@ class AppendStreams:
         self._idle: list[_Stream] = []
         self._appends = 0
 
-    def append(self, open: Open, request: pb.AppendMessageRequest) -> pb.AppendMessageResponse | None:
+    def append(self, open: Open, step: Call) -> pb.AppendMessageResponse | None:
         """None if the caller should make a plain call."""
         self._appends += 1
         if self._appends <= _PLAIN_CALLS_FIRST:
@@ -73,7 +81,7 @@ class AppendStreams:
             stream = _Stream(open, self._timeout)
         response = None
         try:
-            response = stream.append(request)
+            response = stream.append(step)
         except (grpc.RpcError, StopIteration) as failure:
             if stream.is_overdue:
                 raise DeadlineExceeded(f"dreamd at {self._address} did not answer in time") from None

@@ -105,7 +105,7 @@ class Client(BaseClient[Session]):
             self._pause(step.pause)
         elif step.method == "AppendMessage" and timeout:
             started = time.monotonic()
-            if response := self._appends.append(self._open_stream, step.request):
+            if response := self._appends.append(self._open_stream, step):
                 return response
             timeout -= time.monotonic() - started
         return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)

@@ -1,10 +1,20 @@
 """What to send to the model, and how a context is rebuilt from its difference to an earlier one."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 from ._messages import decode
 from ._values import KINDS, Kind, Usage, usage_of
 from .v1 import memory_pb2 as pb
+
+T = TypeVar("T")
+
+
+def _taken(slot: list[T]) -> T | None:
+    try:
+        return slot.pop()
+    except IndexError:
+        return None
 
 
 class Parsed:
@@ -14,19 +24,38 @@ class Parsed:
     without recursion or type checks, and it shares the strings, which are nearly all of the bytes.
     """
 
-    __slots__ = ("_containers", "cursor", "facts")
+    __slots__ = ("_containers", "_foreseen", "_spares", "cursor", "facts")
 
     def __init__(self) -> None:
         self.cursor = ""
         self.facts: list[tuple[int, int, int, int]] = []  # of each message: sequence, kind, tokens, end of its rows
         self._containers: list[tuple[int, Any, Any]] = []  # the parent's row (from 1), the key there, the container
+        # Each holds one item at most, which one thread can take.
+        self._foreseen: list[tuple[list[str], Parsed]] = []
+        self._spares: list[list[Any]] = []
+
+    def foresee(self, messages: Sequence[pb.Message]) -> None:
+        """While the sidecar stores them, parses and copies the likeliest answer: this context and these messages."""
+        likely = self._extended(len(self.facts), messages)
+        likely._spares.append(likely.copy())
+        self._foreseen[:] = [([message.json for message in messages], likely)]
 
     def followed_by(self, difference: pb.Context) -> "Parsed":
-        new = Parsed()
+        reused, messages = difference.reused, difference.messages
+        texts, new = _taken(self._foreseen) or (None, None)
+        if new and reused == len(self.facts) and texts == [message.json for message in messages]:
+            guessed = zip(messages, new.facts[reused:], strict=True)
+            new.facts[reused:] = [(m.sequence, m.kind, m.tokens, facts[3]) for m, facts in guessed]
+        else:
+            new = self._extended(reused, messages)
         new.cursor = difference.cursor
-        facts = new.facts = self.facts[: difference.reused]
+        return new
+
+    def _extended(self, reused: int, messages: Sequence[pb.Message]) -> "Parsed":
+        new = Parsed()
+        facts = new.facts = self.facts[:reused]
         rows = new._containers = self._containers[: facts[-1][3] if facts else 0]
-        for message in difference.messages:
+        for message in messages:
             visited = len(rows)
             rows.append((0, len(facts), decode(message)))
             while visited < len(rows):
@@ -39,6 +68,8 @@ class Parsed:
         return new
 
     def copy(self) -> list[Any]:
+        if spare := _taken(self._spares):
+            return spare
         messages: list[Any] = [None] * len(self.facts)
         copies = [messages]
         for parent, key, container in self._containers:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Unpack
 
 from . import _recall
@@ -114,7 +115,7 @@ class SessionSteps:
             cursor=base.cursor,
             return_context=True,
         )
-        response = yield from self._caller.call("AppendMessage", request)
+        response = yield from self._caller.call("AppendMessage", request, meanwhile=partial(base.foresee, messages))
         if not opens and response.last_sequence <= len(messages) and (self._system or self._labels):
             self._is_open = False  # it had expired or was deleted, and this append made it anew
             return (yield from self._append([]))
