@@ -124,9 +124,12 @@ def size(steps_of):
         with running() as sidecar:
             idle_bytes = _process_tree_bytes(sidecar.process.pid)
             load(sidecar, "s", steps_of(total))
-            before = sidecar.append("s", [], task_state="TASK_STATE_FINISHED").usage.history_tokens
-            took = seconds(load, sidecar, "s", further)
-            rates[total] = (sidecar.session("s").usage.history_tokens - before) / took
+            before = sidecar.append("s", [], task_state="TASK_STATE_FINISHED")
+            times = []
+            for _ in range(3):
+                sidecar.call("RewindSession", "s", last_sequence=before.last_sequence)
+                times.append(seconds(load, sidecar, "s", further))
+            rates[total] = (sidecar.session("s").usage.history_tokens - before.usage.history_tokens) / median(times)
             working_bytes = _process_tree_bytes(sidecar.process.pid)
             starts, reads = [], []
             for _ in range(5):

@@ -1,6 +1,7 @@
 """Memory N from memory N-1 and draft N. The user's words and the identifiers merge by code, so they do not drift."""
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 
 import msgspec
 from msgspec import Struct, structs
@@ -52,7 +53,7 @@ def build(
 
 def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tokenizer) -> tuple[_State, int]:
     """The state with this segment in it, and the tokens that its notes may take."""
-    count = tokenizer.count
+    count = _remembering(tokenizer)
     earlier = msgspec.msgpack.decode(previous, type=_State) if previous else _State()
     turns = read_turns(source.format, source.entries)
     prepared_for = max(source.memory_limit, _LEAST_LIMIT_PREPARED_FOR)
@@ -71,7 +72,7 @@ def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tok
 
 
 def _built(state: _State, shown_notes: list[notes.Note], limit: int, tokenizer: Tokenizer) -> Built:
-    count = tokenizer.count
+    count = _remembering(tokenizer)
     room = _room(limit, count)
     words = _said_section(state, room, count)
     written = _section(_NOTES, notes.lines(shown_notes), 0.0, count)
@@ -89,6 +90,13 @@ def _room(limit: int, count: Callable[[str], int]) -> int:
 def _room_for_said(room: int, names: list[identifiers.Identifier]) -> int:
     """Plain chat has few identifiers, and the user's words get their room."""
     return int(max(room * _SURE_FOR_SAID, room * (1 - _LEAST_FOR_NOTES) - identifiers.rough_size(names)))
+
+
+@cache
+def _remembering(tokenizer: Tokenizer) -> Callable[[str], int]:
+    """Most names and lines of a memory were counted for the one before it."""
+    remembered = lru_cache(maxsize=8_192)(tokenizer.count)
+    return lambda text: remembered(text) if len(text) < 500 else tokenizer.count(text)
 
 
 def _size(section: Section) -> int:
