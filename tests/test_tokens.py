@@ -10,6 +10,9 @@ from functools import cache
 
 import pytest
 import tiktoken
+from hypothesis import given
+from hypothesis import strategies as st
+from tiktoken_ext import openai_public
 
 from dreamd_server import tokens
 from tests.faults.rig import tasks
@@ -35,6 +38,12 @@ def test_the_estimate_errs_high_but_not_wildly(kind):
     assert exact <= estimate <= (1.6 if SAMPLES[kind].isascii() else 2) * exact
 
 
+@given(st.lists(st.sampled_from([*" \t\n\r\u00a0/;1aZé语\u0301", "   ", "'s", "The", *SAMPLES.values()])).map("".join))
+def test_counts_equal_those_of_tiktokens_own_pattern(text):
+    text = text[:16_000]
+    assert tokens.by_name(tokens.EXACT).count(text) == len(tiktoken.get_encoding(tokens.EXACT).encode_ordinary(text))
+
+
 @pytest.mark.parametrize("name", [tokens.EXACT, tokens.ESTIMATE])
 def test_odd_text_is_counted(name):
     count = tokens.by_name(name).count
@@ -51,9 +60,9 @@ def test_a_tokenizer_crosses_to_a_child_process_by_name():
 @pytest.fixture
 def download(monkeypatch):
     """Puts a stand-in in the place of tiktoken's loading."""
-    encoding = tiktoken.get_encoding(tokens.EXACT)
+    definition = openai_public.o200k_base()
     monkeypatch.setattr(tokens, "by_name", cache(tokens.by_name.__wrapped__))
-    return lambda stand_in: monkeypatch.setattr(tiktoken, "get_encoding", lambda _: (stand_in(), encoding)[1])
+    return lambda stand_in: monkeypatch.setattr(openai_public, "o200k_base", lambda: (stand_in(), definition)[1])
 
 
 def test_a_failed_download_gives_the_estimate(download):
@@ -86,7 +95,8 @@ def test_a_slow_cpu_is_not_taken_for_a_download_that_hangs(download, monkeypatch
 
 
 def test_without_a_vocabulary_the_server_says_so_and_compacts(start_sidecar, tmp_path):
-    (tmp_path / "tiktoken.py").write_text("def get_encoding(name):\n    raise ConnectionError\n")
+    (tmp_path / "tiktoken_ext").mkdir()
+    (tmp_path / "tiktoken_ext/openai_public.py").write_text("def o200k_base():\n    raise ConnectionError\n")
     sidecar = start_sidecar(PYTHONPATH=tmp_path, dream_tokens=0)
     assert "tokenizer: estimate (o200k_base did not load" in sidecar.banner
     assert sidecar.append("s", tasks(2)).usage.tokenizer == "estimate"

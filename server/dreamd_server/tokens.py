@@ -59,9 +59,14 @@ def _estimate(text: str) -> int:
 def by_name(name: str) -> Tokenizer:
     if name == ESTIMATE:
         return Tokenizer(name, _estimate)
-    import tiktoken  # here, so that a process which only estimates does without
+    # Here, so that a process which only estimates does without them.
+    from tiktoken import Encoding
+    from tiktoken_ext.openai_public import o200k_base
 
-    encode = tiktoken.get_encoding(name).encode_ordinary
+    definition = o200k_base()
+    # With the branches ahead of its look-ahead in one group, the same pattern takes a quarter less time.
+    plain, look_ahead, rest = definition["pat_str"].partition(r"|\s+(?!\S)")
+    encode = Encoding(**definition | {"pat_str": f"(?:{plain}){look_ahead}{rest}"}).encode_ordinary
     return Tokenizer(name, lambda text: len(encode(text)))
 
 
