@@ -60,6 +60,20 @@ def test_a_repeated_request_id_stores_nothing_and_other_messages_under_it_are_re
     assert len(sidecar.history(session_id)) == 3
 
 
+@pytest.mark.parametrize("message", [user("It could be stored twice."), result("a")])
+def test_a_repeat_is_known_even_if_it_comes_with_the_newest_cursor(sidecar, session_id, message):
+    sidecar.append(session_id, [user("Go."), calls("a")])
+    cursor = sidecar.append(session_id, [message], request_id="r", return_context=True).context.cursor
+    for expected in (None, 2):
+        again = sidecar.append(session_id, [message], request_id="r", cursor=cursor, expected_sequence=expected)
+        assert again.last_sequence == 3
+    with refused("INVALID_ARGUMENT", "request_id"):
+        sidecar.append(session_id, [user("Other.")], request_id="r", cursor=cursor)
+    with refused("INVALID_ARGUMENT", "nobody"):
+        sidecar.append(session_id, [result("nobody")], request_id="new", cursor=cursor)
+    assert len(sidecar.history(session_id)) == 3
+
+
 def test_a_rewind_frees_the_request_ids_past_it(sidecar, session_id):
     sidecar.append(session_id, [user("One.")], request_id="one")
     sidecar.append(session_id, [answer("Two.")], request_id="two")

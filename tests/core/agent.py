@@ -2,6 +2,7 @@
 
 import json
 
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.serving import Kind
 from dreamd_server.core.session import TaskState
 from dreamd_server.sessions.requests import Posted, Write
@@ -17,7 +18,7 @@ class Agent:
     def append(self, messages, pin="", task_state=TaskState.UNSPECIFIED, cursor=""):
         posted = [Posted(message if isinstance(message, str) else json.dumps(message), pin) for message in messages]
         write = Write(session_id=self.id, messages=posted, format=self.format, policy=self.policy)
-        write.task_state, write.cursor = task_state, cursor
+        write.task_state, write.cursor = task_state, Cursor.parse(cursor)
         return self.rig.sessions.append(write)
 
     def play(self, messages):

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.policy import MemoryRole
 from dreamd_server.core.session import TaskState
 from dreamd_server.errors import InvalidInput, WrongState
@@ -87,13 +88,14 @@ class Machine(RuleBasedStateMachine):
         request = promises.texts(source) if source else ["a request that the sidecar never saw"]
         for index, said in enumerate(new):
             self.generated_from[said.thought] = request + [earlier.json for earlier in new[:index]]
+        cursor = source.cursor if source and source is self.held else "" if source else "0.0.0.00.0.00"
         write = Write(
             session_id=self.id,
             messages=[Posted(said.json, said.pin if said.kind == "pin" else "") for said in new],
             format=conversation.speaker.format,
             task_state=_TASK_STATES[task_state],
             policy=self.policy,
-            cursor=source.cursor if source and source is self.held else "" if source else "0.0.0.00.0.00",
+            cursor=Cursor.parse(cursor),
             return_context=True,
         )
         if self.is_synced:

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import typed
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.serving import Served, verbatim
 from dreamd_server.core.session import TaskState, Usage
@@ -45,10 +46,12 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
         messages=messages,
         format=_member(Format, "format", request.format) if request.format else None,
         is_typed=any_is_typed,
-        task_state=_member(TaskState, "task_state", request.task_state),
+        task_state=_member(TaskState, "task_state", request.task_state)
+        if request.task_state
+        else TaskState.UNSPECIFIED,
         policy=policy_fields(request.policy) if request.HasField("policy") else {},
         labels=dict(request.labels) if request.labels else {},
-        cursor=request.cursor,
+        cursor=Cursor.parse(request.cursor),
         return_context=request.return_context,
     )
 

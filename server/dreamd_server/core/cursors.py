@@ -1,7 +1,8 @@
 """Names for contexts. They are made from content, so any server that shares the store can read them."""
 
 from hashlib import sha256
-from typing import NamedTuple
+
+from msgspec import Struct
 
 _DIGEST_BYTES = 12
 _MOST_CHARS = 128  # part of a cursor is stored with a message
@@ -14,7 +15,7 @@ def chained(digest: bytes, sequence: int, json: str) -> bytes:
     return hasher.digest()[:_DIGEST_BYTES]
 
 
-class Cursor(NamedTuple):
+class Cursor(Struct, frozen=True, gc=False):
     epoch: int  # a rewind starts another
     last_sequence: int
     messages: int
@@ -23,7 +24,8 @@ class Cursor(NamedTuple):
     pins_digest: bytes
 
     def __str__(self) -> str:
-        return "{}.{}.{}.{}.{}.{}".format(*self[:3], self.digest.hex(), self.pins, self.pins_digest.hex())
+        whole, pins = f"{self.messages}.{self.digest.hex()}", f"{self.pins}.{self.pins_digest.hex()}"
+        return f"{self.epoch}.{self.last_sequence}.{whole}.{pins}"
 
     @classmethod
     def parse(cls, text: str) -> "Cursor | None":

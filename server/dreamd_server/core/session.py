@@ -170,6 +170,10 @@ class Session:
         policy = policy.changed({"max_context_tokens": max_tokens})
         return fitted(self._context(policy), self.state.committed)[0]
 
+    def is_as_seen(self, cursor: Cursor | None) -> bool:
+        """Whether the log has not changed since that cursor."""
+        return cursor is not None and (cursor.epoch, cursor.last_sequence) == (self.state.epoch, self.log.last_sequence)
+
     def usage(self, context: Context) -> Usage:
         history, budget = self.log.end.history_tokens, context.policy.max_context_tokens
         return Usage(history, context.tokens, context.memory_tokens, context.pinned_tokens, budget)

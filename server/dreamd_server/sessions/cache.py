@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -31,8 +31,10 @@ def _history(record: Record) -> tuple[int, int, float]:
 
 
 def _until_undisturbed(attempt: Callable[[], T]) -> T:
-    with suppress(Conflict):  # the usual case, without the cost of setting up retries
-        return attempt()
+    try:
+        return attempt()  # the usual case, without the cost of setting up retries
+    except Conflict:
+        pass
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Conflict),
         wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
@@ -76,7 +78,7 @@ class SessionCache:
         An exception may leave the session half changed, so it is then dropped from the cache.
         """
         with self._lock_of(session_id):
-            return _until_undisturbed(lambda: self._attempt(session_id, action))
+            return _until_undisturbed(partial(self._attempt, session_id, action))
 
     def create(self, record: Record) -> Held:
         return Held(record, self.database, self._count)

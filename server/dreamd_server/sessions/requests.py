@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from hashlib import sha256
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from dreamd_server import limits
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.serving import Served
 from dreamd_server.core.session import TaskState, Usage
 from dreamd_server.errors import InvalidInput
@@ -16,7 +15,7 @@ from dreamd_server.formats import Format
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-class Posted(NamedTuple):
+class Posted(Struct, frozen=True, gc=False):
     json: str
     pin: str = ""
     key: str = ""
@@ -32,16 +31,8 @@ class Write(Struct, kw_only=True):
     task_state: TaskState = TaskState.UNSPECIFIED
     policy: dict[str, int] = {}
     labels: dict[str, str] = {}
-    cursor: str = ""
+    cursor: Cursor | None = None
     return_context: bool = False
-
-    def digest(self) -> bytes:
-        """Tells a retry from another append with the same request id."""
-        hasher = sha256(bytes([self.task_state]))
-        for json, pin, _ in self.messages:
-            hasher.update(f"{len(pin)},{len(json)},{pin}".encode())
-            hasher.update(json.encode())
-        return hasher.digest()[:16]
 
 
 class Difference(Struct):

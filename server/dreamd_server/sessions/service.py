@@ -3,11 +3,11 @@
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from hashlib import sha256
 from typing import TypeVar
 
 from dreamd_server import limits, metrics
-from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Incoming, incoming
 from dreamd_server.core.policy import RANGES, Policy
@@ -15,7 +15,9 @@ from dreamd_server.core.session import Changes, State, Usage
 from dreamd_server.errors import InvalidInput, MovedOn, NotFound, WrongState
 from dreamd_server.formats import ForeignShape, Format
 from dreamd_server.memory.protocol import Built
+from dreamd_server.sessions import answers
 from dreamd_server.sessions.cache import Held, SessionCache
+from dreamd_server.sessions.repeats import Request
 from dreamd_server.sessions.requests import Difference, Posted, Write, Written, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, records
 from dreamd_server.store.database import Statement
@@ -33,20 +35,17 @@ class Sessions:
 
     def append(self, write: Write, request_id: str = "", expected_sequence: int | None = None) -> Written:
         check_name("request_id", request_id, may_be_empty=True)
-        digest = write.digest() if request_id else b""
+        request = Request(request_id, write) if request_id else None
 
-        def append(found: Held | None) -> Written:
-            if found and request_id and (earlier := found.archive.request(request_id)):
-                if earlier[0] != digest:
-                    raise InvalidInput("request_id was already used for other messages; give each append its own")
-                return _written(found, write, last_sequence=earlier[1])
+        def add(found: Held | None) -> Written:
             held = self._opened(found, write)
             if expected_sequence not in (None, end := held.session.log.last_sequence):
                 raise MovedOn(f"expected_sequence is {expected_sequence}, but the log ends at {end}")
-            request = lambda: [records.remembering_request(held.record, request_id, digest)]  # noqa: E731
-            return self._store(held, write, write.messages, request if request_id else list)
+            return self._store(held, write, write.messages, partial(request.remembering, held) if request else list)
 
-        return self._using(write.session_id, append)
+        written = self._using(write.session_id, partial(request.once, add) if request else add)
+        answers.observe(written.context)
+        return written
 
     def sync(self, write: Write, keys: Sequence[str]) -> tuple[int, Written | None]:
         """How many keys matched, and the outcome unless bodies are missing."""
@@ -70,7 +69,9 @@ class Sessions:
             held.record.state.keys_digest = _keys_digest(keys)
             return matched, self._store(held, write, [Posted(message.json, key=key) for message, key in new])
 
-        return self._using(write.session_id, sync)
+        matched, written = self._using(write.session_id, sync)
+        answers.observe(written.context if written else None)
+        return matched, written
 
     def context(self, session_id: str, cursor: str = "", max_tokens: int = 0) -> Difference:
         if max_tokens and max_tokens < (least := RANGES["max_context_tokens"][0]):
@@ -81,10 +82,12 @@ class Sessions:
                 return Difference([], [], 0, "", 0, Usage(max_context_tokens=self.default_policy.max_context_tokens))
             context = held.session.within(max_tokens)
             if not context.fits:
-                raise WrongState(_overflow(context))
-            return _difference(held, context, cursor)
+                raise WrongState(answers.overflow(context))
+            return answers.difference(held, context, held.session.usage(context), Cursor.parse(cursor))
 
-        return self._using(session_id, read)
+        difference = self._using(session_id, read)
+        answers.observe(difference)
+        return difference
 
     def compact(self, session_id: str, instructions: str = "") -> range:
         """The numbers of the checkpoints that are then pending."""
@@ -101,9 +104,9 @@ class Sessions:
 
     def rewind(self, session_id: str, last_sequence: int, cursor: str = "") -> None:
         def rewind(held: Held) -> None:
-            state, seen = held.record.state, Cursor.parse(cursor)
-            if cursor and (not seen or (seen.epoch, seen.last_sequence) != (state.epoch, state.log.last_sequence)):
-                raise MovedOn(f"the session has changed since that cursor; its log ends at {state.log.last_sequence}")
+            if cursor and not held.session.is_as_seen(Cursor.parse(cursor)):
+                end = held.session.log.last_sequence
+                raise MovedOn(f"the session has changed since that cursor; its log ends at {end}")
             held.session.rewind(last_sequence)
             self._save(held, {})
 
@@ -186,12 +189,14 @@ class Sessions:
         read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
         # A stateless handler reads its context by repeating its system prompt, which should cost no write.
         before = _standing(held, {}) if held.record.key and all(message.pin for message in messages) else None
-        held.session.append(read, write.task_state, Cursor.parse(write.cursor))
+        held.session.append(read, write.task_state, write.cursor)
         tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
+        # Ahead of the save: after waiting for the disk, this would find the processor's caches cold.
+        written = answers.written(held, write, held.session.log.last_sequence)
         if not before or before != _standing(held, write.labels) or held.session.changes != Changes():
             self._save(held, write.labels, more)
         metrics.APPENDED_TOKENS.inc(tokens)
-        return _written(held, write, held.session.log.last_sequence)
+        return written
 
     def _save(self, held: Held, label_changes: Mapping[str, str], more: Callable[[], list[Statement]] = list) -> None:
         """Saves what a caller changed."""
@@ -223,32 +228,3 @@ def _matching_keys(held: Held, keys: Sequence[str]) -> int:
         raise WrongState("the session holds appended messages, which a sync would drop; use another session id")
     pairs = enumerate(zip(own, keys, strict=False))
     return next((index for index, (old, new) in pairs if old != new), min(stored, len(keys)))
-
-
-def _overflow(context: Context) -> str:
-    return (
-        f"the smallest valid context has {context.tokens} tokens, {context.pinned_tokens} of them pinned, "
-        f"and the budget is {context.policy.max_context_tokens}"
-    )
-
-
-def _written(held: Held, write: Write, last_sequence: int) -> Written:
-    state, context = held.record.state, held.session.context
-    differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
-    written = Written(last_sequence, state.usage, differs)
-    if not context.fits:
-        written.overflow = (_overflow(context), state.fits_through)
-    elif write.return_context:
-        written.context = _difference(held, context, write.cursor)
-    return written
-
-
-def _difference(held: Held, context: Context, cursor: str) -> Difference:
-    state, usage, seen = held.record.state, held.session.usage(context), Cursor.parse(cursor)
-    reused = context.reused(seen) if seen and seen.epoch == state.epoch else 0
-    metrics.CONTEXT_TOKENS.observe(usage.context_tokens)
-    metrics.SAVED_TOKENS.inc(max(usage.history_tokens - usage.context_tokens, 0))
-    name = str(context.cursor(state.epoch))
-    return Difference(
-        context.messages[reused:], context.system[:], reused, name, state.log.last_sequence, usage, state.is_typed
-    )

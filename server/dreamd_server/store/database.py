@@ -3,7 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 Row = Sequence[Any]
 
@@ -12,7 +14,7 @@ class Conflict(Exception):
     """Someone else changed the rows first. Nothing was written; read again and retry."""
 
 
-class Statement(NamedTuple):
+class Statement(Struct, frozen=True):
     query: str  # its name in a .sql file
     arguments: Sequence[Row]  # it runs once for each
     must_match: bool = False  # it runs once, and if it returns no row, the whole write is a Conflict

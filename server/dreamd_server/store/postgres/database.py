@@ -71,9 +71,9 @@ class PostgresDatabase:
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
         """Every write is durable: a crash that took back a session's key would let two servers hold the same one."""
         calls = [
-            (_matching(query) if must_match else QUERIES[query], row)
-            for query, arguments, must_match in statements
-            for row in arguments
+            (_matching(statement.query) if statement.must_match else QUERIES[statement.query], row)
+            for statement in statements
+            for row in statement.arguments
         ]
         if not calls:
             return ()

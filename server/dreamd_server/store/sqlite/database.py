@@ -15,6 +15,7 @@ from typing import Any
 import apsw
 import filelock
 import tenacity
+from msgspec import Struct
 
 from dreamd_server.errors import CannotStart, Exhausted, Unavailable
 from dreamd_server.limits import MIB
@@ -33,13 +34,10 @@ _MOST_PAGES = 2**32 - 2
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-class _Write:
-    __slots__ = ("durable", "outcome", "statements")
-
-    def __init__(self, statements: Sequence[Statement], durable: bool) -> None:
-        self.statements = statements
-        self.durable = durable
-        self.outcome: Sequence[Row] | Exception | None = None
+class _Write(Struct):
+    statements: Sequence[Statement]
+    durable: bool
+    outcome: Sequence[Row] | Exception | None = None
 
 
 def _translated(error: Exception) -> Exception:
@@ -187,9 +185,9 @@ class SqliteDatabase:
 
     def _run(self, statements: Sequence[Statement]) -> Sequence[Row]:
         rows: Sequence[Row] = ()
-        for query, arguments, must_match in statements:
-            rows = self._writer.executemany(_QUERIES[query], arguments).fetchall()
-            if must_match and not rows:
+        for statement in statements:
+            rows = self._writer.executemany(_QUERIES[statement.query], statement.arguments).fetchall()
+            if statement.must_match and not rows:
                 raise Conflict
         return rows
 
