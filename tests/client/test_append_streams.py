@@ -39,7 +39,7 @@ def test_an_answer_that_is_lost_with_its_stream_doubles_nothing(sidecar, session
         session = streaming(client, session_id)
         (stream,) = client._appends._idle
         send = stream.append
-        monkeypatch.setattr(stream, "append", lambda request: send(request) and next(iter(())))
+        monkeypatch.setattr(stream, "append", lambda request: send(request) and None)
         assert session.append(user("Once.")).messages[3:] == [user("Once.")]
     assert said(sidecar, session_id) == ["Once."]
 

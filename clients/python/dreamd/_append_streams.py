@@ -1,9 +1,8 @@
 """Appends over streams that stay open, which spares each the setting up of a call."""
 
-import threading
-import time
 from collections.abc import Callable, Iterator
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import grpc
@@ -15,58 +14,54 @@ from .v1 import memory_pb2 as pb
 _IDLE_SECONDS = 120  # longer than most model calls
 _MOST_KEPT = 64
 _PLAIN_CALLS_FIRST = 2  # a client that is made for one request never pays for a stream
-_BROKEN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.UNIMPLEMENTED)
+_ENDED = (grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.UNIMPLEMENTED)
 
-Open = Callable[[Iterator[pb.StreamAppendsRequest]], Any]
+# Takes the requests, and the deserializer for their responses.
+Open = Callable[[Iterator[pb.StreamAppendsRequest], Callable[[bytes], object]], Any]
 
 
 class _Stream:
-    """Carries one append at a time. gRPC has no deadline for one message, so a thread keeps it."""
+    """Carries one append at a time. The caller waits on a queue, since gRPC has no deadline for one message."""
 
-    def __init__(self, open: Open, timeout: float) -> None:
-        self.is_overdue = False
-        self._timeout = timeout
+    def __init__(self, open: Open) -> None:
         self._outbox: SimpleQueue[Call | None] = SimpleQueue()
-        self._doing = (False, time.monotonic())  # whether an answer is awaited, and since when
-        self._call = open(self._requests())
-        threading.Thread(target=self._keep_time, daemon=True).start()
+        self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
+        self.call = open(self._requests(), self._deliver)
+        self.call.add_done_callback(self._end)
 
-    def append(self, step: Call) -> pb.AppendMessageResponse:
-        self._doing = (True, time.monotonic())
+    def append(self, step: Call) -> pb.AppendMessageResponse | None:
+        """None if the stream has ended. Raises Empty at the deadline."""
         self._outbox.put(step)
-        response: pb.AppendMessageResponse = next(self._call).append
-        self._doing = (False, time.monotonic())
-        return response
-
-    def close(self) -> None:
-        self._call.cancel()
+        if (data := self._inbox.get(timeout=step.timeout)) is not None:
+            return pb.StreamAppendsResponse.FromString(data).append
+        if self.call.code() not in _ENDED:
+            raise self.call.exception()
+        return None
 
     def _requests(self) -> Iterator[pb.StreamAppendsRequest]:
         """Runs in gRPC's sending thread, which has nothing else to do once a request has gone."""
-        while step := self._outbox.get():
-            yield pb.StreamAppendsRequest(append=step.request)
-            if step.meanwhile:
-                step.meanwhile()
+        with suppress(Empty, StopIteration, grpc.RpcError):
+            while step := self._outbox.get(timeout=_IDLE_SECONDS):
+                yield pb.StreamAppendsRequest(append=step.request)
+                if step.meanwhile:
+                    step.meanwhile()
+                next(self.call)
 
-    def _keep_time(self) -> None:
-        ended = threading.Event()
-        self._call.add_done_callback(lambda _: ended.set())
-        while True:
-            is_awaited, since = self._doing
-            left = since + (self._timeout if is_awaited else _IDLE_SECONDS) - time.monotonic()
-            # Looking again within the timeout is soon enough for any append that starts meanwhile.
-            if left <= 0 or ended.wait(min(left, self._timeout)):
-                break
-        self.is_overdue = is_awaited and left <= 0
-        self.close()
+    def _deliver(self, data: bytes) -> bytes:
+        """Runs in gRPC's receiving thread, so a response reaches the caller without passing through another."""
+        self._inbox.put(data)
+        return data
+
+    def _end(self, _: object) -> None:
+        self._inbox.put(None)
         self._outbox.put(None)
 
 
 class AppendStreams:
     """A pool. Every append has a request id, so one whose stream breaks can be made again as a plain call."""
 
-    def __init__(self, timeout: float, address: str) -> None:
-        self._timeout, self._address = timeout, address
+    def __init__(self, address: str) -> None:
+        self._address = address
         self._idle: list[_Stream] = []
         self._appends = 0
 
@@ -78,18 +73,15 @@ class AppendStreams:
         try:
             stream = self._idle.pop()
         except IndexError:
-            stream = _Stream(open, self._timeout)
+            stream = _Stream(open)
         response = None
         try:
             response = stream.append(step)
-        except (grpc.RpcError, StopIteration) as failure:
-            if stream.is_overdue:
-                raise DeadlineExceeded(f"dreamd at {self._address} did not answer in time") from None
-            if isinstance(failure, grpc.RpcError) and failure.code() not in _BROKEN:
-                raise
+        except Empty:
+            raise DeadlineExceeded(f"dreamd at {self._address} did not answer in time") from None
         finally:
             if response and len(self._idle) < _MOST_KEPT:
                 self._idle.append(stream)
             else:
-                stream.close()
+                stream.call.cancel()
         return response

@@ -71,6 +71,9 @@ class BaseClient(Generic[S]):
         return self._session_type(self, session_id, steps)
 
     def _method(self, name: str, loop: object = None) -> Any:
+        return getattr(self._connected(loop)[1], name)
+
+    def _connected(self, loop: object = None) -> tuple[Any, Any]:
         if self._is_closed:
             raise DreamdError("the client is closed")
         if loop not in self._channels:
@@ -80,7 +83,7 @@ class BaseClient(Generic[S]):
                 channel = self._grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
             # Of two threads that race here, one's channel is dropped before it has connected.
             self._channels.setdefault(loop, (channel, MemoryServiceStub(channel)))  # type: ignore[no-untyped-call]
-        return getattr(self._channels[loop][1], name)
+        return self._channels[loop]
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.address}>"

@@ -14,9 +14,12 @@ from ._errors import error_of
 from ._session import SessionSteps
 from ._steps import Call, Emit, Items, Steps
 from ._store import StoreSteps
+from .v1.memory_pb2 import StreamAppendsRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_STREAM_APPENDS = "/dreamd.v1.MemoryService/StreamAppends"
 
 
 def _returning(steps_of: Callable[Concatenate[Any, P], Steps[T]]) -> Callable[Concatenate[Any, P], T]:
@@ -112,10 +115,13 @@ class Client(BaseClient[Session]):
 
     @cached_property
     def _appends(self) -> AppendStreams:
-        return AppendStreams(self._caller.timeout, self.address)
+        return AppendStreams(self.address)
 
-    def _open_stream(self, requests: Iterator[Any]) -> Any:
-        return self._method("StreamAppends")(requests, metadata=self._metadata)
+    def _open_stream(self, requests: Iterator[Any], deserializer: Callable[[bytes], object]) -> Any:
+        method = self._connected()[0].stream_stream(
+            _STREAM_APPENDS, StreamAppendsRequest.SerializeToString, deserializer
+        )
+        return method(requests, metadata=self._metadata)
 
     def _pause(self, seconds: float) -> None:
         """Older grpcio reconnects promptly only while a call is waiting, so a health check does the waiting."""
