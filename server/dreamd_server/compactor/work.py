@@ -124,7 +124,8 @@ class Compactor:
         previous = archive.merge_state(segment.number - 1) if segment.number > 1 else None
         condenser = self._builtin if self._backoff.error else self._summarizer
         built = merge.build(previous, source, job.notes or "", condenser, self._sessions.tokenizer, self._offload)
-        if not self._sessions.commit(job, built, self._offload(terms.index, state.format, entries, record.salt)):
+        texts = {entry.sequence: entry.json for entry in entries}
+        if not self._sessions.commit(job, built, self._offload(terms.index, state.format, texts, record.salt)):
             return "stale"
         metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)
         metrics.COMPACTION_TOKENS.labels("output").inc(built.tokens)

@@ -4,6 +4,7 @@ import heapq
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from msgspec import Struct, structs
 
@@ -33,7 +34,8 @@ class Identifier(Struct, array_like=True):
 def ranked(earlier: list[Identifier], turns: list[Turn], most: int, count: Callable[[str], int]) -> list[Identifier]:
     """The best of the earlier identifiers and those of these turns, best first."""
     tokens_since = sum(turn.tokens for turn in turns)
-    known = {old.name: structs.replace(old, score=int(old.score * _decay(tokens_since))) for old in earlier}
+    decay = _decay(tokens_since)
+    known = {old.name: structs.replace(old, score=int(old.score * decay)) for old in earlier}
     for turn in turns:
         tokens_since -= min(turn.tokens, tokens_since)
         _add(known, mentions(turn), turn.sequence, _POINT * _decay(tokens_since))
@@ -80,7 +82,7 @@ def _without_short_paths(best_first: list[Identifier]) -> list[Identifier]:
                 meant[0].kind = max(meant[0].kind, identifier.kind)
             continue
         kept.append(identifier)
-        if "://" not in name:
+        if is_path(name) and "://" not in name:
             for slash in re.finditer("/", name):
                 longer.setdefault(name[slash.end() :], []).append(identifier)
     return kept
@@ -115,13 +117,16 @@ def _without_long_columns(best_first: list[Identifier], most: int) -> Iterator[I
     """A table's whole id column tells an agent nothing."""
     values: Counter[str] = Counter()
     for identifier in best_first:
-        values[identifier.label] += identifier.kind is Kind.FIELD
-        if identifier.kind is not Kind.FIELD or values[identifier.label] <= most:
-            yield identifier
+        if identifier.kind is Kind.FIELD:
+            values[identifier.label] += 1
+            if values[identifier.label] > most:
+                continue
+        yield identifier
 
 
-def _parts(name: str) -> list[str]:
-    return [part for at in _PART_BOUNDARY.finditer(name) for part in (name[: at.start()], name[at.end() :])]
+@lru_cache(maxsize=4_096)  # most names were in the memory before
+def _parts(name: str) -> tuple[str, ...]:
+    return tuple(part for at in _PART_BOUNDARY.finditer(name) for part in (name[: at.start()], name[at.end() :]))
 
 
 def _heading(identifier: Identifier) -> tuple[int, str]:

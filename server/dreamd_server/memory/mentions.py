@@ -77,14 +77,15 @@ def names_in(text: str) -> list[str]:
 
 
 def _names_in_chunk(chunk: str) -> tuple[str, ...]:
-    return tuple(filter(None, map(_as_name, _WORD.findall(chunk))))
+    return tuple(filter(None, [_as_name(word) for word in _WORD.findall(chunk) if len(word) <= _LONGEST_PATH]))
 
 
 _names_in_short = lru_cache(maxsize=16_384)(_names_in_chunk)  # a session repeats its names
 
 
+@lru_cache(maxsize=16_384)
 def _as_name(word: str) -> str:
-    if len(word) > _LONGEST_PATH or (word.isalpha() and word[1:].islower()):
+    if word.isalpha() and word[1:].islower():
         return ""
     place = _PLACE_IN_FILE.search(word)
     name = word[: place.end(1)] if place else word.rstrip("./:@-")

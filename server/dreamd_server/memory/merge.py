@@ -35,6 +35,9 @@ class _State(Struct, frozen=True):
     names: list[identifiers.Identifier] = []
 
 
+_Settled = tuple[list[said.Sentence], list[identifiers.Identifier], Section]
+
+
 def build(
     previous_merge_state: bytes | None,
     source: Source,
@@ -43,38 +46,42 @@ def build(
     tokenizer: Tokenizer,
     offload: Offload,
 ) -> Built:
-    state, room = offload(_advanced, previous_merge_state, source, notes, tokenizer)
+    settled, written, room = offload(_advanced, previous_merge_state, source, notes, tokenizer)
     # The built-in summariser condenses for nothing, so a small memory need not cost a later, larger one its notes.
     spare = int(_LEAST_LIMIT_PREPARED_FOR * _LEAST_FOR_NOTES) if summarizer.name == BUILTIN else 0
-    kept = fitted(state.written, max(room, spare), summarizer, tokenizer.count)
+    kept = fitted(written, max(room, spare), summarizer, tokenizer.count)
     shown = fitted(kept, room, summarizer, tokenizer.count)
-    return offload(_built, structs.replace(state, written=kept), shown, source.memory_limit, tokenizer)
+    return offload(_built, settled, kept, shown, source.memory_limit, tokenizer)
 
 
-def _advanced(previous: bytes | None, source: Source, draft: str, tokenizer: Tokenizer) -> tuple[_State, int]:
-    """The state with this segment in it, and the tokens that its notes may take."""
+def _advanced(
+    previous: bytes | None, source: Source, draft: str, tokenizer: Tokenizer
+) -> tuple[bytes, list[notes.Note], int]:
+    """With this segment in them: the parts that merge by code, packed; the notes; and the room for those."""
     count = _remembering(tokenizer)
     earlier = msgspec.msgpack.decode(previous, type=_State) if previous else _State()
     turns = read_turns(source.format, source.entries)
     prepared_for = max(source.memory_limit, _LEAST_LIMIT_PREPARED_FOR)
     names = identifiers.ranked(earlier.names, turns, prepared_for // _TOKENS_FOR_EACH_CANDIDATE, count)
     heard = said.heard(earlier.sentences, turns, count)
-    state = _State(
-        said.in_order(said.chosen(heard, _room_for_said(prepared_for, names))),
-        [*earlier.written, *notes.read(source.first_sequence, source.last_sequence, draft, count)],
-        names,
-    )
+    names_size = identifiers.rough_size(names)
+    sentences = said.in_order(said.chosen(heard, _room_for_said(prepared_for, names_size)))
+    written = [*earlier.written, *notes.read(source.first_sequence, source.last_sequence, draft, count)]
     room = _room(source.memory_limit, count)
-    words = _said_section(state, room, count)
-    wanted = min(int(room * _MOST_FOR_IDENTIFIERS), identifiers.rough_size(names))
+    words = _section(_SAID, said.lines(said.chosen(sentences, _room_for_said(room, names_size))), 0.5, count)
+    wanted = min(int(room * _MOST_FOR_IDENTIFIERS), names_size)
     # Where tools fill the identifiers' share, more notes would only be more detail, paid for in every prompt.
-    return state, max(int(room * _LEAST_FOR_NOTES), room - _size(words) - int(wanted * _IDENTIFIERS_DISPLACE))
+    for_notes = max(int(room * _LEAST_FOR_NOTES), room - _size(words) - int(wanted * _IDENTIFIERS_DISPLACE))
+    return msgspec.msgpack.encode((sentences, names, words)), written, for_notes
 
 
-def _built(state: _State, shown_notes: list[notes.Note], limit: int, tokenizer: Tokenizer) -> Built:
+def _built(
+    settled: bytes, kept_notes: list[notes.Note], shown_notes: list[notes.Note], limit: int, tokenizer: Tokenizer
+) -> Built:
+    sentences, ranked_names, words = msgspec.msgpack.decode(settled, type=_Settled)
+    state = _State(sentences, kept_notes, ranked_names)
     count = _remembering(tokenizer)
     room = _room(limit, count)
-    words = _said_section(state, room, count)
     written = _section(_NOTES, notes.lines(shown_notes), 0.0, count)
     left = min(int(room * _MOST_FOR_IDENTIFIERS), room - _size(words) - _size(written))
     shown = "\n".join(line.text for line in (*words.lines, *written.lines))
@@ -87,9 +94,9 @@ def _room(limit: int, count: Callable[[str], int]) -> int:
     return max(0, limit - frame_tokens((_SAID, _NOTES, _IDENTIFIERS), count))
 
 
-def _room_for_said(room: int, names: list[identifiers.Identifier]) -> int:
+def _room_for_said(room: int, names_size: int) -> int:
     """Plain chat has few identifiers, and the user's words get their room."""
-    return int(max(room * _SURE_FOR_SAID, room * (1 - _LEAST_FOR_NOTES) - identifiers.rough_size(names)))
+    return int(max(room * _SURE_FOR_SAID, room * (1 - _LEAST_FOR_NOTES) - names_size))
 
 
 @cache
@@ -101,10 +108,6 @@ def _remembering(tokenizer: Tokenizer) -> Callable[[str], int]:
 
 def _size(section: Section) -> int:
     return sum(line.tokens for line in section.lines)
-
-
-def _said_section(state: _State, room: int, count: Callable[[str], int]) -> Section:
-    return _section(_SAID, said.lines(said.chosen(state.sentences, _room_for_said(room, state.names))), 0.5, count)
 
 
 def _section(empty: Section, lines: list[tuple[str, float]], bonus: float, count: Callable[[str], int]) -> Section:

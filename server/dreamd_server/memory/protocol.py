@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ParamSpec, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.memory_text import Memory
@@ -31,6 +31,14 @@ class Source(Struct, frozen=True):
     lead_in: list[Entry]  # the last round of the previous segment
     memory_limit: int  # for the whole memory that this segment joins
     instructions: str = ""
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Source"], tuple[bytes]]:
+        """Pickling so many small structures one by one would hold the GIL against requests."""
+        return _decoded_source, (msgpack.encode(self),)
+
+
+def _decoded_source(data: bytes) -> Source:
+    return msgpack.decode(data, type=Source)
 
 
 class Built(Struct, frozen=True):

@@ -2,19 +2,20 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import blake2s
 
 import Stemmer
 
-from dreamd_server.core.entry import Entry
 from dreamd_server.formats import Format, read
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts whose words spaces do not set apart.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(f"[^\\W{_UNSPACED}]+")
+# For ASCII, turning all else into spaces finds the same words several times as fast.
+_ASCII_WORDS = "".join(character if _WORD.match(character) else " " for character in map(chr, range(128)))
 _WORD_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _ESCAPED_SPACE = re.compile(r"\\[nrt]")
 _ESCAPED_CHARACTER = re.compile(r"\\u([0-9a-fA-F]{4})")
@@ -52,14 +53,18 @@ def _word_terms(word: str) -> tuple[str, ...]:
     return tuple({stem(piece) if piece.isascii() and piece.isalpha() else piece for piece in pieces})
 
 
+def _words(text: str) -> list[str]:
+    return text.translate(_ASCII_WORDS).split() if text.isascii() else _WORD.findall(text)
+
+
 def terms(text: str) -> set[str]:
     """Words, the parts of compound ones, and pairs of characters where a script has no spaces."""
     found: set[str] = set()
     for at in range(0, len(text), _SLICE_CHARS):
         piece = text[at : at + _SLICE_CHARS + _SLICE_OVERLAP]
-        words = set(_WORD.findall(piece))
+        words = set(_words(piece))
         if "\\" in piece:
-            words.update(_WORD.findall(_ESCAPED_SPACE.sub(" ", piece)))
+            words.update(_words(_ESCAPED_SPACE.sub(" ", piece)))
         for word in words:
             if len(word) <= _LONGEST_WORD:
                 found.update(_word_terms(word))
@@ -73,8 +78,8 @@ def hashed(term: str, salt: bytes) -> str:
     return blake2s(term.encode(), key=salt, digest_size=4).hexdigest()
 
 
-def index(format: Format, entries: Iterable[Entry], salt: bytes) -> dict[int, str]:
-    """Each message's hashed terms, set apart by spaces."""
-    found = {entry.sequence: terms(readable(read(format, entry.json).full_text)) for entry in entries}
+def index(format: Format, messages: Mapping[int, str], salt: bytes) -> dict[int, str]:
+    """From each message's JSON, its hashed terms, set apart by spaces."""
+    found = {sequence: terms(readable(read(format, json).full_text)) for sequence, json in messages.items()}
     hashes = {term: hashed(term, salt) for term in set().union(*found.values())}
     return {sequence: " ".join(map(hashes.__getitem__, own)) for sequence, own in found.items() if own}

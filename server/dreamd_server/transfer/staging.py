@@ -137,7 +137,8 @@ class Restoring(_Staging):
             state.committed, state.committed_through = segment.number, segment.last_sequence
             self._committed[segment.number] = segment
             entries = self._archive.entries(segment.first_sequence, segment.last_sequence)
-            index = self._offload(terms.index, state.format, entries, self.record.salt)
+            texts = {entry.sequence: entry.json for entry in entries}
+            index = self._offload(terms.index, state.format, texts, self.record.salt)
             more += jobs.remembering(key, segment, Built(done.memory, done.memory_tokens, done.merge_state), index)
             about = (done.at, done.notes, done.summarizer, done.error, done.memory_tokens)
             more.append(jobs.restoring_commit(key, segment, line.created_at, *about))
