@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dreamd._context import Parsed
+from dreamd._context import Unparsed
 from dreamd.v1 import memory_pb2 as pb
 
 VALUES = st.recursive(
@@ -24,11 +24,11 @@ def wreck(value):
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 6), MESSAGES), min_size=1, max_size=4))
 def test_differences_rebuild_each_context_whatever_was_done_to_earlier_copies(differences):
-    history = [(Parsed(), [])]
+    history = [(Unparsed(pb.Context()), [])]
     for reused, new in differences:
         parsed, expected = history[-1]
         difference = pb.Context(
-            reused=min(reused, len(expected)), messages=[pb.Message(json=json.dumps(m)) for m in new]
+            cursor="c", reused=min(reused, len(expected)), messages=[pb.Message(json=json.dumps(m)) for m in new]
         )
         history.append((parsed.followed_by(difference), expected[:reused] + new))
         wreck(history[-1][0].copy())

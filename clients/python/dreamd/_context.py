@@ -1,9 +1,10 @@
 """What to send to the model, and how a context is rebuilt from its difference to an earlier one."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
-from ._messages import decode
+from ._messages import decode, decode_all
 from ._values import KINDS, Kind, Usage, usage_of
 from .v1 import memory_pb2 as pb
 
@@ -36,7 +37,7 @@ class Parsed:
 
     def foresee(self, messages: Sequence[pb.Message]) -> None:
         """While the sidecar stores them, parses and copies the likeliest answer: this context and these messages."""
-        likely = self._extended(len(self.facts), messages)
+        likely = self.extended(len(self.facts), messages)
         likely._spares.append(likely.copy())
         self._foreseen[:] = [([message.json for message in messages], likely)]
 
@@ -47,11 +48,11 @@ class Parsed:
             guessed = zip(messages, new.facts[reused:], strict=True)
             new.facts[reused:] = [(m.sequence, m.kind, m.tokens, facts[3]) for m, facts in guessed]
         else:
-            new = self._extended(reused, messages)
+            new = self.extended(reused, messages)
         new.cursor = difference.cursor
         return new
 
-    def _extended(self, reused: int, messages: Sequence[pb.Message]) -> "Parsed":
+    def extended(self, reused: int, messages: Sequence[pb.Message]) -> "Parsed":
         new = Parsed()
         facts = new.facts = self.facts[:reused]
         rows = new._containers = self._containers[: facts[-1][3] if facts else 0]
@@ -78,10 +79,40 @@ class Parsed:
         return messages
 
 
+class Unparsed:
+    """A session object's first context, or none yet.
+
+    A stateless handler asks for no second one, so this is parsed straight into the caller's objects, and again only
+    when another context builds on it.
+    """
+
+    def __init__(self, whole: pb.Context) -> None:
+        self.cursor = whole.cursor
+        self._messages = whole.messages
+
+    @cached_property
+    def facts(self) -> list[tuple[int, int, int]]:
+        return [(message.sequence, message.kind, message.tokens) for message in self._messages]
+
+    def foresee(self, messages: Sequence[pb.Message]) -> None:
+        if self.cursor:
+            self._parsed.foresee(messages)
+
+    def followed_by(self, difference: pb.Context) -> "Parsed | Unparsed":
+        return self._parsed.followed_by(difference) if self.cursor else Unparsed(difference)
+
+    def copy(self) -> list[Any]:
+        return decode_all(self._messages)
+
+    @cached_property
+    def _parsed(self) -> Parsed:
+        return Parsed().extended(0, self._messages)
+
+
 class Context:
     """What to send to the model. Its objects are its own: edit them freely, and no other context changes."""
 
-    def __init__(self, parsed: Parsed, difference: pb.Context) -> None:
+    def __init__(self, parsed: Parsed | Unparsed, difference: pb.Context) -> None:
         self._parsed = parsed
         self._difference = difference
         # Lists of Any, so that type checkers let them into any SDK.

@@ -1,7 +1,7 @@
 """Messages to and from the wire. The standard library's JSON keeps big integers, key order and lone surrogates."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ._errors import InvalidInput
@@ -46,6 +46,12 @@ def decode(message: pb.Message) -> Json:
         parsed: Json = json.loads(text)
         return parsed
     return typed_as_chat(message)  # a session that was opened with typed messages answers with them
+
+
+def decode_all(messages: Sequence[pb.Message]) -> list[Json]:
+    texts = [message.json for message in messages]
+    parsed: list[Json] = json.loads(f"[{','.join(texts)}]") if all(texts) else [decode(message) for message in messages]
+    return parsed
 
 
 def typed_as_chat(message: pb.Message) -> Json:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Unpack
 
 from . import _recall
-from ._context import Context, Parsed
+from ._context import Context, Parsed, Unparsed
 from ._errors import Conflict, InvalidInput, OverBudget, Unavailable, WrongState
 from ._messages import encode, sendable
 from ._steps import Backoff, Call, Caller, Items, Steps
@@ -66,7 +66,7 @@ class SessionSteps:
         self._forget()
 
     def _forget(self) -> None:
-        self._latest = Parsed()
+        self._latest: Parsed | Unparsed = Unparsed(pb.Context())
         self._synced_keys: list[str] | None = None
         self._is_open = False  # whether the sidecar has this object's system prompt, labels and policy
 
@@ -162,7 +162,7 @@ class SessionSteps:
             return len(known)
         return next((at for at, (key, old) in enumerate(zip(keys, known, strict=False)) if key != old), len(keys))
 
-    def _after_write(self, base: Parsed, response: Any, opens: bool) -> Steps[Context]:
+    def _after_write(self, base: Parsed | Unparsed, response: Any, opens: bool) -> Steps[Context]:
         if opens and response.policy_differs:
             yield from self._caller.call(
                 "UpdateSession", pb.UpdateSessionRequest(session_id=self._id, policy=self._policy)
@@ -179,7 +179,7 @@ class SessionSteps:
             )
         return self._adopt(base, response.context)
 
-    def _adopt(self, base: Parsed, difference: pb.Context) -> Context:
+    def _adopt(self, base: Parsed | Unparsed, difference: pb.Context) -> Context:
         parsed = self._latest = base.followed_by(difference)
         return Context(parsed, difference)
 
