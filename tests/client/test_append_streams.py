@@ -1,17 +1,21 @@
-"""From its third append on, the blocking client uses a stream."""
+"""From its third append on, a client uses a stream."""
 
+import asyncio
 import signal
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
+import threading
 from queue import SimpleQueue
 
 import pytest
 
 import dreamd
+from dreamd import _append_streams
 from dreamd._messages import encode
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from tests.chat import bulk, calls, result, user
-from tests.sidecar import as_message
+from tests.sidecar import as_message, eventually
 
 
 def streaming(client, session_id):
@@ -26,12 +30,11 @@ def said(sidecar, session_id):
     return [message["content"] for message in sidecar.prompt(session_id)[3:]]
 
 
-def test_a_refusal_is_raised_and_the_next_append_works(sidecar, session_id):
-    with dreamd.Client(sidecar.address) as client:
-        session = streaming(client, session_id)
-        with pytest.raises(dreamd.InvalidInput, match="nobody"):
-            session.append(result("nobody"))
-        assert session.append(user("Next.")).last_sequence == 4
+def test_a_refusal_is_raised_and_the_next_append_works(client, session_id):
+    session = streaming(client, session_id)
+    with pytest.raises(dreamd.InvalidInput, match="nobody"):
+        session.append(result("nobody"))
+    assert session.append(user("Next.")).last_sequence == 4
 
 
 def test_an_answer_that_is_lost_with_its_stream_doubles_nothing(sidecar, session_id, monkeypatch):
@@ -44,27 +47,76 @@ def test_an_answer_that_is_lost_with_its_stream_doubles_nothing(sidecar, session
     assert said(sidecar, session_id) == ["Once."]
 
 
+def test_an_append_follows_one_whose_stream_the_sidecar_has_ended(client, sidecar, session_id):
+    session = streaming(client, session_id)
+    session.append(user(" " * 2 * limits.MIB + "Large."))
+    assert session.append(user("Next.")).last_sequence == 5
+
+
+def test_an_idle_stream_ends_and_the_next_append_works(client, session_id, monkeypatch):
+    monkeypatch.setattr(_append_streams, "_IDLE_SECONDS", 0.2)
+    session = streaming(client, session_id)
+    (stream,) = client._appends._idle
+    eventually(stream.call.done)
+    assert session.append(user("Later.")).last_sequence == 4
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
-def test_a_restart_is_ridden_out(start_sidecar, ending):
+def test_a_restart_is_ridden_out(start_sidecar, connect, ending):
     sidecar = start_sidecar()
-    with dreamd.Client(sidecar.address, retry_seconds=60, timeout=60) as client, ThreadPoolExecutor(1) as thread:
-        session = streaming(client, "s")
-        sidecar.process.send_signal(ending)
-        sidecar.process.wait()
-        appended = thread.submit(session.append, user("Meanwhile."))
-        sidecar.restart()
-        appended.result()
-        session.append(user("After."))
+    session = streaming(connect(sidecar.address, retry_seconds=60, timeout=60), "s")
+    sidecar.process.send_signal(ending)
+    sidecar.process.wait()
+    (restart := threading.Thread(target=sidecar.restart)).start()
+    session.append(user("Meanwhile."))
+    restart.join()
+    session.append(user("After."))
     assert said(sidecar, "s") == ["Meanwhile.", "After."]
 
 
-def test_a_frozen_sidecar_meets_the_deadline(start_sidecar):
+def test_a_frozen_sidecar_meets_the_deadline(start_sidecar, connect):
     sidecar = start_sidecar()
-    with dreamd.Client(sidecar.address, timeout=2) as client:
-        session = streaming(client, "s")
-        sidecar.process.send_signal(signal.SIGSTOP)
-        with pytest.raises(dreamd.DeadlineExceeded):
-            session.append(user("Anyone?"))
+    session = streaming(connect(sidecar.address, timeout=2), "s")
+    sidecar.process.send_signal(signal.SIGSTOP)
+    with pytest.raises(dreamd.DeadlineExceeded):
+        session.append(user("Anyone?"))
+
+
+def test_the_answer_to_a_cancelled_append_is_not_taken_for_the_next_ones(sidecar, session_id):
+    async def run():
+        async with dreamd.AsyncClient(sidecar.address) as client:
+            session = client.session(session_id)
+            for number in range(3):
+                await session.append(user(f"Warm-up {number}."))
+            append = asyncio.ensure_future(client.session(f"{session_id}-other").append(user(bulk(50_000))))
+            await asyncio.sleep(0)
+            append.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await append
+            return (await session.append(user("Next."))).messages[3:]
+
+    assert asyncio.run(run()) == [user("Next.")]
+
+
+@pytest.mark.parametrize(
+    "running",
+    [
+        "asyncio.run(main()); asyncio.run(main())",
+        "asyncio.new_event_loop().run_until_complete(main())",
+        "loop = asyncio.new_event_loop(); loop.run_until_complete(main()); loop.close(); asyncio.run(main())",
+    ],
+)
+def test_a_client_that_is_never_closed_lets_its_program_end_in_silence(sidecar, session_id, running):
+    program = f"""
+import asyncio, dreamd
+session = dreamd.AsyncClient({sidecar.address!r}).session({session_id!r})
+async def main():
+    for _ in range(4):
+        await session.append({user("Hello.")!r})
+{running}
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, "")
 
 
 def test_only_so_many_streams_are_kept_and_none_that_holds_much(start_sidecar):

@@ -1,7 +1,12 @@
-"""Appends over streams that stay open, which spares each the setting up of a call."""
+"""Appends over streams that stay open, which spares each the setting up of a call.
 
+The async client uses threads for them too: a grpc.aio stream that outlives its event loop raises in the next one.
+"""
+
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -11,28 +16,42 @@ from ._errors import DeadlineExceeded
 from ._steps import Call
 from .v1 import memory_pb2 as pb
 
+_METHOD = "/dreamd.v1.MemoryService/StreamAppends"
 _IDLE_SECONDS = 120  # longer than most model calls
 _MOST_KEPT = 64
 _PLAIN_CALLS_FIRST = 2  # a client that is made for one request never pays for a stream
 _ENDED = (grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.UNIMPLEMENTED)
 
-# Takes the requests, and the deserializer for their responses.
-Open = Callable[[Iterator[pb.StreamAppendsRequest], Callable[[bytes], object]], Any]
-
 
 class _Stream:
     """Carries one append at a time. The caller waits on a queue, since gRPC has no deadline for one message."""
 
-    def __init__(self, open: Open) -> None:
+    def __init__(self, channel: Any, metadata: Any) -> None:
         self._outbox: SimpleQueue[Call | None] = SimpleQueue()
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
-        self.call = open(self._requests(), self._deliver)
+        self._wake: Callable[[], object] | None = None
+        method = channel.stream_stream(_METHOD, pb.StreamAppendsRequest.SerializeToString, self._deliver)
+        self.call = method(self._requests(), metadata=metadata)
         self.call.add_done_callback(self._end)
 
     def append(self, step: Call) -> pb.AppendMessageResponse | None:
         """None if the stream has ended. Raises Empty at the deadline."""
         self._outbox.put(step)
-        if (data := self._inbox.get(timeout=step.timeout)) is not None:
+        return self._response(self._inbox.get(timeout=step.timeout))
+
+    async def append_async(self, step: Call) -> pb.AppendMessageResponse | None:
+        """The same, but raises TimeoutError."""
+        woken = asyncio.Event()
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
+        async with asyncio.timeout(step.timeout):
+            self._outbox.put(step)
+            while self._inbox.empty():
+                await woken.wait()
+                woken.clear()
+        return self._response(self._inbox.get())
+
+    def _response(self, data: bytes | None) -> pb.AppendMessageResponse | None:
+        if data is not None:
             return pb.StreamAppendsResponse.FromString(data).append
         if self.call.code() not in _ENDED:
             raise self.call.exception()
@@ -47,41 +66,61 @@ class _Stream:
                     step.meanwhile()
                 next(self.call)
 
-    def _deliver(self, data: bytes) -> bytes:
-        """Runs in gRPC's receiving thread, so a response reaches the caller without passing through another."""
+    def _deliver(self, data: bytes | None) -> bytes | None:
+        """As the deserializer, it runs in gRPC's receiving thread: a response passes through no other."""
         self._inbox.put(data)
+        if self._wake:
+            with suppress(RuntimeError):  # its event loop has closed
+                self._wake()
         return data
 
     def _end(self, _: object) -> None:
-        self._inbox.put(None)
+        self._deliver(None)
         self._outbox.put(None)
 
 
 class AppendStreams:
-    """A pool. Every append has a request id, so one whose stream breaks can be made again as a plain call."""
+    """A pool. Every append has a request id, so one that gets None here can be made again as a plain call."""
 
-    def __init__(self, address: str) -> None:
-        self._address = address
+    def __init__(self, address: str, metadata: Any) -> None:
+        self._address, self._metadata = address, metadata
         self._idle: list[_Stream] = []
         self._appends = 0
 
-    def append(self, open: Open, step: Call) -> pb.AppendMessageResponse | None:
-        """None if the caller should make a plain call."""
-        self._appends += 1
-        if self._appends <= _PLAIN_CALLS_FIRST:
-            return None
+    def takes(self, step: Call) -> bool:
+        is_append = step.method == "AppendMessage" and not step.pause
+        self._appends += is_append
+        return is_append and self._appends > _PLAIN_CALLS_FIRST
+
+    def append(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
+        stream, response = self._take(channel), None
         try:
-            stream = self._idle.pop()
-        except IndexError:
-            stream = _Stream(open)
-        response = None
-        try:
-            response = stream.append(step)
+            return (response := stream.append(step))
         except Empty:
-            raise DeadlineExceeded(f"dreamd at {self._address} did not answer in time") from None
+            raise self._overdue() from None
         finally:
-            if response and len(self._idle) < _MOST_KEPT:
-                self._idle.append(stream)
-            else:
-                stream.call.cancel()
-        return response
+            self._put_back(stream, is_sound=response is not None)
+
+    async def append_async(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
+        stream, response = self._take(channel), None
+        try:
+            return (response := await stream.append_async(step))
+        except TimeoutError:
+            raise self._overdue() from None
+        finally:
+            self._put_back(stream, is_sound=response is not None)
+
+    def _take(self, channel: grpc.Channel) -> _Stream:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Stream(channel, self._metadata)
+
+    def _put_back(self, stream: _Stream, is_sound: bool) -> None:
+        if is_sound and len(self._idle) < _MOST_KEPT:
+            self._idle.append(stream)
+        else:
+            stream.call.cancel()
+
+    def _overdue(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"dreamd at {self._address} did not answer in time")

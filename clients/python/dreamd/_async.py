@@ -1,6 +1,7 @@
 """Carries out steps on an asyncio channel."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -28,7 +29,7 @@ def _returning(
             call = next(steps)
             while True:
                 try:
-                    response = await (await client._start(call, call.timeout))
+                    response = await client._call(call)
                 except grpc.RpcError as failure:
                     error = error_of(failure, client.address)
                 except asyncio.CancelledError as cancellation:
@@ -62,7 +63,7 @@ def _iterating(
                     for item in step.items:
                         yield item
                 elif isinstance(step, Call):
-                    response = await (await client._start(step, step.timeout))
+                    response = await client._call(step)
                 else:
                     stream = await client._start(step, None)
                     try:
@@ -101,23 +102,31 @@ class AsyncClient(BaseClient[AsyncSession]):
     """A connection to a sidecar, for asyncio. It may be made before the event loop, and may outlive it."""
 
     _session_type = AsyncSession
-    _grpc = grpc.aio
 
     sessions = _iterating(StoreSteps.sessions)
     import_lines = _returning(StoreSteps.import_lines)
+
+    async def _call(self, step: Call) -> Any:
+        timeout = step.timeout
+        if timeout and self._appends.takes(step):
+            started = time.monotonic()
+            if response := await self._appends.append_async(self._connected()[0], step):
+                return response
+            timeout -= time.monotonic() - started
+        return await (await self._start(step, timeout))
 
     async def _start(self, step: Call, timeout: float | None) -> Any:
         if step.pause:
             await asyncio.sleep(step.pause)
         loop = asyncio.get_running_loop()
         if loop not in self._channels:
-            await self._close_channels(lambda other: other.is_closed())
+            await self._close_channels(lambda other: other and other.is_closed())
         return self._method(step.method, loop)(step.request, timeout=timeout, metadata=self._metadata)
 
     async def _close_channels(self, of_loop: Callable[[Any], bool]) -> None:
         for loop in filter(of_loop, list(self._channels)):
             if opened := self._channels.pop(loop, None):
-                await opened[0].close()
+                await (opened[0].close() if loop else asyncio.to_thread(opened[0].close))
 
     async def close(self) -> None:
         """Ends all calls and streams."""

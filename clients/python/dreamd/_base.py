@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar, Unpack
 
 import grpc
 
+from ._append_streams import AppendStreams
 from ._connection import CHANNEL_OPTIONS, File, address_of, credentials_of, metadata_of
 from ._errors import DreamdError
 from ._session import Content, SessionSteps
@@ -29,7 +30,6 @@ S = TypeVar("S", bound=BaseSession)
 
 class BaseClient(Generic[S]):
     _session_type: Callable[[Any, str, SessionSteps], S]
-    _grpc: Any = grpc
 
     def __init__(
         self,
@@ -55,7 +55,8 @@ class BaseClient(Generic[S]):
         self._steps = StoreSteps(self._caller)
         self._client = self
         self._is_closed = False
-        self._channels: dict[object, tuple[Any, Any]] = {}  # with their stubs, by event loop
+        self._channels: dict[object, tuple[Any, Any]] = {}  # with their stubs, by event loop; None for threads
+        self._appends = AppendStreams(self.address, self._metadata)
 
     def session(
         self,
@@ -77,10 +78,11 @@ class BaseClient(Generic[S]):
         if self._is_closed:
             raise DreamdError("the client is closed")
         if loop not in self._channels:
+            kind: Any = grpc.aio if loop else grpc
             if self._credentials:
-                channel = self._grpc.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
+                channel = kind.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
             else:
-                channel = self._grpc.insecure_channel(self.address, CHANNEL_OPTIONS)
+                channel = kind.insecure_channel(self.address, CHANNEL_OPTIONS)
             # Of two threads that race here, one's channel is dropped before it has connected.
             self._channels.setdefault(loop, (channel, MemoryServiceStub(channel)))  # type: ignore[no-untyped-call]
         return self._channels[loop]

@@ -1,25 +1,21 @@
 """Carries out steps on a blocking channel."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
-from functools import cached_property, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
-from ._append_streams import AppendStreams
 from ._base import BaseClient, BaseSession
 from ._errors import error_of
 from ._session import SessionSteps
 from ._steps import Call, Emit, Items, Steps
 from ._store import StoreSteps
-from .v1.memory_pb2 import StreamAppendsRequest
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-_STREAM_APPENDS = "/dreamd.v1.MemoryService/StreamAppends"
 
 
 def _returning(steps_of: Callable[Concatenate[Any, P], Steps[T]]) -> Callable[Concatenate[Any, P], T]:
@@ -106,22 +102,12 @@ class Client(BaseClient[Session]):
     def _start(self, step: Call, timeout: float | None) -> Any:
         if step.pause:
             self._pause(step.pause)
-        elif step.method == "AppendMessage" and timeout:
+        if timeout and self._appends.takes(step):
             started = time.monotonic()
-            if response := self._appends.append(self._open_stream, step):
+            if response := self._appends.append(self._connected()[0], step):
                 return response
             timeout -= time.monotonic() - started
         return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
-
-    @cached_property
-    def _appends(self) -> AppendStreams:
-        return AppendStreams(self.address)
-
-    def _open_stream(self, requests: Iterator[Any], deserializer: Callable[[bytes], object]) -> Any:
-        method = self._connected()[0].stream_stream(
-            _STREAM_APPENDS, StreamAppendsRequest.SerializeToString, deserializer
-        )
-        return method(requests, metadata=self._metadata)
 
     def _pause(self, seconds: float) -> None:
         """Older grpcio reconnects promptly only while a call is waiting, so a health check does the waiting."""
