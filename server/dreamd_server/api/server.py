@@ -27,6 +27,7 @@ from dreamd_server.store.database import Database
 from dreamd_server.store.opening import open_database
 
 _SWEEP_SECONDS = 60
+_METRICS_SECONDS = 0.25
 
 
 class Serving(NamedTuple):
@@ -72,6 +73,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         pool.start_workers(compactor.step, settings.workers)
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
         pool.repeat(lambda: expiry.sweep(sessions, ttl), min(_SWEEP_SECONDS, ttl or _SWEEP_SECONDS))
+        pool.repeat(metrics.catch_up, _METRICS_SECONDS)
         held.callback(pool.stop)
 
         ready.set()

@@ -37,5 +37,5 @@ def difference(held: Held, context: Context, usage: Usage, seen: Cursor | None) 
 
 def observe(served: Difference | None) -> None:
     if served and served.cursor:  # an unknown session's has none
-        metrics.CONTEXT_TOKENS.observe(served.usage.context_tokens)
-        metrics.SAVED_TOKENS.inc(max(served.usage.history_tokens - served.usage.context_tokens, 0))
+        metrics.later(metrics.CONTEXT_TOKENS.observe, served.usage.context_tokens)
+        metrics.later(metrics.SAVED_TOKENS.inc, max(served.usage.history_tokens - served.usage.context_tokens, 0))

@@ -195,7 +195,7 @@ class Sessions:
         written = answers.written(held, write, held.session.log.last_sequence)
         if not before or before != _standing(held, write.labels) or held.session.changes != Changes():
             self._save(held, write.labels, more)
-        metrics.APPENDED_TOKENS.inc(tokens)
+        metrics.later(metrics.APPENDED_TOKENS.inc, tokens)
         return written
 
     def _save(self, held: Held, label_changes: Mapping[str, str], more: Callable[[], list[Statement]] = list) -> None:
