@@ -1,7 +1,6 @@
 """Output for scripts."""
 
 import json
-from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +12,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 def _plain(value: Any) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
-    return {field.name: getattr(value, field.name) for field in fields(value)}
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def print_json(value: object) -> None:

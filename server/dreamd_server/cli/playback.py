@@ -1,10 +1,11 @@
 """Plays a transcript into a session of its own, as an agent would have appended it."""
 
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import zip_longest
 from typing import cast
 
 import dreamd
@@ -29,10 +30,23 @@ class Playback:
 
 
 def _turns(transcript: Transcript) -> Iterator[tuple[list[Recorded], bool]]:
-    """Runs of the model's output and of everything else, each with whether the model was called after it."""
-    for is_reply, run in groupby(transcript.messages, key=lambda recorded: recorded.role is Role.ASSISTANT):
-        turn = list(run)
-        yield turn, not is_reply and turn[-1] is not transcript.messages[-1]
+    """What an agent appends at once, each with whether the model was called after it. Calls go with their results."""
+    turn: list[Recorded] = []
+    for message, following in zip_longest(transcript.messages, transcript.messages[1:]):
+        turn.append(message)
+        is_reply = message.role is Role.ASSISTANT
+        if not following:
+            yield turn, False
+        elif is_reply != (following.role is Role.ASSISTANT) and following.role is not Role.TOOL:
+            yield turn, not is_reply
+            turn = []
+
+
+def _by_line(refusal: str, turn: list[Recorded]) -> str:
+    """The sidecar numbers the messages of one append."""
+    if about := re.match(r"message (\d+) ", refusal):
+        return f"line {turn[int(about[1]) - 1].line}: the message {refusal[about.end() :]}"
+    return f"line {turn[0].line}: {refusal}"
 
 
 def play(
@@ -53,7 +67,7 @@ def play(
                 is_ours = False
                 raise
             except dreamd.InvalidInput as error:
-                raise InvalidInput(f"{transcript.name}, line {turn[0].line}: counting from here, {error}") from None
+                raise InvalidInput(f"{transcript.name}, {_by_line(str(error), turn)}") from None
             appended += len(turn)
             info = settle(session)
             advance(len(turn))
