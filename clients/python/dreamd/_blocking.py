@@ -77,6 +77,7 @@ class Session(BaseSession):
     append = _returning(SessionSteps.append)
     pin = _returning(SessionSteps.pin)
     sync = _returning(SessionSteps.sync)
+    _sync_keys = _returning(SessionSteps.sync_keys)
     context = _returning(SessionSteps.context)
     rewind = _returning(SessionSteps.rewind)
     update = _returning(SessionSteps.update)

@@ -127,10 +127,20 @@ class SessionSteps:
         A key is a hash of the message's content. A body is a message, or a function that makes it and is called
         only if the sidecar may lack it. Pair number N has sequence N.
         """
+        pairs = list(messages)
+
+        def body_at(index: int) -> object:
+            return body() if callable(body := pairs[index][1]) else body
+
+        return self.sync_keys([key for key, _ in pairs], body_at, task_state)
+
+    def sync_keys(
+        self, keys: list[str], body_at: Callable[[int], object], task_state: TaskState | None
+    ) -> Steps[Context]:
+        """For adapters: a sync that makes no object for each old message."""
         if self._system:
             raise InvalidInput("sync takes the whole list: put the system prompt first in it, not in system=")
-        pairs, base, opens = list(messages), self._latest, not self._is_open
-        keys = [key for key, _ in pairs]
+        base, opens = self._latest, not self._is_open
         request = pb.SyncSessionRequest(
             session_id=self._id,
             keys=keys,
@@ -144,8 +154,7 @@ class SessionSteps:
         bodies: list[pb.Message] = []
         first_new = self._first_unsynced(keys)
         while True:
-            lacking = pairs[first_new : len(pairs) - len(bodies)]
-            bodies[:0] = encode((body() if callable(body) else body for _, body in lacking), first_new + 1)
+            bodies[:0] = encode(map(body_at, range(first_new, len(keys) - len(bodies))), first_new + 1)
             del request.messages[:]
             request.messages.extend(bodies)
             response = yield from self._caller.call("SyncSession", request)

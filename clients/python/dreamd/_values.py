@@ -68,7 +68,7 @@ def _time(time: Timestamp) -> datetime | None:
 
 
 def _from_fields(cls: type[T], message: Any, **converted: Any) -> T:
-    return cls(**{name: getattr(message, name) for name in cls.__annotations__} | converted)
+    return cls(*[converted[name] if name in converted else getattr(message, name) for name in cls.__annotations__])
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import chain, repeat
 
 from langchain_core.messages import AnyMessage
 
@@ -46,8 +45,11 @@ class Conversation:
         if not self._may_drop_history:
             self._require_whole(history)
         keyed = self._keyed = self._keyed.followed_by(history)
-        bodies = map(partial, chain([_opening], repeat(to_chat)), history)
-        return self.session.sync(zip(keyed.keys, bodies, strict=True), task_state=task_state), keyed.keys
+
+        def body_at(index: int) -> Json:
+            return to_chat(history[index]) if index else _opening(history[0])
+
+        return self.session._sync_keys(keyed.keys, body_at, task_state), keyed.keys
 
     def _require_whole(self, history: list[AnyMessage]) -> None:
         """Edits and forks leave a reply in its place. If the newest has moved up, messages before it are gone."""
