@@ -11,10 +11,10 @@ import pytest
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.store.sqlite.database import open_file
 from tests.chat import answer, calls, result, user
-from tests.faults.processes import refusal_to_start, refused
+from tests.faults.processes import refusal_to_start
 from tests.faults.rig import Rig, tasks
 from tests.model_server import ModelServer, Reply, completion, failure
-from tests.sidecar import as_message, eventually
+from tests.sidecar import as_message, eventually, refused
 
 MARKER = "zq7planted"
 TEXT = f"The {MARKER} text."

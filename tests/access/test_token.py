@@ -9,8 +9,7 @@ from dreamd_server.api.listener import Listener
 from dreamd_server.errors import CannotStart
 from dreamd_server.settings import Settings
 from tests.chat import user
-from tests.faults.processes import refused
-from tests.sidecar import Sidecar
+from tests.sidecar import Sidecar, refused
 
 TOKEN = "correct-horse"
 METHODS = list(pb.DESCRIPTOR.services_by_name["MemoryService"].methods)

@@ -16,7 +16,8 @@ import pytest
 
 import dreamd
 from tests import chat, vocabulary
-from tests.deploy.programs import DEPLOY, ROOT, fetch, free_ports, program, run, running
+from tests.deploy.programs import DEPLOY, ROOT, fetch, program, run, running
+from tests.ports import free_port
 from tests.sidecar import eventually
 
 pytestmark = pytest.mark.timeout(1_800)
@@ -70,7 +71,7 @@ def inside(image, tmp_path):
 
 
 def test_entry_command_dreams_as_non_root_on_a_read_only_root(image, inside, tmp_path):
-    (config, _), (address, ops) = image, (f"127.0.0.1:{port}" for port in free_ports(2))
+    (config, _), (address, ops) = image, (f"127.0.0.1:{free_port()}" for _ in range(2))
     command = inside(f"DREAMD_LISTEN={address}", f"DREAMD_OPS_LISTEN={ops}", *config["Entrypoint"], *config["Cmd"])
     with running(command, tmp_path / "log", lambda: fetch(f"http://{ops}/readyz")) as process:
         assert Path(f"/proc/{process.pid}").stat().st_uid == 10001

@@ -8,7 +8,8 @@ from functools import cache
 
 import yaml
 
-from tests.deploy.programs import DEPLOY, fetch, free_ports, run, running
+from tests.deploy.programs import DEPLOY, fetch, run, running
+from tests.ports import free_port
 from tests.sidecar import clean_environment
 
 KUBERNETES = DEPLOY / "kubernetes"
@@ -36,7 +37,7 @@ class Pod(ExitStack):
         self._spec, self._secrets, self._folder = workload["spec"]["template"]["spec"], secrets, folder
         self._claims = {claim["metadata"]["name"] for claim in workload["spec"].get("volumeClaimTemplates", [])}
         self._config_maps = {o["metadata"]["name"]: o["data"] for o in objects if o["kind"] == "ConfigMap"}
-        self._ports = dict(zip(_PORTS, map(str, free_ports(len(_PORTS))), strict=True))
+        self._ports = {port: str(free_port()) for port in _PORTS}
         self._scratch = folder / f"pod-{len(list(folder.glob('pod-*')))}"
         self._scratch.mkdir()
         (self.sidecar,), (self.agent,) = self._spec["initContainers"], self._spec["containers"]

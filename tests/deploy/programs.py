@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.needs import require
-from tests.ports import free_port
 from tests.sidecar import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -47,10 +46,6 @@ def running(command, log, is_ready, **options):
             yield process
         finally:
             process.kill()
-
-
-def free_ports(count):
-    return [free_port() for _ in range(count)]
 
 
 def fetch(url, data=None):

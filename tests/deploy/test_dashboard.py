@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 from tests import chat
-from tests.deploy.programs import DEPLOY, fetch, free_ports, program, running
+from tests.deploy.programs import DEPLOY, fetch, program, running
 from tests.model_server import ModelServer, notes
+from tests.ports import free_port
 from tests.sidecar import Sidecar, eventually
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/dreamd.json").read_text())
@@ -58,7 +59,7 @@ def work(sidecar):
 
 @pytest.fixture(scope="module")
 def query(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_ports(1)[0]}"
+    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
     command = [program("prometheus"), f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"]
 
     def query(expression, variables=ALL):

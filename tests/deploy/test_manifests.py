@@ -11,7 +11,8 @@ import trustme
 import yaml
 
 from tests.deploy.manifests import KUBERNETES, built, workloads
-from tests.deploy.programs import DEPLOY, attempt, free_ports, program, run, running
+from tests.deploy.programs import DEPLOY, attempt, program, run, running
+from tests.ports import free_port
 
 EXAMPLES = ["examples/postgres", "examples/sqlite"]
 NAMESPACE = "dreamd-example"
@@ -27,7 +28,7 @@ def kubectl(tmp_path_factory):
     authority.cert_pem.write_to_path(ca)
     (folder / "tokens").write_text(f"{token},test,test,system:masters\n")
     (folder / "kubeconfig").touch()
-    port, *etcd_ports = free_ports(3)
+    port, *etcd_ports = (free_port() for _ in range(3))
     clients, peers = (f"http://127.0.0.1:{number}" for number in etcd_ports)
     etcd = [
         *(program("etcd"), f"--data-dir={folder}/etcd", f"--initial-cluster=default={peers}"),

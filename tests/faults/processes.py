@@ -3,11 +3,8 @@
 import re
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-
-import grpc
-import pytest
 
 from tests.needs import require
 from tests.sidecar import SERVE, Sidecar, clean_environment
@@ -22,14 +19,6 @@ def refusal_to_start(folder, *arguments, **settings):
     assert done.returncode > 0 and not done.stdout
     (line,) = done.stderr.splitlines()
     return line
-
-
-@contextmanager
-def refused(code, words=""):
-    with pytest.raises(grpc.RpcError) as raised:
-        yield
-    assert raised.value.code() == grpc.StatusCode[code], raised.value.details()
-    assert words in raised.value.details()
 
 
 def require_linux():

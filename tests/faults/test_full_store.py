@@ -14,10 +14,10 @@ import pytest
 from dreamd_server.errors import Exhausted
 from dreamd_server.store.sqlite.database import open_file, open_in_memory
 from tests.chat import answer, user
-from tests.faults.processes import refused, require_linux
+from tests.faults.processes import require_linux
 from tests.faults.rig import Rig, tasks
 from tests.needs import require
-from tests.sidecar import Sidecar
+from tests.sidecar import Sidecar, refused
 
 _random = random.Random(0)
 

@@ -6,10 +6,9 @@ import grpc
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from tests.chat import user
-from tests.faults.processes import refused
 from tests.faults.rig import tasks
 from tests.model_server import ModelServer
-from tests.sidecar import as_message, eventually
+from tests.sidecar import as_message, eventually, refused
 
 
 def succeeds(call):

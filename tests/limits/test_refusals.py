@@ -9,8 +9,8 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from dreamd_server.limits import MIB
 from tests.chat import answer, calls, result, system, user
-from tests.faults.processes import refused, require_linux, size_bytes
-from tests.sidecar import Sidecar, as_message
+from tests.faults.processes import require_linux, size_bytes
+from tests.sidecar import Sidecar, as_message, refused
 
 MORE_MEMORY = 600 * MIB
 CPU_SECONDS = 40  # for the whole file
