@@ -1,10 +1,12 @@
 """From its third append on, a client uses a stream."""
 
 import asyncio
+import pickle
 import signal
 import subprocess
 import sys
 import threading
+import time
 from queue import SimpleQueue
 
 import pytest
@@ -98,17 +100,53 @@ def test_the_answer_to_a_cancelled_append_is_not_taken_for_the_next_ones(sidecar
     assert asyncio.run(run()) == [user("Next.")]
 
 
+def test_an_answer_that_came_while_the_event_loop_was_blocked_is_not_overdue(sidecar, session_id):
+    async def run():
+        async with dreamd.AsyncClient(sidecar.address, timeout=3) as client:
+            session = client.session(session_id)
+            for number in range(3):
+                await session.append(user(f"Warm-up {number}."))
+            append = asyncio.ensure_future(session.append(user("In time.")))
+            await asyncio.sleep(0)
+            time.sleep(3.1)
+            return (await append).last_sequence
+
+    assert asyncio.run(run()) == 4
+
+
+def test_a_burst_of_tasks_opens_only_so_many_streams_and_close_ends_them(sidecar, session_id, monkeypatch):
+    monkeypatch.setattr(_append_streams, "_MOST_OPEN", 4)
+    client = dreamd.AsyncClient(sidecar.address)
+
+    async def run():
+        contexts = await asyncio.gather(*(client.session(f"{session_id}-{n}").append(user(str(n))) for n in range(20)))
+        assert [context.messages for context in contexts] == [[user(str(n))] for n in range(20)]
+        assert len(client._appends._open) == 4
+        await client.close()
+
+    asyncio.run(run())
+    eventually(lambda: not client._appends._open)
+
+
+def test_a_context_can_be_pickled(client, session_id):
+    session = client.session(session_id)
+    for _ in range(4):
+        context = session.append(user("Hello."))
+        assert pickle.loads(pickle.dumps(context)).messages == context.messages
+
+
 @pytest.mark.parametrize(
     "running",
     [
         "asyncio.run(main()); asyncio.run(main())",
+        "asyncio.run(main()); atexit.register(lambda: asyncio.run(session._client.close()))",
         "asyncio.new_event_loop().run_until_complete(main())",
         "loop = asyncio.new_event_loop(); loop.run_until_complete(main()); loop.close(); asyncio.run(main())",
     ],
 )
-def test_a_client_that_is_never_closed_lets_its_program_end_in_silence(sidecar, session_id, running):
+def test_a_client_that_outlives_its_event_loop_lets_its_program_end_in_silence(sidecar, session_id, running):
     program = f"""
-import asyncio, dreamd
+import asyncio, atexit, dreamd
 session = dreamd.AsyncClient({sidecar.address!r}).session({session_id!r})
 async def main():
     for _ in range(4):

@@ -18,7 +18,7 @@ from .v1 import memory_pb2 as pb
 
 _METHOD = "/dreamd.v1.MemoryService/StreamAppends"
 _IDLE_SECONDS = 120  # longer than most model calls
-_MOST_KEPT = 64
+_MOST_OPEN = 64  # each has a thread; any more appends at once are plain calls
 _PLAIN_CALLS_FIRST = 2  # a client that is made for one request never pays for a stream
 _ENDED = (grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.UNIMPLEMENTED)
 
@@ -26,7 +26,8 @@ _ENDED = (grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCE
 class _Stream:
     """Carries one append at a time. The caller waits on a queue, since gRPC has no deadline for one message."""
 
-    def __init__(self, channel: Any, metadata: Any) -> None:
+    def __init__(self, channel: Any, address: str, metadata: Any) -> None:
+        self._address = address
         self._outbox: SimpleQueue[Call | None] = SimpleQueue()
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._wake: Callable[[], object] | None = None
@@ -35,22 +36,26 @@ class _Stream:
         self.call.add_done_callback(self._end)
 
     def append(self, step: Call) -> pb.AppendMessageResponse | None:
-        """None if the stream has ended. Raises Empty at the deadline."""
+        """None if the stream has ended."""
         self._outbox.put(step)
-        return self._response(self._inbox.get(timeout=step.timeout))
+        return self._response(step.timeout)
 
     async def append_async(self, step: Call) -> pb.AppendMessageResponse | None:
-        """The same, but raises TimeoutError."""
         woken = asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
-        async with asyncio.timeout(step.timeout):
-            self._outbox.put(step)
-            while self._inbox.empty():
-                await woken.wait()
-                woken.clear()
-        return self._response(self._inbox.get())
+        with suppress(TimeoutError):  # on a loop that was blocked, the answer may be there all the same
+            async with asyncio.timeout(step.timeout):
+                self._outbox.put(step)
+                while self._inbox.empty():
+                    await woken.wait()
+                    woken.clear()
+        return self._response(0)
 
-    def _response(self, data: bytes | None) -> pb.AppendMessageResponse | None:
+    def _response(self, timeout: float | None) -> pb.AppendMessageResponse | None:
+        try:
+            data = self._inbox.get(timeout=timeout)
+        except Empty:
+            raise DeadlineExceeded(f"dreamd at {self._address} did not answer in time") from None
         if data is not None:
             return pb.StreamAppendsResponse.FromString(data).append
         if self.call.code() not in _ENDED:
@@ -84,6 +89,7 @@ class AppendStreams:
 
     def __init__(self, address: str, metadata: Any) -> None:
         self._address, self._metadata = address, metadata
+        self._open: set[_Stream] = set()
         self._idle: list[_Stream] = []
         self._appends = 0
 
@@ -95,32 +101,34 @@ class AppendStreams:
     def append(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
         stream, response = self._take(channel), None
         try:
-            return (response := stream.append(step))
-        except Empty:
-            raise self._overdue() from None
+            return (response := stream.append(step) if stream else None)
         finally:
-            self._put_back(stream, is_sound=response is not None)
+            self._put_back(stream, response)
 
     async def append_async(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
         stream, response = self._take(channel), None
         try:
-            return (response := await stream.append_async(step))
-        except TimeoutError:
-            raise self._overdue() from None
+            return (response := await stream.append_async(step) if stream else None)
         finally:
-            self._put_back(stream, is_sound=response is not None)
+            self._put_back(stream, response)
 
-    def _take(self, channel: grpc.Channel) -> _Stream:
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return _Stream(channel, self._metadata)
-
-    def _put_back(self, stream: _Stream, is_sound: bool) -> None:
-        if is_sound and len(self._idle) < _MOST_KEPT:
-            self._idle.append(stream)
-        else:
+    def close(self) -> None:
+        for stream in self._open.copy():
             stream.call.cancel()
 
-    def _overdue(self) -> DeadlineExceeded:
-        return DeadlineExceeded(f"dreamd at {self._address} did not answer in time")
+    def _take(self, channel: grpc.Channel) -> _Stream | None:
+        with suppress(IndexError):
+            while (stream := self._idle.pop()) not in self._open:
+                pass
+            return stream
+        if len(self._open) >= _MOST_OPEN:
+            return None
+        self._open.add(stream := _Stream(channel, self._address, self._metadata))
+        stream.call.add_done_callback(lambda _: self._open.discard(stream))
+        return stream
+
+    def _put_back(self, stream: _Stream | None, response: object) -> None:
+        if stream and response:
+            self._idle.append(stream)
+        elif stream:  # its answer may still come, and must not reach the next append
+            stream.call.cancel()

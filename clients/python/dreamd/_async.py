@@ -126,12 +126,14 @@ class AsyncClient(BaseClient[AsyncSession]):
     async def _close_channels(self, of_loop: Callable[[Any], bool]) -> None:
         for loop in filter(of_loop, list(self._channels)):
             if opened := self._channels.pop(loop, None):
-                await (opened[0].close() if loop else asyncio.to_thread(opened[0].close))
+                await opened[0].close()
 
     async def close(self) -> None:
         """Ends all calls and streams."""
         self._is_closed = True
-        await self._close_channels(lambda loop: True)
+        self._appends.close()
+        self._channels.pop(None, None)  # it closes itself behind its last stream; waiting for that could block the loop
+        await self._close_channels(lambda loop: loop)
 
     async def __aenter__(self) -> Self:
         return self

@@ -88,11 +88,11 @@ class Unparsed:
 
     def __init__(self, whole: pb.Context) -> None:
         self.cursor = whole.cursor
-        self._messages = whole.messages
+        self._whole = whole
 
     @cached_property
     def facts(self) -> list[tuple[int, int, int]]:
-        return [(message.sequence, message.kind, message.tokens) for message in self._messages]
+        return [(message.sequence, message.kind, message.tokens) for message in self._whole.messages]
 
     def foresee(self, messages: Sequence[pb.Message]) -> None:
         if self.cursor:
@@ -102,11 +102,11 @@ class Unparsed:
         return self._parsed.followed_by(difference) if self.cursor else Unparsed(difference)
 
     def copy(self) -> list[Any]:
-        return decode_all(self._messages)
+        return decode_all(self._whole.messages)
 
     @cached_property
     def _parsed(self) -> Parsed:
-        return Parsed().extended(0, self._messages)
+        return Parsed().extended(0, self._whole.messages)
 
 
 class Context:
