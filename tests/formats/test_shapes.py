@@ -186,6 +186,7 @@ def test_a_malformed_message_is_refused_with_its_cause(text, cause):
         (Format.OPENAI_CHAT, lambda data: {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}),
         (Format.OPENAI_RESPONSES, lambda data: {"type": "input_file", "file_data": data}),
         (Format.ANTHROPIC, lambda data: {"type": "document", "source": {"type": "base64", "data": data}}),
+        (Format.ANTHROPIC, lambda _: {"type": "document", "source": {"type": "url", "url": "https://example.com/a"}}),
     ],
 )
 def test_media_counts_as_a_flat_allowance(format, part):
@@ -204,3 +205,17 @@ def test_media_counts_as_a_flat_allowance(format, part):
 )
 def test_unusual_text_has_a_sensible_count(message, least, most):
     assert least <= tokens(message) <= most
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "input_text", "text": 'data: {"event": "tick"}\n\n' * 1_000},
+        {"type": "wrapped", "block": {"type": "json", "json": [{"id": n, "status": True} for n in range(1_000)]}},
+        {"type": "table", "rows": [{"price": n * 1.5, "quantity": n} for n in range(1_000)]},
+    ],
+    ids=["server-sent events", "a JSON block", "keys and numbers"],
+)
+def test_an_output_that_is_not_media_is_counted_in_full(part):
+    output = {"type": "function_call_output", "call_id": "a", "output": [part]}
+    assert tokens(output, Format.OPENAI_RESPONSES) > 6_000

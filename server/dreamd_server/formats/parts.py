@@ -1,5 +1,6 @@
 """Reading the pieces that all providers' messages share, with an error that names what is wrong."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -11,6 +12,8 @@ from dreamd_server.formats.reading import Format, Role
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_WORDS = ("image", "audio", "video", "file", "screenshot", "base64")
+_DATA_URL = re.compile(r"data:[\w/+.=;-]{0,200};base64,")
+_UNLABELLED_KEYS = {"text", "content", "output", "stdout", "stderr"}
 _OPAQUE_KEYS = {"type", "id", "call_id", "status", "signature", "encrypted_content", "encrypted_index", "fingerprint"}
 
 
@@ -68,14 +71,14 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else "" if value is None else dump(value)
 
 
-def blocks_of(holder: Json, key: str = "content") -> list[Json]:
-    """A field that is text or a list of parts, as a list of parts."""
-    value = holder.get(key)
+def blocks_of(holder: Json) -> list[Json]:
+    """Its content, which is text or a list of parts, as a list of parts."""
+    value = holder.get("content")
     if isinstance(value, str):
         return [{"type": "text", "text": value}]
     if value is not None and not isinstance(value, list):
-        raise InvalidInput(f"needs a string or a list for `{key}`")
-    return objects(holder, key)
+        raise InvalidInput("needs a string or a list for `content`")
+    return objects(holder, "content")
 
 
 def read_parts(parts: list[Json]) -> Content:
@@ -88,22 +91,28 @@ def read_parts(parts: list[Json]) -> Content:
     return content
 
 
-def gather(value: Any, into: Content) -> Content:
+def gather(value: Any, into: Content, label: str = "") -> Content:
     """Collects the readable text and counts the media of a part whose shape we need not know."""
-    if isinstance(value, str):
-        if value.startswith("data:"):
+    match value:
+        case None | "":
+            pass
+        case list():
+            for item in value:
+                gather(item, into, label)
+        case {"type": "json", "json": data}:
+            into.attached.append(as_text(data))
+        case {"type": "document", "source": {"type": "url"}}:
             into.media += 1
-        elif value:
-            into.attached.append(value)
-    elif isinstance(value, list):
-        for item in value:
-            gather(item, into)
-    elif isinstance(value, dict):
-        kind = value.get("type")
-        if isinstance(kind, str) and is_media(kind):
+        case {"type": str(kind)} if is_media(kind):
             into.media += 1
-        else:
-            gather([item for key, item in value.items() if key not in _OPAQUE_KEYS], into)
+        case dict():
+            for key, item in value.items():
+                if key not in _OPAQUE_KEYS:
+                    gather(item, into, "" if key in _UNLABELLED_KEYS else f"{key}: ")
+        case str() if _DATA_URL.match(value):
+            into.media += 1
+        case _:
+            into.attached.append(label + as_text(value))
     return into
 
 
