@@ -1,3 +1,5 @@
+import pytest
+
 from tests.chat import answer, user
 from tests.memory.history import History, filler, memory_of, section, tool
 
@@ -76,3 +78,29 @@ def test_instructions_decide_which_lines_stay():
     plain, focused = History(), History()
     assert "otter" not in plain.summarizer.draft(plain.source(tasks))
     assert "otter" in focused.summarizer.draft(focused.source(tasks, instructions="any otter"))
+
+
+@pytest.mark.parametrize(
+    ("use", "note"),
+    [
+        (tool("delete_bucket", {"ok": True}, bucket="logs", profile="prod"), "called: delete_bucket(bucket=logs"),
+        (tool("charge", {"error": 0, "state": "paid"}, amount=5), "#2 called: charge(amount=5)"),
+        (tool("create_todo", {"ok": True}, title="Rent"), "called: create_todo(title=Rent)"),
+        (tool("shell", "", command="ls && rm -rf build"), "ran: `ls && rm -rf build`"),
+        (tool("shell", "", command="echo on > flag"), "ran: `echo on > flag`"),
+        (tool("Write", "", TargetFile="src/app.py"), "changed: app.py"),
+    ],
+)
+def test_a_call_is_not_mistaken_for_another_kind(use, note):
+    assert note in notes(user("Go."), *use)
+
+
+def test_reading_and_bookkeeping_leave_no_note():
+    reading = tool("shell", "", command="cd src && grep -n 'a|b > c' app.py 2>/dev/null | head; ls")
+    assert "#2" not in notes(user("Go."), *reading, answer("Done."))
+    assert "#2" not in notes(user("Go."), *tool("TodoWrite", "ok", todos="Ship"), answer("Done."))
+
+
+def test_half_a_surrogate_pair_in_a_file_or_tool_name_does_not_stop_a_memory():
+    patch = tool("apply_patch", "ok", input="*** Update File: caf\udce9.txt\n")
+    assert "changed: caf?.txt" in notes(user("Go."), *patch, *tool("se\udce9nd", "ok", some_option="a"))

@@ -11,8 +11,12 @@ _SHORT_VALUE = re.compile(r"[\w$€£¥+-][\w.:/@%+-]{0,39}(?: [\w.%-]{1,15})?")
 _LONGEST_UNSPACED_VALUE = 8  # in a script without spaces, more could be a sentence
 _EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]code\W{1,3}(\d{1,3})", re.I)
 _READING_COMMAND = re.compile(
-    r"(?:cat|sed -n|head|tail|ls|nl|wc|find|grep|rg|pwd|echo|which|sleep|git (?:diff|log|show|status|branch))\b(?!.*<<)"
+    r"\s*(?:(?:cat|sed -n|head|tail|ls|nl|wc|find|grep|rg|pwd|echo|which|sleep|cd|true|sort|uniq|cut|tr|awk|jq"
+    r"|git (?:diff|log|show|status|branch(?! -[dDmM])))\b(?!.*(?:<<|>| -delete| -exec))|$)"
 )
+_QUOTED_OR_DISCARDED = re.compile(r"""'[^']*'|"[^"]*"|[\d&]?> ?(?:&\d|/dev/null)""")
+_BETWEEN_COMMANDS = re.compile(r"[|&;\n]+")
+_MOST_COMMAND_CHARS_READ = 2_000
 _VALUE_CHARS = 100
 _CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 _ARGUMENT_CHARS, _RESULT_CHARS, _COMMAND_CHARS = 160, 220, 110
@@ -23,9 +27,9 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
     if not use.name or use.changed_files or use.is_bookkeeping:
         return None
     if use.command and not use.files:
-        command = one_line(_CHANGE_OF_FOLDER.sub("", use.command), _COMMAND_CHARS)
-        if _READING_COMMAND.match(command):
+        if _only_reads(use.command):
             return None
+        command = one_line(_CHANGE_OF_FOLDER.sub("", use.command), _COMMAND_CHARS)
         label, call, result = "ran", f"`{command}`", ""
     else:
         is_list = _is_list(use.output or "")
@@ -43,6 +47,11 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
     if result:
         return label, f"{call} → {result}"
     return None if use.only_looks else (label, call)
+
+
+def _only_reads(command: str) -> bool:
+    bare = _QUOTED_OR_DISCARDED.sub("", command[:_MOST_COMMAND_CHARS_READ])
+    return all(map(_READING_COMMAND.match, _BETWEEN_COMMANDS.split(bare)))
 
 
 def _is_list(json: str) -> bool:

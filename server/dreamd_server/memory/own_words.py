@@ -11,14 +11,17 @@ from dreamd_server.memory.safe_text import quoted
 OWN = 0.5  # the least weight of a sentence that the user typed; pasted matter weighs less
 _SHORT_CHARS = 500  # such a message is kept whole, code and all
 _TYPED_CHARS = 1_500  # all the prose of such a message was probably typed
-_TYPED_OPENING_CHARS = 6_000  # a session often opens with a long brief
+_BRIEF_CHARS = 6_000  # so was such a message if it opens the session; a later one may have been
 _EDGE_CHARS = 300
 _MOST_CHARS_READ = 100_000
 
 _OPENING_TAG = re.compile(r"<([A-Za-z]+(?:[_-][A-Za-z]+){1,4}|system|environment)(?: [^<>\n]{0,200})?>")
+# Whole names, since users write tags too: <system_requirements>, <additional_instructions>.
 _HARNESS_TAG = re.compile(
-    r"remind|environment|^system|^ide[_-]|^local-|^bash-|^command-(?!args)|abort|notif|hook|^tool|^user_info"
-    r"|^additional|^attached|^opened|^current|metadata|stdout|stderr",
+    r"system(?:.(?:reminder|notification|message|warning))?|environment(?:.(?:context|details))?"
+    r"|ide.+|local.command.+|bash.(?:input|stdout|stderr)|command.(?:name|message|stdout|stderr)|turn.aborted"
+    r"|(?:task|bash|subagent).notification|.+-hook|tool.(?:result|response|output|use.error)"
+    r"|user.info|additional.(?:data|metadata)|attached.files|opened.files?|current.(?:date|time|datetime|open.file)",
     re.I,
 )
 _HEADING = re.compile(r"^#{1,4} ", re.M)
@@ -42,7 +45,7 @@ def weighed_sentences(texts: list[str], opens_session: bool) -> Iterator[tuple[s
     """Each sentence of a message with its weight, which is 0 for one that is not worth keeping."""
     for block in texts:
         if text := _without_harness(quoted(_ends(block))).strip():
-            yield from _weighed(text, _TYPED_OPENING_CHARS if opens_session else _TYPED_CHARS)
+            yield from _weighed(text, _BRIEF_CHARS if opens_session else _TYPED_CHARS)
 
 
 def _weighed(text: str, typed_chars: int) -> Iterator[tuple[str, float]]:
@@ -51,8 +54,10 @@ def _weighed(text: str, typed_chars: int) -> Iterator[tuple[str, float]]:
     prose = [not fenced and sentences.is_prose(piece) for piece, fenced in zip(pieces, in_fence, strict=True)]
     prose_chars = sum(map(len, compress(pieces, prose)))
     # Lines of a pasted log can pass for prose, but then they stand among many that cannot.
-    is_typed = prose_chars <= typed_chars and 3 * sum(prose) >= 2 * len(pieces)
+    is_mostly_prose = 3 * sum(prose) >= 2 * len(pieces)
+    is_typed = is_mostly_prose and prose_chars <= typed_chars
     is_document = not is_typed and len(_HEADING.findall(text)) > 2
+    is_brief = is_mostly_prose and not is_document and len(text) <= _BRIEF_CHARS
     last_line = max(text.rfind("\n") + 1, len(text) - _EDGE_CHARS)
     pasted = 0.2 * min(1.0, 2_000 / len(text))
     start = 0
@@ -62,7 +67,7 @@ def _weighed(text: str, typed_chars: int) -> Iterator[tuple[str, float]]:
         is_near_an_end = not is_document and (start < _EDGE_CHARS or len(text) - end < _EDGE_CHARS)
         if not start or end > last_line or (is_prose and (is_typed or is_near_an_end)):
             yield piece, _weight(piece)
-        elif len(text) <= _SHORT_CHARS or (is_typed and len(text) <= typed_chars):
+        elif len(text) <= _SHORT_CHARS or is_brief:
             yield piece, OWN
         elif is_prose and (_STANDING.search(piece) or (_WHOLE_SENTENCE.fullmatch(piece) and not is_document)):
             # Not a bare list item, which without its heading ("Never:") may say the opposite.
@@ -92,7 +97,7 @@ def _without_harness(text: str) -> str:
     """Without the reminders and environment blocks that a harness puts into the user's turn."""
     kept, position, unclosed = [], 0, set()
     for tag in _OPENING_TAG.finditer(text):
-        if tag.start() < position or tag[1] in unclosed or not _HARNESS_TAG.search(tag[1]):
+        if tag.start() < position or tag[1] in unclosed or not _HARNESS_TAG.fullmatch(tag[1]):
             continue
         closing = f"</{tag[1]}>"
         if (end := text.find(closing, tag.end())) < 0:

@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from dreamd_server.memory.safe_text import clean
+
 _LARGEST_JSON_CHARS = 300_000  # beyond this an output is read as plain text
 _KEY = re.compile(r"[\w.-]{1,40}")
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
@@ -17,15 +19,18 @@ _WRITING = {"edit", "write", "create", "replace", "insert", "patch", "append", "
 _CHANGING = _WRITING | {"update", "alter", "drop", "set", "cancel", "send", "add"}
 _READING = {"read", "view", "open", "get", "fetch", "list", "ls", "describe"}
 _LOOKING = _READING | {"search", "find", "grep", "glob", "query", "lookup", "select", "explain"}
-_BOOKKEEPING = {"think", "todo", "todos", "stdin", "wait", "poll", "sleep"}
+_BOOKKEEPING = re.compile(
+    r"think|wait|poll|sleep|write stdin|update plan|todo ?(?:write|read)|(?:write|read) todos|\w+ todo list", re.I
+)
 _SQL = re.compile(r"\s*(select|explain|insert|update(?=.{1,80} set )|delete from|create|alter|drop)\b", re.I)
-_PATH_KEY = re.compile(r"(?:path|file|file_?name)$", re.I)
+_PATH_KEY = re.compile(r"(?:^|[_.-]|(?<=[a-z])(?=[A-Z]))(?i:(?:file)?path|file(?:_?name)?)$")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.{1,300})$", re.M)
 _PRINTED_FILE = re.compile(
     r"(?:cat|nl -ba|sed -n \S+|(?:head|tail)(?: -n)?(?: -?\d+)?) ([\w./@~-]{1,300}\.\w+)(?: \||$)"
 )
 _FAILURE = re.compile(
-    r"\A\W{0,4}(?:\w{0,30}error|exception|traceback|fatal)\b(?!\W{1,4}(?:null|false|none)\b|\": ?\"\")"
+    r"\A\W{0,4}(?:\w{0,30}error|exception|traceback|fatal)\b"
+    r"(?!\W{1,4}(?:null|false|none)\b|\": ?(?:\"\"|0\b|\[\]|\{\}))"
     r"|\bexit(?:ed with)?[ _]code\W{1,3}[1-9]",
     re.I,
 )
@@ -74,7 +79,7 @@ class ToolUse(Struct):
     @classmethod
     def of(cls, name: str, arguments: str) -> Self:
         inputs = fields_of(arguments)
-        return cls(name, arguments, [Field("", "", arguments)] if inputs is None else inputs)
+        return cls(clean(name), arguments, [Field("", "", arguments)] if inputs is None else inputs)
 
     def answered(self, output: str, is_error: bool) -> Self:
         self.output = output
@@ -99,7 +104,7 @@ class ToolUse(Struct):
 
     @property
     def is_bookkeeping(self) -> bool:
-        return bool(self._verbs & _BOOKKEEPING) or self.name == "update_plan"
+        return bool(_BOOKKEEPING.fullmatch(" ".join(_NAME_WORDS.findall(self.name))))
 
     @property
     def files(self) -> list[str]:
@@ -112,7 +117,7 @@ class ToolUse(Struct):
 
     @property
     def _patched(self) -> list[str]:
-        return [path.strip() for field in self.inputs for path in _PATCHED_FILE.findall(field.value)]
+        return [clean(path).strip() for field in self.inputs for path in _PATCHED_FILE.findall(field.value)]
 
     @property
     def changed_files(self) -> list[str]:
