@@ -1,5 +1,7 @@
 """Jobs stepped by hand. What another thread would do meanwhile, the scripted summariser does inside its draft."""
 
+import re
+
 import pytest
 
 from dreamd_server.memory.protocol import Outage, Rejected
@@ -213,3 +215,49 @@ def test_a_segment_that_always_breaks_the_model_does_not_hold_up_its_session():
         rig.drain()
         rig.clock.now += 100
     assert [checkpoint.summarizer for checkpoint in committed(rig)] == ["builtin", "scripted", "scripted"]
+
+
+class Wordy(Model):
+    """Its notes soon need merging, which fails while it is throttled."""
+
+    is_throttled = True
+    merges = 0
+
+    def draft(self, source):
+        return super().draft(source) + " It was carried out, and then checked once more." * 12
+
+    def condense(self, notes, tokens):
+        self.merges += 1
+        if self.is_throttled:
+            raise Outage("throttled", "slow down", retry_after_seconds=30)
+        return " ".join(re.findall(r"Notes on \w+\.", notes))
+
+
+def throttled_while_merging(**policy):
+    model = Wordy()
+    rig = Rig(summarizer=model)
+    for name in ("s", "other"):
+        rig.append(name, tasks(8, name), policy={"memory_tokens": 500, **policy})
+    rig.drain()
+    return rig, model
+
+
+def test_old_notes_wait_out_an_outage_and_are_then_merged():
+    rig, model = throttled_while_merging()
+    assert (model.merges, rig.backoff.error) == (1, "slow down")
+    rig.clock.now += 100
+    model.is_throttled = False
+    rig.drain()
+    for name in ("s", "other"):
+        assert [checkpoint.error for checkpoint in committed(rig, name)] == [""] * 7
+        memory = rig.sessions.inspect(name, lambda held: held.session.context.memory)
+        assert all(f"Notes on {name}{number}." in memory for number in range(7))
+
+
+def test_a_merge_does_not_wait_for_the_model_once_the_context_leaves_its_segment_out():
+    rig, model = throttled_while_merging(max_context_tokens=2_000)
+    for number in range(40):
+        rig.append("s", tasks(1, f"more{number}-"))
+        rig.drain()
+    assert model.merges == 1
+    assert len(committed(rig)) > 7

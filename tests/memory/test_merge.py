@@ -8,7 +8,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dreamd_server.memory.protocol import Outage, Rejected
+from dreamd_server.memory.protocol import Rejected
 from tests.chat import answer, user
 from tests.memory.history import History, filler, memory_of, section, tool
 
@@ -103,7 +103,7 @@ def test_the_oldest_notes_are_condensed_under_their_whole_range_and_not_at_every
     assert len(asked) <= 4
 
 
-@pytest.mark.parametrize("error", [Rejected("invalid_draft", "no"), Outage("timeout", "no"), None])
+@pytest.mark.parametrize("error", [Rejected("invalid_draft", "no"), None])
 def test_the_oldest_notes_are_dropped_if_condensing_fails_or_is_too_wordy(error):
     def condense(notes, tokens):
         if error:
@@ -119,7 +119,7 @@ def test_the_oldest_notes_are_dropped_if_condensing_fails_or_is_too_wordy(error)
 
 def test_a_split_draft_that_cannot_be_condensed_loses_its_oldest_parts():
     def refuse(notes, tokens):
-        raise Outage("timeout", "no")
+        raise Rejected("invalid_draft", "no")
 
     summarizer = Scripted(refuse)
     summarizer.draft = lambda source: "\n".join(f"#{n}-{n}:\nDone: {filler(60)} {n}." for n in range(1, 21))

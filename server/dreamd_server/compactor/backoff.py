@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dreamd_server.memory.protocol import Outage
 
 _FIRST_SECONDS, _MOST_SECONDS = 1.0, 60.0
-_LONGEST_RETRY_AFTER_SECONDS = 3_600.0
 
 
 class Backoff:
@@ -33,6 +32,10 @@ class Backoff:
             if self.error:
                 self._probe = call
 
+    def admits(self, call: object) -> bool:
+        with self._lock:
+            return not self.error or self._probe is call
+
     def end(self, call: object) -> None:
         with self._lock:
             if self._probe is call:
@@ -50,6 +53,5 @@ class Backoff:
             if now >= self._until:  # calls that fail together count once
                 self._seconds = min(max(self._seconds * 2, _FIRST_SECONDS), _MOST_SECONDS)
                 self._until = now + self._seconds * random.uniform(0.75, 1.25)
-            asked = min(outage.retry_after_seconds, _LONGEST_RETRY_AFTER_SECONDS)
-            self._asked_until = max(self._asked_until, now + asked * random.uniform(1, 1.1))
+            self._asked_until = max(self._asked_until, now + outage.retry_after_seconds * random.uniform(1, 1.1))
             self.error = str(outage)

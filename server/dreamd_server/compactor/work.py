@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from dreamd_server import metrics
 from dreamd_server.compactor.backoff import Backoff
+from dreamd_server.compactor.condensing import CondenserInTurn, MustWait
 from dreamd_server.logs import described, log
 from dreamd_server.memory import merge
 from dreamd_server.memory.builtin import BuiltinSummarizer
@@ -21,7 +22,6 @@ from dreamd_server.store.jobs import MOST_REJECTIONS, Job
 from dreamd_server.store.records import Record
 
 _LONGEST_DELAY_SECONDS = 300
-_FAILED = "compaction failed: "
 _TAKEN_OVER = "the built-in summariser wrote this"
 # A segment that meets these again and again, while the model answers for others, is itself the cause.
 _MAY_BE_THE_INPUT = ("timeout", "server_error", "bad_response", "bad_request")
@@ -32,6 +32,7 @@ class _Claim(Struct):
     record: Record | None
     summarizer: Summarizer
     model_was_failing: bool
+    cannot_wait: bool  # for the model
 
 
 class Compactor:
@@ -85,12 +86,12 @@ class Compactor:
                 raise
             left_out = record.state.view.left_out if record else range(0)
             is_missed = bool(left_out) and job.segment.first_sequence <= left_out[-1]
-            needs_no_model = job.notes is not None or job.rejections >= MOST_REJECTIONS
-            falls_back = needs_no_model or not is_usable or (is_missed and (is_failing or job.delays > 0))
+            cannot_wait = job.rejections >= MOST_REJECTIONS or (is_missed and (is_failing or job.delays > 0))
+            falls_back = cannot_wait or not is_usable or (job.notes is not None and not job.delays)
             if not falls_back:
                 self._backoff.begin(job)
             self._running[job.lease] = job
-            return _Claim(job, record, self._builtin if falls_back else self._summarizer, is_failing)
+            return _Claim(job, record, self._builtin if falls_back else self._summarizer, is_failing, cannot_wait)
 
     def _run(self, claim: _Claim) -> str:
         job, record = claim.job, claim.record
@@ -114,7 +115,7 @@ class Compactor:
         )
         if job.notes is None and (failure := self._draft(claim, source)):
             return failure
-        if job.error.startswith(_FAILED):  # the notes have outlived that fault
+        if job.error and not job.error.startswith(_TAKEN_OVER):  # the notes have outlived that fault
             job.error = "" if job.summarizer == self._summarizer.name else _TAKEN_OVER
 
         latest = records.find(self._database, job.session_id)
@@ -122,8 +123,16 @@ class Compactor:
             jobs.release(self._database, job)  # whoever commits the one before it picks it up
             return "drafted"
         previous = archive.merge_state(segment.number - 1) if segment.number > 1 else None
-        condenser = self._builtin if self._backoff.error else self._summarizer
-        built = merge.build(previous, source, job.notes or "", condenser, self._sessions.tokenizer, self._offload)
+        goes_without_model = claim.cannot_wait and (self._backoff.error or job.delays)
+        condenser = self._builtin if goes_without_model else CondenserInTurn(self._summarizer, self._backoff, job)
+        try:
+            built = merge.build(previous, source, job.notes or "", condenser, self._sessions.tokenizer, self._offload)
+        except Outage as outage:
+            return self._release_after(outage, claim)
+        except MustWait:
+            job.delays = max(job.delays, 1)
+            jobs.release(self._database, job)
+            return "drafted"
         texts = {entry.sequence: entry.json for entry in entries}
         if not self._sessions.commit(job, built, self._offload(terms.index, state.format, texts, record.salt)):
             return "stale"
@@ -144,6 +153,7 @@ class Compactor:
             job.notes = summarizer.draft(source)
         except (Rejected, Outage) as failure:
             return self._release_after(failure, claim)
+        job.delays = 0
         if is_fallback:
             cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
             job.error = f"{_TAKEN_OVER} after {cause}: {job.error or self._backoff.error}"
@@ -173,7 +183,7 @@ class Compactor:
     def _put_off(self, job: Job, error: BaseException) -> None:
         cause = described(error)
         log.error("compaction failed", **_about(job), error=cause)
-        job.error, job.delays = f"{_FAILED}{cause}", job.delays + 1
+        job.error, job.delays = f"compaction failed: {cause}", job.delays + 1
         try:
             jobs.release(self._database, job, min(2 ** min(job.delays, 20) / 4, _LONGEST_DELAY_SECONDS))
         except Conflict:

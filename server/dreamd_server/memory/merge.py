@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from dreamd_server.core.memory_text import Line, Memory, Section, frame_tokens, memory_text
 from dreamd_server.memory import identifiers, notes, said
 from dreamd_server.memory.notes import fitted
-from dreamd_server.memory.protocol import BUILTIN, Built, Offload, Source, Summarizer
+from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Source
 from dreamd_server.memory.turns import read_turns
 from dreamd_server.tokens import Tokenizer
 
@@ -42,7 +42,7 @@ def build(
     previous_merge_state: bytes | None,
     source: Source,
     notes: str,
-    summarizer: Summarizer,
+    summarizer: Condenser,
     tokenizer: Tokenizer,
     offload: Offload,
 ) -> Built:

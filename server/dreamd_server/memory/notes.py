@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from dreamd_server.memory.protocol import BUILTIN, Outage, Rejected, Summarizer
+from dreamd_server.memory.protocol import BUILTIN, Condenser, Rejected
 from dreamd_server.memory.safe_text import quoted
 
 NUMBERED = re.compile(r"#\d+(?:-\d+)?\b")
@@ -45,8 +45,8 @@ def size(notes: list[Note]) -> int:
     return sum(note.tokens for note in notes)
 
 
-def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callable[[str], int]) -> list[Note]:
-    """In at most so many tokens: the oldest are merged by the summariser or, if that fails, dropped."""
+def fitted(notes: list[Note], tokens: int, summarizer: Condenser, count: Callable[[str], int]) -> list[Note]:
+    """In at most so many tokens: the oldest are merged by the summariser or, if that is rejected, dropped."""
     if size(notes) <= tokens:
         return notes
     if not tokens:
@@ -61,7 +61,7 @@ def fitted(notes: list[Note], tokens: int, summarizer: Summarizer, count: Callab
         target = int(tokens * _SHARE_AFTER_CONDENSING) - size(newest)
     try:
         text = summarizer.condense("\n".join(line for old in oldest for line, _ in old.lines), target)
-    except (Rejected, Outage):
+    except Rejected:
         return _newest(notes, tokens)
     return _newest([*read(oldest[0].first_sequence, oldest[-1].last_sequence, text, count), *newest], tokens)
 

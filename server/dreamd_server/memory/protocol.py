@@ -75,14 +75,16 @@ REJECTION_REASONS = ("invalid_draft", "input_refused")
 OUTAGE_REASONS = ("throttled", "quota", "auth", "timeout", "connection", "server_error", "bad_response", "bad_request")
 
 
-class Summarizer(Protocol):
-    """Writes a memory's notes. Called from several threads at once. Both methods raise Rejected or Outage."""
-
+class Condenser(Protocol):
     @property
     def name(self) -> str: ...
 
-    def draft(self, source: Source) -> str:
-        """Validated notes on one segment."""
-
     def condense(self, notes: str, tokens: int) -> str:
         """Validated notes that say what these say, in about so many tokens."""
+
+
+class Summarizer(Condenser, Protocol):
+    """Writes a memory's notes. Called from several threads at once. Both methods raise Rejected or Outage."""
+
+    def draft(self, source: Source) -> str:
+        """Validated notes on one segment."""

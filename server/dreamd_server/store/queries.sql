@@ -119,6 +119,7 @@ WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number, created_at,
 -- Live sessions come first, and within them the head of every backlog before the rest of any.
 -- A job that keeps failing lets others probe the model, which shows whether the fault is its own.
 -- $3 says whether the model can be used; without it, only jobs that need no model are taken.
+-- One that was put off after its draft is waiting for the model to merge old notes.
 -- An outer join makes any planner start from the few sessions that have work, and not from all checkpoints.
 -- length() skips hidden sessions without tempting it to walk the index of all ids.
 UPDATE dreamd_checkpoints SET lease = $1, leased_until = {now} + $2, claims = claims + 1
@@ -129,10 +130,8 @@ WHERE (session_key, number) = (
     LEFT JOIN dreamd_checkpoints AS c
       ON c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
       AND c.leased_until < {now} AND c.not_before <= {now}
-      AND CASE
-        WHEN c.notes IS NOT NULL THEN c.number = s.committed + 1
-        ELSE $3 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through
-      END
+      AND (c.notes IS NULL OR c.number = s.committed + 1)
+      AND ($3 OR c.notes IS NOT NULL AND c.delays = 0 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through)
     WHERE s.cuts > s.committed AND length(s.id) > 0
     ORDER BY c.number IS NULL, s.is_live DESC, c.delays / $5, c.number - s.committed, c.delays, c.created_at
     LIMIT 64
