@@ -3,6 +3,7 @@ package dreamd
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,8 +28,15 @@ func (s *Session) RewindIfUnchanged(ctx context.Context, lastSequence int64, cur
 	if err != nil {
 		return 0, err
 	}
-	// The system prompt may be among what goes.
-	defer s.change(func(state *sessionState) { state.isOpen, state.syncedKeys = false, nil })
+	// The system prompt may be among what goes. If it came from Pin, what is left of the log says which one stands.
+	defer s.change(func(state *sessionState) {
+		state.isOpen, state.syncedKeys = false, nil
+		if lastSequence == 0 {
+			state.system = s.system
+		} else if !slices.Equal(state.system, s.system) {
+			state.system = nil
+		}
+	})
 	request := &pb.RewindSessionRequest{SessionId: s.id, LastSequence: lastSequence, Cursor: cursor}
 	var away outage
 	for {
@@ -73,7 +81,7 @@ func (s *Session) Update(ctx context.Context, settings ...Setting) (*SessionInfo
 // Delete erases the session and all that was derived from it, and reports whether there was one.
 func (s *Session) Delete(ctx context.Context) (bool, error) {
 	response, err := call(ctx, s.client, s.client.service.DeleteSession, &pb.DeleteSessionRequest{SessionId: s.id})
-	s.change(func(state *sessionState) { state.latest, state.isOpen, state.syncedKeys = known{}, false, nil })
+	s.forget()
 	return response.GetExisted(), err
 }
 

@@ -10,7 +10,8 @@ import (
 
 var (
 	opaqueKeys     = []string{"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"}
-	opaqueTypes    = []string{"base64", "redacted_thinking"}
+	opaqueTypes    = []string{"base64", "redacted_thinking", "image_generation_call"}
+	payloads       = []string{"data", "result"}
 	unlabelledKeys = []string{"content", "text", "output"}
 	base64URL      = regexp.MustCompile(`^data:[\w/+.-]+;base64,`)
 	// An escaped backslash, a surrogate pair, or half of one.
@@ -33,12 +34,12 @@ func readable(message string) string {
 func appendLines(lines []string, key string, value gjson.Result) []string {
 	switch {
 	case value.IsObject():
-		isOpaque := slices.Contains(opaqueTypes, value.Get("type").Str)
+		isOpaque := slices.Contains(opaqueTypes, value.Get("type").Str) || key == "input_audio"
 		for name, child := range value.ForEach {
 			switch name := name.Str; {
 			case name == "input" && child.Type != gjson.String:
 				lines = append(lines, "input: "+spaced(child))
-			case slices.Contains(opaqueKeys, name), isOpaque && name == "data", name == "type" && child.Str == "text":
+			case slices.Contains(opaqueKeys, name), isOpaque && slices.Contains(payloads, name), name == "type" && child.Str == "text":
 			default:
 				lines = appendLines(lines, name, child)
 			}

@@ -18,6 +18,7 @@ type Session struct {
 	client *Client
 	id     string
 	format Format
+	system []*pb.Message // as given; the state has what Pin has put in its place
 
 	lock  sync.Mutex // never held during a call, which builds on a snapshot of the state
 	state sessionState
@@ -40,6 +41,7 @@ func (c *Client) Session(id string, options ...SessionOption) *Session {
 	for _, option := range options {
 		option.applyToSession(session)
 	}
+	session.system = session.state.system
 	return session
 }
 
@@ -82,11 +84,28 @@ func (s *Session) Pin(ctx context.Context, name string, message any) (*Context, 
 	if err != nil {
 		return nil, err
 	}
-	if name == systemPin {
-		s.change(func(state *sessionState) { state.system, state.systemErr, state.isOpen = pinned, nil, false })
-		return s.append(ctx, nil)
+	if name != systemPin {
+		return s.append(ctx, pinned)
 	}
-	return s.append(ctx, pinned)
+	before := s.snapshot().system
+	s.change(func(state *sessionState) { state.system, state.systemErr, state.isOpen = pinned, nil, false })
+	prompt, err := s.append(ctx, nil)
+	if errors.Is(err, ErrInvalidInput) {
+		s.change(func(state *sessionState) { state.system = before })
+	}
+	return prompt, err
+}
+
+// forget is for a session that was deleted or has expired. It reports whether there is anything to open it anew with.
+func (s *Session) forget() (hasOpening bool) {
+	s.change(func(state *sessionState) {
+		state.latest, state.isOpen, state.syncedKeys = known{}, false, nil
+		if state.system == nil {
+			state.system = s.system
+		}
+		hasOpening = len(state.system)+len(state.settings.labels) > 0
+	})
+	return hasOpening
 }
 
 func (s *Session) append(ctx context.Context, messages []*pb.Message, options ...AppendOption) (*Context, error) {
@@ -116,9 +135,8 @@ func (s *Session) append(ctx context.Context, messages []*pb.Message, options ..
 	if err != nil {
 		return nil, err
 	}
-	madeAnew := before.isOpen && response.LastSequence <= int64(len(messages)) // it had expired, or was deleted
-	if madeAnew && len(before.system)+len(before.settings.labels) > 0 {
-		s.change(func(state *sessionState) { state.isOpen = false })
+	madeAnew := before.isOpen && response.LastSequence <= int64(len(messages))
+	if madeAnew && s.forget() {
 		return s.append(ctx, nil)
 	}
 	return s.afterWrite(ctx, before, response)
@@ -176,6 +194,9 @@ func (s *Session) read(ctx context.Context, maxTokens int64) (*Context, error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if s.snapshot().isOpen && response.Context.GetCursor() == "" && s.forget() {
+		return s.ContextWithin(ctx, maxTokens)
 	}
 	return s.adopt(base, response.Context)
 }

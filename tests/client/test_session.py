@@ -201,3 +201,12 @@ def test_exported_lines_import_as_the_same_session(client):
     assert list(client.sessions()) == []
     assert client.import_lines(iter(lines)) == dreamd.Imported("s", True, 9)
     assert list(session.log()) == before
+
+
+def test_a_refused_system_pin_leaves_the_one_before(client):
+    session = client.session("s", system="Be brief.")
+    with pytest.raises(dreamd.InvalidInput, match="unknown role"):
+        session.pin("system", {"role": "sistem", "content": "Be long."})
+    with pytest.raises(dreamd.InvalidInput, match=r"message 2 .*message 1 is the system prompt"):
+        session.append({"role": "usr", "content": "Hi"})
+    assert session.append(user("Hi")).messages == [system("Be brief."), user("Hi")]

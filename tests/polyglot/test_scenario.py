@@ -69,6 +69,10 @@ def play(own_sidecar):
         turns = itertools.cycle(runners)
         answers = []
         for step in STORIES[story]:
+            if step["call"] == "expire":
+                own_sidecar.call("DeleteSession", SESSION_ID)
+                answers.append({})
+                continue
             for process in runners if step["call"] == "open" else [next(turns)]:
                 answer = ask(process, step)
             answers.append(answer)
@@ -120,7 +124,7 @@ def test_client_gives_the_same_answers(play, story, client):
     assert_same_as_python(play, story, client)
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize("story", [story for story in STORIES if not story.startswith("one object")])
 @pytest.mark.parametrize("first", range(len(RUNNERS)))
 def test_three_clients_share_one_session_in_turn(play, story, first):
     clients = list(RUNNERS)

@@ -27,8 +27,10 @@ _DESCRIPTION = (
 )
 _HOW = 'Call recall with {"query": "words, a path or an id"} to search, or {"sequence": N} to read message #N.'
 _OPAQUE_KEYS = frozenset({"signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"})
+_OPAQUE_TYPES = ("base64", "redacted_thinking", "image_generation_call")
+_PAYLOADS = ("data", "result")
 _UNLABELLED_KEYS = frozenset({"content", "text", "output"})
-_BASE64 = re.compile(r"data:[\w/+.-]+;base64,")
+DATA_URL = re.compile(r"data:[\w/+.-]+;base64,")
 
 
 def recall_tool(format: Format = "openai_chat") -> Any:
@@ -156,18 +158,18 @@ def _lines(value: Any, key: str = "") -> Iterator[str]:
     """A message of any format as `key: value` lines, with its text unescaped and without media or signatures."""
     if isinstance(value, dict):
         block: Json = value
-        is_opaque = block.get("type") in ("base64", "redacted_thinking")
+        is_opaque = block.get("type") in _OPAQUE_TYPES or key == "input_audio"
         for name, child in block.items():
             if name == "input" and not isinstance(child, str):
                 yield f"input: {json.dumps(child, ensure_ascii=False)}"
-            elif not (name in _OPAQUE_KEYS or (is_opaque and name == "data") or (name, child) == ("type", "text")):
+            elif not (name in _OPAQUE_KEYS or (is_opaque and name in _PAYLOADS) or (name, child) == ("type", "text")):
                 yield from _lines(child, name)
     elif isinstance(value, list):
         for child in value:
             yield from _lines(child, key)
     elif isinstance(value, str) and key in _UNLABELLED_KEYS:
         yield value
-    elif isinstance(value, str) and _BASE64.match(value):
+    elif isinstance(value, str) and DATA_URL.match(value):
         yield f"{key}: (media)"
     elif value is not None:
         yield f"{key}: {value}"

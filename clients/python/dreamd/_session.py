@@ -59,7 +59,8 @@ class SessionSteps:
             raise InvalidInput("the session id is not valid Unicode")
         self._caller = caller
         self._id = session_id
-        self._system = _pin(SYSTEM_PIN, system if isinstance(system, str) else list(system)) if system else []
+        self._given_system = _pin(SYSTEM_PIN, system if isinstance(system, str) else list(system)) if system else []
+        self._system = self._given_system  # or what `pin` has put in its place
         self._format = FORMATS.number(format)
         self._labels = dict(labels or {})
         self._policy = policy_message(policy)
@@ -69,6 +70,12 @@ class SessionSteps:
         self._latest: Parsed | Unparsed = Unparsed(pb.Context())
         self._synced_keys: list[str] | None = None
         self._is_open = False  # whether the sidecar has this object's system prompt, labels and policy
+        self._system = self._system or self._given_system
+
+    def _must_start_over(self) -> bool:
+        """For a session that turns out to have expired, or to have been deleted."""
+        self._forget()
+        return bool(self._system or self._labels)
 
     def append(
         self,
@@ -89,10 +96,14 @@ class SessionSteps:
         if not name:
             raise InvalidInput("a pin needs a name")
         pinned = _pin(name, message)
-        if name == SYSTEM_PIN:
-            self._system, self._is_open = pinned, False
-            return self._append([])
-        return self._append(pinned)
+        if name != SYSTEM_PIN:
+            return (yield from self._append(pinned))
+        before, self._system, self._is_open = self._system, pinned, False
+        try:
+            return (yield from self._append([]))
+        except InvalidInput:
+            self._system = before
+            raise
 
     def _append(
         self,
@@ -116,8 +127,7 @@ class SessionSteps:
             return_context=True,
         )
         response = yield from self._caller.call("AppendMessage", request, meanwhile=partial(base.foresee, messages))
-        if not opens and response.last_sequence <= len(messages) and (self._system or self._labels):
-            self._is_open = False  # it had expired or was deleted, and this append made it anew
+        if not opens and response.last_sequence <= len(messages) and self._must_start_over():
             return (yield from self._append([]))
         return (yield from self._after_write(base, response, opens))
 
@@ -207,6 +217,8 @@ class SessionSteps:
             response = yield from self._caller.call("GetContext", request)
         except WrongState as error:
             raise OverBudget(str(error)) from None
+        if self._is_open and not response.context.cursor and self._must_start_over():
+            return (yield from self.context(max_tokens=max_tokens))
         return self._adopt(base, response.context)
 
     def rewind(self, last_sequence: int, *, cursor: str = "") -> Steps[int]:
@@ -217,6 +229,8 @@ class SessionSteps:
         request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, cursor=cursor)
         before = yield from self.info()
         self._is_open, self._synced_keys = False, None  # the system prompt may be among what goes
+        if self._system is not self._given_system:  # then what is left of the log says which prompt stands
+            self._system = [] if last_sequence else self._given_system
         backoff, pause = None, 0.0
         while True:
             try:

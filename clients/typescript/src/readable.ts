@@ -7,6 +7,8 @@ interface Literal {
 }
 
 const OPAQUE_KEYS = new Set(["signature", "thought_signature", "encrypted_content", "encrypted_index", "base64"]);
+const OPAQUE_TYPES = new Set<unknown>(["base64", "redacted_thinking", "image_generation_call"]);
+const PAYLOADS = new Set(["data", "result"]);
 const UNLABELLED_KEYS = new Set(["content", "text", "output"]);
 const BASE64 = /^data:[\w/+.-]+;base64,/;
 const SPELLINGS: Partial<Record<string, string>> = { true: "True", false: "False" }; // as in the other clients
@@ -48,9 +50,10 @@ function spaced(value: Value): string {
 
 function* lines(value: Value, key: string): Generator<string> {
   if (value instanceof Map) {
-    const isOpaque = value.get("type") === "base64" || value.get("type") === "redacted_thinking";
+    const isOpaque = OPAQUE_TYPES.has(value.get("type")) || key === "input_audio";
     for (const [name, child] of value) {
-      const isHidden = OPAQUE_KEYS.has(name) || (isOpaque && name === "data") || (name === "type" && child === "text");
+      const isHidden =
+        OPAQUE_KEYS.has(name) || (isOpaque && PAYLOADS.has(name)) || (name === "type" && child === "text");
       if (name === "input" && typeof child !== "string") yield `input: ${spaced(child)}`;
       else if (!isHidden) yield* lines(child, name);
     }

@@ -80,7 +80,7 @@ export class Session<M = JsonObject> {
     if (request.lastSequence === undefined) throw new InvalidInputError("rewind needs the last sequence to keep");
     const before = await this.info(options);
     const backoff = this.#connection.backoff(options);
-    this.#writer.forget();
+    this.#writer.noteRewind(lastSequence === 0);
     for (;;) {
       try {
         return Number((await this.#connection.callOnce(rpc.rewindSession, request, options)).lastSequence);

@@ -52,7 +52,8 @@ function bodyOf({ message }: Keyed): MessageInput {
 
 export class Writer<M> {
   readonly #format: pb.Format;
-  #system: Encoded[];
+  readonly #givenSystem: Encoded[];
+  #system: Encoded[]; // or what `pin` has put in its place
   #labels: Labels;
   #policy: PolicyMessage;
   #latest?: Context<M>;
@@ -65,17 +66,25 @@ export class Writer<M> {
     private readonly sessionId: string,
     { system, format, labels, ...policy }: SessionOptions,
   ) {
-    this.#system = system?.length ? pinned(SYSTEM_PIN, system) : [];
+    this.#system = this.#givenSystem = system?.length ? pinned(SYSTEM_PIN, system) : [];
     this.#format = FORMATS.number(format);
     this.#labels = { ...labels };
     this.#policy = policyMessage(policy);
   }
 
-  /** After a rewind or a delete, which may have taken the system prompt too. */
+  /** After a delete, or on finding that the session has expired. */
   forget(): void {
+    if (!this.#system.length) this.#system = this.#givenSystem;
     this.#latest = this.#syncedKeys = undefined;
     this.#isOpen = false;
     this.recent.delete(this.sessionId);
+  }
+
+  /** A rewind may take the system prompt. If that came from `pin`, what is left of the log says which one stands. */
+  noteRewind(isToTheStart: boolean): void {
+    const wasPinned = this.#system !== this.#givenSystem;
+    this.forget();
+    if (wasPinned) this.#system = isToTheStart ? this.#givenSystem : [];
   }
 
   /** Or else opening again, after a rewind, would undo an update. */
@@ -84,12 +93,18 @@ export class Writer<M> {
     this.#labels = Object.fromEntries(Object.entries({ ...this.#labels, ...labels }).filter(([, value]) => value));
   }
 
-  pin(name: string, message: MessageInput, options: CallOptions): Promise<Context<M>> {
+  async pin(name: string, message: MessageInput, options: CallOptions): Promise<Context<M>> {
     if (!name) throw new InvalidInputError("a pin needs a name");
     if (name !== SYSTEM_PIN) return this.append(pinned(name, message), options);
+    const before = this.#system;
     this.#system = pinned(name, message);
     this.#isOpen = false;
-    return this.append([], options);
+    try {
+      return await this.append([], options);
+    } catch (error) {
+      if (error instanceof InvalidInputError) this.#system = before;
+      throw error;
+    }
   }
 
   async append(messages: Encoded[], options: AppendOptions): Promise<Context<M>> {
@@ -105,11 +120,7 @@ export class Writer<M> {
       labels: opens ? this.#labels : {},
     };
     const response = await this.connection.call(rpc.appendMessage, request, call);
-    const mayBeNew = response.lastSequence <= messages.length; // it had expired or was deleted
-    if (!opens && mayBeNew && (this.#system.length || Object.keys(this.#labels).length)) {
-      this.#isOpen = false;
-      return this.append([], call);
-    }
+    if (!opens && response.lastSequence <= messages.length && this.#mustStartOver()) return this.append([], call);
     if (opens && (await this.#open(response, call))) return this.append([], call);
     return this.#written(base, response);
   }
@@ -155,6 +166,7 @@ export class Writer<M> {
     const request = { sessionId: this.sessionId, cursor: base?.cursor, maxTokens: int64("maxTokens", maxTokens) };
     try {
       const { context } = await this.connection.call(rpc.getContext, request, options);
+      if (this.#isOpen && !context?.cursor && this.#mustStartOver()) return await this.context(maxTokens, options);
       return this.#adopt(new Context(present(context), base));
     } catch (error) {
       throw error instanceof WrongStateError ? new OverBudgetError(error.message) : error;
@@ -168,6 +180,12 @@ export class Writer<M> {
   #baseFor(messages: Encoded[]): Context<M> | undefined {
     if (this.#latest || messages.some(({ json }) => json.includes('thinking"'))) return this.#latest;
     return this.recent.get(this.sessionId) as Context<M> | undefined;
+  }
+
+  /** For a session that turns out to have expired, or to have been deleted. */
+  #mustStartOver(): boolean {
+    this.forget();
+    return this.#system.length + Object.keys(this.#labels).length > 0;
   }
 
   #adopt(context: Context<M>): Context<M> {

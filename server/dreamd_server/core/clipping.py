@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-_FAR_MORE_CHARS_THAN_A_TOKEN_HAS = 16
+FAR_MORE_CHARS_THAN_A_TOKEN_HAS = 16
 
 
 def clip_middle(text: str, tokens: int, marker: str, count: Callable[[str], int]) -> str:
     """The text's two ends around the marker, in at most `tokens`, or the marker alone if that is too few."""
-    most_chars = tokens * _FAR_MORE_CHARS_THAN_A_TOKEN_HAS
+    most_chars = tokens * FAR_MORE_CHARS_THAN_A_TOKEN_HAS
     if len(text) <= most_chars and count(whole := f"{text}\n{marker}") <= tokens:
         return whole  # what made it too large was not text
     keep = min(len(text), most_chars) // 2

@@ -14,6 +14,7 @@ from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Dialect, Role
 
+SYSTEM_PIN = "system"
 _OPENING_ASKS = 3  # some harnesses put their own messages ahead of the request
 _ENTRY_OVERHEAD_BYTES = 700
 _LOADED_AT_ONCE = 500
@@ -169,7 +170,7 @@ class Log:
             return message.state_name if message.replaces_state else f"{message.state_name}.{sequence}"
         if message.facts.role is not Role.SYSTEM or self.end.task or not message.facts.has_text:
             return ""
-        names = ("system" if number == 1 else f"system.{number}" for number in count(1))
+        names = (SYSTEM_PIN if number == 1 else f"{SYSTEM_PIN}.{number}" for number in count(1))
         return next(name for name in names if name not in self.state.pins)
 
     def _pin(self, name: str, sequence: int, is_named: bool) -> None:

@@ -187,7 +187,8 @@ class Session:
             if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
                 state.view = views.rebuilt(log, policy, state.committed)
             state.view = views.between_tasks(state.view, log, policy, state.committed)
-        elif policy.memory_role == MemoryRole.MERGED:  # such templates take no system message further down
+        elif policy.memory_role == MemoryRole.MERGED or views.gains_first_system_prompt(state.view, log):
+            # Templates that need MERGED take no system message further down.
             state.view = views.with_pins_leading(state.view, log)
 
     def _cut(self, segment: Segment | None) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import STUB_TOKENS
-from dreamd_server.core.log import Log
+from dreamd_server.core.log import SYSTEM_PIN, Log
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.segments import is_worth_it
 
@@ -63,6 +63,12 @@ def bridged(view: View, log: Log) -> tuple[int, ...]:
 def with_pins_leading(view: View, log: Log) -> View:
     pins = tuple(log.state.pins.values())
     return view if pins == view.pins else replace(view, pins=pins, pins_through=max(pins, default=0))
+
+
+def gains_first_system_prompt(view: View, log: Log) -> bool:
+    """As when an append has made an expired session anew, and its client then pins the prompt again."""
+    is_newest = log.state.pins.get(SYSTEM_PIN) == log.last_sequence
+    return is_newest and all(log[sequence].pin != SYSTEM_PIN for sequence in view.pins)
 
 
 def adopting(checkpoint: Segment, view: View, log: Log) -> View:

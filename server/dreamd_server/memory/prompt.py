@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct, structs
 
-from dreamd_server.core.clipping import clip_middle
+from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle
 from dreamd_server.formats import Role
 from dreamd_server.memory.protocol import Source
 from dreamd_server.memory.safe_text import quoted
@@ -111,7 +111,7 @@ def _name(tool: str) -> str:
 
 
 def _within(text: str, tokens: int, count: Callable[[str], int]) -> str:
-    fits = len(text) <= 16 * tokens and count(text) <= tokens
+    fits = len(text) <= FAR_MORE_CHARS_THAN_A_TOKEN_HAS * tokens and count(text) <= tokens
     return text if fits else clip_middle(text, tokens, _CLIPPED, count)
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 from dreamd_server import limits, metrics
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Incoming, incoming
+from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.policy import RANGES, Policy
 from dreamd_server.core.session import Changes, State, Usage
 from dreamd_server.errors import InvalidInput, MovedOn, NotFound, WrongState
@@ -186,10 +187,15 @@ class Sessions:
     def _store(
         self, held: Held, write: Write, messages: Sequence[Posted], more: Callable[[], list[Statement]] = list
     ) -> Written:
-        read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
         # A stateless handler reads its context by repeating its system prompt, which should cost no write.
         before = _standing(held, {}) if held.record.key and all(message.pin for message in messages) else None
-        held.session.append(read, write.task_state, write.cursor)
+        try:
+            read = [self.read(held.record.state.format, number, posted) for number, posted in enumerate(messages, 1)]
+            held.session.append(read, write.task_state, write.cursor)
+        except InvalidInput as error:
+            if len(messages) > 1 and messages[0].pin == SYSTEM_PIN:  # a client puts it there unseen
+                raise InvalidInput(f"{error} (message 1 is the system prompt)") from None
+            raise
         tokens = sum(entry.facts.tokens for entry in held.session.changes.entries)
         # Ahead of the save: after waiting for the disk, this would find the processor's caches cold.
         written = answers.written(held, write, held.session.log.last_sequence)

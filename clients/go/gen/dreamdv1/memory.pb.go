@@ -1745,7 +1745,7 @@ type CompactSessionRequest struct {
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Answer only once the checkpoints are committed, or the call's deadline passes.
 	Wait bool `protobuf:"varint,2,opt,name=wait,proto3" json:"wait,omitempty"`
-	// What a model summariser should focus on, in the history that this call cuts.
+	// What the summariser should focus on, in the history that this call cuts.
 	Instructions  string `protobuf:"bytes,3,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -1,6 +1,7 @@
 """Room in the budget for what a framework sends to the model beside the context."""
 
 from .._errors import OverBudget
+from .._recall import DATA_URL
 
 _LEAST_BUDGET = 200  # the sidecar takes no less
 _BYTES_A_TOKEN = 3  # errs high: English has about four
@@ -10,7 +11,7 @@ _STEP_TOKENS = 100  # so that a date in a prompt does not change the budget, whi
 
 def _estimate(value: object) -> int:
     if isinstance(value, str):
-        return _MEDIA_TOKENS if value.startswith("data:") else len(value.encode(errors="replace")) // _BYTES_A_TOKEN + 1
+        return _MEDIA_TOKENS if DATA_URL.match(value) else len(value.encode(errors="replace")) // _BYTES_A_TOKEN + 1
     if isinstance(value, dict):
         value = list(value.values())
     return sum(map(_estimate, value)) if isinstance(value, list) else 0

@@ -912,7 +912,7 @@ export type CompactSessionRequest = Message$1<"dreamd.v1.CompactSessionRequest">
   wait: boolean;
 
   /**
-   * What a model summariser should focus on, in the history that this call cuts.
+   * What the summariser should focus on, in the history that this call cuts.
    *
    * @generated from field: string instructions = 3;
    */
