@@ -40,7 +40,7 @@ class Tokenizer:
         return sum(self._count_slice(text[at : at + _SLICE_CHARS]) for at in range(0, len(text), _SLICE_CHARS))
 
     def __reduce__(self) -> tuple[Callable[[str], "Tokenizer"], tuple[str]]:
-        return by_name, (self.name,)
+        return _in_child, (self.name,)
 
 
 def _is_encoded(run: str) -> bool:
@@ -90,3 +90,9 @@ def load(name: str, seconds: float = LOAD_SECONDS) -> Tokenizer:
         if turn >= _TURNS and time.process_time() - worked < _BUSY_SECONDS:
             break
     return by_name(ESTIMATE)
+
+
+@cache
+def _in_child(name: str) -> Tokenizer:
+    """The vocabulary may have left tiktoken's cache since the parent read it, and compaction must go on."""
+    return load(name)

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import pytest
 
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.store import jobs
 from dreamd_server.store.database import Conflict
@@ -35,7 +36,7 @@ def test_no_pod_serves_what_another_has_changed(pods):
 
 def test_a_cursor_from_one_pod_works_on_another(pods):
     first = pods[0].append("a", chat.task("x"), return_context=True).context
-    second = pods[1].append("a", [chat.user("Next.")], cursor=first.cursor, return_context=True).context
+    second = pods[1].append("a", [chat.user("Next.")], cursor=Cursor.parse(first.cursor), return_context=True).context
     assert (second.reused, len(second.messages)) == (2, 1)
 
 

@@ -162,7 +162,7 @@ def test_a_failed_export_leaves_no_file_and_none_is_overwritten(sidecar, tmp_pat
 
 def test_delete_needs_a_choice_and_names_what_is_missing(sidecar, session_id):
     sidecar.append(session_id, [user("Hello.")])
-    assert run(sidecar, "delete").exit_code == 2
+    assert run(sidecar, "delete").exit_code == 1
     assert run(sidecar, "delete", "--dry-run", session_id).stdout == f"{session_id}\n"
     outcome = run(sidecar, "delete", session_id, "nobody")
     assert (outcome.exit_code, "'nobody'" in outcome.output, "Erased 1 session." in outcome.output) == (1, True, True)

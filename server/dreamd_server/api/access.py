@@ -3,30 +3,21 @@
 import hmac
 import ssl
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import grpc
 
 from dreamd_server.errors import CannotStart
+from dreamd_server.flag_files import text_of
 from dreamd_server.settings import Settings
 
 _OPEN_TO_ALL = "/grpc.health.v1.Health/"
 
 
-def _read(flag: str, path: str) -> str:
-    try:
-        return Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise CannotStart(f"cannot read {flag} {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CannotStart(f"{flag} {path} is not UTF-8 text") from None
-
-
 def required_token(settings: Settings) -> str:
     if settings.token and settings.token_file:
         raise CannotStart("give --token or --token-file, not both")
-    token = (_read("--token-file", settings.token_file) if settings.token_file else settings.token).strip()
+    token = (text_of("--token-file", settings.token_file) if settings.token_file else settings.token).strip()
     if (settings.token or settings.token_file) and not (token and token.isascii() and token.isprintable()):
         raise CannotStart("the token must be one line of ASCII text")
     return token
@@ -37,8 +28,8 @@ def tls_credentials(settings: Settings) -> grpc.ServerCredentials | None:
         return None
     if not (settings.tls_cert and settings.tls_key):
         raise CannotStart("TLS needs both --tls-cert and --tls-key")
-    key, chain = _read("--tls-key", settings.tls_key), _read("--tls-cert", settings.tls_cert)
-    authority = _read("--tls-client-ca", settings.tls_client_ca) if settings.tls_client_ca else None
+    key, chain = text_of("--tls-key", settings.tls_key), text_of("--tls-cert", settings.tls_cert)
+    authority = text_of("--tls-client-ca", settings.tls_client_ca) if settings.tls_client_ca else None
     try:  # gRPC would only say that it cannot bind
         trial = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         trial.load_cert_chain(settings.tls_cert, settings.tls_key, password="")

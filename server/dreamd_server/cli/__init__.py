@@ -43,7 +43,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except click.BadParameter as error:
+        except click.UsageError as error:
             raise click.ClickException(error.format_message()) from None
         except (click.ClickException, click.exceptions.Exit):
             raise

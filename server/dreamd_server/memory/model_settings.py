@@ -3,10 +3,10 @@
 import json
 import os
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from dreamd_server.errors import CannotStart
+from dreamd_server.flag_files import text_of
 from dreamd_server.memory.safe_text import clean
 from dreamd_server.settings import Settings
 
@@ -46,12 +46,7 @@ def extra_fields(settings: Settings) -> dict[str, Any]:
 
 
 def _text_of(path: str, flag: str) -> str:
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig").strip()
-    except OSError as error:
-        raise CannotStart(f"cannot read {flag} {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise CannotStart(f"{flag} {path} is not UTF-8; save it as UTF-8") from None
+    text = text_of(flag, path).strip()
     if not text:
         raise CannotStart(f"{flag} {path} is empty")
     return text
