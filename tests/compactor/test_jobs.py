@@ -261,3 +261,13 @@ def test_a_merge_does_not_wait_for_the_model_once_the_context_leaves_its_segment
         rig.drain()
     assert model.merges == 1
     assert len(committed(rig)) > 7
+
+
+def test_a_restart_in_a_long_outage_rejects_nothing():
+    rig, model = rig_with(*[Outage("server_error", "HTTP 503")] * 20)
+    for _ in range(5):
+        rig.drain()
+        rig.clock.now += 100
+    restarted = Rig(rig.database, model)
+    restarted.drain()
+    assert (len(model.drafted), committed(restarted), restarted.backoff.error) == (6, [], "HTTP 503")

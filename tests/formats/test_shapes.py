@@ -219,3 +219,13 @@ def test_unusual_text_has_a_sensible_count(message, least, most):
 def test_an_output_that_is_not_media_is_counted_in_full(part):
     output = {"type": "function_call_output", "call_id": "a", "output": [part]}
     assert tokens(output, Format.OPENAI_RESPONSES) > 6_000
+
+
+def test_a_key_is_counted_once_for_its_whole_list():
+    assert tokens(user([{"type": "table", "long " * 500: [0] * 500}])) < 2_000
+
+
+def test_encrypted_search_results_count_by_their_length():
+    found = [{"type": "web_search_result", "url": "https://example.com", "encrypted_content": "QUJD" * 2_000}] * 10
+    block = {"type": "web_search_tool_result", "tool_use_id": "s", "content": found}
+    assert 16_000 < tokens(answer([block]), Format.ANTHROPIC) < 16_200

@@ -88,6 +88,10 @@ def test_instructions_decide_which_lines_stay():
         (tool("create_todo", {"ok": True}, title="Rent"), "called: create_todo(title=Rent)"),
         (tool("shell", "", command="ls && rm -rf build"), "ran: `ls && rm -rf build`"),
         (tool("shell", "", command="echo on > flag"), "ran: `echo on > flag`"),
+        (tool("shell", "", command='"./deploy.sh"'), "deploy.sh"),
+        (tool("shell", "", command="cut-release 1.2"), "ran: `cut-release 1.2`"),
+        (tool("shell", "", command="cat schema.sql | psql prod"), "ran: `cat schema.sql | psql prod`"),
+        (tool("shell", "", command="git branch --delete old"), "ran: `git branch --delete old`"),
         (tool("Write", "", TargetFile="src/app.py"), "changed: app.py"),
     ],
 )

@@ -110,7 +110,7 @@ def test_a_user_message_that_is_a_tools_output_is_not_the_users():
     assert "notes/plan_7.md" in section(memory, "identifiers")
 
 
-@pytest.mark.parametrize("tag", ["additional_instructions", "system_requirements", "current_task", "tool_rules"])
+@pytest.mark.parametrize("tag", ["additional_instructions", "system_requirements", "identity_rules", "tool_rules"])
 def test_a_users_tag_that_resembles_a_harnesss_is_kept(tag):
     assert "Never touch the audit table." in said([user(f"Migrate it.\n<{tag}>Never touch the audit table.</{tag}>")])
 

@@ -27,7 +27,7 @@ def test_promises_hold_in_sqlite(tmp_path):
     ("owner", "name", "bug", "promise"),
     [
         (serving, "fillers", lambda calls, dialect, count: [], "promise 3"),
-        (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise 4"),
+        (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise [48]"),  # 8 if adopted in a task
         (view.View, "left_out", range(0), "promise 7"),
     ],
     ids=["abandoned calls get no filler", "the last finished task is not kept", "nothing says what is left out"],

@@ -167,18 +167,24 @@ class Compactor:
         job.error = str(failure)
         metrics.SUMMARIZER_ERRORS.labels(failure.reason).inc()
         log.warning("draft failed", **_about(job), reason=failure.reason, error=job.error)
-        fails_alone = job.delays >= MOST_REJECTIONS and not claim.model_was_failing
-        if isinstance(failure, Outage) and not (fails_alone and failure.reason in _MAY_BE_THE_INPUT):
-            self._backoff.failed(failure)
+        if isinstance(failure, Outage) and not self._is_the_inputs_fault(failure, claim):
+            self._backoff.failed(failure, _subject(job))
             job.delays += 1
             jobs.release(self._database, job)
             return "outage"
         if claim.summarizer.name == BUILTIN:
             raise failure  # there is nothing to fall back on, so it must wait like any other fault
-        self._backoff.answered()
+        if isinstance(failure, Rejected):
+            self._backoff.answered()
         job.rejections += 1
         jobs.release_rejected(self._database, job)
         return "rejected"
+
+    def _is_the_inputs_fault(self, outage: Outage, claim: _Claim) -> bool:
+        job = claim.job
+        fails_alone = not claim.model_was_failing and self._backoff.has_answered_since_failing(_subject(job))
+        may_be = outage.reason in _MAY_BE_THE_INPUT and not outage.retry_after_seconds
+        return may_be and fails_alone and job.delays >= MOST_REJECTIONS
 
     def _put_off(self, job: Job, error: BaseException) -> None:
         cause = described(error)
@@ -190,6 +196,10 @@ class Compactor:
             pass  # it is no longer ours, or its commit landed after all
         except Exception as second:  # its lease runs out instead
             log.error("job not released", **_about(job), error=described(second))
+
+
+def _subject(job: Job) -> tuple[int, int]:
+    return job.session_key, job.segment.number
 
 
 def _about(job: Job) -> dict[str, object]:

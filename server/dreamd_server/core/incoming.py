@@ -14,6 +14,7 @@ Count = Callable[[str], int]
 MESSAGE_TOKENS = 4  # a role and separators
 MEDIA_TOKENS = 1_600  # a large image
 OPAQUE_REASONING_TOKENS = 200
+_SEALED_CHARS_A_TOKEN = 5  # about four of text, in base64
 STUB_TOKENS = 30  # an output no larger than this is not worth replacing
 
 
@@ -62,6 +63,7 @@ def _facts(reading: Reading, count: Count) -> Facts:
     thinking = count(reading.thinking) + reading.opaque_reasoning * OPAQUE_REASONING_TOKENS
     calls = sum(count(f"{call.name} {call.arguments}") for call in reading.calls)
     rest = count(text) + count(reading.attached) + reading.media * MEDIA_TOKENS
+    rest += reading.sealed_chars // _SEALED_CHARS_A_TOKEN
     has_text = bool(text) and not text.isspace()
     replies = reading.role is Role.ASSISTANT and (has_text or reading.media > 0)
     return Facts(

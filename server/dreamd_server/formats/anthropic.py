@@ -36,6 +36,11 @@ def _accepted(blocks: list[Json]) -> list[Json]:
     return results + [block for block in blocks if not (_is_result(block) or _is_blank(block))]
 
 
+def _sealed_chars(results: object) -> int:
+    found = results if isinstance(results, list) else []
+    return sum(len(as_text(result.get("encrypted_content"))) for result in found if isinstance(result, dict))
+
+
 def _with_blocks(message: Json, blocks: list[Json]) -> Json | None:
     return message | {"content": blocks} if blocks else None
 
@@ -79,6 +84,7 @@ class Anthropic(Dialect):
                     reading.opens_spans.append(string(block, "id"))
                 elif kind.endswith("_tool_result"):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
+                    reading.sealed_chars += _sealed_chars(block.get("content"))
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
         reading.needs_repair = not blocks or _accepted(blocks) != blocks

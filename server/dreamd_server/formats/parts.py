@@ -94,11 +94,12 @@ def read_parts(parts: list[Json]) -> Content:
 def gather(value: Any, into: Content, label: str = "") -> Content:
     """Collects the readable text and counts the media of a part whose shape we need not know."""
     match value:
-        case None | "":
+        case None | "" | []:
             pass
         case list():
+            gather(label, into)
             for item in value:
-                gather(item, into, label)
+                gather(item, into)
         case {"type": "json", "json": data}:
             into.attached.append(as_text(data))
         case {"type": "document", "source": {"type": "url"}}:

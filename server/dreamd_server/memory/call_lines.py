@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from dreamd_server.memory import shell
 from dreamd_server.memory.mentions import names_in
 from dreamd_server.memory.safe_text import one_line
 from dreamd_server.memory.tool_use import Field, ToolUse, fields_of
@@ -10,13 +11,6 @@ from dreamd_server.memory.tool_use import Field, ToolUse, fields_of
 _SHORT_VALUE = re.compile(r"[\w$€£¥+-][\w.:/@%+-]{0,39}(?: [\w.%-]{1,15})?")
 _LONGEST_UNSPACED_VALUE = 8  # in a script without spaces, more could be a sentence
 _EXIT_CODE = re.compile(r"exit(?:ed with)?[ _]code\W{1,3}(\d{1,3})", re.I)
-_READING_COMMAND = re.compile(
-    r"\s*(?:(?:cat|sed -n|head|tail|ls|nl|wc|find|grep|rg|pwd|echo|which|sleep|cd|true|sort|uniq|cut|tr|awk|jq"
-    r"|git (?:diff|log|show|status|branch(?! -[dDmM])))\b(?!.*(?:<<|>| -delete| -exec))|$)"
-)
-_QUOTED_OR_DISCARDED = re.compile(r"""'[^']*'|"[^"]*"|[\d&]?> ?(?:&\d|/dev/null)""")
-_BETWEEN_COMMANDS = re.compile(r"[|&;\n]+")
-_MOST_COMMAND_CHARS_READ = 2_000
 _VALUE_CHARS = 100
 _CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 _ARGUMENT_CHARS, _RESULT_CHARS, _COMMAND_CHARS = 160, 220, 110
@@ -27,7 +21,7 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
     if not use.name or use.changed_files or use.is_bookkeeping:
         return None
     if use.command and not use.files:
-        if _only_reads(use.command):
+        if shell.only_reads(use.command):
             return None
         command = one_line(_CHANGE_OF_FOLDER.sub("", use.command), _COMMAND_CHARS)
         label, call, result = "ran", f"`{command}`", ""
@@ -47,11 +41,6 @@ def call_line(use: ToolUse) -> tuple[str, str] | None:
     if result:
         return label, f"{call} → {result}"
     return None if use.only_looks else (label, call)
-
-
-def _only_reads(command: str) -> bool:
-    bare = _QUOTED_OR_DISCARDED.sub("", command[:_MOST_COMMAND_CHARS_READ])
-    return all(map(_READING_COMMAND.match, _BETWEEN_COMMANDS.split(bare)))
 
 
 def _is_list(json: str) -> bool:

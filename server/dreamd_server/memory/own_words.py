@@ -19,8 +19,9 @@ _OPENING_TAG = re.compile(r"<([A-Za-z]+(?:[_-][A-Za-z]+){1,4}|system|environment
 # Whole names, since users write tags too: <system_requirements>, <additional_instructions>.
 _HARNESS_TAG = re.compile(
     r"system(?:.(?:reminder|notification|message|warning))?|environment(?:.(?:context|details))?"
-    r"|ide.+|local.command.+|bash.(?:input|stdout|stderr)|command.(?:name|message|stdout|stderr)|turn.aborted"
-    r"|(?:task|bash|subagent).notification|.+-hook|tool.(?:result|response|output|use.error)"
+    r"|ide[_-].+|local.command.+|bash.(?:input|stdout|stderr)|command.(?:name|message|stdout|stderr)|turn.aborted"
+    r"|(?:task|bash|subagent).notification|(?:user-prompt-submit|session-start|post-tool-use)-hook"
+    r"|tool.(?:result|response|output|use.error)"
     r"|user.info|additional.(?:data|metadata)|attached.files|opened.files?|current.(?:date|time|datetime|open.file)",
     re.I,
 )

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from dreamd_server.memory import shell
 from dreamd_server.memory.safe_text import clean
 
 _LARGEST_JSON_CHARS = 300_000  # beyond this an output is read as plain text
@@ -20,7 +21,9 @@ _CHANGING = _WRITING | {"update", "alter", "drop", "set", "cancel", "send", "add
 _READING = {"read", "view", "open", "get", "fetch", "list", "ls", "describe"}
 _LOOKING = _READING | {"search", "find", "grep", "glob", "query", "lookup", "select", "explain"}
 _BOOKKEEPING = re.compile(
-    r"think|wait|poll|sleep|write stdin|update plan|todo ?(?:write|read)|(?:write|read) todos|\w+ todo list", re.I
+    r"think|wait|poll|sleep|write stdin|update plan|todo ?(?:write|read)"
+    r"|(?:write|read) todos|(?:manage|update) todo list",
+    re.I,
 )
 _SQL = re.compile(r"\s*(select|explain|insert|update(?=.{1,80} set )|delete from|create|alter|drop)\b", re.I)
 _PATH_KEY = re.compile(r"(?:^|[_.-]|(?<=[a-z])(?=[A-Z]))(?i:(?:file)?path|file(?:_?name)?)$")
@@ -113,7 +116,8 @@ class ToolUse(Struct):
 
     @property
     def _printed(self) -> list[str]:
-        return [printed[1]] if (printed := _PRINTED_FILE.match(self.command)) else []
+        printed = _PRINTED_FILE.match(self.command)
+        return [printed[1]] if printed and shell.only_reads(self.command) else []
 
     @property
     def _patched(self) -> list[str]:
