@@ -3,7 +3,6 @@ package dreamd
 import (
 	"context"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -28,21 +27,14 @@ func (s *Session) RewindIfUnchanged(ctx context.Context, lastSequence int64, cur
 	if err != nil {
 		return 0, err
 	}
-	// The system prompt may be among what goes. If it came from Pin, what is left of the log says which one stands.
-	defer s.change(func(state *sessionState) {
-		state.isOpen, state.syncedKeys = false, nil
-		if lastSequence == 0 {
-			state.system = s.system
-		} else if !slices.Equal(state.system, s.system) {
-			state.system = nil
-		}
-	})
+	// The system prompt may be among what goes.
+	defer s.change(func(state *sessionState) { state.isOpen, state.syncedKeys = false, nil })
 	request := &pb.RewindSessionRequest{SessionId: s.id, LastSequence: lastSequence, Cursor: cursor}
 	var away outage
 	for {
 		response, err := s.client.service.RewindSession(ctx, request)
 		if err == nil {
-			return response.LastSequence, nil
+			return s.rewoundTo(response.LastSequence), nil
 		}
 		if err := away.rideOut(ctx, s.client, s.client.translate(ctx, err)); err != nil {
 			return 0, err
@@ -52,11 +44,24 @@ func (s *Session) RewindIfUnchanged(ctx context.Context, lastSequence int64, cur
 		case err != nil:
 			return 0, err
 		case now.LastSequence == lastSequence:
-			return lastSequence, nil
+			return s.rewoundTo(lastSequence), nil
 		case now.LastSequence != before.LastSequence || !proto.Equal(now.UpdateTime, before.UpdateTime):
 			return 0, fail(ErrConflict, "the connection broke during the rewind, and the session has been written to since")
 		}
 	}
+}
+
+// rewoundTo drops a system prompt that came from Pin and may be gone: what is left of the log says which one stands.
+func (s *Session) rewoundTo(end int64) int64 {
+	s.change(func(state *sessionState) {
+		if end < state.pinnedAt {
+			state.system, state.pinnedAt = nil, 0
+			if end == 0 {
+				state.system = s.system
+			}
+		}
+	})
+	return end
 }
 
 // Update changes the given policy fields and labels.

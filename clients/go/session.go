@@ -28,6 +28,7 @@ type Session struct {
 type sessionState struct {
 	system     []*pb.Message
 	systemErr  error
+	pinnedAt   int64 // a rewind to before this may have taken a system prompt that came from Pin
 	settings   Setting
 	isOpen     bool // whether the sidecar has the system prompt and the settings
 	latest     known
@@ -90,22 +91,29 @@ func (s *Session) Pin(ctx context.Context, name string, message any) (*Context, 
 	before := s.snapshot().system
 	s.change(func(state *sessionState) { state.system, state.systemErr, state.isOpen = pinned, nil, false })
 	prompt, err := s.append(ctx, nil)
-	if errors.Is(err, ErrInvalidInput) {
-		s.change(func(state *sessionState) { state.system = before })
-	}
+	s.change(func(state *sessionState) {
+		if tooLarge, ok := errors.AsType[*OverBudgetError](err); ok {
+			state.pinnedAt = tooLarge.RewindTo + 1
+		} else if errors.Is(err, ErrInvalidInput) {
+			state.system = before
+		} else if err == nil {
+			state.pinnedAt = prompt.LastSequence
+		}
+	})
 	return prompt, err
 }
 
-// forget is for a session that was deleted or has expired. It reports whether there is anything to open it anew with.
-func (s *Session) forget() (hasOpening bool) {
+// forget is for a session that was deleted or has expired. It reports whether there is more to send it.
+func (s *Session) forget() (hasMore bool) {
 	s.change(func(state *sessionState) {
+		wasOpen, hadSystem := state.isOpen, state.system != nil
 		state.latest, state.isOpen, state.syncedKeys = known{}, false, nil
 		if state.system == nil {
 			state.system = s.system
 		}
-		hasOpening = len(state.system)+len(state.settings.labels) > 0
+		hasMore = wasOpen && len(state.system)+len(state.settings.labels) > 0 || !hadSystem && state.system != nil
 	})
-	return hasOpening
+	return hasMore
 }
 
 func (s *Session) append(ctx context.Context, messages []*pb.Message, options ...AppendOption) (*Context, error) {
@@ -135,8 +143,7 @@ func (s *Session) append(ctx context.Context, messages []*pb.Message, options ..
 	if err != nil {
 		return nil, err
 	}
-	madeAnew := before.isOpen && response.LastSequence <= int64(len(messages))
-	if madeAnew && s.forget() {
+	if response.LastSequence <= int64(len(messages)) && s.forget() {
 		return s.append(ctx, nil)
 	}
 	return s.afterWrite(ctx, before, response)
@@ -195,7 +202,7 @@ func (s *Session) read(ctx context.Context, maxTokens int64) (*Context, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.snapshot().isOpen && response.Context.GetCursor() == "" && s.forget() {
+	if response.Context.GetCursor() == "" && s.forget() {
 		return s.ContextWithin(ctx, maxTokens)
 	}
 	return s.adopt(base, response.Context)

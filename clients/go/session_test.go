@@ -109,14 +109,14 @@ func TestSystemPromptReturnsAfterADeleteElsewhere(t *testing.T) {
 	wantMessages(t, prompt.Messages, system("Be brief."), user("Again"), answer("Hello"))
 }
 
-func TestRewindUndoesNeitherANewSystemPromptNorAnUpdate(t *testing.T) {
+func TestRewindUndoesAPinButNotAnUpdate(t *testing.T) {
 	labels := dreamd.WithLabels(map[string]string{"stage": "old"})
 	session := connect(t).Session(newID(), dreamd.WithSystem("Old."), dreamd.WithKeepTasks(2), labels)
 	must(session.Append(t.Context(), user("Hi")))(t)
 	must(session.Pin(t.Context(), "system", "New."))(t)
 	must(session.Update(t.Context(), dreamd.WithKeepTasks(3), dreamd.WithLabels(map[string]string{"stage": ""})))(t)
 	must(session.Rewind(t.Context(), 0))(t)
-	wantMessages(t, must(session.Context(t.Context()))(t).Messages, system("New."))
+	wantMessages(t, must(session.Context(t.Context()))(t).Messages, system("Old."))
 	info := must(session.Info(t.Context()))(t)
 	wantEqual(t, info.Policy.GetKeepTasks(), 3)
 	wantEqual(t, len(info.Labels), 0)

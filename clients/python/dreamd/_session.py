@@ -61,6 +61,7 @@ class SessionSteps:
         self._id = session_id
         self._given_system = _pin(SYSTEM_PIN, system if isinstance(system, str) else list(system)) if system else []
         self._system = self._given_system  # or what `pin` has put in its place
+        self._pinned_at = 0  # a rewind to before this may have taken that
         self._format = FORMATS.number(format)
         self._labels = dict(labels or {})
         self._policy = policy_message(policy)
@@ -73,9 +74,10 @@ class SessionSteps:
         self._system = self._system or self._given_system
 
     def _must_start_over(self) -> bool:
-        """For a session that turns out to have expired, or to have been deleted."""
+        """For a session that turns out to have expired, or to have been deleted. Whether there is more to send it."""
+        was_open, had_system = self._is_open, bool(self._system)
         self._forget()
-        return bool(self._system or self._labels)
+        return bool(self._system or self._labels) if was_open else bool(self._system) and not had_system
 
     def append(
         self,
@@ -100,10 +102,15 @@ class SessionSteps:
             return (yield from self._append(pinned))
         before, self._system, self._is_open = self._system, pinned, False
         try:
-            return (yield from self._append([]))
+            context = yield from self._append([])
         except InvalidInput:
             self._system = before
             raise
+        except OverBudget as error:
+            self._pinned_at = (error.rewind_to or 0) + 1
+            raise
+        self._pinned_at = context.last_sequence
+        return context
 
     def _append(
         self,
@@ -122,12 +129,12 @@ class SessionSteps:
             expected_sequence=expected_sequence,
             task_state=TASK_STATES.number(task_state),
             policy=self._policy,
-            labels=self._labels if opens else None,
+            labels=self._labels if opens or request_id else None,
             cursor=base.cursor,
             return_context=True,
         )
         response = yield from self._caller.call("AppendMessage", request, meanwhile=partial(base.foresee, messages))
-        if not opens and response.last_sequence <= len(messages) and self._must_start_over():
+        if response.last_sequence <= len(messages) and self._must_start_over():
             return (yield from self._append([]))
         return (yield from self._after_write(base, response, opens))
 
@@ -217,7 +224,7 @@ class SessionSteps:
             response = yield from self._caller.call("GetContext", request)
         except WrongState as error:
             raise OverBudget(str(error)) from None
-        if self._is_open and not response.context.cursor and self._must_start_over():
+        if not response.context.cursor and self._must_start_over():
             return (yield from self.context(max_tokens=max_tokens))
         return self._adopt(base, response.context)
 
@@ -226,11 +233,15 @@ class SessionSteps:
 
         With the `cursor` of a context, raises Conflict if the log has changed since.
         """
+        end = yield from self._rewind(last_sequence, cursor)
+        if end < self._pinned_at:  # what is left of the log says which system prompt stands
+            self._system, self._pinned_at = [] if end else self._given_system, 0
+        return end
+
+    def _rewind(self, last_sequence: int, cursor: str) -> Steps[int]:
         request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, cursor=cursor)
         before = yield from self.info()
         self._is_open, self._synced_keys = False, None  # the system prompt may be among what goes
-        if self._system is not self._given_system:  # then what is left of the log says which prompt stands
-            self._system = [] if last_sequence else self._given_system
         backoff, pause = None, 0.0
         while True:
             try:

@@ -22,7 +22,7 @@ function unwanted(fields: JsonObject): string[] {
 
 function reduced(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(reduced);
-  if (!isObject(value)) return value;
+  if (!isObject(value) || typeof value.toJSON === "function") return value; // that says its own shape
   const dropped = [...OUTPUT_ONLY, ...unwanted(value)];
   const kept = Object.entries(value).filter(([key]) => !dropped.includes(key));
   return Object.fromEntries(kept.map(([key, child]) => [key, NESTING.includes(key) ? reduced(child) : child]));

@@ -80,16 +80,17 @@ export class Session<M = JsonObject> {
     if (request.lastSequence === undefined) throw new InvalidInputError("rewind needs the last sequence to keep");
     const before = await this.info(options);
     const backoff = this.#connection.backoff(options);
-    this.#writer.noteRewind(lastSequence === 0);
+    this.#writer.forget();
     for (;;) {
       try {
-        return Number((await this.#connection.callOnce(rpc.rewindSession, request, options)).lastSequence);
+        await this.#connection.callOnce(rpc.rewindSession, request, options);
+        return this.#writer.rewoundTo(lastSequence);
       } catch (error) {
         await backoff.pauseAfter(error);
       }
       // It may have been carried out, and a blind repeat would drop what others have appended since.
       const now = await this.info(options);
-      if (now.lastSequence === lastSequence) return lastSequence;
+      if (now.lastSequence === lastSequence) return this.#writer.rewoundTo(lastSequence);
       if (now.lastSequence !== before.lastSequence || now.updateTime?.getTime() !== before.updateTime?.getTime()) {
         throw new ConflictError("the connection broke during the rewind, and the session has been written to since");
       }
@@ -107,7 +108,7 @@ export class Session<M = JsonObject> {
   /** Erases the session and all that was derived from it. False if there was none. */
   async delete(options: CallOptions = {}): Promise<boolean> {
     const { existed } = await this.#connection.call(rpc.deleteSession, { sessionId: this.id }, options);
-    this.#writer.forget();
+    this.#writer.startOver();
     return existed;
   }
 

@@ -54,6 +54,7 @@ export class Writer<M> {
   readonly #format: pb.Format;
   readonly #givenSystem: Encoded[];
   #system: Encoded[]; // or what `pin` has put in its place
+  #pinnedAt = 0; // a rewind to before this may have taken that
   #labels: Labels;
   #policy: PolicyMessage;
   #latest?: Context<M>;
@@ -73,18 +74,22 @@ export class Writer<M> {
   }
 
   /** After a delete, or on finding that the session has expired. */
-  forget(): void {
+  startOver(): void {
     if (!this.#system.length) this.#system = this.#givenSystem;
+    this.forget();
+  }
+
+  /** Before a rewind, which may take the system prompt too. */
+  forget(): void {
     this.#latest = this.#syncedKeys = undefined;
     this.#isOpen = false;
     this.recent.delete(this.sessionId);
   }
 
-  /** A rewind may take the system prompt. If that came from `pin`, what is left of the log says which one stands. */
-  noteRewind(isToTheStart: boolean): void {
-    const wasPinned = this.#system !== this.#givenSystem;
-    this.forget();
-    if (wasPinned) this.#system = isToTheStart ? this.#givenSystem : [];
+  /** If it took a system prompt that came from `pin`, what is left of the log says which one stands. */
+  rewoundTo(end: number): number {
+    if (end < this.#pinnedAt) [this.#system, this.#pinnedAt] = [end ? [] : this.#givenSystem, 0];
+    return end;
   }
 
   /** Or else opening again, after a rewind, would undo an update. */
@@ -100,8 +105,11 @@ export class Writer<M> {
     this.#system = pinned(name, message);
     this.#isOpen = false;
     try {
-      return await this.append([], options);
+      const context = await this.append([], options);
+      this.#pinnedAt = context.lastSequence;
+      return context;
     } catch (error) {
+      if (error instanceof OverBudgetError) this.#pinnedAt = (error.rewindTo ?? 0) + 1;
       if (error instanceof InvalidInputError) this.#system = before;
       throw error;
     }
@@ -117,10 +125,10 @@ export class Writer<M> {
       messages: opens || requestId ? [...this.#system, ...messages] : messages,
       requestId: requestId || randomUUID(),
       expectedSequence: int64("expectedSequence", expectedSequence),
-      labels: opens ? this.#labels : {},
+      labels: opens || requestId ? this.#labels : {},
     };
     const response = await this.connection.call(rpc.appendMessage, request, call);
-    if (!opens && response.lastSequence <= messages.length && this.#mustStartOver()) return this.append([], call);
+    if (response.lastSequence <= messages.length && this.#mustStartOver()) return this.append([], call);
     if (opens && (await this.#open(response, call))) return this.append([], call);
     return this.#written(base, response);
   }
@@ -166,7 +174,7 @@ export class Writer<M> {
     const request = { sessionId: this.sessionId, cursor: base?.cursor, maxTokens: int64("maxTokens", maxTokens) };
     try {
       const { context } = await this.connection.call(rpc.getContext, request, options);
-      if (this.#isOpen && !context?.cursor && this.#mustStartOver()) return await this.context(maxTokens, options);
+      if (!context?.cursor && this.#mustStartOver()) return await this.context(maxTokens, options);
       return this.#adopt(new Context(present(context), base));
     } catch (error) {
       throw error instanceof WrongStateError ? new OverBudgetError(error.message) : error;
@@ -182,10 +190,11 @@ export class Writer<M> {
     return this.recent.get(this.sessionId) as Context<M> | undefined;
   }
 
-  /** For a session that turns out to have expired, or to have been deleted. */
+  /** For a session that turns out to have expired, or to have been deleted. Whether there is more to send it. */
   #mustStartOver(): boolean {
-    this.forget();
-    return this.#system.length + Object.keys(this.#labels).length > 0;
+    const [wasOpen, hadSystem] = [this.#isOpen, this.#system.length > 0];
+    this.startOver();
+    return wasOpen ? this.#system.length + Object.keys(this.#labels).length > 0 : this.#system.length > 0 && !hadSystem;
   }
 
   #adopt(context: Context<M>): Context<M> {

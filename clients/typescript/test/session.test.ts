@@ -210,3 +210,14 @@ test("the example runs its tools through OpenAI's SDK, and remembers an earlier 
   assert.deepEqual(last[4], answer("A note."));
   assert.match(last[7]!.content!, /#4\n[^#]*note\.txt/);
 });
+
+test("a reply that has toJSON is stored as that says", async (t) => {
+  class Reply {
+    role = "assistant";
+    toJSON() {
+      return answer("Hello");
+    }
+  }
+  const { messages } = await client.session(t.name).append([user("Hi"), new Reply()]);
+  assert.deepEqual(messages, [user("Hi"), answer("Hello")]);
+});
