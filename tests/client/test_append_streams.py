@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from queue import SimpleQueue
 
 import pytest
@@ -100,15 +99,17 @@ def test_the_answer_to_a_cancelled_append_is_not_taken_for_the_next_ones(sidecar
     assert asyncio.run(run()) == [user("Next.")]
 
 
-def test_an_answer_that_came_while_the_event_loop_was_blocked_is_not_overdue(sidecar, session_id):
+def test_an_answer_that_came_while_the_event_loop_was_blocked_is_not_overdue(sidecar, session_id, monkeypatch):
     async def run():
-        async with dreamd.AsyncClient(sidecar.address, timeout=3) as client:
+        async with dreamd.AsyncClient(sidecar.address) as client:
             session = client.session(session_id)
             for number in range(3):
                 await session.append(user(f"Warm-up {number}."))
+            (stream,), loop = client._appends._idle, asyncio.get_running_loop()
             append = asyncio.ensure_future(session.append(user("In time.")))
             await asyncio.sleep(0)
-            time.sleep(3.1)
+            eventually(lambda: not stream._inbox.empty())
+            monkeypatch.setattr(loop, "time", lambda now=loop.time: now() + 1_000)
             return (await append).last_sequence
 
     assert asyncio.run(run()) == 4
