@@ -13,7 +13,7 @@ var (
 	opaqueTypes    = []string{"base64", "redacted_thinking", "image_generation_call"}
 	payloads       = []string{"data", "result"}
 	unlabelledKeys = []string{"content", "text", "output"}
-	base64URL      = regexp.MustCompile(`^data:[\w/+.-]+;base64,`)
+	base64URL      = regexp.MustCompile(`^data:[\w/+.=;-]{0,200};base64,`)
 	// An escaped backslash, a surrogate pair, or half of one.
 	surrogateEscape = regexp.MustCompile(`\\\\|\\u(?i:d[89ab]..)\\u(?i:d[c-f]..)|\\u(?i:d[89a-f]..)`)
 )

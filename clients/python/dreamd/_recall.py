@@ -30,7 +30,7 @@ _OPAQUE_KEYS = frozenset({"signature", "thought_signature", "encrypted_content",
 _OPAQUE_TYPES = ("base64", "redacted_thinking", "image_generation_call")
 _PAYLOADS = ("data", "result")
 _UNLABELLED_KEYS = frozenset({"content", "text", "output"})
-DATA_URL = re.compile(r"data:[\w/+.-]+;base64,")
+DATA_URL = re.compile(r"data:[\w/+.=;-]{0,200};base64,")
 
 
 def recall_tool(format: Format = "openai_chat") -> Any:

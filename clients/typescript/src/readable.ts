@@ -10,7 +10,7 @@ const OPAQUE_KEYS = new Set(["signature", "thought_signature", "encrypted_conten
 const OPAQUE_TYPES = new Set<unknown>(["base64", "redacted_thinking", "image_generation_call"]);
 const PAYLOADS = new Set(["data", "result"]);
 const UNLABELLED_KEYS = new Set(["content", "text", "output"]);
-const BASE64 = /^data:[\w/+.-]+;base64,/;
+const BASE64 = /^data:[\w/+.=;-]{0,200};base64,/;
 const SPELLINGS: Partial<Record<string, string>> = { true: "True", false: "False" }; // as in the other clients
 
 function* tokens(json: string): Generator<string, undefined> {
