@@ -46,9 +46,7 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
         messages=messages,
         format=_member(Format, "format", request.format) if request.format else None,
         is_typed=any_is_typed,
-        task_state=_member(TaskState, "task_state", request.task_state)
-        if request.task_state
-        else TaskState.UNSPECIFIED,
+        task_state=_member(TaskState, "task_state", request.task_state),
         policy=policy_fields(request.policy) if request.HasField("policy") else {},
         labels=dict(request.labels) if request.labels else {},
         cursor=Cursor.parse(request.cursor),

@@ -16,14 +16,14 @@ _KEY_FOR_A_KEYLESS_SERVER = "none"  # the SDK insists on one
 
 def instructions(settings: Settings) -> str:
     if settings.model_prompt_file:
-        return clean(_text_of(settings.model_prompt_file, "--model-prompt-file"))
+        return clean(_filled("--model-prompt-file", settings.model_prompt_file))
     return resources.files(__package__).joinpath("instructions.txt").read_text(encoding="utf-8").strip()
 
 
 def key(settings: Settings) -> str:
     """Read at each call, so that a rotated key file takes effect at once."""
     if settings.model_key_file:
-        origin, value = "--model-key-file", _text_of(settings.model_key_file, "--model-key-file")
+        origin, value = "--model-key-file", _filled("--model-key-file", settings.model_key_file)
     else:
         origin, value = "OPENAI_API_KEY", os.environ.get("OPENAI_API_KEY", "").strip()
     if not value and not os.environ.get("OPENAI_BASE_URL"):
@@ -45,7 +45,7 @@ def extra_fields(settings: Settings) -> dict[str, Any]:
     return fields
 
 
-def _text_of(path: str, flag: str) -> str:
+def _filled(flag: str, path: str) -> str:
     text = text_of(flag, path).strip()
     if not text:
         raise CannotStart(f"{flag} {path} is empty")

@@ -7,7 +7,7 @@ _READING = re.compile(
     r"|git (?:diff|log|show|status|branch(?: (?:-[arv]+|--show-current|--list))*$))(?:\s|$)"
 )
 _WRITING = re.compile(r"<<|>| -delete| -exec| -i inplace|^sort .*-o")
-_QUOTED = re.compile(r"""'[^']*'|(?:"[^"]*")""")
+_QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _DISCARDED = re.compile(r"[\d&]?> ?(?:&\d|/dev/null)")
 _BETWEEN_COMMANDS = re.compile(r"[|&;\n]+")
 _MOST_CHARS_READ = 2_000
