@@ -3,7 +3,7 @@ import pytest
 from dreamd_server.core import serving, view
 from dreamd_server.core.log import Log
 from dreamd_server.store.sqlite import database as sqlite
-from tests.model import machine
+from tests.model import machine, promises
 
 EVENTS = {
     *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result"),
@@ -27,12 +27,13 @@ def test_promises_hold_in_sqlite(tmp_path):
     ("owner", "name", "bug", "promise"),
     [
         (serving, "fillers", lambda calls, dialect, count: [], "promise 3"),
-        (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise [48]"),  # 8 if adopted in a task
+        (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise 4"),
         (view.View, "left_out", range(0), "promise 7"),
     ],
     ids=["abandoned calls get no filler", "the last finished task is not kept", "nothing says what is left out"],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, promise):
     monkeypatch.setattr(owner, name, bug)
+    monkeypatch.setattr(promises, "check_growth", lambda *_: None)  # or it may see the bug before the named check
     with pytest.raises(AssertionError, match=promise):
         in_memory(examples=200, shrinks=False)
