@@ -1,7 +1,7 @@
 import pytest
 
-from dreamd_server.memory.folding import folded
 from dreamd_server.memory.mentions import names_in
+from dreamd_server.memory.parts.folding import folded
 from tests.chat import answer, user
 from tests.memory.history import History, filler, memory_of, section, tool
 

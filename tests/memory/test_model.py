@@ -170,7 +170,7 @@ def test_a_server_that_hangs_meets_the_deadline(server):
 
 def test_a_reply_that_trickles_in_meets_the_deadline(server, monkeypatch):
     clock = itertools.count(step=100)  # each read takes less than the deadline
-    monkeypatch.setattr("dreamd_server.memory.endpoint.time", SimpleNamespace(monotonic=clock.__next__))
+    monkeypatch.setattr("dreamd_server.memory.summarizers.endpoint.time", SimpleNamespace(monotonic=clock.__next__))
     server.answer = lambda request: Reply(" " * 1_000_000)
     with pytest.raises(Outage, match="did not answer within"):
         draft(model_timeout_seconds=180)

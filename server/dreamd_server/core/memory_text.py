@@ -23,8 +23,21 @@ class Section(Struct, frozen=True, array_like=True):
     lines: tuple[Line, ...]
 
 
+class Carried(Struct, frozen=True, array_like=True):
+    """An instruction or a paste that cannot be summarised, and so goes with the memory whole."""
+
+    sequence: int
+    source: str  # tells it from others in the same message
+    is_instruction: bool
+    tokens: int  # of its text and its media
+    media: int = 0  # images and files, which the context takes from the log
+    stored_in: int = 0  # the checkpoint whose memory has its text; 0 if it was too large to keep
+    text: str = ""  # labelled, masked and made safe; empty in every other checkpoint's memory
+
+
 class Memory(Struct, frozen=True, array_like=True):
     sections: tuple[Section, ...] = ()
+    carried: tuple[Carried, ...] = ()  # in the order of their claim to the room
 
 
 def memory_text(memory: Memory, limit: int, count: Callable[[str], int], notice: str = "") -> tuple[str, int]:

@@ -50,7 +50,7 @@ class State(Struct):
     log: LogState = field(default_factory=LogState)
     last_cut: Segment = Segment()
     committed: int = 0  # how many checkpoints
-    committed_through: int = 0  # the last message of the newest
+    committed_through: int = 0  # the last message that a checkpoint has ever indexed
     view: View = View()
     adopt_through: int = 0  # checkpoints up to this message are adopted at commit
     appended_digest: bytes = b""  # of the context at the previous append
@@ -75,6 +75,7 @@ class Changes(Struct):
     rewound_to: Remainder | None = None
     entries: list[Entry] = []
     segments: list[Segment] = []
+    reopened: range = range(0)  # checkpoints to build again
     budget_steps: list[str] = []
 
 
@@ -124,12 +125,22 @@ class Session:
 
     def commit(self, checkpoint: Segment) -> None:
         state = self.state
-        state.committed, state.committed_through = checkpoint.number, checkpoint.last_sequence
-        if checkpoint.last_sequence <= state.adopt_through:
+        state.committed = checkpoint.number
+        state.committed_through = max(state.committed_through, checkpoint.last_sequence)
+        if checkpoint.number <= state.view.checkpoint.number:  # built again, so the memory in use may have changed
+            self.context = self._context(state.policy)
+        elif checkpoint.last_sequence <= state.adopt_through:
             state.view = views.adopting(checkpoint, state.view, self.log)
         elif self.log.is_between_tasks:
             state.view = views.between_tasks(state.view, self.log, state.policy, state.committed)
         self._lay_out_if_it_fits()
+
+    def reopen(self, sequence: int) -> None:
+        """Makes the committed checkpoints from that message on due again. Each memory stands until it is replaced."""
+        state = self.state
+        untouched = self.log.archive.newest_segment(range(1, state.committed + 1), sequence) or Segment()
+        self.changes.reopened = range(untouched.number + 1, state.committed + 1)
+        state.committed = untouched.number
 
     def compact(self) -> None:
         state = self.state

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 from dreamd_server.formats import Role
 from dreamd_server.memory.call_lines import call_line
+from dreamd_server.memory.facts.safe_text import one_line, quoted
 from dreamd_server.memory.line_choice import best_lines, with_habits
 from dreamd_server.memory.protocol import BUILTIN, Offload, Source
 from dreamd_server.memory.reply_lines import answer_lines, remark
-from dreamd_server.memory.safe_text import one_line, quoted
 from dreamd_server.memory.turns import Turn, read_turns
 from dreamd_server.tokens import Tokenizer
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from dreamd_server.memory import shell
+from dreamd_server.memory.facts import shell
+from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.mentions import names_in
-from dreamd_server.memory.safe_text import one_line
 from dreamd_server.memory.tool_use import Field, ToolUse, fields_of
 
 _SHORT_VALUE = re.compile(r"[\w$€£¥+-][\w.:/@%+-]{0,39}(?: [\w.%-]{1,15})?")

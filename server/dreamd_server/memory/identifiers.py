@@ -8,9 +8,9 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from dreamd_server.memory.folding import folded
+from dreamd_server.memory.facts.safe_text import quoted
 from dreamd_server.memory.mentions import Kind, Mention, is_path, mentions, names_in
-from dreamd_server.memory.safe_text import quoted
+from dreamd_server.memory.parts.folding import folded
 from dreamd_server.memory.turns import Turn
 
 _HALF_LIFE_TOKENS = 60_000

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from dreamd_server.memory import sentences
+from dreamd_server.memory.facts import sentences
 from dreamd_server.memory.notes import NUMBERED
 from dreamd_server.tokens import Tokenizer
 

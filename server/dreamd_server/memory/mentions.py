@@ -9,8 +9,8 @@ from math import sqrt
 from typing import NamedTuple
 
 from dreamd_server.formats import Role
-from dreamd_server.memory.safe_text import one_line
-from dreamd_server.memory.sentences import UNSPACED
+from dreamd_server.memory.facts.safe_text import one_line
+from dreamd_server.memory.facts.sentences import UNSPACED
 from dreamd_server.memory.tool_use import Field, ToolUse, fields_of
 from dreamd_server.memory.turns import Turn
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from dreamd_server.memory.facts.safe_text import quoted
 from dreamd_server.memory.protocol import BUILTIN, Condenser, Rejected
-from dreamd_server.memory.safe_text import quoted
 
 NUMBERED = re.compile(r"#\d+(?:-\d+)?\b")
 _HEADING = re.compile(r"#\d+-\d+:")

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import accumulate, compress
 from operator import xor
 
-from dreamd_server.memory import sentences
-from dreamd_server.memory.safe_text import quoted
+from dreamd_server.memory.facts import sentences
+from dreamd_server.memory.facts.safe_text import quoted
 
 OWN = 0.5  # the least weight of a sentence that the user typed; pasted matter weighs less
 _SHORT_CHARS = 500  # such a message is kept whole, code and all

@@ -31,6 +31,9 @@ class Source(Struct, frozen=True):
     lead_in: list[Entry]  # the last round of the previous segment
     memory_limit: int  # for the whole memory that this segment joins
     instructions: str = ""
+    number: int = 1  # of its checkpoint
+    window_tokens: int = 32_000  # a paste is carried until so much newer history has passed
+    carried_limit: int = 32_000
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Source"], tuple[bytes]]:
         """Pickling so many small structures one by one would hold the GIL against requests."""
@@ -47,6 +50,7 @@ class Built(Struct, frozen=True):
     memory: Memory
     tokens: int
     merge_state: bytes  # the little that the next merge needs; the store compresses it
+    notes: str = ""  # on this segment alone, masked: what its checkpoint shows
 
 
 class Rejected(Exception):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from dreamd_server.memory import sentences
-from dreamd_server.memory.safe_text import one_line
+from dreamd_server.memory.facts import sentences
+from dreamd_server.memory.facts.safe_text import one_line
 
 _LEAD_TOKENS, _MORE_TOKENS, _MOST_LINES_OF_MORE = 45, 60, 4
 _MOST_CHARS_READ = 20_000

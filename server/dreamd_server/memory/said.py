@@ -8,7 +8,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from dreamd_server.formats import Role
-from dreamd_server.memory import sentences
+from dreamd_server.memory.facts import sentences
 from dreamd_server.memory.own_words import OWN, weighed_sentences
 from dreamd_server.memory.turns import Turn
 

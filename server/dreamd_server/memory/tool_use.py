@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from dreamd_server.memory import shell
-from dreamd_server.memory.safe_text import clean
+from dreamd_server.memory.facts import shell
+from dreamd_server.memory.facts.safe_text import clean
 
 _LARGEST_JSON_CHARS = 300_000  # beyond this an output is read as plain text
 _KEY = re.compile(r"[\w.-]{1,40}")

@@ -7,8 +7,8 @@ from msgspec import Struct, structs
 
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle
 from dreamd_server.formats import Role
+from dreamd_server.memory.facts.safe_text import quoted
 from dreamd_server.memory.protocol import Source
-from dreamd_server.memory.safe_text import quoted
 from dreamd_server.memory.turns import Turn, read_turns
 from dreamd_server.tokens import Tokenizer
 

@@ -7,12 +7,12 @@ from collections import deque
 from cachetools import TTLCache
 
 from dreamd_server.errors import CannotStart
-from dreamd_server.memory import model_settings, prompt
-from dreamd_server.memory.endpoint import Endpoint
-from dreamd_server.memory.failures import TooLong
 from dreamd_server.memory.notes import heading
 from dreamd_server.memory.protocol import Offload, Rejected, Source
-from dreamd_server.memory.validation import valid_notes
+from dreamd_server.memory.summarizers import model_settings, prompt
+from dreamd_server.memory.summarizers.endpoint import Endpoint
+from dreamd_server.memory.summarizers.failures import TooLong
+from dreamd_server.memory.summarizers.validation import valid_notes
 from dreamd_server.settings import Settings
 from dreamd_server.tokens import EXACT, Tokenizer
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dreamd_server.errors import CannotStart
 from dreamd_server.flag_files import text_of
-from dreamd_server.memory.safe_text import clean
+from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.settings import Settings
 
 _OUR_FIELDS = ("model", "messages", "stream")

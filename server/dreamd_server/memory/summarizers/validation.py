@@ -4,9 +4,9 @@ import re
 import zlib
 from collections import Counter
 
+from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.memory.mentions import names_in
 from dreamd_server.memory.protocol import Rejected
-from dreamd_server.memory.safe_text import clean
 from dreamd_server.tokens import Tokenizer
 
 _SIZEABLE_TOKENS = 500  # notes on less may be longer than it, and are still worth having

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from dreamd_server import metrics
 from dreamd_server.errors import CannotStart
-from dreamd_server.memory import model_settings
-from dreamd_server.memory.failures import RefusedField, failure
 from dreamd_server.memory.protocol import Outage, Rejected
+from dreamd_server.memory.summarizers import model_settings
+from dreamd_server.memory.summarizers.failures import RefusedField, failure
 from dreamd_server.settings import Settings
 
 _CAP_FIELDS = ("max_completion_tokens", "max_tokens")

@@ -10,6 +10,6 @@ def configured(settings: Settings, tokenizer: Tokenizer, offload: Offload) -> Su
     if not settings.model:
         return BuiltinSummarizer(tokenizer, offload)
     # Imported here because the SDK costs start-up time and RAM that the built-in summariser does not need.
-    from dreamd_server.memory.model import ModelSummarizer
+    from dreamd_server.memory.summarizers.model import ModelSummarizer
 
     return ModelSummarizer(settings, tokenizer, offload)

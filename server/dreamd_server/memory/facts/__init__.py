@@ -1,0 +1,1 @@
+"""Reads a segment, once, into typed facts."""
