@@ -8,11 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from dreamd_server import tokens
 from dreamd_server.compactor.child import Child
 from dreamd_server.errors import Unavailable
 from dreamd_server.logs import described
-from dreamd_server.memory.builtin import BuiltinSummarizer
 from tests.faults.processes import is_running, require_linux
 from tests.faults.rig import Rig, tasks
 from tests.sidecar import eventually
@@ -71,7 +69,7 @@ def test_a_busy_child_exits_with_a_killed_parent():
 
 
 def test_compacting_loads_none_of_the_servers_libraries(child):
-    rig = Rig(summarizer=BuiltinSummarizer(tokens.by_name(tokens.EXACT), child), offload=child)
+    rig = Rig(offload=child)
     rig.append("s", tasks(2))
     rig.drain()
     assert rig.state("s").committed

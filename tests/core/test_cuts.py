@@ -4,7 +4,6 @@ import pytest
 
 from dreamd_server.core.serving import Kind
 from dreamd_server.core.session import TaskState
-from dreamd_server.memory.builtin import BuiltinSummarizer
 from dreamd_server.memory.protocol import Outage
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 from tests.core.speakers import RESPONSES
@@ -102,7 +101,7 @@ def test_unanswered_user_messages_are_one_task_and_both_stay(start):
 
 
 def test_the_memory_tells_done_from_open(start, rig):
-    rig.summarizer = BuiltinSummarizer(rig.sessions.tokenizer, lambda function, *arguments: function(*arguments))
+    rig.summarizer = None
     rig.start(rig.database)
     agent = start(window_tokens=400, max_context_tokens=3_000)
     agent.play([user("Rotate the keys."), answer("The keys are rotated."), user("Renew the certificate.")])

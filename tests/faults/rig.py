@@ -6,7 +6,6 @@ from dreamd_server import tokens
 from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.core.policy import Policy
-from dreamd_server.memory.builtin import BuiltinSummarizer
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
@@ -47,7 +46,6 @@ class Rig:
         self.sessions = Sessions(self.cache, tokenizer, POLICY)
         self.clock = Clock()
         self.backoff = Backoff(self.clock)
-        summarizer = summarizer or BuiltinSummarizer(tokenizer, offload)
         self.compactor = Compactor(self.sessions, summarizer, offload, self.backoff, lease_seconds)
 
     def append(self, session_id, messages, request_id="", **fields):

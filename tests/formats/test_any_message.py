@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from dreamd_server.core.session import TaskState
 from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.formats import Format, read
-from dreamd_server.memory.builtin import BuiltinSummarizer
 from dreamd_server.store.sqlite import database as sqlite
 from tests.chat import answer, bulk, system, user
 from tests.core.agent import Agent
@@ -96,7 +95,7 @@ def test_a_reader_raises_nothing_but_invalid_input(text):
 def test_whatever_is_accepted_can_be_stored_served_shortened_and_summarised(data, speaker, memory_role):
     with closing(sqlite.open_in_memory(64)) as database:
         rig = Rig(database)
-        rig.summarizer = BuiltinSummarizer(rig.sessions.tokenizer, lambda function, *arguments: function(*arguments))
+        rig.summarizer = None
         rig.start(database)
         agent, accepted = Agent(rig, "s", speaker, {"memory_role": memory_role, "window_tokens": 100}), []
 

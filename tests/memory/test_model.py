@@ -347,6 +347,6 @@ def test_without_a_model_a_key_in_the_environment_does_not_even_load_the_sdk(ser
     program = (
         "import sys\n"
         "from dreamd_server.memory.summarizers import Settings, configured\n"
-        "print(configured(Settings(), None, None).name, 'openai' in sys.modules)"
+        "print(configured(Settings(), None, None), 'openai' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "builtin False\n"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "None False\n"

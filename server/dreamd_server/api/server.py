@@ -18,6 +18,7 @@ from dreamd_server.compactor.pool import Pool
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.errors import Refusal
 from dreamd_server.memory import summarizers
+from dreamd_server.memory.protocol import BUILTIN
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
@@ -78,4 +79,5 @@ def serving(settings: Settings) -> Iterator[Serving]:
 
         ready.set()
         held.callback(ready.clear)
-        yield Serving(listener.address, ops_address, database.description, summarizer.name, tokenizer.name)
+        summarizer_name = summarizer.name if summarizer else BUILTIN
+        yield Serving(listener.address, ops_address, database.description, summarizer_name, tokenizer.name)

@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from dreamd_server import metrics
 from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.condensing import CondenserInTurn, MustWait
 from dreamd_server.logs import described, log
-from dreamd_server.memory import merge
-from dreamd_server.memory.builtin import BuiltinSummarizer
+from dreamd_server.memory import building
 from dreamd_server.memory.protocol import BUILTIN, Offload, Outage, Rejected, Source, Summarizer
 from dreamd_server.search import terms
 from dreamd_server.sessions.service import Sessions
@@ -30,7 +29,7 @@ _MAY_BE_THE_INPUT = ("timeout", "server_error", "bad_response", "bad_request")
 class _Claim(Struct):
     job: Job
     record: Record | None
-    summarizer: Summarizer
+    summarizer: Summarizer | None
     model_was_failing: bool
     cannot_wait: bool  # for the model
 
@@ -39,12 +38,16 @@ class Compactor:
     """Safe for several threads, each of which calls `step`."""
 
     def __init__(
-        self, sessions: Sessions, summarizer: Summarizer, offload: Offload, backoff: Backoff, lease_seconds: float
+        self,
+        sessions: Sessions,
+        summarizer: Summarizer | None,
+        offload: Offload,
+        backoff: Backoff,
+        lease_seconds: float,
     ) -> None:
         self.lease_seconds = lease_seconds
         self._sessions, self._database = sessions, sessions.database
         self._summarizer = summarizer
-        self._builtin = BuiltinSummarizer(sessions.tokenizer, offload)
         self._offload = offload
         self._backoff = backoff
         self._claiming = threading.Lock()
@@ -76,7 +79,7 @@ class Compactor:
     def _claim(self) -> _Claim | None:
         with self._claiming:
             is_usable, is_failing = self._backoff.allows_a_call, bool(self._backoff.error)
-            job = jobs.claim(self._database, self.lease_seconds, is_usable)
+            job = jobs.claim(self._database, self.lease_seconds, is_usable, bool(self._summarizer))
             if not job:
                 return None
             try:
@@ -91,7 +94,7 @@ class Compactor:
             if not falls_back:
                 self._backoff.begin(job)
             self._running[job.lease] = job
-            return _Claim(job, record, self._builtin if falls_back else self._summarizer, is_failing, cannot_wait)
+            return _Claim(job, record, None if falls_back else self._summarizer, is_failing, cannot_wait)
 
     def _run(self, claim: _Claim) -> str:
         job, record = claim.job, claim.record
@@ -102,21 +105,31 @@ class Compactor:
         archive = StoredArchive(self._database, record.key)
         segment, state = job.segment, record.state
         entries = archive.entries(segment.first_sequence, segment.last_sequence)
-        before = segment.first_sequence - 1
-        lead_in = archive.entries(archive.entries(before, before)[0].place.round, before) if before else []
         source = Source(
             state.format,
             segment.first_sequence,
             segment.last_sequence,
             [entry for entry in entries if not entry.pin],
-            [entry for entry in lead_in if not entry.pin],
+            [],
             state.policy.memory_limit(segment.covered_tokens, state.usage.pinned_tokens),
             job.instructions,
+            number=segment.number,
+            window_tokens=state.policy.window,
+            carried_limit=state.policy.carried_limit,
         )
-        if job.notes is None and (failure := self._draft(claim, source)):
-            return failure
-        if job.error and not job.error.startswith(_TAKEN_OVER):  # the notes have outlived that fault
-            job.error = "" if job.summarizer == self._summarizer.name else _TAKEN_OVER
+        if job.notes is None and claim.summarizer:
+            before = segment.first_sequence - 1
+            lead_in = archive.entries(archive.entries(before, before)[0].place.round, before) if before else []
+            led_in = structs.replace(source, lead_in=[entry for entry in lead_in if not entry.pin])
+            if failure := self._draft(claim, claim.summarizer, led_in):
+                return failure
+        if job.notes is not None or not self._summarizer:
+            job.error = ""
+        elif not job.error.startswith(_TAKEN_OVER):
+            cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
+            job.error = f"{_TAKEN_OVER} after {cause}: {job.error or self._backoff.error}"
+        if job.notes is None:
+            job.summarizer = BUILTIN
 
         latest = records.find(self._database, job.session_id)
         if not latest or latest.state.committed != segment.number - 1:
@@ -124,9 +137,10 @@ class Compactor:
             return "drafted"
         previous = archive.merge_state(segment.number - 1) if segment.number > 1 else None
         goes_without_model = claim.cannot_wait and (self._backoff.error or job.delays)
-        condenser = self._builtin if goes_without_model else CondenserInTurn(self._summarizer, self._backoff, job)
+        model = None if goes_without_model else self._summarizer
+        condenser = CondenserInTurn(model, self._backoff, job) if model else None
         try:
-            built = merge.build(previous, source, job.notes or "", condenser, self._sessions.tokenizer, self._offload)
+            built = building.build(previous, source, job.notes, condenser, self._sessions.tokenizer, self._offload)
         except Outage as outage:
             return self._release_after(outage, claim)
         except MustWait:
@@ -142,10 +156,9 @@ class Compactor:
         log.info("checkpoint committed", **_about(job), **sizes, summarizer=job.summarizer)
         return "committed"
 
-    def _draft(self, claim: _Claim, source: Source) -> str | None:
+    def _draft(self, claim: _Claim, summarizer: Summarizer, source: Source) -> str | None:
         """Puts notes on the job, or releases it and says why not."""
-        job, summarizer = claim.job, claim.summarizer
-        is_fallback = summarizer.name != self._summarizer.name
+        job = claim.job
         if not (job.rejections or job.delays):
             metrics.QUEUE_SECONDS.observe(max(job.age_seconds, 0))
         job.summarizer = summarizer.name
@@ -154,12 +167,7 @@ class Compactor:
         except (Rejected, Outage) as failure:
             return self._release_after(failure, claim)
         job.delays = 0
-        if is_fallback:
-            cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
-            job.error = f"{_TAKEN_OVER} after {cause}: {job.error or self._backoff.error}"
-        else:
-            job.error = ""
-            self._backoff.answered()
+        self._backoff.answered()
         return None
 
     def _release_after(self, failure: Rejected | Outage, claim: _Claim) -> str:
@@ -172,8 +180,6 @@ class Compactor:
             job.delays += 1
             jobs.release(self._database, job)
             return "outage"
-        if claim.summarizer.name == BUILTIN:
-            raise failure  # there is nothing to fall back on, so it must wait like any other fault
         if isinstance(failure, Rejected):
             self._backoff.answered()
         job.rejections += 1

@@ -34,9 +34,9 @@ class Job(Struct):
         return self.session_key, self.segment.number, self.lease
 
 
-def claim(database: Database, lease_seconds: float, model_is_usable: bool) -> Job | None:
+def claim(database: Database, lease_seconds: float, model_is_usable: bool, drafts_ahead: bool = True) -> Job | None:
     lease = secrets.token_bytes(16)
-    arguments = (lease, lease_seconds, model_is_usable, _DRAFTED_AHEAD, MOST_REJECTIONS)
+    arguments = (lease, lease_seconds, model_is_usable, _DRAFTED_AHEAD if drafts_ahead else 1, MOST_REJECTIONS)
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
         key, id, instructions, notes, summarizer, error, claims, rejections, delays, age = row[6:]
         focus, drafted = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
@@ -80,7 +80,7 @@ def _releasing(job: Job, delay_seconds: float) -> Statement:
 
 
 def committing(job: Job, built: Built, terms: Mapping[int, str]) -> list[Statement]:
-    row = (*job.fence, packing.pack_text(job.notes or ""), job.summarizer, job.error, built.tokens)
+    row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.error, built.tokens)
     return [Statement("commit_job", [row], must_match=True), *remembering(job.session_key, job.segment, built, terms)]
 
 

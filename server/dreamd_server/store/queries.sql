@@ -130,7 +130,7 @@ WHERE (session_key, number) = (
     LEFT JOIN dreamd_checkpoints AS c
       ON c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
       AND c.leased_until < {now} AND c.not_before <= {now}
-      AND (c.notes IS NULL OR c.number = s.committed + 1)
+      AND (c.notes IS NULL AND $3 AND c.rejections < $5 AND c.summarizer <> 'builtin' OR c.number = s.committed + 1)
       AND ($3 OR c.notes IS NOT NULL AND c.delays = 0 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through)
     WHERE s.cuts > s.committed AND length(s.id) > 0
     ORDER BY c.number IS NULL, s.is_live DESC, c.delays / $5, c.number - s.committed, c.delays, c.created_at
