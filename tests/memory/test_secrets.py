@@ -31,6 +31,9 @@ PLACES_OF_ANY_PASSWORD = [
     "password: str = '¤'",
     "config['password'] = '¤'",
     "postgres://app:¤@db/app",
+    "host=db password=¤ dbname=app",
+    "password: |\n  ¤\nport: 1",
+    "run ${DB_PASSWORD:-¤}",
     "app:¤@tcp(db:3306)/app",
     "Server=db;Password=¤;Encrypt=true",
     "curl -s -u ana:¤ localhost",
@@ -49,6 +52,7 @@ PLACES_IN_PROSE = [
     "I changed the password to ¤",
     "log in with password ¤",
     "**Password:** ¤",
+    "| password | ¤ |",
     "Mein Passwort lautet ¤",
     "mon mot de passe est ¤",
     "mi contraseña es ¤",
@@ -60,6 +64,9 @@ PLACES_IN_PROSE = [
 PLACES_OF_TOKENS = [
     "GATEWAY_KEY=¤",
     "stripe_key: ¤",
+    "API_KEY_GITHUB=¤",
+    'getenv("API_KEY", "¤")',
+    '{"api_keys": ["¤"]}',
     '{"token": "¤"}',
     "curl -H 'Authorization: Bearer ¤' localhost",
     '{"Authorization": "Basic ¤"}',
@@ -76,6 +83,10 @@ CASES = [
     *((place, value) for place in PLACES_IN_PROSE for value in (PASSWORD, "hunter" + "22")),
     *((place, RANDOM) for place in PLACES_OF_TOKENS),
     ("API_TOKEN=¤", UUID),
+    ("DB_PASSWORD=¤", "Summer" + ".Rain"),
+    ("DB_PASSWORD=¤", "ab(9x" + "]Qz!"),
+    ("SECRET_KEY = '¤'", "a(b$c{d}" + "#e=1x9"),
+    ("my PIN is ¤.", "48" + "21"),
     ("API_TOKEN=¤\nPORT=1", RANDOM * 40),
     ("redis://:¤@cache", "p@ss" + "!w0rd"),
     ('passphrase = "¤"', "purple otter " + "sings loudly"),
@@ -96,6 +107,12 @@ HARMLESS = [
     f'"next_page_token": "{RANDOM}"',
     "token = get_token()",
     "password: str",
+    "credentials = base64.b64encode(pair)",
+    "private_key: Ed25519PrivateKey",
+    "app.update(SECRET_KEY=os.environ.get(name))",
+    'REFRESH_TOKEN = "refresh_token"',
+    "api_key: Caller-provided key for the service",
+    "API_KEY_FILE=keys/2024a.bin",
     "connect(password=password, user=user)",
     "password = settings.db_password",
     "self.password = hashed",
@@ -106,6 +123,7 @@ HARMLESS = [
     "token_count: 123456789",
     'cache_key="users"',
     'STORAGE_KEY = "prefs-v2"',
+    'META_KEY = "x-app/subscriptionId"',
     "primary_key=True",
     "PWD=/home/x",
     "--- PASS: TestLogin2Users",
@@ -155,7 +173,7 @@ def test_a_learned_value_is_masked_where_it_stands_bare_in_a_later_segment():
     assert Secrets(first.known).masked(f"I tried {PASSWORD} again", 7) == f"I tried {MASK} again"
 
 
-@pytest.mark.parametrize("word", ["postgres", "admin", "password", "my-local-db", "12345678"])
+@pytest.mark.parametrize("word", ["postgres", "admin", "password", "my-local-db", "sessionId", "12345678"])
 def test_an_ordinary_word_is_masked_only_beside_its_key(word):
     secrets = Secrets()
     assert secrets.masked(f"DB_PASSWORD={word}\nstart {word}", 7) == f"DB_PASSWORD={MASK}\nstart {word}"

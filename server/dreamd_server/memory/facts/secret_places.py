@@ -12,20 +12,18 @@ from typing import Any
 import re2
 
 from dreamd_server.memory.facts import secret_values as values
-from dreamd_server.memory.facts.secret_values import Naming
+from dreamd_server.memory.facts.secret_values import JUDGED_CHARS, Naming
 
 Span = tuple[int, int]
 # Takes the text, and the start and end of a cue.
 Reader = Callable[[str, int, int], Iterator[Span]]
 
-# A value is judged by this much of it, so that a run of keys is not read to its end once for each key.
-_JUDGED_CHARS = 200
 _QUOTE = r"""\\{0,7}["'`]"""
 _WORD_START = r"(?:\b|\\[nrt])"
 # A character of a value without quotes. JSON may have escaped it.
 _BARE = r"""(?:[^\s\x00-\x1f"'`\\<>、。，；」）]|\\/|\\u(?!00[0-3]|300)[0-9a-fA-F]{4})"""
-_UNQUOTED = re.compile(rf"(?:(?![,;&](?:[\w. -]{{1,30}}=|[\s&]|$)){_BARE})++")
-_OPENING = re.compile(rf"[bru]?({_QUOTE})|([「“«])")
+_UNQUOTED = re.compile(rf"(?:[\w=.-]++|(?![,;&](?:[\w. -]{{1,30}}=|[\s&]|$)){_BARE})++")
+_OPENING = re.compile(rf"""[bru]?(?:"{{2}}(?=")|''(?='))?({_QUOTE})|([「“«])""")
 _LINE_END = re.compile(r"""[ \t]*+(?:$|[\r\n#"'`]|\\+[nr"])""")
 
 
@@ -35,26 +33,26 @@ def _quoted_by(quote: str) -> re.Pattern[str]:
         return re.compile(r'(?:[^"\\\n]|\\.)*+(?=")')
     # The string may itself stand in a JSON string, whose end it must not pass.
     closing = re.escape({"「": "」", "“": "”", "«": "»"}.get(quote, quote))
-    return re.compile(rf'(?:(?!{closing})(?:\\\\\\"|\\[^n]|[^"\\\n]))*+(?={closing})')
+    return re.compile(rf'(?:\w++|(?!{closing}|[「“«])(?:\\\\\\"|\\[^n]|[^"\\\n]))*+(?={closing})')
 
 
 def _value_at(text: str, at: int) -> tuple[int, int, bool]:
     """The start and end of a value, and whether it has quotes. An unquoted one may be cut short: see `_whole`."""
     if opening := _OPENING.match(text, at):
         at = opening.end()
-        if inside := _quoted_by(opening[1] or opening[2]).match(text, at, at + 40 * _JUDGED_CHARS):
+        if inside := _quoted_by(opening[1] or opening[2]).match(text, at, at + 20 * JUDGED_CHARS):
             # In `"password: ", name, "..."` the quote closes a string.
             is_between_strings = re.match(r"[\s,:;)\]}]|\+ ", inside[0])
             return at, at if is_between_strings else inside.end(), True
-    bare = _UNQUOTED.match(text, at, at + _JUDGED_CHARS)
+    bare = _UNQUOTED.match(text, at, at + JUDGED_CHARS)
     value = bare[0] if bare else ""
     if value.startswith(("[", "{", "(")) or (opening and value.startswith(tuple(",:;)]}"))):
         return at, at, False
-    return at, at + len(value if len(value) == _JUDGED_CHARS else value.rstrip(".,;:)]}")), False
+    return at, at + len(value if len(value) == JUDGED_CHARS else value.rstrip(".,;:)]}")), False
 
 
 def _whole(text: str, start: int, end: int, quoted: bool) -> Span:
-    rest = None if quoted or end - start < _JUDGED_CHARS - 6 else _UNQUOTED.match(text, end)
+    rest = None if quoted or end - start < JUDGED_CHARS - 6 else _UNQUOTED.match(text, end)
     return start, rest.end() if rest else end
 
 
@@ -80,9 +78,11 @@ def _group(pattern: str, accept: Callable[[str], bool]) -> Reader:
 
 _NAME_BACKWARDS = re.compile(r"(?:(?![nrt]\\)[\w.-])*")
 _NAME_END = re.compile(r"[\w-]*(?: de passe)?")
+_LEAD_IN = re.compile(r"""\[(?=\\*["'])|[|>]-?(?:\n|\\+n) +""")  # of a list, or of YAML's block
 _SCHEME = re.compile(r"(?:bearer|basic|token|bot|api-?key|negotiate) +", re.I)
-_EXPRESSION = re.compile(r"[&*!@:]?[A-Za-z_][\w:]*(?:[(\[{]|\??\.[A-Za-z_][A-Za-z_.]*\d?(?:[(\[{!]|$))|[=|>-]")
-_VARIABLE = re.compile(r"[&*]?[A-Za-z_]+\d?")
+_EXPRESSION = re.compile(r"[&*!@:]?[A-Za-z_]\w*+(?:(?:(?:\??\.|::|->)[A-Za-z_]\w*+)++(?:[(\[{!]|$)|[(\[{])|[=|>*-]")
+_CALL_OR_SETTING = re.compile(r"(?:os|process|env|self|settings|config)\.|[a-z_.]{3,}[(\[](?:[\w.]*$)")
+_VARIABLE = re.compile(r"[&*]?[A-Za-z_]+(?:\d[a-z_]*_\w+|\d*(?:[A-Z][a-z]{2,}){2,}|\d)?")
 
 
 def _named_value(text: str, cue: int, at: int) -> Iterator[Span]:
@@ -90,6 +90,8 @@ def _named_value(text: str, cue: int, at: int) -> Iterator[Span]:
     name = before + _NAME_END.findall(text[cue:at])[0]
     if values.naming(name) is Naming.NOTHING:
         return
+    if lead_in := _LEAD_IN.match(text, at):
+        at = lead_in.end()
     start, end, quoted = _value_at(text, at)
     if scheme := _SCHEME.match(text, start):
         start, end, quoted = _value_at(text, scheme.end())
@@ -103,20 +105,30 @@ def _is_code(text: str, name: str, cue: str, start: int, end: int) -> bool:
     value = text[start:end]
     if re.search(r"""["']\s*:""", cue):  # JSON has quotes around every literal but a number
         return not (value.isdigit() and not text.startswith(".", end))
-    if _EXPRESSION.match(value) and not values.is_random(value):
-        return True
-    if not _VARIABLE.fullmatch(value) or values.is_random(value):
-        return False
-    if cue.endswith("=") and (name.isupper() or name.startswith("-") or re.match(r"[;&]\w", text[end : end + 2])):
+    is_setting = name.isupper() or name.startswith("-") or re.match(r"[;&]\w| \w+=", text[end : end + 24])
+    if is_setting and re.search(r"\w(?:=|:-)$", cue):
+        return bool(_CALL_OR_SETTING.match(value)) or value.startswith("=")
+    if _EXPRESSION.match(value):
+        return "." not in value or not any(map(values.is_random, value.split(".")))
+    if not _VARIABLE.fullmatch(value):
+        return value.replace("-", "").isalpha() and not _LINE_END.match(text, end)
+    if values.is_random(value):
         return False
     is_variable = "_" in value or value.lower() in name.lower() or values.naming(value) is not Naming.NOTHING
     return is_variable or name.startswith(("self.", "this.")) or not _LINE_END.match(text, end)
 
 
+def _default_value(text: str, _: int, at: int) -> Iterator[Span]:
+    """As in `getenv("API_KEY", "...")`."""
+    start, end, quoted = _value_at(text, at)
+    if quoted and values.is_random(text[start:end]):
+        yield start, end
+
+
 def _flag_value(text: str, cue: int, at: int) -> Iterator[Span]:
     start, end, quoted = _value_at(text, at)
     value = text[start:end]
-    is_help = not quoted and re.fullmatch(r"-.*|[A-Z_]+|flag|option|argument|to|is|and|or|for|with|the", value)
+    is_help = not quoted and re.fullmatch(r"-.*|[A-Z_]+|flags?|options?|arguments?|to|is|and|or|for|with|the", value)
     if not is_help and values.is_secret(text[cue:at].split()[-1], value):
         yield _whole(text, start, end, quoted)
 
@@ -159,6 +171,7 @@ _IS = r"is|was|to|ist|lautet|est|es|é|è|är|er|on|je|jest|είναι|это"
 _UP_TO_VALUE = re.compile(
     rf"\w{{0,3}}?(?:(?:(?: [\w'’@.-]{{1,30}}){{0,5}}? (?:{_IS})(?: now| still| jetzt)?:? "
     r"| (?:for|für|pour|de) [\w .-]{1,30}: )"
+    r"|'s |:(?:\n|\\+n)| \| "
     rf"|\**\s?(?:[:：=はが是为為는은—–]|(?:改|设|設)[为為成])[:：、]?\** ?| )\**",
     re.I,
 )
@@ -178,10 +191,11 @@ def _told_password(text: str, _: int, at: int) -> Iterator[Span]:
     elif value.isdigit():
         found = len(value) >= 4 and link[0] != " "
     else:
-        found = values.is_unlike_words(value.rstrip("!?*")) and not _EXPRESSION.match(value)
+        is_code = _EXPRESSION.match(value) and not (is_stated and value[0].isupper())
+        found = not is_code and values.is_unlike_words(value.rstrip("!?*"))
         found = found and bool(re.search(r"\d|\w[!@#$%^&*]\w", value) if is_stated else re.search(r"[a-z].*\d", value))
     if found:
-        yield start, start + len(value)
+        yield _whole(text, start, start + len(value), quoted)
 
 
 _OTHER_NUMBER = re.compile(
@@ -230,9 +244,9 @@ _VENDOR_KEYS = "|".join(
 _PASSWORD = re.sub(r"[^\x00-\x7f]", "[?]", values.LATIN_PASSWORD_WORDS)
 _NAME = (
     rf"(?i:(?:{_PASSWORD}|passwd|pass|pwd?|keys?|secrets?|token|credentials?|creds|auth|authorization|cv[vc])"
-    rf"(?:[_-]?{values.NAME_SUFFIX})?)"
+    rf"(?:[_-]?{values.NAME_SUFFIX}|(?-i:_[A-Z]+))?)"
 )
-_ASSIGNS = rf"(?:{_QUOTE}\]?)?(?:: ?&?(?i:str|string|final))?[ \t]*(?::=|=>|[:=])[ \t]*"
+_ASSIGNS = rf"(?:{_QUOTE}\]?)?(?:: ?&?(?i:str|string|final))?[ \t]*(?::=|=>|:-|[:=])[ \t]*"
 _IN_URL = r"""[^\s/"'`\\<>]"""
 _SAME_COMMAND = r"\b(?:[^\n|;]*? )?"
 _WEBHOOKS = (
@@ -251,6 +265,8 @@ _RULES: tuple[tuple[str, Reader], ...] = (
     (r"\w:[\w!#$%^&*+-]+@tcp\(", _group(r"\w:(.+)@", values.is_literal)),
     (r"(?i)[?&](?:key|sig|code|jwt|(?:x-amz-|x-goog-)?signature)=", _next_value(values.is_random)),
     (rf"(?:{_WEBHOOKS})[\w/@-]+", _group(rf"(?:{_WEBHOOKS})(.+)", values.is_distinctive)),
+    (rf"(?i:api[_-]?key|secret|token|password){_QUOTE}, ?", _default_value),
+    (r"\bPIN(?: code)?(?: is|:) \d{4,8}\b", _group(r"\D+(.+)", values.is_literal)),
     (r"[Bb]earer +", _next_value(values.is_distinctive)),
     (rf"(?i)(?:cookie(?:{_QUOTE})?: *|--cookie )(?:{_QUOTE})?", _cookies),
     (rf"curl{_SAME_COMMAND}(?:-u ?|--user[ =])(?:{_QUOTE})?[\w.@$-]*:", _next_value(values.is_literal)),
@@ -261,9 +277,9 @@ _RULES: tuple[tuple[str, Reader], ...] = (
         r"IDENTIFIED (?:WITH \w+ )?BY |(?:WITH|LOGIN|ENCRYPTED) PASSWORD |machine \S+\s+login \S+\s+password ",
         _next_value(values.is_literal),
     ),
-    (rf"(?i:{_PASSWORD})", _told_password),
+    (rf"(?i:{_PASSWORD}|\b(?:my|the) pwd?\b)", _told_password),
     (
-        r"(?i:(?:api|access|secret|license) key|token|secret) (?:is:? |to )?|(?i:api key): ",
+        r"(?i:(?:api|access|secret|license) ?key|token|secret) (?:is:? |to )?|(?i:api key): ",
         _next_value(values.is_random),
     ),
     (rf"{_WORD_START}[2-6]\d{{3}}(?:\d{{10,12}}|[ -]\d{{4,6}}(?:[ -]\d{{4,5}}){{1,2}})", _card_number),

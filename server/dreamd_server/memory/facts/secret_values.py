@@ -5,6 +5,8 @@ from enum import Enum, auto
 from functools import lru_cache
 
 MASK_START = "[secret masked"
+# A value is judged by this much of it, so that a run of keys is not read to its end once for each key.
+JUDGED_CHARS = 100
 
 LATIN_PASSWORD_WORDS = (
     "password|passphrase|passcode|passwort|kennwort|mot de passe|contraseña|contrasena|contrasenya|senha|palavra-passe|"
@@ -53,10 +55,14 @@ _NAMINGS = (
     (rf"(?:^|_){_NOT_SECRET_KINDS}_?(?:key|token|pass)|^pass|^oldpwd", Naming.NOTHING),
     (rf"{_PASSWORD}|secret|credentials?|authorization|(?:^|_)pwd|^(?:cvv|cvc)", Naming.SECRET),
     (rf"(?:^|_){_SECRET_KINDS}_?(?:key|token|pass|pw)|^(?:require|ssh)pass", Naming.SECRET),
-    (r"token|(?:^|_)(?:pass|pw|auth|creds|keys|secrets)", Naming.LIKELY),
+    (r"token|(?:^|_)(?:pass|pw|auth|creds|secrets|api_keys)", Naming.LIKELY),
     (r"(?:^|_)key", Naming.MAYBE),
 )
 NAME_SUFFIX = _any_of(r"value base b64 base64 data hex string prod production live dev test staging confirmation \d+")
+_ATTRIBUTES = _any_of("""
+    id ids name file path dir url uri endpoint arn header prefix pattern regex re format type version length ttl expiry
+    timeout algorithm env var field
+""")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
 
 
@@ -67,19 +73,24 @@ def naming(name: str) -> Naming:
     is_variable = name.isupper() and "_" in words
     if is_variable and found is Naming.LIKELY and not words.endswith("_auth"):
         return Naming.SECRET
-    if words.endswith("keys") and not is_variable:
-        return Naming.NOTHING
+    if is_variable and found is Naming.NOTHING:  # API_KEY_GITHUB, but not API_KEY_FILE
+        stem, _, last = words.rpartition("_")
+        if not re.fullmatch(_ATTRIBUTES, last) and naming(stem) is Naming.SECRET:
+            return Naming.LIKELY
     return Naming.LIKELY if is_variable and found is Naming.MAYBE else found
 
 
-_PLACEHOLDER = re.compile(
+_REFERENCE = re.compile(
     r"""
-    ^(?:\$[A-Za-z_]+$|\$(?-i:[A-Z_][A-Z0-9_]*)$|\$\d$|\$env:|%\(?\w+[%)]|%[sv]$|__\w+__$|[<\[{(].*[>\]})]$|\W*$)
-    | [$\#][{(] | \{\{ | \{\w*\} | \*{3} | x{4} | ^x+$ | \.{3} | […•] | ^your | [-_]your[-_] | [-_]here$
-    | redacted | placeholder | \[secret\ masked | ^(?:env|file|vault|arn|op): | ^https?://
-    | ^(?:~|\.\.?)/ | ^[a-z]:\\ | ^/(?-i:[a-z.]+|Users)(?:/|$) | \.(?:pem|key|json|txt|ya?ml|env|crt|p12)$
+    \$(?:[A-Za-z_]+|[A-Z_][A-Z0-9_]*|\d)$ | \$env: | %\(?\w+[%)] | %[sv]$ | __\w+__$  # a variable
+    | [\w ./:-]*+(?:[$\#][{(] | \{\{ | \{[\w.]*\})  # a template
+    | [<\[{(].*[>\]})]$ | \W*$ | [xX]+$
+    | (?:env|file|vault|arn|op|https?): | (?:~|\.\.?)/ | [A-Za-z]:\\ | /(?:[a-z.]+|Users)(?:/|$)  # where it is kept
     """,
-    re.I | re.X,
+    re.X,
+)
+_PLACEHOLDER = re.compile(
+    r"\*\*\*|xxxx|\.\.\.|…|•|redacted|placeholder|-your-|_your_|\nyour|-here\n|_here\n|\.(?:pem|key|json|txt|ya?ml|p12)\n"
 )
 _ORDINARY = re.compile(
     _any_of("""
@@ -93,25 +104,27 @@ _ORDINARY = re.compile(
 )
 _SENTENCE = re.compile(r"\b(?:the|an?|is|are|be|to|of|for|not|no|must|your|or|and|pass\w*|key|token|secret)\b|:", re.I)
 # Lower-case, UPPER-CASE or camelCase words with separators, and perhaps a version.
-_WORDS = re.compile(r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}+(?![a-z])|[A-Z]+?(?=[A-Z][a-z]{3})|[-_./: ]++(?:v?\d\b)?)++")
+_WORDS = re.compile(
+    r"(?:[A-Z]?[a-z]{2,}+|Id|[A-Za-z](?=[-_.])|[A-Z]{2,}+(?![a-z])|[A-Z]+?(?=[A-Z][a-z]{3})|[-_./: ]++(?:v?\d\b)?)++"
+)
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.I)
 
 
-def is_placeholder(value: str) -> bool:
-    return bool(_PLACEHOLDER.search(value[:200]))
+def _is_placeholder(value: str) -> bool:
+    return bool(_REFERENCE.match(value) or _PLACEHOLDER.search(f"\n{value.lower()}\n"))
 
 
 def is_literal(value: str) -> bool:
     """Whether a value that stands where a secret belongs could be one."""
-    value = value[:200]
-    if len(value) < 3 or is_placeholder(value) or _ORDINARY.fullmatch(value):
+    value = value[:JUDGED_CHARS]
+    if len(value) < 3 or _is_placeholder(value) or _ORDINARY.fullmatch(value):
         return False
     return not (" " in value and _SENTENCE.search(value))
 
 
 def is_unlike_words(value: str) -> bool:
-    value = value[:200]
-    spelling = re.sub(r"[^\W\d_]", lambda letter: letter[0] if letter[0].isascii() else "a", value)
+    value = value[:JUDGED_CHARS]
+    spelling = value if value.isascii() else re.sub(r"[^\W\x00-\x7f]", "a", value)
     return len(value) >= 6 and " " not in value and is_literal(value) and not _WORDS.fullmatch(spelling)
 
 
@@ -123,21 +136,28 @@ def is_distinctive(value: str) -> bool:
 def is_random(value: str) -> bool:
     return (
         len(value) >= 16
-        and is_distinctive(value)
         and bool(re.fullmatch(r"[\w+/=.~%-]+", value))
-        and len(re.findall(r"\d[A-Za-z]|[a-z][A-Z](?![a-z]{2})", value[:200])) >= 3
+        and len(re.findall(r"\d[A-Za-z]|[a-z][A-Z](?![a-z]{2})", value[:JUDGED_CHARS])) >= 3
+        and is_distinctive(value)
         and not _UUID.search(value)
     )
+
+
+def _is_a_name(name: str, value: str) -> bool:
+    """As in `api_key = "OPENAI_API_KEY"` and `REFRESH_TOKEN = "refresh_token"`."""
+    if not re.fullmatch(r"[A-Za-z]+(?:[_-][A-Za-z]+)+", value):
+        return False
+    repeats_its_key = value.lower().replace("-", "_") in name.lower().replace("-", "_")
+    return repeats_its_key or (value.isupper() and naming(value) is not Naming.NOTHING)
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a literal under this name is a secret."""
     kind = naming(name)
     if kind is Naming.SECRET:
-        names_a_variable = re.fullmatch(r"[A-Z]+(?:_[A-Z]+)+", value[:200]) and naming(value) is not Naming.NOTHING
-        return is_literal(value) and not names_a_variable
+        return is_literal(value) and not _is_a_name(name, value[:JUDGED_CHARS])
     if kind is Naming.LIKELY:
-        return is_distinctive(value)
+        return is_distinctive(value) and not re.search(r"\[.+\][*+]|\\[wd]", value[:JUDGED_CHARS])  # a lexer's pattern
     # Under a plain `key`, hexadecimal digits are usually a digest.
     return kind is Naming.MAYBE and is_random(value) and not (name.lower() == "key" and value.islower())
 
