@@ -29,9 +29,26 @@ class Request:
 
 @dataclass
 class Reply:
-    body: dict | str
+    body: dict | list | str | bytes
     status: int = 200
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Endless:
+    """Sends `start`, status line and all, and then `piece` over and over until the caller hangs up."""
+
+    start: bytes
+    piece: bytes
+    pause_seconds: float = 0
+    hung_up: threading.Event = field(default_factory=threading.Event)
+
+    def send(self, stream):
+        with suppress(ConnectionError):
+            stream.write(self.start)
+            while not self.hung_up.wait(self.pause_seconds):
+                stream.write(self.piece)
+        self.hung_up.set()
 
 
 HANG_UP = Reply("")  # closes the connection without a word
@@ -113,8 +130,12 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.respond(Request(body, {name.lower(): value for name, value in self.headers.items()}))
         if reply is HANG_UP:
             return
-        is_json = isinstance(reply.body, dict)
-        data = (json.dumps(reply.body) if is_json else reply.body).encode()
+        if isinstance(reply, Endless):
+            reply.send(self.wfile)
+            return
+        is_json = isinstance(reply.body, dict | list)
+        data = json.dumps(reply.body) if is_json else reply.body
+        data = data.encode() if isinstance(data, str) else data
         usual = {"Content-Type": "application/json" if is_json else "text/html", "Content-Length": len(data)}
         with suppress(ConnectionError):  # the caller may have given up while the reply was held
             self.send_response(reply.status)

@@ -7,7 +7,6 @@ from collections import deque
 from cachetools import TTLCache
 
 from dreamd_server.errors import CannotStart
-from dreamd_server.memory.notes import heading
 from dreamd_server.memory.protocol import Offload, Rejected, Source
 from dreamd_server.memory.summarizers import model_settings, prompt
 from dreamd_server.memory.summarizers.endpoint import Endpoint
@@ -16,9 +15,11 @@ from dreamd_server.memory.summarizers.validation import valid_notes
 from dreamd_server.settings import Settings
 from dreamd_server.tokens import EXACT, Tokenizer
 
-_LEAST_ROOM = 300
+_LEAST_ROOM = 250
 _REQUEST_TOKENS = 60
-_FEWEST_NOTE_TOKENS = 80
+_FEWEST_DRAFT_TOKENS, _FEWEST_PART_TOKENS = 500, 80
+_NOTE_TOKENS_FOR_A_TOKEN = 1 / 3
+_MOST_SHARE_OF_MEMORY = 1 / 3
 _MOST_REASONING_TOKENS = 12_000  # counts against the output cap
 _MOST_CAP = 16_000  # many models refuse a higher one
 _SMALLEST_REAL_CONTEXT = 1_000
@@ -43,30 +44,24 @@ class ModelSummarizer:
 
     def draft(self, source: Source) -> str:
         parts = self._offload(prompt.segment_parts, source, self._room, self._tokenizer)
-        tokens = min(source.memory_limit // 5, sum(part.tokens for part in parts) // 10)
-        written = self._notes(parts, tokens)
-        if len(written) == 1:
-            return written[0][1]
-        return "\n".join(
-            f"{heading(part.material.blocks[0].sequence, part.material.blocks[-1].sequence)}\n{notes}"
-            for part, notes in written
-        )
+        wanted = max(_FEWEST_DRAFT_TOKENS, int(sum(map(_weight, parts)) * _NOTE_TOKENS_FOR_A_TOKEN))
+        return self._notes(parts, min(wanted, int(source.memory_limit * _MOST_SHARE_OF_MEMORY)))
 
     def condense(self, notes: str, tokens: int) -> str:
-        parts = self._offload(prompt.notes_parts, notes, self._room, self._tokenizer)
-        return "\n".join(notes for _, notes in self._notes(parts, tokens))
+        return self._notes(self._offload(prompt.notes_parts, notes, self._room, self._tokenizer), tokens)
 
-    def _notes(self, parts: list[prompt.Part], tokens: int) -> list[tuple[prompt.Part, str]]:
-        share = tokens / max(1, sum(part.tokens for part in parts))
+    def _notes(self, parts: list[prompt.Part], tokens: int) -> str:
+        """Lines of the form `Label: text`, part after part, in about so many tokens in all."""
+        share = tokens / max(1, sum(map(_weight, parts)))
         waiting, room = deque(parts), self._room
-        written: list[tuple[prompt.Part, str]] = []
+        written: list[str] = []
         digests = []
         while waiting:
             part = waiting.popleft()
             if part.tokens > room:
                 waiting.extendleft(reversed(self._offload(prompt.parts, part.material, room, self._tokenizer)))
                 continue
-            target = max(_FEWEST_NOTE_TOKENS, int(share * part.tokens))
+            target = max(_FEWEST_PART_TOKENS, round(share * _weight(part)))
             request = prompt.request(part, target)
             digests.append(digest := hashlib.sha256(request.encode()).digest())
             with self._lock:
@@ -79,13 +74,13 @@ class ModelSummarizer:
                     raise Rejected(error.reason, str(error)) from None
                 waiting.appendleft(part)
                 continue
-            written.append((part, notes))
+            written.append(notes)
             with self._lock:
                 self._finished_parts[digest] = notes
         with self._lock:
             for digest in digests:
                 self._finished_parts.pop(digest, None)
-        return written
+        return "\n".join(written)
 
     def _ask(self, part: prompt.Part, request: str, target: int, room: int) -> str:
         # The cap shrinks with the room, because some servers count it against the context.
@@ -97,3 +92,8 @@ class ModelSummarizer:
             text = f"the server read only {read:,} of about {sent:,} prompt tokens; lower --model-input-tokens"
             raise TooLong(text, read) if read >= _SMALLEST_REAL_CONTEXT else Rejected("invalid_draft", text)
         return self._offload(valid_notes, reply, part.text, part.tokens, self._tokenizer)
+
+
+def _weight(part: prompt.Part) -> int:
+    """How much there is to write about. The size of a tool's output says little of that, so each counts as a token."""
+    return sum(1 if block.is_output else block.tokens for block in part.material.blocks)

@@ -2,11 +2,11 @@
 
 import re
 import zlib
-from collections import Counter
 
 from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.memory.mentions import names_in
 from dreamd_server.memory.protocol import Rejected
+from dreamd_server.memory.summarizers.labels import labelled
 from dreamd_server.tokens import Tokenizer
 
 _SIZEABLE_TOKENS = 500  # notes on less may be longer than it, and are still worth having
@@ -23,10 +23,10 @@ def _invalid(why: str) -> Rejected:
 
 
 def valid_notes(reply: str, source: str, source_tokens: int, tokenizer: Tokenizer) -> str:
-    """The notes in a reply, without lines that name an identifier which the source lacks. Raises Rejected."""
-    lines = [line.strip() for line in _inside_envelope(clean(reply)).splitlines() if line.strip()]
+    """A reply's notes as labelled lines, without those that name an identifier the source lacks. Raises Rejected."""
+    lines = list(labelled(line for line in _inside_envelope(clean(reply)).splitlines() if line.strip()))
     text = "\n".join(lines)
-    if not any(map(str.isalnum, text)):
+    if not lines:
         raise _invalid("the notes are empty")
     if _is_loop(lines):
         raise _invalid("the notes repeat themselves")
@@ -56,7 +56,7 @@ def _inside_envelope(reply: str) -> str:
 
 def _is_loop(lines: list[str]) -> bool:
     data = "\n".join(lines).encode()
-    repeats = sum(times - 1 for line, times in Counter(lines).items() if not line.endswith(":"))
+    repeats = len(lines) - len(set(lines))
     is_mostly_repeats = repeats > max(_MOST_REPEATS, len(lines) // 3)
     return is_mostly_repeats or len(zlib.compress(data)) < _LEAST_COMPRESSED_SHARE * len(data)
 
