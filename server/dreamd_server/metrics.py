@@ -36,6 +36,9 @@ COMPACTION_SECONDS = Histogram(
     ["outcome"],
     buckets=_JOB_SECONDS,
 )
+DEGRADED_CHECKPOINTS = Counter(
+    "dreamd_degraded_checkpoints", "Checkpoints with a plainer part, because building that part failed.", ["part"]
+)
 QUEUE_SECONDS = Histogram(
     "dreamd_compaction_queue_seconds", "Time from a cut to the start of a draft.", buckets=_JOB_SECONDS
 )
@@ -56,7 +59,8 @@ def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
 
 _start(BUDGET_STEPS, STEPS)
 _start(COMPACTION_TOKENS, ("input", "output"))
-_start(COMPACTION_SECONDS, ("committed", "drafted", "rejected", "outage", "stale", "error"))
+_start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
+_start(DEGRADED_CHECKPOINTS, ("memory", "index"))
 _start(SUMMARIZER_TOKENS, ("input", "output"))
 _start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
 

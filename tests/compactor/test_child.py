@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from dreamd_server.compactor.child import Child
+from dreamd_server.compactor.child import Child, ChildFailed
 from dreamd_server.errors import Unavailable
 from dreamd_server.logs import described
 from tests.faults.processes import is_running, require_linux
@@ -30,7 +30,7 @@ def test_it_is_one_process_of_lower_priority(child):
 
 
 def test_a_call_that_kills_it_fails_alone(child):
-    with pytest.raises(Unavailable, match="died"):
+    with pytest.raises(ChildFailed, match="died"):
         child(os._exit, 1)
     assert child(abs, -1) == 1
 
@@ -42,7 +42,7 @@ def test_an_exception_comes_back_with_its_place(child):
 
 
 def test_a_call_that_hangs_is_ended():
-    with closing(Child(call_seconds=0.01)) as child, pytest.raises(Unavailable, match="did not answer"):
+    with closing(Child(call_seconds=0.01)) as child, pytest.raises(ChildFailed, match="did not answer"):
         child(signal.pause)
 
 

@@ -51,13 +51,16 @@ def test_a_long_backlog_does_not_keep_other_sessions_waiting():
     rig, model = rig_with(segments=10)
     rig.append("late", tasks(2, "late"))
 
+    committed_meanwhile = []
+
     def other_workers():
         rig.compactor.step()
-        assert committed(rig, "late")
+        rig.compactor.step()
+        committed_meanwhile.extend(committed(rig, "late"))
 
     model.script.append(other_workers)
     rig.compactor.step()
-    assert model.drafted == ["t0", "late0"]
+    assert committed_meanwhile and model.drafted == ["t0", "late0"]
 
 
 def test_drafts_that_finish_out_of_order_commit_in_order_and_are_written_once():
@@ -100,9 +103,9 @@ def test_a_lease_keeps_others_off_the_job_for_as_long_as_its_last_renewal_says()
 
     def take_long():
         rig.compactor.lease_seconds = -1  # a renewal that reaches the store now ends the lease
-        stolen.append(jobs.claim(rig.database, 600, model_is_usable=True))
+        stolen.append(jobs.claim(rig.database, 600, jobs.Model.READY))
         rig.compactor.renew_leases()
-        stolen.append(jobs.claim(rig.database, 600, model_is_usable=True))
+        stolen.append(jobs.claim(rig.database, 600, jobs.Model.READY))
 
     model.script.append(take_long)
     rig.compactor.step()
@@ -142,7 +145,7 @@ def test_a_long_outage_rejects_nothing():
     rig, model = rig_with(*[Outage("server_error", "HTTP 500")] * 20)
     for _ in range(21):
         rig.drain()
-        rig.clock.now += 100
+        rig.pass_time()
     assert len(model.drafted) == 21
     assert [checkpoint.summarizer for checkpoint in rig.checkpoints("s")] == ["scripted"]
 
@@ -197,7 +200,8 @@ def test_a_draft_outlives_a_failed_merge():
         return inline(function, *arguments)
 
     rig, model = rig_with(offload=offload)
-    rig.compactor.step()
+    rig.drain()
+    assert not committed(rig)
     rig.end_delays()
     rig.drain()
     assert (model.drafted, [checkpoint.error for checkpoint in committed(rig)]) == (["t0"], [""])
@@ -213,8 +217,51 @@ def test_a_segment_that_always_breaks_the_model_does_not_hold_up_its_session():
     model.script += [break_on_the_first] * 100
     for _ in range(10):
         rig.drain()
-        rig.clock.now += 100
+        rig.pass_time()
     assert [checkpoint.summarizer for checkpoint in committed(rig)] == ["builtin", "scripted", "scripted"]
+
+
+def test_a_failing_session_delays_no_other():
+    rig, model = rig_with(Outage("timeout", "too slow"))
+    rig.drain()
+    rig.append("other", tasks(2, "other"))
+    rig.drain()
+    assert (model.drafted, committed(rig), len(committed(rig, "other"))) == (["t0", "other0"], [], 1)
+
+
+@pytest.mark.parametrize("sessions", [1, 2, 12])
+def test_a_server_that_fails_every_call_gets_few_and_costs_no_session_its_notes(sessions):
+    model = Model(*[Outage("server_error", "HTTP 503")] * 1_000)
+    rig, names = Rig(summarizer=model), [f"s{number}" for number in range(sessions)]
+    for name in names:
+        rig.append(name, tasks(13, name))
+    for _ in range(20):
+        calls = len(model.drafted)
+        rig.drain()
+        assert 1 <= len(model.drafted) - calls <= 4
+        rig.pass_time()
+    model.script.clear()
+    rig.drain()
+    assert {(c.summarizer, c.error) for name in names for c in rig.checkpoints(name)} == {("scripted", "")}
+    assert not any(rig.state(name).pending for name in names)
+
+
+def test_a_left_out_segment_does_not_sit_out_its_own_delay():
+    rig = Rig(summarizer=Model(Outage("server_error", "HTTP 503", retry_after_seconds=3_600)))
+    rig.append("s", tasks(2), policy={"max_context_tokens": 2_000})
+    rig.drain()
+    assert not committed(rig)
+    rig.append("s", tasks(60, "more"))
+    rig.drain()
+    assert committed(rig)[0].error == "the built-in summariser wrote this after an outage: HTTP 503"
+
+
+def test_a_segment_whose_draft_always_raises_gets_builtin_notes():
+    rig, _ = rig_with(*[KeyError()] * 9)
+    for _ in range(3):
+        rig.drain()
+        rig.pass_time()
+    assert [checkpoint.summarizer for checkpoint in committed(rig)] == ["builtin"]
 
 
 class Wordy(Model):
@@ -267,7 +314,7 @@ def test_a_restart_in_a_long_outage_rejects_nothing():
     rig, model = rig_with(*[Outage("server_error", "HTTP 503")] * 20)
     for _ in range(5):
         rig.drain()
-        rig.clock.now += 100
+        rig.pass_time()
     restarted = Rig(rig.database, model)
     restarted.drain()
-    assert (len(model.drafted), committed(restarted), restarted.backoff.error) == (6, [], "HTTP 503")
+    assert (len(model.drafted), [c.name for c in restarted.checkpoints("s")]) == (6, ["session.compression.1.pending"])

@@ -74,7 +74,7 @@ tests:
       - {series: 'dreamd_summarizer_errors_total{app="bad", reason="quota"}', values: 0 1x4 2x4 3x4 4x4 5x4}
       - {series: 'dreamd_compaction_duration_seconds_count{app="bad", outcome="outage"}', values: 0 1x4 2x4 3x4 4x4 5x4}
       - {series: 'dreamd_summarizer_errors_total{app="busy", reason="invalid_draft"}', values: 0+1x25}
-      - {series: 'dreamd_compaction_duration_seconds_count{app="busy", outcome="committed"}', values: 0+20x25}
+      - {series: 'dreamd_compaction_duration_seconds_count{app="busy", outcome="drafted"}', values: 0+20x25}
       - {series: 'dreamd_summarizer_errors_total{app="blip", reason="timeout"}', values: 0x14 1x10}
       - {series: 'dreamd_compaction_duration_seconds_count{app="blip", outcome="outage"}', values: 0x14 1x10}
     alert_rule_test:
@@ -117,6 +117,20 @@ tests:
             exp_annotations:
               summary: A checkpoint has been pending for 25m 0s.
               runbook_url: docs/monitoring.md#dreamdbacklogageing
+
+  - name: one plain memory fires at once and then clears
+    interval: 1m
+    input_series:
+      - {series: 'dreamd_degraded_checkpoints_total{app="bad", part="memory"}', values: 0 0 1x25}
+    alert_rule_test:
+      - {alertname: DreamdCheckpointsDegraded, eval_time: 20m}
+      - alertname: DreamdCheckpointsDegraded
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, app: bad}
+            exp_annotations:
+              summary: A checkpoint was committed without its full memory or index.
+              runbook_url: docs/monitoring.md#dreamdcheckpointsdegraded
 
   - name: leaving messages out fires at once and then clears, milder steps never do
     interval: 1m

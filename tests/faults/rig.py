@@ -71,6 +71,11 @@ class Rig:
         record = records.find(self.database, session_id)
         return StoredArchive(self.database, record.key).checkpoints(range(1, 2**31)) if record else []
 
+    def pass_time(self):
+        """Enough for any back-off or delay."""
+        self.clock.now += 100
+        self.end_delays()
+
     def end_delays(self):
         """What a restart does to jobs that are put off or leased."""
         self.database.write([Statement("free_leases", [()])])

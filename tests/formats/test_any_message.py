@@ -118,7 +118,7 @@ def test_whatever_is_accepted_can_be_stored_served_shortened_and_summarised(data
         agent.compact()
 
         assert [entry.json for entry in rig.log("s")] == accepted
-        assert [c.error for c in rig.checkpoints("s") if not c.committed_at] == []
+        assert [c.error for c in rig.checkpoints("s") if c.error or not c.committed_at] == []
         assert sessions_on(database).context("s") == agent.context()
         _serve_in_all_sizes(agent)
 

@@ -24,7 +24,7 @@ from tests.model.conversation import FINISHED, RUNNING, Conversation
 
 SCALE = int(os.environ.get("DREAMD_TEST_SCALE", "1"))  # for a longer run
 _TASK_STATES = {None: TaskState.UNSPECIFIED, RUNNING: TaskState.RUNNING, FINISHED: TaskState.FINISHED}
-_FAILURES = {"outage": Outage("server_error", "the model is down"), "rejection": Rejected("invalid_draft", "a loop")}
+_FAILURES = {"outage": Outage("connection", "the model is down"), "rejection": Rejected("invalid_draft", "a loop")}
 
 
 def run(open_database, examples, survives_closing=True, shrinks=True):

@@ -8,8 +8,8 @@ from tests.store.pod import Pod
 
 SESSIONS, DEPTH, BEHIND = 4_000, 2, 200
 GROW = f"""
-INSERT INTO dreamd_sessions (id, salt, created_at, updated_at, committed, cuts)
-SELECT 'z' || n, '', 0, 0, CASE WHEN n > {BEHIND} THEN {DEPTH} ELSE {DEPTH - 1} END, {DEPTH}
+INSERT INTO dreamd_sessions (id, salt, created_at, updated_at, committed, cuts, is_outdated)
+SELECT 'z' || n, '', 0, 0, CASE WHEN n > {BEHIND} THEN {DEPTH} ELSE {DEPTH - 1} END, {DEPTH}, false
 FROM generate_series(1, {SESSIONS}) AS n;
 CREATE TEMPORARY TABLE many AS
 SELECT key, n, committed FROM dreamd_sessions, generate_series(1, {DEPTH}) AS n WHERE id LIKE 'z%';
@@ -44,7 +44,9 @@ def live_a_life(pod):
     job = pod.claim()
     jobs.renew(pod.database, [job], 600)
     assert pod.commit(job, {1: "0000000a"})
-    jobs.release_rejected(pod.database, pod.claim())
+    jobs.release_rejected(pod.database, pod.claim(), "a model")
+    pod.sessions.rebuild("a", 1)
+    assert not records.outdated(pod.database, 0, 8)
     assert Pod(pod.database).sessions.context("a").messages
     assert pod.archive("a").postings("0000000a", 9) and pod.log("a") and pod.checkpoint_names("a")
     assert jobs.backlog(pod.database) and records.page(pod.database, "", {}, 1)

@@ -14,7 +14,7 @@ def test_pods_that_start_together_migrate_once(postgres, name, url, open_store):
     with ThreadPoolExecutor(6) as threads:
         pods = list(threads.map(lambda _: Pod(open_store(url)), range(6)))
     assert [pod.append("a", [chat.user("Hello.")]).last_sequence for pod in pods] == [1, 2, 3, 4, 5, 6]
-    assert postgres.sql("SELECT number FROM dreamd_migrations", name) == [(1,)]
+    assert postgres.sql("SELECT number FROM dreamd_migrations", name) == [(1,), (2,)]
 
 
 def test_a_migration_that_fails_leaves_nothing(postgres, name, open_store):

@@ -7,7 +7,6 @@ import pytest
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.store import jobs
-from dreamd_server.store.database import Conflict
 from tests import chat
 from tests.store.pod import Pod
 
@@ -63,25 +62,26 @@ def test_a_new_pod_reads_the_tail_and_not_the_log(pods, monkeypatch):
     assert len(rows) < 15
 
 
-def test_claims_commits_rewinds_and_deletes_never_deadlock(postgres, pods):
+def test_claims_commits_rewinds_rebuilds_and_deletes_never_deadlock(postgres, pods):
     def work(pod):
         if job := pod.claim():
             latest = pod.record(job.session_id)
             if latest and latest.state.committed == job.segment.number - 1:
                 pod.commit(job, {job.segment.last_sequence: "0000000a"})
             else:
-                jobs.release_rejected(pod.database, job)
+                jobs.release_rejected(pod.database, job, "a model")
 
     actions = [
         *[work] * 4,
         *[lambda pod: pod.cut("a", 3)] * 2,
         lambda pod: pod.sessions.rewind("a", 4),
+        lambda pod: pod.sessions.rebuild("a", 1),
         lambda pod: pod.sessions.delete("a"),
     ]
 
     def act(seed):
         for action in random.Random(seed).choices(actions, k=40):
-            with suppress(NotFound, InvalidInput, Conflict):
+            with suppress(NotFound, InvalidInput, jobs.LeaseLost):
                 action(pods[seed % 3])
 
     with ThreadPoolExecutor(6) as threads:
@@ -89,5 +89,6 @@ def test_claims_commits_rewinds_and_deletes_never_deadlock(postgres, pods):
     pods[0].cut("a")
     state = pods[1].record("a").state
     assert len(pods[1].log("a")) == state.log.last_sequence
-    assert sum(name.isdigit() for name in pods[1].checkpoint_names("a")) == state.committed
+    checkpoints = pods[1].archive("a").checkpoints(range(1, 1_000))
+    assert max((c.segment.last_sequence for c in checkpoints if c.committed_at), default=0) == state.committed_through
     assert "deadlock" not in postgres.log

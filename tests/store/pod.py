@@ -12,6 +12,7 @@ from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.jobs import LeaseLost, Model
 from tests import chat
 
 BUILT = Built(Memory((Section("notes", "Notes", (Line("It was checked.", 5, 1.0),)),)), 5, b"\0state\xff")
@@ -34,11 +35,15 @@ class Pod:
         """Starts a session that has so many pending checkpoints, of two messages each."""
         self.append(session_id, [message for number in range(count + 1) for message in chat.task(number)])
 
-    def claim(self, lease_seconds=600, model_is_usable=True):
-        return jobs.claim(self.database, lease_seconds, model_is_usable)
+    def claim(self, lease_seconds=600, model=Model.READY):
+        return jobs.claim(self.database, lease_seconds, model)
 
     def commit(self, job, terms=None):
-        return self.sessions.commit(job, BUILT, terms or {})
+        try:
+            self.sessions.commit(job, BUILT, terms or {})
+        except LeaseLost:
+            return False
+        return True
 
     def record(self, session_id):
         return records.find(self.database, session_id)

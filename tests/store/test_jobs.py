@@ -1,9 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from dreamd_server.store import jobs
 from dreamd_server.store.database import Conflict
+from dreamd_server.store.jobs import JobState, LeaseLost, Model
 from tests.store.pod import BUILT, EXPIRED
 
 
@@ -24,7 +26,7 @@ def test_the_head_of_every_backlog_comes_before_the_rest_of_any(pod):
 
 
 def test_a_commit_stores_the_memory_and_shortens_the_backlog(pod):
-    assert jobs.backlog(pod.database) == (0, 0)
+    assert jobs.backlog(pod.database) == (0, 0, 0)
     pod.cut("a", 2)
     assert jobs.backlog(pod.database)[0] == 2
     assert pod.commit(pod.claim())
@@ -41,8 +43,8 @@ def test_a_lease_that_ran_out_can_write_nothing(pod):
         pod.database.write(jobs.committing(late, BUILT, {}))
     heir = pod.claim()
     assert heir.was_abandoned and not late.was_abandoned
-    for write in (jobs.release, jobs.release_rejected, jobs.scrap_abandoned_attempt):
-        with pytest.raises(Conflict):
+    for write in (jobs.release, partial(jobs.release_rejected, summarizer=""), jobs.scrap_abandoned_attempt):
+        with pytest.raises(LeaseLost):
             write(pod.database, late)
     with pytest.raises(Conflict):
         pod.database.write(jobs.committing(late, BUILT, {}))
@@ -62,31 +64,61 @@ def test_a_renewal_sets_when_the_lease_ends(pod):
 def test_a_draft_waits_for_the_checkpoint_before_it(pod):
     pod.cut("a", 2)
     first, second = pod.claim(), pod.claim()
-    second.notes = "Drafted. \0"
+    second.state, second.notes = JobState.BUILD, "Drafted. \0"
     jobs.release(pod.database, second)
     assert not pod.claim()
     assert pod.commit(first)
-    assert pod.claim(model_is_usable=False).notes == second.notes
+    assert pod.claim(model=Model.RESTING).notes == second.notes
 
 
 def test_a_job_that_was_put_off_waits_and_shows_why(pod):
     pod.cut("a")
     job = pod.claim()
-    job.error = "the server said \0 and more"
+    job.failure = "the server said \0 and more"
     jobs.release(pod.database, job, delay_seconds=600)
     assert not pod.claim()
     assert pod.archive("a").pending_error(0).endswith("and more")
 
 
-def test_a_job_needs_no_model_once_it_has_been_rejected_enough(pod):
+@pytest.mark.parametrize("state", JobState)
+@pytest.mark.parametrize("model", Model)
+def test_what_is_due_follows_from_the_state_and_the_model(pod, state, model):
     pod.cut("a")
-    for rejections in range(1, jobs.MOST_REJECTIONS + 1):
-        assert not pod.claim(model_is_usable=False)
-        job = pod.claim()
-        job.rejections = rejections
-        jobs.release_rejected(pod.database, job)
-    assert pod.claim(model_is_usable=False)
-    assert pod.checkpoint_names("a") == ["1.scrap"] * jobs.MOST_REJECTIONS + ["1.pending"]
+    job = pod.claim()
+    job.state = state
+    jobs.release(pod.database, job)
+    claimed = pod.claim(model=model)
+    if model is Model.RESTING and state in (JobState.DRAFT, JobState.CONDENSE):
+        assert not claimed
+    else:
+        assert claimed.state is (JobState.BUILD_WITHOUT_MODEL if model is Model.ABSENT else state)
+
+
+def test_without_a_model_a_job_waits_for_the_checkpoint_before_it(pod):
+    pod.cut("a", 2)
+    assert [bool(pod.claim(model=Model.ABSENT)) for _ in range(2)] == [True, False]
+
+
+def test_a_rebuild_ends_the_lease_of_a_build_and_not_that_of_a_draft(pod):
+    for session_id, model in (("building", Model.ABSENT), ("drafting", Model.READY)):
+        pod.cut(session_id, 2)
+        assert pod.commit(pod.claim(model=model))
+        running = pod.claim(model=model)
+        pod.sessions.rebuild(session_id, 1)
+        assert pod.commit(pod.claim(model=model))
+        assert pod.commit(running) == (session_id == "drafting")
+        pod.sessions.delete(session_id)
+
+
+def test_a_reopened_checkpoint_is_as_old_as_its_reopening(pod):
+    pod.cut("a")
+    job = pod.claim()
+    assert pod.commit(job)
+    pod.database.write([jobs.restoring_commit(job.session_key, job.segment, 1, 2, BUILT, "a model", "", "")])
+    pod.sessions.rebuild("a", 1)
+    backlog = jobs.backlog(pod.database)
+    assert (backlog.pending, backlog.rebuilding_sessions) == (1, 1)
+    assert backlog.oldest_seconds < 10**9  # it was cut in 1970
 
 
 @pytest.mark.parametrize("undo", [lambda sessions: sessions.rewind("a", 0), lambda sessions: sessions.delete("a")])

@@ -16,6 +16,11 @@ def unpacked(version, name):
     return gzip.decompress((version / f"{name}.gz").read_bytes())
 
 
+def unless_memory(message):
+    """A memory is built again, so only its place must be the same."""
+    return "the memory" if "<memory>" in message else message
+
+
 def from_store(version, start, tmp_path):
     (tmp_path / "old.db").write_bytes(unpacked(version, "store.db"))
     return start(store=tmp_path / "old.db")
@@ -37,15 +42,16 @@ def from_export(version, start, tmp_path):
 def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sidecar, model, tmp_path):
     model.hold()
     sidecar = opened(version, lambda **settings: start_sidecar(**settings, **model.environment), tmp_path)
-    assert {
-        session.session_id: {
-            "log": [[message.json or message.content, message.pin] for message in sidecar.history(session.session_id)],
-            "context": [message.json or message.content for message in sidecar.context(session.session_id).messages],
-            "labels": dict(session.labels),
-            "checkpoints": [checkpoint.name for checkpoint in sidecar.checkpoints(session.session_id)],
-        }
-        for session in sidecar.call("ListSessions").sessions
-    } == json.loads(unpacked(version, "expected.json"))
+    expected = json.loads(unpacked(version, "expected.json"))
+    assert {session.session_id for session in sidecar.call("ListSessions").sessions} == expected.keys()
+    for session_id, held in expected.items():
+        assert [[message.json or message.content, message.pin] for message in sidecar.history(session_id)] == held[
+            "log"
+        ]
+        assert dict(sidecar.session(session_id).labels) == held["labels"]
+        assert [checkpoint.name for checkpoint in sidecar.checkpoints(session_id)] == held["checkpoints"]
+        context = [message.json or message.content for message in sidecar.context(session_id).messages]
+        assert list(map(unless_memory, context)) == list(map(unless_memory, held["context"]))
     for query in ("deleting tables", "東京の請求書"):  # only the index finds these
         assert sidecar.call("SearchHistory", "chat", query=query).hits[0].sequence == 2
     assert sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched == 2

@@ -102,7 +102,7 @@ def test_an_import_never_overwrites_other_messages(sidecar, session_id, exported
         (lambda lines: lines[:5], "incomplete: it stops after 4 messages"),
         (lambda lines: [*lines[:3], *lines[4:]], "message 3 is missing"),
         (lambda lines: [*lines[:3], lines[3][:30], *lines[4:]], "line 4 is not a line of an export"),
-        (lambda lines: [lines[0].replace('"version":1', '"version":9'), *lines[1:]], "upgrade dreamd"),
+        (lambda lines: [lines[0].replace('"version":2', '"version":9'), *lines[1:]], "upgrade dreamd"),
         (lambda lines: [line.replace('"last_sequence":20', '"last_sequence":2') for line in lines], "checkpoint 1"),
     ],
 )

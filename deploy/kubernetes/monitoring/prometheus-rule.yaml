@@ -49,7 +49,7 @@ spec:
         - alert: DreamdSummarizerFailing
           expr: |
             sum by (namespace, app) (rate(dreamd_summarizer_errors_total[10m]))
-              / sum by (namespace, app) (rate(dreamd_compaction_duration_seconds_count[10m]))
+              / sum by (namespace, app) (rate(dreamd_compaction_duration_seconds_count{outcome=~"drafted|rejected|outage"}[10m]))
               > 0.25
           for: 15m
           labels: {severity: warning}
@@ -64,6 +64,13 @@ spec:
           annotations:
             summary: "Compaction keeps failing, and the model is not the cause."
             runbook_url: docs/monitoring.md#dreamdcompactionfailing
+
+        - alert: DreamdCheckpointsDegraded
+          expr: sum by (namespace, app) (increase(dreamd_degraded_checkpoints_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "A checkpoint was committed without its full memory or index."
+            runbook_url: docs/monitoring.md#dreamdcheckpointsdegraded
 
         - alert: DreamdBacklogAgeing
           # Pods that share a store all report its backlog, hence max.

@@ -22,6 +22,7 @@ from dreamd_server.memory.protocol import BUILTIN
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
+from dreamd_server.sessions.upgrading import Upgrade
 from dreamd_server.settings import Settings
 from dreamd_server.store import jobs
 from dreamd_server.store.database import Database
@@ -29,6 +30,7 @@ from dreamd_server.store.opening import open_database
 
 _SWEEP_SECONDS = 60
 _METRICS_SECONDS = 0.25
+_UPGRADE_SECONDS, _UPGRADE_AGAIN_SECONDS = 0.25, 600
 
 
 class Serving(NamedTuple):
@@ -47,6 +49,11 @@ def _is_reachable(database: Database) -> bool:
     return True
 
 
+def _measured(database: Database) -> tuple[float, float, float]:
+    backlog = jobs.backlog(database)
+    return backlog.pending, backlog.oldest_seconds, database.read("store_bytes")[0][0]
+
+
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
     listener, ttl = Listener(settings), expiry.ttl_seconds(settings.session_ttl)
@@ -59,7 +66,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         cache = SessionCache(database, tokenizer.count, settings.cache_mb * limits.MIB, on_work=pool.wake)
         sessions = Sessions(cache, tokenizer, settings.policy)
 
-        gauges = metrics.StoreGauges(lambda: (*jobs.backlog(database), database.read("store_bytes")[0][0]))
+        gauges = metrics.StoreGauges(lambda: _measured(database))
         prometheus_client.REGISTRY.register(gauges)
         held.callback(prometheus_client.REGISTRY.unregister, gauges)
         ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
@@ -74,6 +81,9 @@ def serving(settings: Settings) -> Iterator[Serving]:
         pool.start_workers(compactor.step, settings.workers)
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
         pool.repeat(lambda: expiry.sweep(sessions, ttl), min(_SWEEP_SECONDS, ttl or _SWEEP_SECONDS))
+        upgrade = Upgrade(sessions)
+        pool.repeat(upgrade.step, _UPGRADE_SECONDS)
+        pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
         pool.repeat(metrics.catch_up, _METRICS_SECONDS)
         held.callback(pool.stop)
 

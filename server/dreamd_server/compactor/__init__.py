@@ -1,1 +1,1 @@
-"""The thread pool that turns segments into checkpoints: claim, draft, validate, commit."""
+"""The thread pool that turns segments into checkpoints: claim, draft, build, commit."""

@@ -1,69 +1,111 @@
-"""One back-off for all sessions, since an outage of the model is everyone's."""
+"""Whose trouble a failed call to the model is, and the one back-off for when it is everyone's."""
 
 import random
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from enum import Enum, auto
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from dreamd_server.memory.protocol import Outage
 
 _FIRST_SECONDS, _MOST_SECONDS = 1.0, 60.0
-_SUBJECTS_REMEMBERED = 4_096
+_NEVER_THE_INPUT = ("throttled", "quota", "auth", "connection")
+_SESSIONS_THAT_MAKE_AN_OUTAGE = 3
+_JOBS_REMEMBERED = 4_096
+
+_JobKey = tuple[int, int]  # its session's key and its checkpoint's number
+
+
+def wait_seconds(failures: int) -> float:
+    """After so many in a row. It is spread, so that what failed together does not return together."""
+    return min(_FIRST_SECONDS * 2.0 ** min(failures - 1, 20), _MOST_SECONDS) * random.uniform(0.75, 1.25)
+
+
+class Blame(Enum):
+    MODEL = auto()  # all sessions back off
+    UNKNOWN = auto()  # this job waits
+    SEGMENT = auto()  # it fails while the model answers for others
+
+
+class Call(Struct, eq=False):
+    """One attempt's use of the model."""
+
+    job: _JobKey
+    failures_before: int  # in this process, which orders the call among them
 
 
 class Backoff:
-    """While the model is failing, one call at a time probes it, at growing intervals. Any object names a call."""
+    """During an outage, one call at a time probes the model, at growing intervals."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.error = ""  # of the outage that is going on
         self._clock = clock
         self._lock = threading.Lock()
-        self._seconds = 0.0
+        self._waits = 0
         self._until = 0.0
         self._asked_until = 0.0  # by Retry-After
-        self._probe: object = None
-        self._answers = 0
-        self._answers_at_failure: LRUCache[Hashable, int] = LRUCache(_SUBJECTS_REMEMBERED)
+        self._probe: Call | None = None
+        self._failures = 0
+        self._failures_before_answered_call = 0
+        self._first_failure: LRUCache[_JobKey, int] = LRUCache(_JOBS_REMEMBERED)
+        self._failed_since_answer: set[_JobKey] = set()
 
     @property
     def allows_a_call(self) -> bool:
         with self._lock:
             return not self.error or (self._clock() >= max(self._until, self._asked_until) and self._probe is None)
 
-    def begin(self, call: object) -> None:
+    def begin(self, job: _JobKey, may_probe: bool = True) -> Call:
         with self._lock:
-            if self.error:
+            call = Call(job, self._failures)
+            if self.error and may_probe:
                 self._probe = call
+            return call
 
-    def admits(self, call: object) -> bool:
+    def admits(self, call: Call) -> bool:
         with self._lock:
             return not self.error or (self._probe is call and self._clock() >= self._asked_until)
 
-    def end(self, call: object) -> None:
+    def end(self, call: Call) -> None:
         with self._lock:
             if self._probe is call:
                 self._probe = None
 
-    def answered(self) -> None:
+    def answered(self, call: Call) -> None:
         """Ends the outage, unless the server has asked for a wait that is not over: this call was sent before that."""
         with self._lock:
-            self._answers += 1
+            self._failures_before_answered_call = max(self._failures_before_answered_call, call.failures_before)
+            self._first_failure.pop(call.job, None)
+            self._failed_since_answer.clear()
             if self._clock() >= self._asked_until:
-                self.error, self._seconds, self._until, self._probe = "", 0.0, 0.0, None
+                self.error, self._waits, self._until, self._probe = "", 0, 0.0, None
 
-    def has_answered_since_failing(self, subject: Hashable) -> bool:
-        """False for a subject that has not failed in this process: it then knows nothing of the model's health."""
+    def failed(self, call: Call, outage: Outage) -> Blame:
         with self._lock:
-            return self._answers > self._answers_at_failure.get(subject, self._answers)
+            self._failures += 1
+            blame = Blame.MODEL if outage.reason in _NEVER_THE_INPUT else self._blame(call.job, outage)
+            if blame is Blame.MODEL:
+                self._back_off(outage)
+            return blame
 
-    def failed(self, outage: Outage, subject: Hashable = None) -> None:
-        with self._lock:
-            self._answers_at_failure[subject] = self._answers
-            now = self._clock()
-            if now >= self._until:  # calls that fail together count once
-                self._seconds = min(max(self._seconds * 2, _FIRST_SECONDS), _MOST_SECONDS)
-                self._until = now + self._seconds * random.uniform(0.75, 1.25)
-            self._asked_until = max(self._asked_until, now + outage.retry_after_seconds * random.uniform(1, 1.1))
-            self.error = str(outage)
+    def _blame(self, job: _JobKey, outage: Outage) -> Blame:
+        first_failure = self._first_failure.setdefault(job, self._failures)
+        if self.error:
+            return Blame.MODEL
+        self._failed_since_answer.add(job)
+        if len({session for session, _ in self._failed_since_answer}) >= _SESSIONS_THAT_MAKE_AN_OUTAGE:
+            return Blame.MODEL
+        # An answer to a call that was sent earlier proves nothing: the model may have gone down in between.
+        others_succeed = first_failure <= self._failures_before_answered_call and self._failed_since_answer == {job}
+        return Blame.SEGMENT if others_succeed and not outage.retry_after_seconds else Blame.UNKNOWN
+
+    def _back_off(self, outage: Outage) -> None:
+        now = self._clock()
+        if now >= self._until:  # calls that fail together count once
+            self._waits += 1
+            self._until = now + wait_seconds(self._waits)
+        self._asked_until = max(self._asked_until, now + outage.retry_after_seconds * random.uniform(1, 1.1))
+        self.error = str(outage)

@@ -23,8 +23,15 @@ _CALL_SECONDS = 600
 _NICENESS = 5  # a third of the usual share; any less, and a busy host would leave it hardly any time
 
 
+class ChildFailed(Exception):
+    """The child process died or hung during this call."""
+
+
 class Child:
-    """An Offload, for functions that are safe to repeat. The process starts on first use, and again if it dies."""
+    """An Offload, for functions that are safe to repeat. The process starts on first use, and again if it dies.
+
+    Unavailable means that there is no process to be had, whatever the call.
+    """
 
     def __init__(self, call_seconds: float = _CALL_SECONDS) -> None:
         self._call_seconds = call_seconds
@@ -37,12 +44,12 @@ class Child:
     def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         with self._calling:
             for _ in range(2):  # it may have left just now, for being idle
-                connection = self._connection or self._start()
+                connection = self._connected()
                 try:
                     connection.send((function, args, kwargs))
                     if not connection.poll(self._call_seconds):
                         self._discard(connection)
-                        raise Unavailable(f"the child process did not answer within {self._call_seconds:g} s")
+                        raise ChildFailed(f"the child process did not answer within {self._call_seconds:g} s")
                     error, outcome = connection.recv()
                 except (EOFError, OSError):
                     self._discard(connection)
@@ -51,16 +58,26 @@ class Child:
                     raise error
                 result: T = outcome
                 return result
-        raise Unavailable("the child process died twice; it may be short of memory")
+        self._check_open()
+        raise ChildFailed("the child process died twice; it may be short of memory")
 
     def close(self) -> None:
         self._is_closed = True
         self._kill()
 
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise Unavailable("the server is stopping")
+
+    def _connected(self) -> Connection:
+        try:
+            return self._connection or self._start()
+        except OSError as error:
+            raise Unavailable(f"the child process cannot start: {error.strerror}") from None
+
     def _start(self) -> Connection:
         with self._changing:
-            if self._is_closed:
-                raise Unavailable("the server is stopping")
+            self._check_open()
             ours, theirs = Pipe()
             with theirs:
                 self._process = subprocess.Popen(

@@ -1,218 +1,187 @@
-"""One job, from its claim to its commit or release."""
+"""One attempt at a job: a draft, or a build and its commit."""
 
 import threading
 import time
 from collections.abc import Callable
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from dreamd_server import metrics
-from dreamd_server.compactor.backoff import Backoff
-from dreamd_server.compactor.condensing import CondenserInTurn, MustWait
+from dreamd_server.compactor import setbacks
+from dreamd_server.compactor.backoff import Backoff, Call, wait_seconds
+from dreamd_server.compactor.child import ChildFailed
+from dreamd_server.compactor.setbacks import log_fields
+from dreamd_server.compactor.turns import ModelInTurn, MustWait
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.memory_text import Memory
+from dreamd_server.core.session import State
+from dreamd_server.errors import NotFound, Unavailable
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building
-from dreamd_server.memory.protocol import BUILTIN, Offload, Outage, Rejected, Source, Summarizer
-from dreamd_server.search import terms
+from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Outage, Rejected, Source, Summarizer
+from dreamd_server.search.indexing import search_terms
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict
-from dreamd_server.store.jobs import MOST_REJECTIONS, Job
+from dreamd_server.store.database import StaleRead
+from dreamd_server.store.jobs import Job, JobState, LeaseLost, Model
 from dreamd_server.store.records import Record
 
-_LONGEST_DELAY_SECONDS = 300
-_TAKEN_OVER = "the built-in summariser wrote this"
-# A segment that meets these again and again, while the model answers for others, is itself the cause.
-_MAY_BE_THE_INPUT = ("timeout", "server_error", "bad_response", "bad_request")
-
-
-class _Claim(Struct):
-    job: Job
-    record: Record | None
-    summarizer: Summarizer | None
-    model_was_failing: bool
-    cannot_wait: bool  # for the model
+_MOST_CRASHES = 2  # then the checkpoint gets a plain memory
 
 
 class Compactor:
     """Safe for several threads, each of which calls `step`."""
 
     def __init__(
-        self,
-        sessions: Sessions,
-        summarizer: Summarizer | None,
-        offload: Offload,
-        backoff: Backoff,
-        lease_seconds: float,
+        self, sessions: Sessions, model: Summarizer | None, offload: Offload, backoff: Backoff, lease_seconds: float
     ) -> None:
         self.lease_seconds = lease_seconds
         self._sessions, self._database = sessions, sessions.database
-        self._summarizer = summarizer
+        self._model = model
         self._offload = offload
         self._backoff = backoff
         self._claiming = threading.Lock()
         self._running: dict[bytes, Job] = {}
 
     def step(self, on_claim: Callable[[], None] = lambda: None) -> bool:
-        """Takes one job as far as it can go now. False if there was none."""
-        claim = self._claim()
-        if not claim:
+        """Makes one attempt at the most urgent job. False if none is due."""
+        claimed = self._claim()
+        if not claimed:
             return False
         on_claim()  # there may be more, for another thread
-        job, started = claim.job, time.perf_counter()
+        (job, call), started = claimed, time.perf_counter()
         try:
-            outcome = self._run(claim)
-        except Conflict:
+            outcome = self._attempt(job, call)
+        except LeaseLost:
             outcome = "stale"
-        except BaseException as error:  # a panic in a Rust library is no Exception
+        except Exception as error:  # its lease runs out instead
             outcome = "error"
-            self._put_off(job, error)
+            log.error("job not released", **log_fields(job), error=described(error))
         finally:
             del self._running[job.lease]
-            self._backoff.end(job)
+            self._backoff.end(call)
         metrics.COMPACTION_SECONDS.labels(outcome).observe(time.perf_counter() - started)
         return True
 
     def renew_leases(self) -> None:
         jobs.renew(self._database, list(self._running.values()), self.lease_seconds)
 
-    def _claim(self) -> _Claim | None:
-        with self._claiming:
-            is_usable, is_failing = self._backoff.allows_a_call, bool(self._backoff.error)
-            job = jobs.claim(self._database, self.lease_seconds, is_usable, bool(self._summarizer))
+    def _claim(self) -> tuple[Job, Call] | None:
+        with self._claiming:  # so that an outage has one probe
+            model = Model.ABSENT if not self._model else Model.READY if self._backoff.allows_a_call else Model.RESTING
+            job = jobs.claim(self._database, self.lease_seconds, model)
             if not job:
                 return None
-            try:
-                record = records.find(self._database, job.session_id)
-            except Exception as error:
-                self._put_off(job, error)
-                raise
-            left_out = record.state.view.left_out if record else range(0)
-            is_missed = bool(left_out) and job.segment.first_sequence <= left_out[-1]
-            cannot_wait = job.rejections >= MOST_REJECTIONS or (is_missed and (is_failing or job.delays > 0))
-            falls_back = cannot_wait or not is_usable or (job.notes is not None and not job.delays)
-            if not falls_back:
-                self._backoff.begin(job)
+            if job.notes is None and job.summarizer != BUILTIN:
+                self._begin_notes(job)
             self._running[job.lease] = job
-            return _Claim(job, record, None if falls_back else self._summarizer, is_failing, cannot_wait)
+            needs_model = job.state in (JobState.DRAFT, JobState.CONDENSE)
+            return job, self._backoff.begin((job.session_key, job.segment.number), may_probe=needs_model)
 
-    def _run(self, claim: _Claim) -> str:
-        job, record = claim.job, claim.record
-        if not record or record.key != job.session_key:
-            return "stale"
-        if job.was_abandoned:
-            jobs.scrap_abandoned_attempt(self._database, job)
-        archive = StoredArchive(self._database, record.key)
-        segment, state = job.segment, record.state
-        entries = archive.entries(segment.first_sequence, segment.last_sequence)
-        source = Source(
-            state.format,
-            segment.first_sequence,
-            segment.last_sequence,
-            [entry for entry in entries if not entry.pin],
-            [],
-            state.policy.memory_limit(segment.covered_tokens, state.usage.pinned_tokens),
-            job.instructions,
-            number=segment.number,
-            window_tokens=state.policy.window,
-            carried_limit=state.policy.carried_limit,
-        )
-        if job.notes is None and claim.summarizer:
-            before = segment.first_sequence - 1
-            lead_in = archive.entries(archive.entries(before, before)[0].place.round, before) if before else []
-            led_in = structs.replace(source, lead_in=[entry for entry in lead_in if not entry.pin])
-            if failure := self._draft(claim, claim.summarizer, led_in):
-                return failure
-        if job.notes is not None or not self._summarizer:
-            job.error = ""
-        elif not job.error.startswith(_TAKEN_OVER):
-            cause = f"{job.rejections} rejected drafts" if job.rejections >= MOST_REJECTIONS else "an outage"
-            job.error = f"{_TAKEN_OVER} after {cause}: {job.error or self._backoff.error}"
-        if job.notes is None:
-            job.summarizer = BUILTIN
+    def _begin_notes(self, job: Job) -> None:
+        if not (job.failures or job.rejections):
+            metrics.QUEUE_SECONDS.observe(max(job.age_seconds, 0))
+        if job.state is JobState.BUILD_WITHOUT_MODEL:
+            outage = self._model and (job.failure or self._backoff.error)
+            setbacks.take_builtin_notes(job, f"an outage: {outage}" if outage else "")
 
-        latest = records.find(self._database, job.session_id)
-        if not latest or latest.state.committed != segment.number - 1:
-            jobs.release(self._database, job)  # whoever commits the one before it picks it up
-            return "drafted"
-        previous = archive.merge_state(segment.number - 1) if segment.number > 1 else None
-        goes_without_model = claim.cannot_wait and (self._backoff.error or job.delays)
-        model = None if goes_without_model else self._summarizer
-        condenser = CondenserInTurn(model, self._backoff, job) if model else None
+    def _attempt(self, job: Job, call: Call) -> str:
+        """Ends in a commit or a release, and returns the outcome."""
+        database = self._database
+        may_use_model = job.state is not JobState.BUILD_WITHOUT_MODEL
+        model = ModelInTurn(self._model, self._backoff, call) if self._model and may_use_model else None
         try:
-            built = building.build(previous, source, job.notes, condenser, self._sessions.tokenizer, self._offload)
-        except Outage as outage:
-            return self._release_after(outage, claim)
-        except MustWait:
-            job.delays = max(job.delays, 1)
-            jobs.release(self._database, job)
-            return "drafted"
-        texts = {entry.sequence: entry.json for entry in entries}
-        if not self._sessions.commit(job, built, self._offload(terms.index, state.format, texts, record.salt)):
+            record = records.find(database, job.session_id)
+            if not record or record.key != job.session_key:
+                raise LeaseLost
+            if job.was_abandoned:
+                jobs.scrap_abandoned_attempt(database, job)
+            if model and job.state is JobState.DRAFT:
+                return self._draft(job, record, model)
+            return self._build(job, record, model)
+        except (LeaseLost, NotFound):
+            raise LeaseLost from None
+        except StaleRead:
+            jobs.release(database, job, wait_seconds(1))
             return "stale"
+        except MustWait:
+            return setbacks.await_turn(database, job)
+        except Rejected as rejected:
+            return setbacks.after_rejection(database, job, rejected)
+        except Outage as outage:
+            return setbacks.after_outage(database, job, outage, self._backoff.failed(call, outage))
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            return setbacks.after_fault(database, job, error)
+
+    def _draft(self, job: Job, record: Record, model: Summarizer) -> str:
+        archive, segment = StoredArchive(self._database, record.key), job.segment
+        source = _source(job, record.state, archive.entries(segment.first_sequence, segment.last_sequence))
+        if before := segment.first_sequence - 1:
+            last_round = archive.entries(archive.entries(before, before)[0].place.round, before)
+            source = structs.replace(source, lead_in=_without_pins(last_round))
+        job.summarizer = model.name
+        job.notes = model.draft(source)
+        job.state, job.failure, job.failures = JobState.BUILD, "", 0
+        jobs.release(self._database, job)
+        return "drafted"
+
+    def _build(self, job: Job, record: Record, condenser: Condenser | None) -> str:
+        archive, segment, state = StoredArchive(self._database, record.key), job.segment, record.state
+        if state.committed != segment.number - 1:  # a rebuild began as the job was claimed
+            raise StaleRead
+        previous = archive.merge_state(state.committed) if state.committed else None
+        if previous is not None and not building.is_current(previous):
+            self._sessions.rebuild(job.session_id, 1)  # which ends this lease
+            return "deferred"
+
+        entries = archive.entries(segment.first_sequence, segment.last_sequence)
+        source = _source(job, state, entries)
+        built = self._full_memory(job, previous, source, condenser) if job.crashes < _MOST_CRASHES else None
+        if not built:
+            earlier = archive.memory(state.committed) if state.committed else Memory()
+            built = building.build_plain(previous, earlier, source, job.notes, self._sessions.tokenizer)
+            job.failure = f"the memory lacks these messages, because {job.failure}"
+        is_indexed = segment.last_sequence <= state.committed_through
+        self._sessions.commit(job, built, {} if is_indexed else search_terms(record, entries, self._offload))
+
+        if job.failure:
+            metrics.DEGRADED_CHECKPOINTS.labels("memory").inc()
+            log.error("plain memory committed", **log_fields(job), error=job.failure)
         metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)
         metrics.COMPACTION_TOKENS.labels("output").inc(built.tokens)
         sizes = {"source_tokens": segment.tokens, "memory_tokens": built.tokens}
-        log.info("checkpoint committed", **_about(job), **sizes, summarizer=job.summarizer)
+        log.info("checkpoint committed", **log_fields(job), **sizes, summarizer=job.summarizer)
         return "committed"
 
-    def _draft(self, claim: _Claim, summarizer: Summarizer, source: Source) -> str | None:
-        """Puts notes on the job, or releases it and says why not."""
-        job = claim.job
-        if not (job.rejections or job.delays):
-            metrics.QUEUE_SECONDS.observe(max(job.age_seconds, 0))
-        job.summarizer = summarizer.name
+    def _full_memory(self, job: Job, previous: bytes | None, source: Source, model: Condenser | None) -> Built | None:
+        """None if this segment defeats the code, which another attempt would not change."""
         try:
-            job.notes = summarizer.draft(source)
-        except (Rejected, Outage) as failure:
-            return self._release_after(failure, claim)
-        job.delays = 0
-        self._backoff.answered()
-        return None
-
-    def _release_after(self, failure: Rejected | Outage, claim: _Claim) -> str:
-        job = claim.job
-        job.error = str(failure)
-        metrics.SUMMARIZER_ERRORS.labels(failure.reason).inc()
-        log.warning("draft failed", **_about(job), reason=failure.reason, error=job.error)
-        if isinstance(failure, Outage) and not self._is_the_inputs_fault(failure, claim):
-            self._backoff.failed(failure, _subject(job))
-            job.delays += 1
-            jobs.release(self._database, job)
-            return "outage"
-        if isinstance(failure, Rejected):
-            self._backoff.answered()
-        job.rejections += 1
-        jobs.release_rejected(self._database, job)
-        return "rejected"
-
-    def _is_the_inputs_fault(self, outage: Outage, claim: _Claim) -> bool:
-        job = claim.job
-        fails_alone = not claim.model_was_failing and self._backoff.has_answered_since_failing(_subject(job))
-        may_be = outage.reason in _MAY_BE_THE_INPUT and not outage.retry_after_seconds
-        return may_be and fails_alone and job.delays >= MOST_REJECTIONS
-
-    def _put_off(self, job: Job, error: BaseException) -> None:
-        cause = described(error)
-        log.error("compaction failed", **_about(job), error=cause)
-        job.error, job.delays = f"compaction failed: {cause}", job.delays + 1
-        try:
-            jobs.release(self._database, job, min(2 ** min(job.delays, 20) / 4, _LONGEST_DELAY_SECONDS))
-        except Conflict:
-            pass  # it is no longer ours, or its commit landed after all
-        except Exception as second:  # its lease runs out instead
-            log.error("job not released", **_about(job), error=described(second))
+            built = building.build(previous, source, job.notes, model, self._sessions.tokenizer, self._offload)
+        except (Outage, MustWait, Unavailable, ChildFailed, MemoryError):
+            raise
+        except BaseException as error:
+            job.failure = f"compaction failed: {described(error)}"
+            return None
+        job.failure = ""
+        return built
 
 
-def _subject(job: Job) -> tuple[int, int]:
-    return job.session_key, job.segment.number
+def _source(job: Job, state: State, entries: list[Entry]) -> Source:
+    segment, policy = job.segment, state.policy
+    return Source(
+        state.format,
+        segment.first_sequence,
+        segment.last_sequence,
+        _without_pins(entries),
+        lead_in=[],
+        memory_limit=policy.memory_limit(segment.covered_tokens, state.usage.pinned_tokens),
+        instructions=job.instructions,
+        number=segment.number,
+        window_tokens=policy.window,
+        carried_limit=policy.carried_limit,
+    )
 
 
-def _about(job: Job) -> dict[str, object]:
-    segment = job.segment
-    return {
-        "session_id": job.session_id,
-        "checkpoint": segment.number,
-        "first_sequence": segment.first_sequence,
-        "last_sequence": segment.last_sequence,
-    }
+def _without_pins(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.pin]

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from dreamd_server.core.session import Usage
+from dreamd_server.core.session import State, Usage
 from dreamd_server.errors import Unavailable
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import no_such_session
 from dreamd_server.store import records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
-from dreamd_server.store.database import Conflict, Database
+from dreamd_server.store.database import Database, StaleRead
 from dreamd_server.store.records import Record
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def browse(database: Database, session_id: str, action: Callable[[Record, Stored
             raise no_such_session(session_id)
         try:
             return action(record, StoredArchive(database, record.key))
-        except Conflict:
+        except StaleRead:
             continue
     raise Unavailable("the session keeps being rewound; try again")
 
@@ -59,6 +59,12 @@ def pause_seconds(watchers: int) -> float:
     return (_WATCH_SECONDS + _WATCH_SECONDS_PER_WATCHER * watchers) * random.uniform(0.5, 1.5)
 
 
+def _ever_committed(state: State, archive: StoredArchive) -> int:
+    """How many checkpoints, with those that are being built again."""
+    newest = archive.newest_segment(range(1, state.last_cut.number + 1), state.committed_through + 1)
+    return newest.number if newest else 0
+
+
 class _Watcher:
     def __init__(self, database: Database, session_id: str) -> None:
         self._database, self._session_id = database, session_id
@@ -78,14 +84,16 @@ class _Watcher:
         return Event(event.usage, event.last_sequence, checkpoints) if is_news or checkpoints else None
 
     def _new_checkpoints(self, record: Record) -> list[Checkpoint]:
-        state = record.state
-        if self._history is None or (self._history[0] == record.key and self._history[1] != state.epoch):
-            self._settled = state.committed if self._history is None else min(self._settled, state.committed)
+        state, archive = record.state, StoredArchive(self._database, record.key)
+        if self._history is None:
+            self._settled = _ever_committed(state, archive)
         elif self._history[0] != record.key:
             self._settled = 0
+        elif self._history[1] != state.epoch:
+            self._settled = min(self._settled, _ever_committed(state, archive))
         self._history = (record.key, state.epoch)
         numbers = range(self._settled + 1, state.last_cut.number + 1)[:_CHECKPOINTS_PER_EVENT]
-        found = StoredArchive(self._database, record.key).checkpoints(numbers) if numbers else []
+        found = archive.checkpoints(numbers) if numbers else []
         marks = {(checkpoint.name, checkpoint.created_at, checkpoint.error): checkpoint for checkpoint in found}
         new = [checkpoint for mark, checkpoint in marks.items() if mark not in self._told]
         self._told = set(marks)

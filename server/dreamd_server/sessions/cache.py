@@ -15,7 +15,7 @@ from dreamd_server.core.session import Session
 from dreamd_server.errors import Unavailable
 from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database, Statement
+from dreamd_server.store.database import Conflict, Database, StaleRead, Statement
 from dreamd_server.store.records import Record
 
 T = TypeVar("T")
@@ -33,10 +33,10 @@ def _history(record: Record) -> tuple[int, int, float]:
 def _until_undisturbed(attempt: Callable[[], T]) -> T:
     try:
         return attempt()  # the usual case, without the cost of setting up retries
-    except Conflict:
+    except (Conflict, StaleRead):
         pass
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Conflict),
+        retry=tenacity.retry_if_exception_type((Conflict, StaleRead)),
         wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
         stop=tenacity.stop_after_delay(_CONFLICT_SECONDS),
     )
@@ -86,6 +86,7 @@ class SessionCache:
     def save(self, held: Held, more: Callable[[], Sequence[Statement]] = tuple, instructions: str = "") -> None:
         """Writes the session's changes and `more` in one durable transaction. `more` may use the session's key."""
         record, changes = held.record, held.session.changes
+        record.is_outdated &= record.state.committed > 0
         is_new = not record.key
         if is_new:
             records.reserve(self.database, record)
@@ -99,7 +100,7 @@ class SessionCache:
             self._keep(held)
         for step in changes.budget_steps:
             metrics.BUDGET_STEPS.labels(step).inc()
-        if changes.segments or changes.budget_steps:
+        if changes.segments or changes.reopened or changes.budget_steps:
             self._on_work()
 
     def erase(self, session_id: str, unchanged_since: float) -> bool:
@@ -132,7 +133,7 @@ class SessionCache:
 
     def _check_reads(self, held: Held) -> None:
         if held.archive.reads and self.database.is_shared and not records.is_current(self.database, held.record):
-            raise Conflict  # what it read may be from two versions
+            raise StaleRead  # what it read may be from two versions
         held.archive.reads = 0
 
     def _lock_of(self, session_id: str) -> threading.Lock:

@@ -8,7 +8,7 @@ from dreamd_server.sessions import answers
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.requests import Write, Written
 from dreamd_server.store import records
-from dreamd_server.store.database import Conflict, Statement
+from dreamd_server.store.database import StaleRead, Statement
 
 
 class Request:
@@ -17,7 +17,7 @@ class Request:
         self._may_skip_lookup = not all(message.pin for message in write.messages)  # pins may need no write
 
     def once(self, add: Callable[[Held | None], Written], found: Held | None) -> Written:
-        """Adds the messages, unless this id already did. Call it again after a Conflict."""
+        """Adds the messages, unless this id already did. Call it again after a Conflict or a StaleRead."""
         if found and self._may_skip_lookup and found.session.is_as_seen(self._write.cursor):
             return self._without_lookup(add, found)
         if not (found and (earlier := found.archive.request(self._id))):
@@ -36,7 +36,7 @@ class Request:
             return add(found)
         except (InvalidInput, MovedOn, Exhausted):
             if found.archive.request(self._id):  # refused only because it is already there
-                raise Conflict from None
+                raise StaleRead from None
             raise
 
 

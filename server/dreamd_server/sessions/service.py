@@ -32,6 +32,7 @@ class Sessions:
         self.database = cache.database
         self.tokenizer = tokenizer
         self.default_policy = default_policy
+        self.outdated_in_use: set[str] = set()  # ids, for the upgrade to take first
         self._cache = cache
 
     def append(self, write: Write, request_id: str = "", expected_sequence: int | None = None) -> Written:
@@ -81,6 +82,7 @@ class Sessions:
         def read(held: Held | None) -> Difference:
             if not held:
                 return Difference([], [], 0, "", 0, Usage(max_context_tokens=self.default_policy.max_context_tokens))
+            self._note_use(held)
             context = held.session.within(max_tokens)
             if not context.fits:
                 raise WrongState(answers.overflow(context))
@@ -125,19 +127,43 @@ class Sessions:
         check_name("session_id", session_id)
         return self._cache.erase(session_id, unchanged_since)
 
-    def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> bool:
-        """False if the job is stale. The store checks its lease in the same transaction."""
+    def rebuild(self, session_id: str, from_sequence: int) -> None:
+        """Has the memories from that message on built again from the log, without the model.
 
-        def commit(held: Held | None) -> bool:
-            if not held or held.record.key != job.session_key or not jobs.is_leased(self.database, job):
-                return False
+        Each stays in use until its replacement commits.
+        """
+
+        def rebuild(held: Held) -> None:
+            held.session.reopen(from_sequence)
+            self._cache.save(held)
+
+        self.inspect(session_id, rebuild)
+
+    def upgrade(self, session_id: str, is_in_use: bool) -> None:
+        """Rebuilds the whole session if it is still outdated. An idle one then waits behind the live ones."""
+
+        def upgrade(held: Held | None) -> None:
+            if held and held.record.is_outdated:
+                state = held.record.state
+                state.is_live = is_in_use or (state.is_live and state.pending > 0)
+                held.session.reopen(1)
+                self._cache.save(held)
+
+        self._using(session_id, upgrade)
+
+    def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> None:
+        """Raises LeaseLost if the job is stale. The store checks its lease again in the same transaction."""
+
+        def commit(held: Held | None) -> None:
+            if not held or held.record.key != job.session_key:
+                raise jobs.LeaseLost
+            jobs.check_lease(self.database, job)
             held.archive.unsaved_memories[job.segment.number] = built.memory
             held.session.commit(job.segment)
             self._cache.save(held, lambda: jobs.committing(job, built, terms))
             held.archive.unsaved_memories.clear()
-            return True
 
-        return self._using(job.session_id, commit)
+        self._using(job.session_id, commit)
 
     def inspect(self, session_id: str, action: Callable[[Held], T]) -> T:
         """Runs the action on a session that must exist. Nothing mutable may leave it."""
@@ -182,7 +208,12 @@ class Sessions:
             state.policy.changed(write.policy)
         if not state.log.last_sequence:
             state.is_typed = write.is_typed
+        self._note_use(held)
         return held
+
+    def _note_use(self, held: Held) -> None:
+        if held.record.is_outdated:
+            self.outdated_in_use.add(held.record.id)
 
     def _store(
         self, held: Held, write: Write, messages: Sequence[Posted], more: Callable[[], list[Statement]] = list

@@ -10,7 +10,7 @@ from dreamd_server.core.entry import Entry
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.limits import MIB
 from dreamd_server.store import packing
-from dreamd_server.store.database import Conflict, Database, Row
+from dreamd_server.store.database import Database, Row, StaleRead
 
 PAGE_BYTES = 3 * MIB  # under the 4 MiB that gRPC clients take by default
 _PAGE_MESSAGES = 1_000
@@ -23,11 +23,16 @@ class Checkpoint(Struct, frozen=True):
     created_at: float
     committed_at: float | None = None
     summarizer: str = ""
-    error: str = ""
+    fallback: str = ""  # why its notes are not the model's
+    failure: str = ""  # why it was scrapped, why it is still pending, or why its memory is a plain one
     memory_tokens: int = 0
     instructions: str = ""
     notes: str = ""
     is_scrap: bool = False
+
+    @property
+    def error(self) -> str:
+        return "; ".join(filter(None, (self.failure, self.fallback)))
 
     @property
     def name(self) -> str:
@@ -41,7 +46,7 @@ def row_segment(row: Row) -> Segment:
 
 
 class StoredArchive:
-    """Each read stands alone, so a row that must be there and is not means a Conflict with a rewind or a delete."""
+    """Each read stands alone, so it raises StaleRead if a rewind or a delete has taken a row that must be there."""
 
     def __init__(self, database: Database, session_key: int) -> None:
         self._database = database
@@ -52,7 +57,7 @@ class StoredArchive:
     def entries(self, first_sequence: int, last_sequence: int) -> list[Entry]:
         rows = self._read("messages", first_sequence, last_sequence)
         if len(rows) < last_sequence - first_sequence + 1:
-            raise Conflict
+            raise StaleRead
         return [packing.row_entry(row) for row in rows]
 
     def page(self, first_sequence: int, last_sequence: int) -> list[Entry]:
@@ -93,10 +98,12 @@ class StoredArchive:
         found = []
         for row in self._read("checkpoints", *bounds):
             segment = row_segment(row)
-            found += [Checkpoint(segment, at, None, by, why, is_scrap=True) for at, by, why in scraps.get(row[0], ())]
-            created_at, committed_at, summarizer, error, tokens, instructions, notes = row[6:]
+            found += [
+                Checkpoint(segment, at, None, by, failure=why, is_scrap=True) for at, by, why in scraps.get(row[0], ())
+            ]
+            created_at, committed_at, summarizer, fallback, failure, tokens, instructions, notes = row[6:]
             texts = packing.unpack_text(instructions), packing.unpack_text(notes or b"")
-            found.append(Checkpoint(segment, created_at, committed_at, summarizer, error, tokens, *texts))
+            found.append(Checkpoint(segment, created_at, committed_at, summarizer, fallback, failure, tokens, *texts))
         return found
 
     def pending_error(self, committed: int) -> str:
@@ -115,7 +122,7 @@ class StoredArchive:
     def _blob(self, query: str, number: int) -> bytes:
         for (blob,) in self._read(query, number):
             return bytes(blob)
-        raise Conflict
+        raise StaleRead
 
     def _read(self, query: str, *arguments: object) -> list[Row]:
         self.reads += 1

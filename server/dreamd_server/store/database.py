@@ -11,7 +11,11 @@ Row = Sequence[Any]
 
 
 class Conflict(Exception):
-    """Someone else changed the rows first. Nothing was written; read again and retry."""
+    """Another write got there first, so this one wrote nothing."""
+
+
+class StaleRead(Exception):
+    """What the caller goes by is not what the store holds now. It must read again."""
 
 
 class Statement(Struct, frozen=True):

@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Iterable, Mapping
+from enum import StrEnum, auto
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,45 +11,66 @@ from dreamd_server.core.archive import Segment
 from dreamd_server.memory.protocol import Built
 from dreamd_server.store import packing
 from dreamd_server.store.archive import row_segment
-from dreamd_server.store.database import Database, Statement
+from dreamd_server.store.database import Conflict, Database, Statement
 
-MOST_REJECTIONS = 3
 _DRAFTED_AHEAD = 16  # of one session's last commit
 
 
+class JobState(StrEnum):
+    """What a pending checkpoint needs next. All but a draft wait for the checkpoint before, and end in a commit."""
+
+    DRAFT = auto()  # notes from the model
+    BUILD = auto()  # its memory, for which the model may be asked to condense old notes
+    CONDENSE = auto()  # the same, once it is known that the model is needed
+    BUILD_WITHOUT_MODEL = auto()  # there is none, it cannot be waited for, or the checkpoint was reopened
+
+
+class Model(StrEnum):
+    READY = auto()
+    RESTING = auto()  # after an outage
+    ABSENT = auto()
+
+
+class LeaseLost(Exception):
+    """The job is no longer its holder's: the lease ran out, or a rewind, delete or rebuild ended it."""
+
+
 class Job(Struct):
-    session_key: int
-    session_id: str
     segment: Segment
     lease: bytes
+    state: JobState
     instructions: str
-    notes: str | None  # once drafted
-    summarizer: str
-    error: str
+    notes: str | None  # a model's
     was_abandoned: bool  # by its previous holder
-    rejections: int
-    delays: int
+    session_key: int
+    session_id: str
     age_seconds: float
+    summarizer: str
+    fallback: str  # why the notes are not the model's; stored as `error`
+    failure: str  # what went wrong in the latest attempt
+    failures: int  # attempts in a row that were put off; each doubles the wait
+    rejections: int  # attempts that were scrapped
+    crashes: int  # builds that broke off for a reason other than the store or the model
 
     @property
     def fence(self) -> tuple[int, int, bytes]:
         return self.session_key, self.segment.number, self.lease
 
 
-def claim(database: Database, lease_seconds: float, model_is_usable: bool, drafts_ahead: bool = True) -> Job | None:
+def claim(database: Database, lease_seconds: float, model: Model) -> Job | None:
+    """Leases the most urgent job that is due. Its query is the only place that decides what is due."""
     lease = secrets.token_bytes(16)
-    arguments = (lease, lease_seconds, model_is_usable, _DRAFTED_AHEAD if drafts_ahead else 1, MOST_REJECTIONS)
+    arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1)
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
-        key, id, instructions, notes, summarizer, error, claims, rejections, delays, age = row[6:]
-        focus, drafted = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
-        return Job(
-            key, id, row_segment(row), lease, focus, drafted, summarizer, error, claims > 1, rejections, delays, age
-        )
+        state, instructions, notes, was_abandoned, *plain_columns = row[6:]
+        texts = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
+        return Job(row_segment(row), lease, JobState(state), *texts, bool(was_abandoned), *plain_columns)
     return None
 
 
-def is_leased(database: Database, job: Job) -> bool:
-    return bool(database.read("lease", *job.fence))
+def check_lease(database: Database, job: Job) -> None:
+    if not database.read("lease", *job.fence):
+        raise LeaseLost
 
 
 def renew(database: Database, jobs: Iterable[Job], lease_seconds: float) -> None:
@@ -55,37 +78,45 @@ def renew(database: Database, jobs: Iterable[Job], lease_seconds: float) -> None
         database.write([Statement("renew_lease", [(*job.fence, lease_seconds)])], durable=False)
 
 
+def scrap_abandoned_attempt(database: Database, job: Job) -> None:
+    scrap = _scrapping(job, 0, "", "abandoned: its server stopped, or its lease ran out")
+    _write_as_holder(database, Statement("confirm_lease", [job.fence], must_match=True), scrap)
+
+
+def release(database: Database, job: Job, delay_seconds: float = 0) -> None:
+    """Stores the job as it now stands, and gives it back to the queue."""
+    _write_as_holder(database, _releasing(job, delay_seconds))
+
+
+def release_rejected(database: Database, job: Job, summarizer: str, delay_seconds: float = 0) -> None:
+    _write_as_holder(database, _releasing(job, delay_seconds), _scrapping(job, job.rejections, summarizer, job.failure))
+
+
+def _write_as_holder(database: Database, *statements: Statement) -> None:
+    try:
+        database.write(statements, durable=False)
+    except Conflict:
+        raise LeaseLost from None
+
+
 def _scrapping(job: Job, attempt: int, summarizer: str, error: str) -> Statement:
     return Statement("insert_scrap", [(job.session_key, job.segment.number, attempt, summarizer, error)])
 
 
-def scrap_abandoned_attempt(database: Database, job: Job) -> None:
-    scrap = _scrapping(job, 0, "", "abandoned: its server stopped, or its lease ran out")
-    database.write([Statement("confirm_lease", [job.fence], must_match=True), scrap], durable=False)
-
-
-def release(database: Database, job: Job, delay_seconds: float = 0) -> None:
-    database.write([_releasing(job, delay_seconds)], durable=False)
-
-
-def release_rejected(database: Database, job: Job) -> None:
-    scrap = _scrapping(job, job.rejections, job.summarizer, job.error)
-    database.write([_releasing(job, 0), scrap], durable=False)
-
-
 def _releasing(job: Job, delay_seconds: float) -> Statement:
     notes = None if job.notes is None else packing.pack_text(job.notes)
-    row = (*job.fence, notes, job.summarizer, job.error, job.rejections, job.delays, delay_seconds)
+    texts, counts = (job.summarizer, job.fallback, job.failure), (job.failures, job.rejections, job.crashes)
+    row = (*job.fence, job.state.value, notes, *texts, *counts, delay_seconds)
     return Statement("release_job", [row], must_match=True)
 
 
 def committing(job: Job, built: Built, terms: Mapping[int, str]) -> list[Statement]:
-    row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.error, built.tokens)
+    row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.fallback, job.failure, built.tokens)
     return [Statement("commit_job", [row], must_match=True), *remembering(job.session_key, job.segment, built, terms)]
 
 
 def remembering(key: int, segment: Segment, built: Built, terms: Mapping[int, str]) -> list[Statement]:
-    """Stores a checkpoint's memory, and indexes its messages."""
+    """Stores a checkpoint's memory in place of any that it had, and indexes its messages."""
     memory = (key, segment.number, packing.pack_memory(built.memory), packing.compress(built.merge_state))
     return [
         Statement("insert_memory", [memory]),
@@ -94,10 +125,10 @@ def remembering(key: int, segment: Segment, built: Built, terms: Mapping[int, st
 
 
 def restoring_commit(
-    key: int, segment: Segment, created_at: float, at: float, notes: str, summarizer: str, error: str, tokens: int
+    key: int, segment: Segment, created_at: float, at: float, built: Built, summarizer: str, fallback: str, failure: str
 ) -> Statement:
-    row = (key, segment.number, created_at, at, packing.pack_text(notes), summarizer, error, tokens)
-    return Statement("restore_commit", [row])
+    texts = packing.pack_text(built.notes), summarizer, fallback, failure
+    return Statement("restore_commit", [(key, segment.number, created_at, at, *texts, built.tokens)])
 
 
 def restoring_scrap(key: int, segment: Segment, attempt: int, at: float, summarizer: str, error: str) -> Statement:
@@ -105,7 +136,14 @@ def restoring_scrap(key: int, segment: Segment, attempt: int, at: float, summari
     return Statement("restore_scrap", [(key, segment.number, attempt, at, summarizer, error)])
 
 
-def backlog(database: Database) -> tuple[int, float]:
-    """How many checkpoints are pending in the whole store, and the age of the oldest."""
-    ((pending, age),) = database.read("backlog")
-    return int(pending), float(age)
+class Backlog(NamedTuple):
+    """Of the whole store."""
+
+    pending: int
+    oldest_seconds: float  # since it was cut, or reopened
+    rebuilding_sessions: int  # less those that are held up by a failure
+
+
+def backlog(database: Database) -> Backlog:
+    ((pending, age, rebuilding),) = database.read("backlog")
+    return Backlog(int(pending), float(age), rebuilding)

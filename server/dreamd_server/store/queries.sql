@@ -9,14 +9,15 @@ INSERT INTO dreamd_sessions (salt, created_at, updated_at) VALUES ($1, {now}, {n
 UPDATE dreamd_sessions SET id = $2, created_at = $3 WHERE key = $1 AND id IS NULL RETURNING key;
 
 -- name: session
-SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions WHERE id = $1;
+SELECT key, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions WHERE id = $1;
 
 -- name: session_version
 SELECT key, version, {started} FROM dreamd_sessions WHERE id = $1;
 
 -- name: save_session
 UPDATE dreamd_sessions
-SET version = version + 1, state = $3, updated_at = $4, cuts = $5, committed = $6, left_out_through = $7, is_live = $8
+SET version = version + 1, state = $3, updated_at = $4, cuts = $5, committed = $6, left_out_through = $7, is_live = $8,
+  is_outdated = $9
 WHERE key = $1 AND version = $2
 RETURNING key;
 
@@ -33,6 +34,10 @@ SELECT key FROM dreamd_sessions WHERE id IS NULL AND updated_at < $1;
 
 -- name: sessions_unchanged_since
 SELECT id FROM dreamd_sessions WHERE id > $2 AND updated_at < $1 ORDER BY id LIMIT $3;
+
+-- name: outdated_sessions
+SELECT key, id FROM dreamd_sessions WHERE is_outdated AND committed > 0 AND key > $1 AND length(id) > 0
+ORDER BY key LIMIT $2;
 
 -- name: delete_session
 DELETE FROM dreamd_sessions WHERE key = $1;
@@ -72,8 +77,8 @@ DELETE FROM dreamd_requests WHERE session_key = $1 AND last_sequence > $2;
 
 -- name: insert_checkpoint
 INSERT INTO dreamd_checkpoints
-  (session_key, number, first_sequence, last_sequence, ends_task, tokens, covered_tokens, instructions, created_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, {now});
+  (session_key, number, first_sequence, last_sequence, ends_task, tokens, covered_tokens, instructions, created_at, state)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, {now}, 'draft');
 
 -- name: segments
 SELECT number, first_sequence, last_sequence, ends_task, tokens, covered_tokens FROM dreamd_checkpoints
@@ -86,11 +91,11 @@ ORDER BY number DESC LIMIT 1;
 
 -- name: checkpoints
 SELECT number, first_sequence, last_sequence, ends_task, tokens, covered_tokens,
-  created_at, committed_at, summarizer, error, memory_tokens, instructions, notes
+  created_at, committed_at, summarizer, error, failure, memory_tokens, instructions, notes
 FROM dreamd_checkpoints WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number;
 
 -- name: pending_error
-SELECT error FROM dreamd_checkpoints WHERE session_key = $1 AND number > $2 AND error <> ''
+SELECT failure FROM dreamd_checkpoints WHERE session_key = $1 AND number > $2 AND failure <> ''
 ORDER BY number LIMIT 1;
 
 -- name: delete_checkpoints_after
@@ -98,7 +103,8 @@ ORDER BY number LIMIT 1;
 DELETE FROM dreamd_checkpoints WHERE session_key = $1 AND number > $2;
 
 -- name: insert_memory
-INSERT INTO dreamd_memories (session_key, number, memory, merge_state) VALUES ($1, $2, $3, $4);
+INSERT INTO dreamd_memories (session_key, number, memory, merge_state) VALUES ($1, $2, $3, $4)
+ON CONFLICT (session_key, number) DO UPDATE SET memory = excluded.memory, merge_state = excluded.merge_state;
 
 -- name: memory
 SELECT memory FROM dreamd_memories WHERE session_key = $1 AND number = $2;
@@ -114,66 +120,3 @@ ON CONFLICT (session_key, number, attempt) DO UPDATE SET created_at = excluded.c
 -- name: scraps
 SELECT number, created_at, summarizer, error FROM dreamd_scraps
 WHERE session_key = $1 AND number BETWEEN $2 AND $3 ORDER BY number, created_at, attempt;
-
--- name: claim_job
--- Live sessions come first, and within them the head of every backlog before the rest of any.
--- A job that keeps failing lets others probe the model, which shows whether the fault is its own.
--- $3 says whether the model can be used; without it, only jobs that need no model are taken.
--- One that was put off after its draft is waiting for the model to merge old notes.
--- An outer join makes any planner start from the few sessions that have work, and not from all checkpoints.
--- length() skips hidden sessions without tempting it to walk the index of all ids.
-UPDATE dreamd_checkpoints SET lease = $1, leased_until = {now} + $2, claims = claims + 1
-WHERE (session_key, number) = (
-  SELECT session_key, number FROM (
-    SELECT c.session_key, c.number
-    FROM dreamd_sessions AS s
-    LEFT JOIN dreamd_checkpoints AS c
-      ON c.session_key = s.key AND c.number BETWEEN s.committed + 1 AND s.committed + $4
-      AND c.leased_until < {now} AND c.not_before <= {now}
-      AND (c.notes IS NULL AND $3 AND c.rejections < $5 AND c.summarizer <> 'builtin' OR c.number = s.committed + 1)
-      AND ($3 OR c.notes IS NOT NULL AND c.delays = 0 OR c.rejections >= $5 OR c.first_sequence <= s.left_out_through)
-    WHERE s.cuts > s.committed AND length(s.id) > 0
-    ORDER BY c.number IS NULL, s.is_live DESC, c.delays / $5, c.number - s.committed, c.delays, c.created_at
-    LIMIT 64
-  ) AS due
-  WHERE EXISTS (  -- locks the first that no other server has taken meanwhile
-    SELECT 1 FROM dreamd_checkpoints AS c
-    WHERE c.session_key = due.session_key AND c.number = due.number
-      AND c.committed_at IS NULL AND c.leased_until < {now} AND c.not_before <= {now}
-    {skip_locked}
-  )
-  LIMIT 1
-)
-RETURNING number, first_sequence, last_sequence, ends_task, tokens, covered_tokens,
-  session_key, (SELECT id FROM dreamd_sessions WHERE key = session_key),
-  instructions, notes, summarizer, error, claims, rejections, delays, {now} - created_at;
-
--- name: lease
-SELECT number FROM dreamd_checkpoints WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now};
-
--- name: renew_lease
-UPDATE dreamd_checkpoints SET leased_until = {now} + $4
-WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now};
-
--- name: release_job
-UPDATE dreamd_checkpoints
-SET lease = NULL, leased_until = 0, claims = 0, notes = $4, summarizer = $5, error = $6, rejections = $7, delays = $8,
-  not_before = {now} + $9
-WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
-RETURNING number;
-
--- name: confirm_lease
-UPDATE dreamd_checkpoints SET claims = 1
-WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
-RETURNING number;
-
--- name: commit_job
-UPDATE dreamd_checkpoints
-SET lease = NULL, committed_at = {now}, notes = $4, summarizer = $5, error = $6, memory_tokens = $7
-WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now}
-RETURNING number;
-
--- name: backlog
-SELECT coalesce(sum(s.cuts - s.committed), 0), coalesce({now} - min(c.created_at), 0)
-FROM dreamd_sessions AS s LEFT JOIN dreamd_checkpoints AS c ON c.session_key = s.key AND c.number = s.committed + 1
-WHERE s.cuts > s.committed AND length(s.id) > 0;

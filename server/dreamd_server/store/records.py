@@ -25,6 +25,7 @@ class Record(Struct):
     created_at: float
     updated_at: float
     state: State
+    is_outdated: bool = False  # an older dreamd built its committed memories
     database_started: float = 0  # after a restore or a failover, the same version may hold another history
 
 
@@ -33,7 +34,8 @@ def new_record(session_id: str, state: State, now: float) -> Record:
 
 
 def _record(row: Row) -> Record:
-    key, id, version, salt, labels, created_at, updated_at, state, started = row
+    key, id, version, salt, labels, created_at, updated_at, packed_state, is_outdated, started = row
+    state = packing.decode_state(packed_state)
     return Record(
         key,
         id,
@@ -42,7 +44,8 @@ def _record(row: Row) -> Record:
         msgspec.json.decode(labels),
         created_at,
         updated_at,
-        packing.decode_state(state),
+        state,
+        bool(is_outdated and state.committed),
         started,
     )
 
@@ -68,6 +71,11 @@ def ids_unchanged_since(database: Database, moment: float, after_id: str, most: 
     return [id for (id,) in database.read("sessions_unchanged_since", moment, after_id, most)]
 
 
+def outdated(database: Database, after_key: int, most: int) -> list[tuple[int, str]]:
+    """Keys and ids, in the order of the keys."""
+    return [(key, id) for key, id in database.read("outdated_sessions", after_key, most)]
+
+
 def reserve(database: Database, record: Record) -> None:
     """Gives a new session its key. It stays hidden until a write includes `naming`."""
     ((record.key,),) = database.write([Statement("reserve_session", [(record.salt,)])], durable=False)
@@ -89,11 +97,14 @@ def saving(record: Record, changes: Changes, instructions: str = "") -> list[Sta
     """The session's row comes first: its lock and its version guard the rest."""
     key, state = record.key, record.state
     left_out_through = state.view.left_out[-1] if state.view.left_out else 0
-    job_columns = (state.last_cut.number, state.committed, left_out_through, state.is_live)
+    job_columns = (state.last_cut.number, state.committed, left_out_through, state.is_live, record.is_outdated)
     row = (key, record.version, packing.encode(state), record.updated_at, *job_columns)
     statements = [Statement("save_session", [row], must_match=True)]
     if rewound := changes.rewound_to:
         statements += _dropping(key, rewound.last_sequence, rewound.last_cut, rewound.committed_through)
+    if reopened := changes.reopened:
+        statements.append(Statement("reopen_checkpoints", [(key, reopened[0], reopened[-1])]))
+        statements.append(Statement("revoke_build", [(key, reopened.stop)]))
     if changes.entries:
         statements.append(Statement("insert_message", [packing.entry_row(key, entry) for entry in changes.entries]))
     if changes.segments:

@@ -2,7 +2,8 @@
 
 -- name: restore_commit
 UPDATE dreamd_checkpoints
-SET created_at = $3, committed_at = $4, notes = $5, summarizer = $6, error = $7, memory_tokens = $8
+SET state = 'committed', created_at = $3, committed_at = $4, notes = $5, summarizer = $6, error = $7, failure = $8,
+  memory_tokens = $9
 WHERE session_key = $1 AND number = $2;
 
 -- name: restore_scrap

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from dreamd_server.core.session import State
 from dreamd_server.errors import MovedOn
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database
+from dreamd_server.store.database import Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.transfer import lines
 
@@ -30,8 +31,8 @@ def export(database: Database, session_id: str) -> Iterator[lines.Line]:
                     basis=entry.basis,
                 )
         for number in range(1, state.last_cut.number + 1):
-            yield _checkpoint(archive, number, is_committed=number <= state.committed)
-    except Conflict:
+            yield _checkpoint(archive, number, state)
+    except StaleRead:
         raise interrupted from None
     latest = records.find(database, session_id)
     if not latest or (latest.key, latest.state.epoch) != (record.key, state.epoch):
@@ -61,9 +62,9 @@ def _heading(record: Record) -> lines.SessionLine:
     )
 
 
-def _checkpoint(archive: StoredArchive, number: int, is_committed: bool) -> lines.CheckpointLine:
+def _checkpoint(archive: StoredArchive, number: int, state: State) -> lines.CheckpointLine:
     if not (found := archive.checkpoints(range(number, number + 1))):
-        raise Conflict
+        raise StaleRead
     *scraps, stored = found
     line = lines.CheckpointLine(
         last_sequence=stored.segment.last_sequence,
@@ -71,7 +72,8 @@ def _checkpoint(archive: StoredArchive, number: int, is_committed: bool) -> line
         instructions=stored.instructions,
         scraps=[lines.Scrap(scrap.created_at, scrap.summarizer, scrap.error) for scrap in scraps],
     )
-    if is_committed and stored.committed_at:
-        about = (stored.committed_at, stored.notes, stored.summarizer, stored.error, stored.memory_tokens)
-        line.committed = lines.Committed(*about, archive.memory(number), archive.merge_state(number))
+    if stored.segment.last_sequence <= state.committed_through and stored.committed_at:
+        about = (stored.committed_at, stored.notes, stored.summarizer, stored.fallback, stored.memory_tokens)
+        built = archive.memory(number), archive.merge_state(number)
+        line.committed = lines.Committed(*about, *built, stored.failure, is_reopened=number > state.committed)
     return line

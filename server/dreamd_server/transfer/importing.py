@@ -10,7 +10,7 @@ from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database
+from dreamd_server.store.database import Conflict, Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.staging import Replaying, Restoring
@@ -37,7 +37,7 @@ def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], d
             staging.finish()
             if not dry_run:
                 staging.publish()
-    except Conflict:
+    except (Conflict, StaleRead):
         raise MovedOn(f"session {heading.session_id!r} was written to during its import; import it again") from None
     return Imported(heading.session_id, True, staging.record.state.log.last_sequence)
 

@@ -10,7 +10,7 @@ from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
 
-VERSION = 1
+VERSION = 2
 
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 PhaseName = Literal["between_tasks", "running", "awaiting_text_output"]
@@ -63,10 +63,12 @@ class Committed(Struct):
     at: Seconds
     notes: str
     summarizer: str
-    error: str
+    error: str  # why its notes are not the model's
     memory_tokens: Annotated[int, Meta(ge=0, lt=2**31)]
     memory: Memory
     merge_state: bytes
+    failure: str = ""  # why its memory is a plain one
+    is_reopened: bool = False  # the memory stands until it has been built again
 
 
 class CheckpointLine(_Line, tag="checkpoint"):

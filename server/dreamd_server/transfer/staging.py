@@ -16,8 +16,9 @@ from dreamd_server.core.session import Changes, Session, TaskState
 from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Role
+from dreamd_server.memory.building import is_current
 from dreamd_server.memory.protocol import Built, Offload
-from dreamd_server.search import terms
+from dreamd_server.search.indexing import search_terms
 from dreamd_server.sessions.requests import Posted, check_name, relabelled
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
@@ -103,6 +104,7 @@ class Restoring(_Staging):
         self._offload = offload
         self._log = self._session.log
         self._committed = {0: Segment()}
+        self._rebuild_from = 0  # the first message whose memory is outdated, or was being built again
 
     def finish(self) -> None:
         super().finish()
@@ -111,7 +113,10 @@ class Restoring(_Staging):
         state.log.phase, state.view = Phase[standing.phase.upper()], self._checked(standing.view)
         state.adopt_through, state.fits_through = standing.adopt_through, standing.fits_through
         state.appended_digest, state.keys_digest = standing.appended_digest, standing.keys_digest
-        Session(state, self._archive, self._sessions.tokenizer.count)  # lays out the context, for its usage
+        session = Session(state, self._archive, self._sessions.tokenizer.count)  # lays out the context, for its usage
+        if self._rebuild_from:
+            session.reopen(self._rebuild_from)
+            self._save(session.changes)
 
     def _add_messages(self, batch: list[tuple[lines.MessageLine, Incoming]]) -> None:
         changes = Changes()
@@ -133,16 +138,24 @@ class Restoring(_Staging):
             raise InvalidInput(f"checkpoint {state.last_cut.number + 1} does not follow from the lines before it")
         state.last_cut = segment
         more = [jobs.restoring_scrap(key, segment, -n, *astuple(scrap)) for n, scrap in enumerate(line.scraps, 1)]
-        if done := line.committed:
-            state.committed, state.committed_through = segment.number, segment.last_sequence
-            self._committed[segment.number] = segment
-            entries = self._archive.entries(segment.first_sequence, segment.last_sequence)
-            texts = {entry.sequence: entry.json for entry in entries}
-            index = self._offload(terms.index, state.format, texts, self.record.salt)
-            more += jobs.remembering(key, segment, Built(done.memory, done.memory_tokens, done.merge_state), index)
-            about = (done.at, done.notes, done.summarizer, done.error, done.memory_tokens)
-            more.append(jobs.restoring_commit(key, segment, line.created_at, *about))
+        if line.committed:
+            more += self._restoring_commit(segment, line.created_at, line.committed)
         self._save(Changes(segments=[segment]), more, line.instructions)
+
+    def _restoring_commit(self, segment: Segment, created_at: float, done: lines.Committed) -> list[Statement]:
+        for carried in done.memory.carried:
+            if not (0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= segment.last_sequence):
+                raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
+        self._state.committed, self._state.committed_through = segment.number, segment.last_sequence
+        self._committed[segment.number] = segment
+        if not self._rebuild_from and (done.is_reopened or not is_current(done.merge_state)):
+            self._rebuild_from = segment.first_sequence
+        entries = self._archive.entries(segment.first_sequence, segment.last_sequence)
+        key, built = self.record.key, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
+        return [
+            *jobs.remembering(key, segment, built, search_terms(self.record, entries, self._offload)),
+            jobs.restoring_commit(key, segment, created_at, done.at, built, done.summarizer, done.error, done.failure),
+        ]
 
     def _starts_round(self, sequence: int) -> bool:
         return 1 <= sequence <= self._log.last_sequence and self._log.place(sequence).round == sequence

@@ -23,7 +23,7 @@ WHERE application_name = 'dreamd' AND pg_get_userbyid(usesysid) = session_user
   AND backend_xid IS NOT NULL AND wait_event_type = 'Client' AND date_part('epoch', query_start) < {now} - $1;
 
 -- name: sessions
-SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions
+SELECT key, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
 WHERE id > $1 AND labels::jsonb @> $2
 ORDER BY id LIMIT $3;
 

@@ -7,7 +7,7 @@ WHERE (session_key, number) IN (
 
 -- name: sessions
 -- Looking for one value as text first spares most rows the parsing.
-SELECT key, id, version, salt, labels, created_at, updated_at, state, {started} FROM dreamd_sessions
+SELECT key, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
 WHERE id > $1 AND ($2 = '{{}}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
   SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
 ))
