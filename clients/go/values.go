@@ -31,12 +31,14 @@ const (
 // Kind says how a message of a context relates to the log.
 type Kind = pb.Kind
 
-// The kinds: as appended, the memory, cut to fit the budget, or made up to keep the request valid.
+// The kinds: as appended, the memory, cut to fit the budget, made up to keep the request valid, or the instructions
+// and pastes that are carried whole beside the memory.
 const (
 	KindVerbatim  = pb.Kind_KIND_VERBATIM
 	KindMemory    = pb.Kind_KIND_MEMORY
 	KindShortened = pb.Kind_KIND_SHORTENED
 	KindFiller    = pb.Kind_KIND_FILLER
+	KindCarried   = pb.Kind_KIND_CARRIED
 )
 
 // MemoryRole says where the memory message goes.

@@ -57,7 +57,7 @@ def memories(items):
 
 
 def questions(items):
-    return [item["content"] for item in items if item.get("role") == "user"]
+    return [item["content"] for item in items if item.get("role") == "user" and not memories([item])]
 
 
 def outputs(items):

@@ -63,7 +63,7 @@ def test_4_the_last_task_and_the_running_one_are_whole(sidecar, session_id):
     sidecar.append(session_id, running)
 
     pinned, memory, *rest = sidecar.prompt(session_id)
-    assert (pinned, memory["role"], rest) == (SYSTEM, "system", [*LAST, *running])
+    assert (pinned, memory["role"], rest) == (SYSTEM, "user", [*LAST, *running])
     assert "Please check tides." in memory["content"] == sidecar.session(session_id).memory
 
 

@@ -84,10 +84,12 @@ def test_anthropics_pinned_system_messages_come_apart(start):
 @pytest.mark.parametrize(
     ("speaker", "memory_role", "role"),
     [
-        (CHAT, MemoryRole.UNSPECIFIED, "system"),
-        (RESPONSES, MemoryRole.UNSPECIFIED, "system"),
+        (CHAT, MemoryRole.UNSPECIFIED, "user"),
+        (RESPONSES, MemoryRole.UNSPECIFIED, "user"),
         (ANTHROPIC, MemoryRole.UNSPECIFIED, "user"),
         (CHAT, MemoryRole.USER, "user"),
+        (CHAT, MemoryRole.SYSTEM, "system"),
+        (RESPONSES, MemoryRole.SYSTEM, "system"),
         (ANTHROPIC, MemoryRole.SYSTEM, "system"),
     ],
 )

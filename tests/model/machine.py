@@ -212,6 +212,7 @@ class Machine(RuleBasedStateMachine):
         assert context == self._context(sessions_on(rig.database)), "the context would differ after a restart"
         kept = [said for said in conversation.log[self._kept_start() - 1 :] if not said.pin]
         most = sum(said.most_tokens for said in (*kept, *conversation.pins.values())) + self.policy["memory_tokens"]
+        most += context.usage.carried_tokens if context else 0
         self.is_pressed |= most > self.policy["max_context_tokens"]
         assert context or self.is_pressed, "promise 3: there is no context, though the kept tasks fit"
         if context:
@@ -220,6 +221,7 @@ class Machine(RuleBasedStateMachine):
             if not self.is_pressed:
                 promises.check_whole(conversation, context, max(self.whole_from, self._kept_start()))
             promises.check_pins(conversation, context, rig.sources.values())
+            promises.check_carried(conversation, context, self.policy["max_context_tokens"], remembered_through)
             promises.check_reach(conversation, context, remembered_through)
             if self.stable:
                 promises.check_growth(self.stable, context)

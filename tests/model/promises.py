@@ -95,6 +95,15 @@ def check_reach(conversation, context, remembered_through):
             assert is_there, f"promise 7: nothing tells of message {sequence}"
 
 
+def check_carried(conversation, context, budget, remembered_through):
+    request = "\n".join(texts(context))
+    found = re.findall(r"<carried>.*?</carried>", request)
+    assert len(found) == bool(context.usage.carried_tokens), "there is not one carried message, or it is not counted"
+    assert context.usage.carried_tokens <= min(budget // 4, context.usage.pinned_tokens), "too much is carried"
+    covered = "".join(said.json for said in conversation.log[:remembered_through] if not said.pin)
+    assert set(MARK.findall("".join(found))) <= set(MARK.findall(covered)), "promise 6: it carries what is not covered"
+
+
 def check_growth(before, after):
     earlier = texts(before)
     assert texts(after)[: len(earlier)] == earlier, "promise 8: the context changed during a task"

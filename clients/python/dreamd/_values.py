@@ -14,7 +14,7 @@ from .v1 import memory_pb2 as pb
 T = TypeVar("T")
 
 Format = Literal["openai_chat", "openai_responses", "anthropic"]
-Kind = Literal["verbatim", "memory", "shortened", "filler"]
+Kind = Literal["verbatim", "memory", "shortened", "filler", "carried"]
 TaskState = Literal["running", "finished"]
 
 
@@ -81,6 +81,7 @@ class Usage:
     pinned_tokens: int
     max_context_tokens: int
     tokenizer: str
+    carried_tokens: int = 0  # a part of pinned_tokens
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,12 +26,12 @@ class Words<const W extends string, E extends number = number> {
 }
 
 export type Format = "openai_chat" | "openai_responses" | "anthropic";
-export type Kind = "verbatim" | "memory" | "shortened" | "filler";
+export type Kind = "verbatim" | "memory" | "shortened" | "filler" | "carried";
 export type TaskState = "running" | "finished";
 export type Labels = Record<string, string>;
 
 export const FORMATS = new Words<Format, pb.Format>("format", ["openai_chat", "openai_responses", "anthropic"]);
-export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened", "filler"]);
+export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened", "filler", "carried"]);
 export const TASK_STATES = new Words<TaskState, pb.TaskState>("taskState", ["running", "finished"]);
 const MEMORY_ROLES = new Words("memoryRole", ["system", "user", "merged"]);
 const STATES = new Words("state", ["pending", "committed", "scrap"]);
@@ -52,6 +52,8 @@ export interface Usage {
   contextTokens: number;
   memoryTokens: number;
   pinnedTokens: number;
+  /** A part of `pinnedTokens`. */
+  carriedTokens: number;
   maxContextTokens: number;
   tokenizer: string;
 }
@@ -147,6 +149,7 @@ export function usageOf(usage: pb.Usage | undefined): Usage {
     contextTokens: Number(usage?.contextTokens ?? 0),
     memoryTokens: Number(usage?.memoryTokens ?? 0),
     pinnedTokens: Number(usage?.pinnedTokens ?? 0),
+    carriedTokens: Number(usage?.carriedTokens ?? 0),
     maxContextTokens: Number(usage?.maxContextTokens ?? 0),
     tokenizer: usage?.tokenizer ?? "",
   };

@@ -20,7 +20,7 @@ def command(fast: bool) -> None:
     with ExitStack() as stack:
         with spinner("Starting a temporary sidecar"):
             client = stack.enter_context(temporary_sidecar())
-        # A memory that fits on a screen; all else is the default policy.
-        session = client.session("demo", system=demo_agent.SYSTEM, memory_tokens=700)
+        # One system memory that fits on a screen, and then the last task. All else is the default policy.
+        session = client.session("demo", system=demo_agent.SYSTEM, memory_tokens=700, memory_role="system")
         calls = run_tasks(session, stack.enter_context(closing(demo_agent.open_shop())), narration)
         narration.closing(session.info(), list(session.checkpoints()), calls)

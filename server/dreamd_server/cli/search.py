@@ -1,5 +1,6 @@
 """`dreamd search`."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +12,9 @@ from dreamd_server.cli.json_output import json_option, print_json
 if TYPE_CHECKING:
     import dreamd
 
-Place = Literal["raw", "shortened", "checkpoint", "left_out"]
+Place = Literal["raw", "shortened", "carried", "checkpoint", "left_out"]
+
+_CARRIED = re.compile("<carried>.*?</carried>", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class PlacedHit:
 def command(connection: Connection, session_id: str, words: tuple[str, ...], limit: int, as_json: bool) -> None:
     """Search a session's whole history.
 
-    Each hit says what the model sees of that message now: all of it, a shortened copy, what a checkpoint kept of
-    it, or nothing.
+    Each hit says what the model sees of that message now: all of it, a shortened copy, a carried copy, what a
+    checkpoint kept of it, or nothing.
     """
     query = " ".join(words)
     with connection.open() as client:
@@ -51,12 +54,16 @@ def command(connection: Connection, session_id: str, words: tuple[str, ...], lim
 def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedHit]:
     if not hits:
         return []
-    in_context = _places_in_context(session)
+    context = _context(session)
+    in_context, carried = (_places_in(context), _carried_text(context)) if context else ({}, "")
     covered_to = session.info().memory_last_sequence
     adopted = [each for each in session.checkpoints() if each.state == "committed" and each.last_sequence <= covered_to]
 
     def placed(hit: "dreamd.Hit") -> PlacedHit:
         place, name = in_context.get(hit.sequence), None
+        # By its words, since only a part of a message may be carried.
+        if place != "raw" and hit.role != "assistant" and carried and hit.snippet.strip("…") in carried:
+            place = "carried"
         if not place and not _is_replaced_pin(session, hit):
             name = next((each.name for each in adopted if hit.sequence <= each.last_sequence), None)
         return PlacedHit(hit.sequence, hit.role, hit.snippet, place or ("checkpoint" if name else "left_out"), name)
@@ -64,13 +71,26 @@ def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedH
     return [placed(hit) for hit in hits]
 
 
-def _places_in_context(session: "dreamd.Session") -> dict[int, Place]:
+def _context(session: "dreamd.Session") -> "dreamd.Context | None":
     import dreamd
 
     try:
-        context = session.context()
+        return session.context()
     except dreamd.OverBudget:
-        return {}
+        return None
+
+
+def _carried_text(context: "dreamd.Context") -> str:
+    """The carried message may be merged into the memory's."""
+    from dreamd_server.formats.parts import blocks_of, read_parts
+
+    if not context.usage.carried_tokens:
+        return ""
+    own = (context.messages[index] for index, kind in enumerate(context.kinds) if kind in ("carried", "memory"))
+    return "".join(_CARRIED.findall(read_parts(blocks_of(next(own))).all_text))
+
+
+def _places_in(context: "dreamd.Context") -> dict[int, Place]:
     places: dict[int, Place] = dict.fromkeys(context.system_sequences, "raw")
     for sequence, kind in zip(context.sequences, context.kinds, strict=True):
         places[sequence] = "shortened" if kind == "shortened" else "raw"

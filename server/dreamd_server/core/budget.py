@@ -5,14 +5,16 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from dreamd_server.core.adoption import adopting, rebuilt, unadopted
 from dreamd_server.core.context import Context
 from dreamd_server.core.incoming import STUB_TOKENS, Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
-from dreamd_server.core.view import Bridge, View, adopting, bridged, rebuilt, unadopted, with_pins_leading
+from dreamd_server.core.recollection import Recollection
+from dreamd_server.core.view import Bridge, View, bridged, with_pins_leading
 from dreamd_server.formats import Role
 
-STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "thin_bridge")
+STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "cut_carried", "thin_bridge")
 
 
 def within_reach(view: View, log: Log, policy: Policy) -> View:
@@ -32,20 +34,22 @@ def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
     if context.fits:
         return context, []
     view = with_pins_leading(within_reach(context.view, context.log, context.policy), context.log)
+    recollection = Recollection(context.log, context.count)
     for bridge in Bridge:
-        fitting = _Fitting(context.of(replace(view, memory_limit=None, bridge=bridge)), committed)
+        uncut = replace(view, memory_limit=None, carried_limit=None, bridge=bridge)
+        fitting = _Fitting(context.of(uncut, recollection), committed, recollection)
         fitting.run()
         if fitting.context.fits:
             break
     return fitting.context, [*fitting.taken, *(["thin_bridge"] if bridge else [])]
 
 
-def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committed: int) -> int:
+def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committed: int, compacted_through: int) -> int:
     """A point, as near to `latest` as can be found, at which a rewind gives a context that fits."""
 
     def overflows(sequence: int) -> bool:
         past = log.as_of(sequence)
-        view = within_reach(rebuilt(past, policy, committed), past, policy)
+        view = within_reach(rebuilt(past, policy, committed, compacted_through), past, policy)
         return not fitted(Context(past, view, policy, count), committed)[0].fits
 
     fitting, overflowing = latest, latest + 1
@@ -55,12 +59,13 @@ def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committe
 
 
 class _Fitting:
-    def __init__(self, context: Context, committed: int) -> None:
+    def __init__(self, context: Context, committed: int, recollection: Recollection) -> None:
         self.context = context
         self.taken: dict[str, None] = {}
         self._log = context.log
         self._budget = context.policy.max_context_tokens
         self._committed = committed
+        self._recollection = recollection
 
     def run(self) -> None:
         log = self._log
@@ -73,8 +78,9 @@ class _Fitting:
                 self._free("leave_out", self._leave_out, limit, soon_free=self._newest_outputs)
         if not self.context.fits:
             self._take("clip", self._clip())
-        if not self.context.fits and self._take("cut_memory", self._cut_memory()):
-            self._take("clip", self._clip())
+        for name, cut in (("cut_memory", self._cut_memory), ("cut_carried", self._cut_carried)):
+            if not self.context.fits and self._take(name, cut()):
+                self._take("clip", self._clip())
 
     def _free(self, name: str, step: Callable[[int, int], View], limit: int, soon_free: int = 0) -> None:
         """Aims to leave a third of the room, and is content with half of that.
@@ -89,7 +95,7 @@ class _Fitting:
     def _take(self, name: str, view: View) -> bool:
         if view == self.context.view:
             return False
-        self.context = self.context.of(view)
+        self.context = self.context.of(view, self._recollection)
         self.taken[name] = None
         return True
 
@@ -149,7 +155,7 @@ class _Fitting:
         if not sizes or sizes[-1] <= STUB_TOKENS:
             return self.context.view
         bare = replace(self.context.view, clipped_round=log.end.round, clip_tokens=0)
-        allowance = max((self._budget - self.context.of(bare).tokens) * 2 // 3, at_least)
+        allowance = max((self._budget - self.context.of(bare, self._recollection).tokens) * 2 // 3, at_least)
         for done, size in enumerate(sizes):
             share = allowance // (len(sizes) - done)
             if size > share:
@@ -160,5 +166,13 @@ class _Fitting:
     def _cut_memory(self) -> View:
         if not self.context.view.checkpoint.number:
             return self.context.view
-        left = self._budget - (self.context.tokens - self.context.memory_tokens)
-        return replace(self.context.view, memory_limit=max(left * 2 // 3, 0))
+        return replace(self.context.view, memory_limit=self._cut_size(self.context.memory_tokens))
+
+    def _cut_carried(self) -> View:
+        if not self.context.carried_tokens:
+            return self.context.view
+        return replace(self.context.view, carried_limit=self._cut_size(self.context.carried_tokens))
+
+    def _cut_size(self, tokens: int) -> int:
+        """For a part that has so many tokens now: two thirds of what the rest leaves."""
+        return max((self._budget - (self.context.tokens - tokens)) * 2 // 3, 0)

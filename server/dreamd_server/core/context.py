@@ -1,12 +1,16 @@
-"""The context that a view gives: pins, memory, bridge and raw tail. It follows the log a message at a time."""
+"""The context that a view gives: pins, what is carried, memory, bridge and raw tail.
+
+It follows the log a message at a time.
+"""
 
 from dreamd_server.core import serving
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
 from dreamd_server.core.log import Log
-from dreamd_server.core.memory_text import Memory, frame_tokens, memory_text
+from dreamd_server.core.memory_text import frame_tokens
 from dreamd_server.core.policy import MemoryRole, Policy
+from dreamd_server.core.recollection import Recollection
 from dreamd_server.core.request import Request
 from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
@@ -20,7 +24,10 @@ _NOTICE = (
 
 
 class Context:
-    def __init__(self, log: Log, view: View, policy: Policy, count: Count) -> None:
+    def __init__(
+        self, log: Log, view: View, policy: Policy, count: Count, recollection: Recollection | None = None
+    ) -> None:
+        recollection = recollection or Recollection(log, count)
         self.log, self.view, self.policy, self.count = log, view, policy, count
         self._request = Request(log.dialect, count)
         self.system, self.messages = self._request.system, self._request.messages
@@ -31,13 +38,15 @@ class Context:
 
         self.pinned_tokens = self._lay_pins()
         self._leading_pins = len(self.messages)
-        self.memory, self.memory_tokens = self._memory_text()
+        self.carried_tokens = self._lay_carried(recollection)
+        self.pinned_tokens += self.carried_tokens
+        self.memory, self.memory_tokens = self._memory_text(recollection)
         self._lay_memory()
         self._lay_bridge()
         self._lay_tail(self._unlaid())
 
-    def of(self, view: View) -> "Context":
-        return self if view == self.view else Context(self.log, view, self.policy, self.count)
+    def of(self, view: View, recollection: Recollection) -> "Context":
+        return self if view == self.view else Context(self.log, view, self.policy, self.count, recollection)
 
     def caught_up(self) -> "Context":
         """With what the log has gained."""
@@ -99,24 +108,41 @@ class Context:
             self._add_to_head(pin)
         return sum(pin.tokens for pin in pins)
 
-    def _memory_text(self) -> tuple[str, int]:
+    def _lay_carried(self, recollection: Recollection) -> int:
+        view = self.view
+        if not (items := recollection.memory(view.checkpoint.number).carried):
+            return 0
+        limit = self.policy.carried_limit
+        if view.carried_limit is not None:
+            limit = min(limit, view.carried_limit)
+        in_context = {item.sequence for item in items if self._shows_whole(item.sequence)}
+        if not (message := recollection.carried(view.checkpoint.number, limit, in_context)):
+            return 0
+        self._add(message)
+        return message.tokens
+
+    def _shows_whole(self, sequence: int) -> bool:
+        view, log = self.view, self.log
+        if not view.start <= sequence <= log.last_sequence:
+            return sequence in bridged(view, log) and not log[sequence].facts.outputs
+        entry = log[sequence]
+        return all(output.tokens <= view.output_limit(entry) for output in entry.facts.outputs)
+
+    def _memory_text(self, recollection: Recollection) -> tuple[str, int]:
         view, left_out = self.view, self.view.left_out
         if not (view.checkpoint.number or left_out):
             return "", 0
         limit = self.policy.memory_limit(view.checkpoint.covered_tokens, self.pinned_tokens)
         if view.memory_limit is not None:
             limit = min(limit, view.memory_limit)
-        memory = self.log.archive.memory(view.checkpoint.number) if view.checkpoint.number else Memory()
         notice = _NOTICE.format(left_out[0], left_out[-1]) if left_out else ""
-        text, tokens = memory_text(memory, limit - MESSAGE_TOKENS, self.count, notice)
+        text, tokens = recollection.memory_text(view.checkpoint.number, limit - MESSAGE_TOKENS, notice)
         return text, tokens + MESSAGE_TOKENS
 
     def _lay_memory(self) -> None:
         if self.memory:
-            dialect = self.log.dialect
-            place = self.policy.memory_role or (MemoryRole.USER if dialect.takes_system_apart else MemoryRole.SYSTEM)
-            role = Role.SYSTEM if place == MemoryRole.SYSTEM else Role.USER
-            message = dump(dialect.text_message(role, self.memory))
+            role = Role.SYSTEM if self.policy.memory_role == MemoryRole.SYSTEM else Role.USER
+            message = dump(self.log.dialect.text_message(role, self.memory))
             self._add_to_head(Served(message, 0, self.memory_tokens, Kind.MEMORY, role))
 
     def _lay_bridge(self) -> None:

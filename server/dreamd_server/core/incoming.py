@@ -40,6 +40,10 @@ def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = 
     return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state)
 
 
+def size_of(reading: Reading, count: Count) -> int:
+    return _facts(reading, count).tokens
+
+
 def _utf8_bytes(text: str, subject: str) -> int:
     """Half a surrogate pair can be stored only as a JSON escape."""
     try:

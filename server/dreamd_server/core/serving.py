@@ -29,6 +29,7 @@ class Kind(IntEnum):
     MEMORY = 2
     SHORTENED = 3
     FILLER = 4
+    CARRIED = 5
 
 
 class Served(Struct, frozen=True, gc=False):

@@ -8,6 +8,7 @@ from enum import IntEnum
 
 from msgspec import Struct, field
 
+from dreamd_server.core import adoption
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Archive, Segment
 from dreamd_server.core.budget import fitted, last_that_fits, within_reach
@@ -37,6 +38,7 @@ class Usage(Struct, frozen=True, array_like=True):
     memory_tokens: int = 0
     pinned_tokens: int = 0
     max_context_tokens: int = 0
+    carried_tokens: int = 0  # a part of `pinned_tokens`
 
 
 class State(Struct):
@@ -130,9 +132,9 @@ class Session:
         if checkpoint.number <= state.view.checkpoint.number:  # built again, so the memory in use may have changed
             self.context = self._context(state.policy)
         elif checkpoint.last_sequence <= state.adopt_through:
-            state.view = views.adopting(checkpoint, state.view, self.log)
+            state.view = adoption.adopting(checkpoint, state.view, self.log)
         elif self.log.is_between_tasks:
-            state.view = views.between_tasks(state.view, self.log, state.policy, state.committed)
+            state.view = adoption.between_tasks(state.view, self.log, state.policy, state.committed)
         self._lay_out_if_it_fits()
 
     def reopen(self, sequence: int) -> None:
@@ -147,7 +149,7 @@ class Session:
         kept_start = self.log.kept_start(state.policy.keep_tasks)
         self._cut(cut_before(kept_start, self.log, state.last_cut))
         state.adopt_through = kept_start - 1
-        state.view = views.adopting_before(kept_start, state.view, self.log, state.committed)
+        state.view = adoption.adopting_before(kept_start, state.view, self.log, state.committed)
         self._lay_out_if_it_fits()
 
     def rewind(self, last_sequence: int) -> None:
@@ -187,7 +189,9 @@ class Session:
 
     def usage(self, context: Context) -> Usage:
         history, budget = self.log.end.history_tokens, context.policy.max_context_tokens
-        return Usage(history, context.tokens, context.memory_tokens, context.pinned_tokens, budget)
+        return Usage(
+            history, context.tokens, context.memory_tokens, context.pinned_tokens, budget, context.carried_tokens
+        )
 
     def _decide(self, was_running: bool) -> None:
         """Cuts and adoption. It runs after each message, so that batching changes nothing."""
@@ -196,8 +200,8 @@ class Session:
         if log.is_between_tasks:
             self._cut(dream_cut(log, policy, state.last_cut))
             if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
-                state.view = views.rebuilt(log, policy, state.committed)
-            state.view = views.between_tasks(state.view, log, policy, state.committed)
+                state.view = adoption.rebuilt(log, policy, state.committed, state.adopt_through)
+            state.view = adoption.between_tasks(state.view, log, policy, state.committed)
         elif policy.memory_role == MemoryRole.MERGED or views.gains_first_system_prompt(state.view, log):
             # Templates that need MERGED take no system message further down.
             state.view = views.with_pins_leading(state.view, log)
@@ -209,7 +213,7 @@ class Session:
 
     def _rebuild(self) -> None:
         state = self.state
-        state.view = views.rebuilt(self.log, state.policy, state.committed)
+        state.view = adoption.rebuilt(self.log, state.policy, state.committed, state.adopt_through)
         state.adopt_through = min(state.adopt_through, self.log.kept_start(state.policy.keep_tasks) - 1)
         state.fits_through = self.log.last_sequence
         self._decide(was_running=False)
@@ -222,7 +226,9 @@ class Session:
         state, log = self.state, self.log
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
-            state.fits_through = last_that_fits(latest, log, state.policy, self._count, state.committed)
+            state.fits_through = last_that_fits(
+                latest, log, state.policy, self._count, state.committed, state.adopt_through
+            )
 
     def _context(self, policy: Policy) -> Context:
         return Context(self.log, within_reach(self.state.view, self.log, policy), policy, self._count)

@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from typing import ClassVar
 
 from dreamd_server.formats.json_text import Json
-from dreamd_server.formats.parts import ForeignShape
+from dreamd_server.formats.parts import ForeignShape, blocks_of, read_parts, type_of
 from dreamd_server.formats.reading import Format, Reading, Role
 from dreamd_server.formats.shapes import telltale
+
+_CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class Dialect(ABC):
@@ -57,6 +60,25 @@ class Dialect(ABC):
 
     def text_message(self, role: Role, text: str) -> Json:
         return {"role": role.name.lower(), "content": text}
+
+    def user_message(self, parts: Sequence[str | Json]) -> Json:
+        """Of lines of text, and parts from `media_parts`."""
+        content: list[Json] = []
+        for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+            if is_text:
+                content.append({"type": self.text_part_type, "text": "\n".join(map(str, run))})
+            else:
+                content += [part for part in run if isinstance(part, dict)]
+        is_plain = all(isinstance(part, str) for part in parts)
+        return {"role": "user", "content": content[0]["text"] if is_plain else content}
+
+    def media_parts(self, message: Json) -> list[Json]:
+        """The images, audio and files that its author attached. Without cache markers, of which few are allowed."""
+        return [
+            {key: value for key, value in part.items() if key not in _CACHE_MARKERS}
+            for part in (blocks_of(message) if "role" in message else ())
+            if not type_of(part).endswith("tool_result") and read_parts([part]).media
+        ]
 
     def merged(self, first: Json, second: Json) -> Json | None:
         """Two neighbours of one role as one message, if both are what a user or the system said."""

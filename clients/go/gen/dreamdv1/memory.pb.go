@@ -89,10 +89,12 @@ const (
 	Kind_KIND_VERBATIM Kind = 1
 	// The memory message.
 	Kind_KIND_MEMORY Kind = 2
-	// A message whose tool output was replaced or clipped to fit the budget.
+	// A message whose tool output was replaced or clipped to fit the budget, or given the earlier output that it refers to.
 	Kind_KIND_SHORTENED Kind = 3
 	// Made up to keep the request valid, such as the result of an abandoned call.
 	Kind_KIND_FILLER Kind = 4
+	// Instructions and pastes from compacted messages, whole: one user message between the pins and the memory.
+	Kind_KIND_CARRIED Kind = 5
 )
 
 // Enum value maps for Kind.
@@ -103,6 +105,7 @@ var (
 		2: "KIND_MEMORY",
 		3: "KIND_SHORTENED",
 		4: "KIND_FILLER",
+		5: "KIND_CARRIED",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
@@ -110,6 +113,7 @@ var (
 		"KIND_MEMORY":      2,
 		"KIND_SHORTENED":   3,
 		"KIND_FILLER":      4,
+		"KIND_CARRIED":     5,
 	}
 )
 
@@ -147,6 +151,7 @@ const (
 	// A task is finished when the model answers with text and no call is open.
 	TaskState_TASK_STATE_UNSPECIFIED TaskState = 0
 	// The task goes on. After a reply without calls, the next user message counts as tool output.
+	// During a task, that reply and the user messages after it may come in one write.
 	TaskState_TASK_STATE_RUNNING TaskState = 1
 	// The task is finished, as when an agent ends with a tool call.
 	TaskState_TASK_STATE_FINISHED TaskState = 2
@@ -197,7 +202,7 @@ func (TaskState) EnumDescriptor() ([]byte, []int) {
 type MemoryRole int32
 
 const (
-	// System for the OpenAI formats, user for Anthropic.
+	// The same as `MEMORY_ROLE_USER`.
 	MemoryRole_MEMORY_ROLE_UNSPECIFIED MemoryRole = 0
 	// A system message after the pinned ones. For Anthropic, the last of `Context.system`.
 	MemoryRole_MEMORY_ROLE_SYSTEM MemoryRole = 1
@@ -388,7 +393,7 @@ type Message struct {
 	// A name that pins the message: it leads every context until a later one of that name replaces it.
 	// An exact repeat of a standing pin is not stored again.
 	Pin string `protobuf:"bytes,6,opt,name=pin,proto3" json:"pin,omitempty"`
-	// Output only: the place in the log, from 1. It is 0 for fillers and for a memory message of its own.
+	// Output only: the place in the log, from 1. It is 0 for fillers, the carried message and a memory message of its own.
 	Sequence int64 `protobuf:"varint,7,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// Output only: the size as returned.
 	Tokens int64 `protobuf:"varint,8,opt,name=tokens,proto3" json:"tokens,omitempty"`
@@ -591,12 +596,14 @@ type Usage struct {
 	ContextTokens int64 `protobuf:"varint,2,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
 	// The memory message, or 0 without one.
 	MemoryTokens int64 `protobuf:"varint,3,opt,name=memory_tokens,json=memoryTokens,proto3" json:"memory_tokens,omitempty"`
-	// The pinned messages that lead the context.
+	// The pinned messages that lead the context, and the carried message.
 	PinnedTokens int64 `protobuf:"varint,4,opt,name=pinned_tokens,json=pinnedTokens,proto3" json:"pinned_tokens,omitempty"`
 	// The budget.
 	MaxContextTokens int64 `protobuf:"varint,5,opt,name=max_context_tokens,json=maxContextTokens,proto3" json:"max_context_tokens,omitempty"`
 	// What counted them: `o200k_base`, or `estimate`.
-	Tokenizer     string `protobuf:"bytes,6,opt,name=tokenizer,proto3" json:"tokenizer,omitempty"`
+	Tokenizer string `protobuf:"bytes,6,opt,name=tokenizer,proto3" json:"tokenizer,omitempty"`
+	// The carried message alone, or 0 without one.
+	CarriedTokens int64 `protobuf:"varint,7,opt,name=carried_tokens,json=carriedTokens,proto3" json:"carried_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +678,13 @@ func (x *Usage) GetTokenizer() string {
 		return x.Tokenizer
 	}
 	return ""
+}
+
+func (x *Usage) GetCarriedTokens() int64 {
+	if x != nil {
+		return x.CarriedTokens
+	}
+	return 0
 }
 
 // What to send to the model.
@@ -3166,14 +3180,15 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\r_dream_tokensB\x10\n" +
 	"\x0e_memory_tokensB\r\n" +
 	"\v_keep_tasksB\x0e\n" +
-	"\f_memory_role\"\xeb\x01\n" +
+	"\f_memory_role\"\x92\x02\n" +
 	"\x05Usage\x12%\n" +
 	"\x0ehistory_tokens\x18\x01 \x01(\x03R\rhistoryTokens\x12%\n" +
 	"\x0econtext_tokens\x18\x02 \x01(\x03R\rcontextTokens\x12#\n" +
 	"\rmemory_tokens\x18\x03 \x01(\x03R\fmemoryTokens\x12#\n" +
 	"\rpinned_tokens\x18\x04 \x01(\x03R\fpinnedTokens\x12,\n" +
 	"\x12max_context_tokens\x18\x05 \x01(\x03R\x10maxContextTokens\x12\x1c\n" +
-	"\ttokenizer\x18\x06 \x01(\tR\ttokenizer\"\xe2\x01\n" +
+	"\ttokenizer\x18\x06 \x01(\tR\ttokenizer\x12%\n" +
+	"\x0ecarried_tokens\x18\a \x01(\x03R\rcarriedTokens\"\xe2\x01\n" +
 	"\aContext\x12.\n" +
 	"\bmessages\x18\x01 \x03(\v2\x12.dreamd.v1.MessageR\bmessages\x12\x16\n" +
 	"\x06reused\x18\x02 \x01(\x05R\x06reused\x12\x16\n" +
@@ -3385,13 +3400,14 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x12FORMAT_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FORMAT_OPENAI_CHAT\x10\x01\x12\x1b\n" +
 	"\x17FORMAT_OPENAI_RESPONSES\x10\x02\x12\x14\n" +
-	"\x10FORMAT_ANTHROPIC\x10\x03*e\n" +
+	"\x10FORMAT_ANTHROPIC\x10\x03*w\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_VERBATIM\x10\x01\x12\x0f\n" +
 	"\vKIND_MEMORY\x10\x02\x12\x12\n" +
 	"\x0eKIND_SHORTENED\x10\x03\x12\x0f\n" +
-	"\vKIND_FILLER\x10\x04*X\n" +
+	"\vKIND_FILLER\x10\x04\x12\x10\n" +
+	"\fKIND_CARRIED\x10\x05*X\n" +
 	"\tTaskState\x12\x1a\n" +
 	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12TASK_STATE_RUNNING\x10\x01\x12\x17\n" +

@@ -21,6 +21,7 @@ class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     KIND_MEMORY: _ClassVar[Kind]
     KIND_SHORTENED: _ClassVar[Kind]
     KIND_FILLER: _ClassVar[Kind]
+    KIND_CARRIED: _ClassVar[Kind]
 
 class TaskState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -50,6 +51,7 @@ KIND_VERBATIM: Kind
 KIND_MEMORY: Kind
 KIND_SHORTENED: Kind
 KIND_FILLER: Kind
+KIND_CARRIED: Kind
 TASK_STATE_UNSPECIFIED: TaskState
 TASK_STATE_RUNNING: TaskState
 TASK_STATE_FINISHED: TaskState
@@ -111,20 +113,22 @@ class Policy(_message.Message):
     def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer")
+    __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer", "carried_tokens")
     HISTORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
     PINNED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MAX_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    CARRIED_TOKENS_FIELD_NUMBER: _ClassVar[int]
     history_tokens: int
     context_tokens: int
     memory_tokens: int
     pinned_tokens: int
     max_context_tokens: int
     tokenizer: str
-    def __init__(self, history_tokens: _Optional[int] = ..., context_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., pinned_tokens: _Optional[int] = ..., max_context_tokens: _Optional[int] = ..., tokenizer: _Optional[str] = ...) -> None: ...
+    carried_tokens: int
+    def __init__(self, history_tokens: _Optional[int] = ..., context_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., pinned_tokens: _Optional[int] = ..., max_context_tokens: _Optional[int] = ..., tokenizer: _Optional[str] = ..., carried_tokens: _Optional[int] = ...) -> None: ...
 
 class Context(_message.Message):
     __slots__ = ("messages", "reused", "cursor", "system", "last_sequence", "usage")

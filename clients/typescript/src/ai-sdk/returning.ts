@@ -22,7 +22,7 @@ export interface Returned {
   items: Item[];
 }
 
-const MEMORY_OPENING = "<memory>\nThis is a record of earlier messages";
+const OWN_OPENING = /^(<memory>\nThis is a record of earlier messages|<carried>\nInstructions and pasted material)/;
 
 function digestOfAll(items: readonly Item[]): string {
   return digestOf(items.map(({ key }) => key).join());
@@ -67,7 +67,7 @@ export async function returnedContext(
   signal: AbortSignal | undefined,
 ): Promise<Returned | undefined> {
   const marks = list.flatMap((message) => markOf(message) ?? []);
-  const opensWithMemory = list[0] && partsOf(list[0])[0]?.text?.startsWith(MEMORY_OPENING);
+  const opensWithMemory = list[0] && OWN_OPENING.test(partsOf(list[0])[0]?.text ?? "");
   if (!marks.length && !opensWithMemory) return undefined;
 
   const cache = new ItemCache();

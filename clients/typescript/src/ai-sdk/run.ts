@@ -42,7 +42,7 @@ export class Run {
     let firstChanged: number | undefined;
     for (const entry of context.entries) {
       const item = items[entry.sequence - 1];
-      const own = this.#changed.get(entry) ?? served(entry, item, messages);
+      const own = this.#changed.get(entry) ?? served(entry, items, messages);
       if (own !== item?.originals) {
         this.#changed.set(entry, own);
         firstChanged ??=

@@ -3,7 +3,7 @@
 import type { ContextEntry } from "../context.js";
 import { blocksOf, partsOf, signatureOf, type Block, type ModelMessage, type Part } from "./shapes.js";
 import type { StoredMessage } from "./shapes.js";
-import type { Item } from "./storing.js";
+import { mediaPart, type Item } from "./storing.js";
 
 const LOST_MEDIA = "[An attachment that is no longer available.]";
 
@@ -44,17 +44,18 @@ function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
       return [typeof block.content === "string" ? { ...part, output: outputOf(block) } : part];
     }),
   );
-  return [...tools, ...rebuilt({ role: "user", content: blocks.filter(({ type }) => type === "text") }, [])];
+  return [...tools, ...rebuilt({ role: "user", content: blocks.filter(({ type }) => type === "text") }, [], [])];
 }
 
-/** For the memory, fillers, and messages that only the log still has. */
-function rebuilt(stored: StoredMessage, before: readonly ModelMessage[]): ModelMessage[] {
+/** For the memory, the carried message, fillers, and messages that only the log still has. */
+function rebuilt(stored: StoredMessage, items: readonly Item[], before: readonly ModelMessage[]): ModelMessage[] {
   if (stored.role === "system") return [{ role: "system", content: textOf(stored.content) }];
   const calls = partsOf(before.findLast(({ role }) => role === "assistant") ?? { role: "assistant", content: [] });
   const outputs: Part[] = [];
   const content: Part[] = [];
   for (const block of blocksOf(stored)) {
-    if (block.type === "text" || block.digest) content.push({ type: "text", text: textOf([block]) });
+    const media = block.digest ? mediaPart(block.digest, items) : undefined;
+    if (block.type === "text" || block.digest) content.push(media ?? { type: "text", text: textOf([block]) });
     if (block.type === "tool_use") {
       content.push({ type: "tool-call", toolCallId: block.id, toolName: block.name, input: block.input });
     }
@@ -70,12 +71,13 @@ function rebuilt(stored: StoredMessage, before: readonly ModelMessage[]): ModelM
   return messages.filter((message) => message.content.length);
 }
 
-/** `item.originals` itself, unless the sidecar changed or made the message. */
-export function served(entry: ContextEntry, item: Item | undefined, before: readonly ModelMessage[]): ModelMessage[] {
+/** Its item's `originals` itself, unless the sidecar changed or made the message. */
+export function served(entry: ContextEntry, items: readonly Item[], before: readonly ModelMessage[]): ModelMessage[] {
+  const item = items[entry.sequence - 1];
   const [first, ...rest] = item?.originals ?? [];
   if (item && first && entry.json === item.message) return item.originals;
   const stored = JSON.parse(entry.json) as StoredMessage;
-  if (!item || !first) return rebuilt(stored, before);
+  if (!item || !first) return rebuilt(stored, items, before);
   if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
   return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;
 }

@@ -38,6 +38,14 @@ function mediaBlock(part: Part): Block {
   return { type: "attached_file", digest: digestOf(digests.sort().join()) };
 }
 
+/** The caller's own image or file that a stored block stands for, if its list still has it. */
+export function mediaPart(digest: string, items: readonly Item[]): Part | undefined {
+  return items
+    .filter(({ message }) => message.includes(digest))
+    .flatMap(({ originals }) => originals.flatMap(partsOf))
+    .find((part) => contentBlock(part).digest === digest);
+}
+
 function outputBlocks({ output }: Part): Block[] {
   if (output?.type === "content") return (output.value as Part[]).map(contentBlock);
   const value = output?.type === "execution-denied" ? (output.reason ?? "The call was denied.") : output?.value;

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _PLACES = {
     "raw": ("raw in the context", "green"),
     "shortened": ("shortened in the context", "yellow"),
+    "carried": ("carried in the context", "green"),
     "checkpoint": ("covered by", "magenta"),
     "left_out": ("left out", "red"),
 }

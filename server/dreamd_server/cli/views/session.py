@@ -27,7 +27,8 @@ class BudgetBar:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         usage, width = self.usage, options.max_width
         parts = [
-            ("pinned", usage.pinned_tokens, "▓", "blue"),
+            ("pinned", usage.pinned_tokens - usage.carried_tokens, "▓", "blue"),
+            *([("carried", usage.carried_tokens, "░", "green")] if usage.carried_tokens else []),
             ("memory", usage.memory_tokens, "▒", "magenta"),
             ("raw", max(0, usage.context_tokens - usage.pinned_tokens - usage.memory_tokens), "█", "cyan"),
         ]

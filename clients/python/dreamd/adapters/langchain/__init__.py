@@ -45,7 +45,6 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if not isinstance(client, Client):
             raise InvalidInput("DreamdMiddleware needs a dreamd.Client, also for ainvoke and astream")
         policy_message(policy)  # a bad keyword fails here, not in the first run
-        policy.setdefault("memory_role", "user")  # not every provider takes a second system message
         self._budget = policy.pop("max_context_tokens", None)
         self._conversation_named = lru_cache(_CONVERSATIONS_AT_HAND)(
             partial(Conversation, client, labels or {}, policy, may_drop_history)

@@ -24,7 +24,7 @@ def digest(value: object, text: str = "") -> str:
 
 
 def history_of(messages: list[AnyMessage]) -> list[AnyMessage]:
-    """Without the memory and fillers, should something have written them into the graph's state."""
+    """Without dreamd's own messages, should something have written them into the graph's state."""
     return [message for message in messages if not (message.id or "").startswith(_OWN_ID)]
 
 
@@ -72,7 +72,7 @@ def _call(call: Json) -> Json:
 def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
     """A message that the sidecar made or shortened."""
     content: Any = chat["content"]
-    if isinstance(content, list):  # a memory, merged into the user's blocks
+    if isinstance(content, list):  # carried media, or a memory merged into the user's blocks
         content = [part["block"] if part["type"] == _WRAPPED else part for part in content]
     if chat["role"] == "tool":
         if original:
