@@ -106,9 +106,9 @@ def test_the_memory_tells_done_from_open(start, rig):
     agent = start(window_tokens=400, max_context_tokens=3_000)
     agent.play([user("Rotate the keys."), answer("The keys are rotated."), user("Renew the certificate.")])
     agent.play(tool_round(300) * 10)
-    done, _, still_open = agent.memory().partition("unfinished")
-    assert "keys are rotated" in done
-    assert "no answer yet" in still_open
+    memory = agent.memory()
+    assert "#2 The keys are rotated." in memory
+    assert "what the user asked at #3." in memory
 
 
 def test_more_model_output_in_the_same_append_means_that_the_task_never_finished(start):
@@ -146,8 +146,9 @@ def test_after_a_reply_marked_running_a_user_message_is_tool_output(start, speak
     assert agent.sequences(Kind.SHORTENED) == [3, 5]
 
 
-def test_chatter_is_compacted_but_the_opening_system_messages_are_not(start):
+def test_the_opening_system_messages_stay_pinned_and_a_later_one_is_carried(start):
     opening = [system("Be brief."), {"role": "developer", "content": "Use metric units."}]
     agent = start(dream_tokens=0)
     agent.play([*opening, *task("a"), system("Rate limit reset."), *task("b")])
-    assert agent.request()[:2] + agent.request()[3:] == opening + task("b")
+    assert agent.request()[:2] + agent.request()[4:] == opening + task("b")
+    assert "Rate limit reset." in agent.request()[2]["content"]

@@ -7,8 +7,7 @@ from dreamd_server.core.incoming import incoming
 from dreamd_server.core.log import Log, LogState
 from dreamd_server.core.memory_text import memory_text
 from dreamd_server.formats import DIALECTS, Format
-from dreamd_server.memory import merge
-from dreamd_server.memory.builtin import BuiltinSummarizer
+from dreamd_server.memory import building
 from dreamd_server.memory.protocol import Source
 from dreamd_server.tokens import EXACT, by_name
 
@@ -38,10 +37,11 @@ def filler(tokens):
 class History:
     def __init__(self, summarizer=None, format=Format.OPENAI_CHAT):
         self.tokenizer = by_name(EXACT)
-        self.summarizer = summarizer or BuiltinSummarizer(self.tokenizer, inline)
+        self.summarizer = summarizer
         self.format = format
         self.log = Log(LogState(), DIALECTS[format], archive=None)
         self.built = None
+        self.memories = {}  # by checkpoint
 
     def source(self, messages, limit=6_000, **fields):
         first = self.log.last_sequence + 1
@@ -53,17 +53,34 @@ class History:
 
     def compact(self, messages, limit=6_000, **fields):
         """The text of the memory after one more segment."""
-        source = self.source(messages, limit, **fields)
-        previous, draft = self.built and self.built.merge_state, self.summarizer.draft(source)
-        self.built = merge.build(previous, source, draft, self.summarizer, self.tokenizer, inline)
+        number = len(self.memories) + 1
+        source = self.source(messages, limit, number=number, **fields)
+        previous, draft = self.built and self.built.merge_state, self.summarizer and self.summarizer.draft(source)
+        self.built = building.build(previous, source, draft, self.summarizer, self.tokenizer, inline)
+        self.memories[number] = self.built.memory
         return self.text(limit)
 
     def text(self, limit):
         return memory_text(self.built.memory, limit, self.tokenizer.count)[0]
 
+    def carried(self):
+        """The texts that go with the memory, in the order of their claim to the room."""
+        return [
+            stored.text
+            for item in self.built.memory.carried
+            if item.stored_in
+            for stored in self.memories[item.stored_in].carried
+            if stored.source == item.source
+        ]
+
 
 def memory_of(messages, limit=6_000):
     return History().compact(messages, limit)
+
+
+def part_of(tag, *messages):
+    """One section of the memory of a request and these messages, which are numbered from 2."""
+    return section(memory_of([{"role": "user", "content": "Go."}, *messages]), tag)
 
 
 def section(memory, tag):

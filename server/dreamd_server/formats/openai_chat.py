@@ -42,6 +42,7 @@ class OpenAIChat(Dialect):
         reading = Reading(
             role=role_of(message), texts=content.texts, attached="\n".join(content.attached), media=content.media
         )
+        reading.name = as_text(message.get("name"))
         if reading.role is not Role.ASSISTANT:
             if message.get("content") is None:
                 raise InvalidInput("needs a string or a list for `content`")

@@ -37,6 +37,7 @@ class Result(Struct, frozen=True):
 class Reading(Struct, kw_only=True):
     role: Role
     texts: list[str] = []  # what its author wrote, block by block
+    name: str = ""  # of its author, where several people or agents speak
     calls: list[Call] = []  # those that the caller must answer
     results: list[Result] = []
     thinking: str = ""

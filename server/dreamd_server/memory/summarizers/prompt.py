@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
+from operator import itemgetter
 
 from msgspec import Struct, structs
 
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle
-from dreamd_server.formats import Role
-from dreamd_server.memory.facts.safe_text import quoted
+from dreamd_server.memory.facts.fact import Fact, Kind, Outcome, Speaker
+from dreamd_server.memory.facts.reading import Thread, read_facts
+from dreamd_server.memory.facts.safe_text import one_line, quoted
+from dreamd_server.memory.facts.secrets import Secrets
 from dreamd_server.memory.protocol import Source
-from dreamd_server.memory.turns import Turn, read_turns
 from dreamd_server.tokens import Tokenizer
 
 _CLIPPED = "[the middle of this text is left out here]"
@@ -17,7 +20,9 @@ _TAG_TOKENS = 24
 _MOST_LEAD_IN_TOKENS = 1_500
 _MOST_FOCUS_TOKENS = 500
 _WORDS_IN_A_TOKEN = 0.6
-_NOT_IN_A_TOOL_NAME = re.compile(r"[^\w.:-]")
+_HARNESS_CHARS = 600
+_NOT_IN_AN_AUTHOR = re.compile(r"[^\w.:, -]")
+_OUTCOMES = {Outcome.REFUSED: ", refused", Outcome.FAILED: ", failed", Outcome.RUNNING: ", still running"}
 
 
 class Block(Struct, frozen=True):
@@ -48,11 +53,11 @@ class Part(Struct, frozen=True):
 
 
 def segment_parts(source: Source, room: int, tokenizer: Tokenizer) -> list[Part]:
-    blocks, lead_in = (
-        [block for turn in read_turns(source.format, entries) for block in _blocks(turn, room, tokenizer.count)]
-        for entries in (source.entries, source.lead_in)
-    )
-    return parts(Material(blocks, lead_in, quoted(source.instructions)), room, tokenizer)
+    facts, thread = read_facts(source.format, [*source.lead_in, *source.entries], Thread())
+    blocks = _blocks(facts, room, tokenizer.count)
+    lead_in = [block for block in blocks if block.sequence < source.first_sequence]
+    focus = quoted(Secrets(thread.secrets).masked(source.instructions, 0))
+    return parts(Material(blocks[len(lead_in) :], lead_in, focus), room, tokenizer)
 
 
 def notes_parts(notes: str, room: int, tokenizer: Tokenizer) -> list[Part]:
@@ -90,24 +95,37 @@ def request(part: Part, tokens: int) -> str:
     )
 
 
-def _blocks(turn: Turn, room: int, count: Callable[[str], int]) -> Iterator[Block]:
-    author = turn.author.name.lower()
-    shares = [
-        *((f"tool {_name(use.name)}".rstrip(), use.output or "(empty)", True) for use in turn.results),
-        ("assistant, thinking", turn.thinking, False),
-        ("attachment" if turn.author is Role.USER else "hosted tool", turn.attached, True),
-        (author, "\n".join(turn.texts), False),
-        *((f"assistant, calling {_name(use.name)}", use.arguments or "{}", False) for use in turn.calls),
-    ]
-    for author, text, is_output in shares:
-        # Clipped before it is cleaned and counted, which for a huge output would take seconds.
+def _blocks(facts: list[Fact], room: int, count: Callable[[str], int]) -> list[Block]:
+    blocks = []
+    for sequence, author, text, is_output in sorted(chain(*map(_shares, facts)), key=itemgetter(0)):
+        # Clipped before it is counted, which for a huge output would take seconds.
         text = quoted(_within(text, room, count) if is_output else text).strip()
         if text:
-            yield Block(turn.sequence, author, text, count(text) + count(author) + _TAG_TOKENS, is_output)
+            author = _NOT_IN_AN_AUTHOR.sub("", author)
+            blocks.append(Block(sequence, author, text, count(text) + count(author) + _TAG_TOKENS, is_output))
+    return blocks
 
 
-def _name(tool: str) -> str:
-    return _NOT_IN_A_TOOL_NAME.sub("", tool[:64])
+def _shares(fact: Fact) -> Iterator[tuple[int, str, str, bool]]:
+    """A sequence, an author, a text, and whether that is output. The agent's thinking is no fact, and is never sent."""
+    if call := fact.call:
+        if call.tool:
+            arguments = "\n".join(f"{field.key}: {field.value}".removeprefix(": ") for field in call.arguments)
+            yield fact.sequence, f"assistant, calling {call.tool}", arguments or "(no arguments)", False
+        if call.result_sequence:
+            code = f"(exit code {call.exit_code})\n" if call.exit_code is not None else ""
+            author = f"tool {call.tool}".rstrip() + _OUTCOMES.get(call.outcome, "")
+            yield call.result_sequence, author, code + call.output or "(empty)", True
+    elif fact.kind is Kind.ATTACHMENT:
+        author = "attachment" if fact.speaker is Speaker.USER else "hosted tool"
+        yield fact.sequence, author, fact.text or "(an image or a file)", True
+    elif fact.speaker is Speaker.HARNESS:  # instructions are carried whole, and the rest is routine
+        yield fact.sequence, "harness", one_line(fact.text, _HARNESS_CHARS), True
+    elif fact.speaker is Speaker.USER:
+        author = f"user, relayed by {fact.relayed_by}" if fact.relayed_by else f"user {fact.name}".rstrip()
+        yield fact.sequence, author, f"({fact.date}) {fact.text}" if fact.date else fact.text, False
+    else:
+        yield fact.sequence, "assistant", fact.text, False
 
 
 def _within(text: str, tokens: int, count: Callable[[str], int]) -> str:

@@ -1,0 +1,100 @@
+"""Calls that may have changed the world, and so must not be made again. Many alike take a few tokens each."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct, structs
+
+from dreamd_server.core.incoming import Count
+from dreamd_server.memory import weights
+from dreamd_server.memory.facts.fact import Call, Fact
+from dreamd_server.memory.facts.safe_text import one_line
+from dreamd_server.memory.parts import call_lines
+from dreamd_server.memory.parts.passages import Passage, passage
+
+_MOST_SERIES = 80
+_MOST_MEMBERS = 1_500  # in all series together; more could not be shown
+_SHOWN_IN_FULL = 4
+_MOST_ARGUMENTS, _VALUE_CHARS = 12, 60
+_MOST_TELLING_KEYS = 2
+_WITH_A_DIGIT = re.compile(r"[\w-]{0,40}\d[\w-]*")
+
+
+class Series(Struct, array_like=True):
+    """Calls of one tool with the same kind of result."""
+
+    first_sequence: int
+    count: int = 0
+    newest: list[Passage] = []
+    members: list[dict[str, str]] = []  # each call's arguments, oldest first
+
+
+Actions = dict[str, Series]  # the one that was added to last comes last
+
+
+def add(actions: Actions, fact: Fact, call: Call, line: Passage) -> None:
+    if call.command:
+        pairs = [(f"word {place}", word) for place, word in enumerate(call.command.split(maxsplit=_MOST_ARGUMENTS), 1)]
+    else:
+        pairs = [(f"{field.parent} {field.key}".strip(), field.value) for field in call.arguments[:_MOST_ARGUMENTS]]
+    arguments: dict[str, str] = {}
+    for key, value in pairs:
+        arguments[key] = one_line(f"{arguments.get(key, '')} {value[: 8 * _VALUE_CHARS]}", _VALUE_CHARS)
+    # "Sent to Ada" and "Sent to Bo" are one kind of result. "Bounced" is another.
+    result = next(call_lines.results(fact.kind, call), "")
+    for value in filter(None, arguments.values()):
+        result = result.replace(value, "")
+    program = call.command.split(maxsplit=2)[:2]
+    key = " ".join([call.tool, *(one_line(word, 20) for word in program), *arguments, _WITH_A_DIGIT.sub("", result)])
+    series = actions[key] = actions.pop(key, Series(fact.sequence))
+    series.count += 1
+    series.newest = [*series.newest, line][-_SHOWN_IN_FULL:]
+    series.members.append(arguments)
+
+
+def trim(actions: Actions) -> list[Passage]:
+    """Keeps them bounded. Returns the lines of the series that go: the oldest of the short ones."""
+    oldest = sorted(actions, key=lambda key: actions[key].count > _SHOWN_IN_FULL)[: max(len(actions) - _MOST_SERIES, 0)]
+    gone = [line for key in oldest for line in _lines_alone(actions.pop(key))]
+    room = _MOST_MEMBERS
+    for series in reversed(actions.values()):
+        series.members = series.members[-max(room, _SHOWN_IN_FULL + 1) :]
+        room -= len(series.members)
+    return gone
+
+
+def _lines_alone(series: Series) -> list[Passage]:
+    if series.count <= _SHOWN_IN_FULL:
+        return series.newest
+    return [structs.replace(series.newest[-1], times=series.count, first_sequence=series.first_sequence)]
+
+
+def passages(actions: Actions, count: Count) -> Iterator[Passage]:
+    for series in actions.values():
+        keys = _telling_keys(series.members) if series.count > _SHOWN_IN_FULL else []
+        if not keys:
+            yield from _lines_alone(series)
+            continue
+        newest = series.newest[-1]
+        lead = f"{newest.text}. The same call {series.count - 1} more times since #{series.first_sequence}"
+        drafts = [(f"{lead}, with {' | '.join(keys)}: ", weights.REPEATED_ACTION, -1)]
+        drafts += [("", 0, 0)] * (len(series.members) < series.count)
+        values = (" | ".join(member[key] for key in keys) for member in series.members[:-1])
+        drafts += [(f"{value}; ", weights.REPEATED_ACTION, 0) for value in values]
+        yield passage(newest.sequence, newest.position, "", drafts, count)
+
+
+def _telling_keys(members: list[dict[str, str]]) -> list[str]:
+    """The fewest arguments that tell the calls apart. Names and ids say more than the start of a text does."""
+
+    def merit(key: str) -> tuple[bool, int]:
+        values = {member[key] for member in members}
+        return not any(" " in value for value in values) and len(values) > 1, len(values)
+
+    keys: list[str] = []
+    told_apart = 1
+    for key in sorted(members[0], key=merit, reverse=True):
+        distinct = len({tuple(member[each] for each in (*keys, key)) for member in members})
+        if distinct > told_apart and len(keys) < _MOST_TELLING_KEYS:
+            keys, told_apart = [*keys, key], distinct
+    return keys
