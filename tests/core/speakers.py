@@ -52,6 +52,13 @@ class Responses(Speaker):
     def results(self, outputs):
         return [{"type": "function_call_output", "call_id": id, "output": output} for id, output in outputs.items()]
 
+    def tool_search(self, id):
+        return [{"type": "tool_search_call", "call_id": id, "execution": "client", "arguments": {}}]
+
+    def found_tool(self, id, name, description=""):
+        tool = {"type": "function", "name": name, "description": description, "parameters": {}, "strict": False}
+        return [{"type": "tool_search_output", "call_id": id, "execution": "client", "tools": [tool]}]
+
     def reasoning(self, thinking):
         summary = [{"type": "summary_text", "text": thinking}]
         return [{"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "e30="}] * bool(thinking)
@@ -70,6 +77,13 @@ class Anthropic(Speaker):
     def results(self, outputs, text=""):
         blocks = [{"type": "tool_result", "tool_use_id": id, "content": output} for id, output in outputs.items()]
         return [{"role": "user", "content": blocks + [{"type": "text", "text": text}] * bool(text)}]
+
+    def tool_search(self, id):
+        return self.calls(id)
+
+    def found_tool(self, id, name, description=""):
+        described = [{"type": "text", "text": description}] * bool(description)
+        return self.results({id: [{"type": "tool_reference", "tool_name": name}, *described]})
 
     def reply(self, blocks, thinking=""):
         thought = [{"type": "thinking", "thinking": thinking, "signature": "c2ln"}] * bool(thinking)

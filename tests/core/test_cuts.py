@@ -146,6 +146,30 @@ def test_after_a_reply_marked_running_a_user_message_is_tool_output(start, speak
     assert agent.sequences(Kind.SHORTENED) == [3, 5]
 
 
+def tool_outputs(agent):
+    return [entry.sequence for entry in agent.rig.log(agent.id) if entry.facts.is_text_output]
+
+
+def test_a_command_and_its_output_in_one_write_mean_what_two_writes_would(start, speaker):
+    reply, said = speaker.answer("$ make", thinking="Hm."), speaker.user("Built.") + speaker.user("Thanks.")
+    logs = []
+    for writes in ([reply, said], [reply + said]):
+        agent = start(speaker)
+        for messages in (speaker.user("Fix the build."), *writes):
+            agent.append(messages, task_state=TaskState.RUNNING)
+        assert tool_outputs(agent) == [len(reply) + 2]
+        logs.append([(entry.facts, entry.place) for entry in agent.rig.log(agent.id)])
+    assert logs[0] == logs[1]
+
+
+@pytest.mark.parametrize(("stored", "written"), [("", "UAU"), ("U", "AUAU"), ("U", "AAU"), ("UA", "AU"), ("U", "CU")])
+def test_no_other_running_write_turns_the_users_words_into_output(start, speaker, stored, written):
+    agent, turns = start(speaker), {"U": speaker.user("Hi."), "A": speaker.answer("Hello."), "C": speaker.calls("c")}
+    agent.append([message for turn in stored for message in turns[turn]])
+    agent.append([message for turn in written for message in turns[turn]], task_state=TaskState.RUNNING)
+    assert tool_outputs(agent) == []
+
+
 def test_the_opening_system_messages_stay_pinned_and_a_later_one_is_carried(start):
     opening = [system("Be brief."), {"role": "developer", "content": "Use metric units."}]
     agent = start(dream_tokens=0)

@@ -1,11 +1,12 @@
 """A simple model of a session: a list of messages, each with the state of the conversation after it."""
 
 import json
+import re
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 from tests.chat import bulk
-from tests.core.speakers import ANTHROPIC, RESPONSES
+from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES
 from tests.model import oracle
 
 FINISHED, RUNNING, AWAITING_OUTPUT = "finished", "running", "awaiting output"
@@ -24,6 +25,9 @@ class Said:
     late: tuple = ()
     has_user_text: bool = False
     thought: str = ""
+    loads: str = ""  # the name of a tool
+    points_at: str = ""  # the mark of an earlier output
+    repeated_tokens: int = 0  # what it takes to serve that again
     # After it:
     waiting: tuple = ()
     abandoned: tuple = ()
@@ -43,7 +47,12 @@ class Said:
     @property
     def most_tokens(self):
         added = _MOST_ADDED_TOKENS * max(len(self.calls + self.answers + self.late), 1)
-        return oracle.tokens(self.json) + added + _OPAQUE_REASONING_TOKENS * (self.kind == "reasoning")
+        return (
+            oracle.tokens(self.json)
+            + added
+            + self.repeated_tokens
+            + _OPAQUE_REASONING_TOKENS * (self.kind == "reasoning")
+        )
 
 
 _NOTHING = Said("system", {}, [])
@@ -73,14 +82,26 @@ class Conversation:
         for move in moves:
             for said in getattr(self, f"_{move[0]}")(*move[1:]):
                 self.log.append(self._with_calls_paired(said))
+        command = self._text_command(first) if task_state == RUNNING else None
         for index in range(first, len(self.log)):
             speaking = (s for s in self.log[index + 1 :] if s.kind not in ("system", "pin"))
             goes_on = next((s.is_from_model for s in speaking), task_state == RUNNING)
-            self._place_in_task(index, goes_on)
+            self._place_in_task(index, goes_on or index == command)
+            if index == command and not (self.log[index].waiting or self.log[index].search):
+                self.log[index].phase = AWAITING_OUTPUT
         if task_state and self.end.tasks:
             awaits = self.end.speaker == "model" and not (self.end.waiting or self.end.search)
             self.end.phase = AWAITING_OUTPUT if task_state == RUNNING and awaits else task_state
         return self.log[first:]
+
+    def _text_command(self, first):
+        """Where the reply ends in an append, during a task, of one reply without calls and then user messages."""
+        turns = [index for index in range(first, len(self.log)) if self.log[index].kind not in ("system", "pin")]
+        kinds = "".join(f"{self.log[index].kind} " for index in turns)
+        is_running = first and self.log[first - 1].phase != FINISHED
+        if is_running and re.fullmatch("(reasoning )*(reasoning|answer|pause) (user )+", kinds):
+            return turns[-kinds.count("user") - 1]
+        return None
 
     def _with_calls_paired(self, said):
         before = self.end
@@ -156,6 +177,36 @@ class Conversation:
             return self.speaker.calls(*ids, text=mark, thinking=thought)
 
         return self._reply("calls", write, thinks, ids, search) if ids else []
+
+    def _tool_search(self):
+        """The call; `_found_tool` answers it."""
+        if self.speaker is CHAT or self.end.waiting or self.end.search:
+            return []
+        id = f"search_{next(self._numbers)}"
+        return [Said("calls", self.speaker.tool_search(id)[0], [], calls=(id,))]
+
+    def _found_tool(self):
+        if not (self.end.waiting and self.end.waiting[-1].startswith("search_")):
+            return []
+        id, name = self.end.waiting[-1], f"tool{next(self._numbers)}x"
+        return [Said("results", self.speaker.found_tool(id, name)[0], [], answers=(id,), loads=name)]
+
+    def _read(self):
+        """A call that is the same each time; `_file` answers it."""
+        if self.end.waiting or self.end.search:
+            return []
+        return [Said("calls", self.speaker.calls("read", text="the file")[0], [], calls=("read",))]
+
+    def _file(self, size, is_unchanged):
+        if self.end.waiting != ("read",):
+            return []
+        reads = [said for said in self.log if said.answers == ("read",) and not said.points_at]
+        if not (is_unchanged and reads):
+            mark = self._mark()
+            return [Said("results", self.speaker.results({"read": mark + bulk(size)})[0], [mark], answers=("read",))]
+        pointer = self.speaker.results({"read": "File unchanged since last read."})[0]
+        said = Said("results", pointer, [], answers=("read",), points_at=reads[-1].marks[0])
+        return [replace(said, repeated_tokens=reads[-1].most_tokens)]
 
     def _broken_off(self):
         """A reply that stops before it says anything."""

@@ -119,6 +119,10 @@ class Machine(RuleBasedStateMachine):
             self.append([move], None, True)
             self.promises_hold()
 
+    @rule(moves=moves.text_commands)
+    def hand_over_a_reply_with_its_output(self, moves):
+        self.append(moves, RUNNING, True)
+
     @rule(moves=moves.batches)
     def append_and_heed_a_context_error(self, moves):
         self.append(moves, None, True)
@@ -213,6 +217,8 @@ class Machine(RuleBasedStateMachine):
         kept = [said for said in conversation.log[self._kept_start() - 1 :] if not said.pin]
         most = sum(said.most_tokens for said in (*kept, *conversation.pins.values())) + self.policy["memory_tokens"]
         most += context.usage.carried_tokens if context else 0
+        loads = [said for said in conversation.log if said.loads]
+        most += sum(2 * said.most_tokens for said in loads)  # each with its call
         self.is_pressed |= most > self.policy["max_context_tokens"]
         assert context or self.is_pressed, "promise 3: there is no context, though the kept tasks fit"
         if context:
@@ -220,6 +226,8 @@ class Machine(RuleBasedStateMachine):
             promises.check_thinking(conversation, context, self.generated_from)
             if not self.is_pressed:
                 promises.check_whole(conversation, context, max(self.whole_from, self._kept_start()))
+                promises.check_tool_loads(loads, context, self.policy["max_context_tokens"])
+            promises.check_pointers(conversation, context)
             promises.check_pins(conversation, context, rig.sources.values())
             promises.check_carried(conversation, context, self.policy["max_context_tokens"], remembered_through)
             promises.check_reach(conversation, context, remembered_through)
@@ -232,9 +240,10 @@ class Machine(RuleBasedStateMachine):
         self.seen.update({message.kind.name.lower() for message in context.messages})
         self.seen.update({c.name.split(".", 3)[-1].rstrip("0123456789") or c.summarizer for c in checkpoints})
         request = "".join(promises.texts(context))
-        self.seen.update(
-            sign for sign in ("are left out", "Clipped", "late_tool_result", "signature") if sign in request
-        )
+        signs = ("are left out", "Clipped", "late_tool_result", "signature", "The earlier result")
+        self.seen.update(sign for sign in signs if sign in request)
+        covered = self.conversation.log[: self.rig.memory_last_sequence(self.id)]
+        self.seen["tool load kept"] += any(said.loads and said.json in request for said in covered)
         self.seen.update({"growth checked": bool(self.stable), "wholeness checked": not self.is_pressed})
 
     def _context(self, sessions=None, **request):

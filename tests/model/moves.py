@@ -38,8 +38,14 @@ _any = st.one_of(
     _move("pin", st.sampled_from(["plan", "rules"]), st.sampled_from(["system", "user"]), _sizes),
     st.one_of(_move("system", _sizes), _move("broken_off"), _move("blank")).map(tuple),
 )
-_rounds = st.lists(st.tuples(_calls, _all_results), max_size=3).map(lambda rounds: [m for r in rounds for m in r])
+_round = st.one_of(
+    st.tuples(_calls, _all_results),
+    st.tuples(_move("read"), _move("file", _output_sizes, mostly)),
+    st.tuples(_calls, _all_results) | st.tuples(_move("tool_search"), _move("found_tool")),
+)
+_rounds = st.lists(_round, max_size=3).map(lambda rounds: [m for r in rounds for m in r])
 tasks = st.tuples(_user, _rounds, _answer).map(lambda task: [task[0], *task[1], task[2]])
 _late = _move("results", st.integers(0, 2), _output_sizes, st.just(True), seldom)
 _interruptions = st.tuples(_calls, _user, _any, _late).map(list)
 batches = st.one_of(st.lists(_any, max_size=5), st.tuples(_calls, _any, _any).map(list), _interruptions, tasks)
+text_commands = st.tuples(_answer, _user).map(list)

@@ -6,6 +6,7 @@ from functools import lru_cache
 import tiktoken
 
 _TEXT_KEYS = ("content", "text", "thinking", "reasoning_content", "output", "arguments", "summary", "tool_calls")
+_AFTER_REASONING = ("function_call", "tool_search_call", "reasoning")
 
 
 def blocks(message):
@@ -34,15 +35,17 @@ def _chat_objections(messages):
 def _responses_objections(items):
     waiting = []
     for item, following in zip(items, [*items[1:], {"role": "user"}], strict=True):
-        if item.get("type") == "function_call":
+        if item.get("execution") == "server":
+            continue
+        if item.get("type") in ("function_call", "tool_search_call"):
             waiting.append(item["call_id"])
-        elif item.get("type") == "function_call_output":
+        elif item.get("type") in ("function_call_output", "tool_search_output"):
             if item["call_id"] not in waiting:
                 yield f"result {item['call_id']} follows no call"
                 return
             waiting.remove(item["call_id"])
         elif item.get("type") == "reasoning":
-            if following.get("role") != "assistant" and following.get("type") not in ("function_call", "reasoning"):
+            if following.get("role") != "assistant" and following.get("type") not in _AFTER_REASONING:
                 yield "a reasoning item lacks the item that follows it"
         elif waiting and item.get("role") != "assistant":
             break
@@ -76,7 +79,7 @@ def _anthropic_objections(messages):
                 waiting.append(block["id"])
             elif kind == "server_tool_use":
                 searching.add(block["id"])
-            elif kind == "web_search_tool_result":
+            elif kind in ("web_search_tool_result", "tool_search_tool_result"):
                 if block["tool_use_id"] not in searching:
                     yield "a server tool's result follows no call"
                 searching.discard(block["tool_use_id"])

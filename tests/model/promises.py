@@ -104,6 +104,23 @@ def check_carried(conversation, context, budget, remembered_through):
     assert set(MARK.findall("".join(found))) <= set(MARK.findall(covered)), "promise 6: it carries what is not covered"
 
 
+def check_tool_loads(loads, context, budget):
+    room = budget // 4
+    for said in reversed(loads):
+        room -= 2 * said.most_tokens
+        assert room < 0 or said.json in texts(context), f"the round that loaded {said.loads} is gone"
+
+
+def check_pointers(conversation, context):
+    """A result that points at an earlier output comes with it, or after it, or else says where it is."""
+    for position, message in enumerate(context.messages):
+        if message.sequence and (mark := conversation.log[message.sequence - 1].points_at):
+            sequence, original = next((n, said) for n, said in enumerate(conversation.log, 1) if mark in said.marks)
+            results = [each.json for each in context.messages[: position + 1] if each.kind.name != "CARRIED"]
+            is_whole = any(mark in text and text.count("lorem") >= original.json.count("lorem") for text in results)
+            assert is_whole or f"in message #{sequence}." in message.json, "a result points at nothing"
+
+
 def check_growth(before, after):
     earlier = texts(before)
     assert texts(after)[: len(earlier)] == earlier, "promise 8: the context changed during a task"

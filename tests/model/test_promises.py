@@ -1,12 +1,13 @@
 import pytest
 
-from dreamd_server.core import serving, view
+from dreamd_server.core import pointers, serving, tool_loads, view
 from dreamd_server.core.log import Log
 from dreamd_server.store.sqlite import database as sqlite
 from tests.model import machine, promises
 
 EVENTS = {
     *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result"),
+    *("The earlier result", "tool load kept"),
     *("scripted", "builtin", "scrap", "change during a draft", "growth checked", "wholeness checked"),
 }
 
@@ -29,8 +30,16 @@ def test_promises_hold_in_sqlite(tmp_path):
         (serving, "fillers", lambda calls, dialect, count: [], "promise 3"),
         (Log, "kept_start", lambda log, keep_tasks: log.end.task or 1, "promise 4"),
         (view.View, "left_out", range(0), "promise 7"),
+        (pointers, "originals", lambda *_: {}, "points at nothing"),
+        (tool_loads, "MOST_ROUNDS", 0, "the round that loaded"),
     ],
-    ids=["abandoned calls get no filler", "the last finished task is not kept", "nothing says what is left out"],
+    ids=[
+        "abandoned calls get no filler",
+        "the last finished task is not kept",
+        "nothing says what is left out",
+        "no original is found",
+        "tool loads are not kept",
+    ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, promise):
     monkeypatch.setattr(owner, name, bug)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -11,10 +12,11 @@ from dreamd_server.core.incoming import STUB_TOKENS, Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.recollection import Recollection
-from dreamd_server.core.view import Bridge, View, bridged, with_pins_leading
+from dreamd_server.core.tool_loads import kept_rounds
+from dreamd_server.core.view import Bridge, View, bridged, full_tokens, output_tokens, with_pins_leading
 from dreamd_server.formats import Role
 
-STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "cut_carried", "thin_bridge")
+STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "cut_carried", "thin_bridge", "unload_tools")
 
 
 def within_reach(view: View, log: Log, policy: Policy) -> View:
@@ -35,13 +37,17 @@ def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
         return context, []
     view = with_pins_leading(within_reach(context.view, context.log, context.policy), context.log)
     recollection = Recollection(context.log, context.count)
-    for bridge in Bridge:
-        uncut = replace(view, memory_limit=None, carried_limit=None, bridge=bridge)
+    for keeps_tool_loads, bridge in product((True, False) if context.log.end.tool_load_end else (True,), Bridge):
+        uncut = replace(view, memory_limit=None, carried_limit=None, bridge=bridge, keeps_tool_loads=keeps_tool_loads)
         fitting = _Fitting(context.of(uncut, recollection), committed, recollection)
         fitting.run()
         if fitting.context.fits:
             break
-    return fitting.context, [*fitting.taken, *(["thin_bridge"] if bridge else [])]
+    return fitting.context, [
+        *fitting.taken,
+        *["thin_bridge"] * bool(bridge),
+        *["unload_tools"] * (not keeps_tool_loads),
+    ]
 
 
 def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committed: int, compacted_through: int) -> int:
@@ -69,7 +75,11 @@ class _Fitting:
 
     def run(self) -> None:
         log = self._log
-        if log.tokens_from(log.end.round) > self._room:  # no sacrifice of history could keep this round whole
+        outputs = [output for entry in log.newest_round() for output in entry.facts.outputs]
+        originals = sum(output_tokens(output, self.context.view, log) - output.tokens for output in outputs)
+        if (
+            log.tokens_from(log.end.round) + originals > self._room
+        ):  # no sacrifice of history could keep this round whole
             self._take("clip", self._clip(at_least=self._room // 3))
         for limit in (log.kept_start(self.context.policy.keep_tasks), log.end.round):
             if not self.context.fits:
@@ -101,7 +111,8 @@ class _Fitting:
 
     @property
     def _room(self) -> int:
-        return max(self._budget - self.context.pinned_tokens - self.context.memory_tokens, 0)
+        context = self.context
+        return max(self._budget - context.pinned_tokens - context.memory_tokens - context.tool_load_tokens, 0)
 
     @property
     def _newest_outputs(self) -> int:
@@ -121,12 +132,15 @@ class _Fitting:
 
     def _stub(self, limit: int, excess: int) -> View:
         view = self.context.view
-        through = view.stubbed_through
-        for served in self.context.history:
-            if excess > 0 and max(view.stubbed_through, view.start - 1) < served.sequence < limit:
-                outputs = self._log[served.sequence].facts.outputs
-                if saving := sum(max(output.tokens - STUB_TOKENS, 0) for output in outputs):
-                    excess -= min(saving, served.tokens)
+        through, stubbing = view.stubbed_through, replace(view, stubbed_through=limit)
+        tail = [(s, self._log[s.sequence]) for s in self.context.history if s.sequence > max(through, view.start - 1)]
+        # To stub an output that a later result points at frees nothing, since that result is then served with it.
+        pointed_at = {output.original.nearest for _, entry in tail for output in entry.facts.outputs if output.original}
+        for served, entry in tail:
+            if excess > 0 and served.sequence < limit:
+                beyond = (full_tokens(output) - stubbing.output_limit(entry, output) for output in entry.facts.outputs)
+                if saving := sum(int(tokens) for tokens in beyond if tokens > 0):
+                    excess -= 0 if served.sequence in pointed_at else min(saving, served.tokens)
                     through = max(through, served.sequence)
         return replace(view, stubbed_through=through)
 
@@ -135,7 +149,9 @@ class _Fitting:
         view, log = self.context.view, self._log
         if limit <= view.start:
             return view
-        last_task, staying = log.place(limit).task, bridged(replace(view, start=limit), log)
+        last_task, shortest = log.place(limit).task, replace(view, start=limit)
+        loads = kept_rounds(shortest, log, self.context.policy, self.context.count)
+        staying = {*bridged(shortest, log), *(entry.sequence for entries in loads for entry in entries)}
         freed = -self.context.cost_of_leaving_out()
         for served in self.context.history:
             if served.sequence >= limit:
@@ -146,15 +162,20 @@ class _Fitting:
                     return replace(view, start=served.sequence)
             if served.sequence not in staying:
                 freed += served.tokens
-        return replace(view, start=limit) if freed > 0 else view
+        return shortest if freed > 0 else view
 
     def _clip(self, at_least: int = 0) -> View:
         """Gives the newest round's outputs two thirds of what the rest leaves; small ones stay whole."""
         log = self._log
-        sizes = sorted(output.tokens for entry in log.newest_round() for output in entry.facts.outputs)
+        bare = replace(self.context.view, clipped_round=log.end.round, clip_tokens=0)
+        sizes = sorted(
+            output_tokens(output, bare, log)
+            for entry in log.newest_round()
+            for output in entry.facts.outputs
+            if bare.output_limit(entry, output) <= STUB_TOKENS
+        )
         if not sizes or sizes[-1] <= STUB_TOKENS:
             return self.context.view
-        bare = replace(self.context.view, clipped_round=log.end.round, clip_tokens=0)
         allowance = max((self._budget - self.context.of(bare, self._recollection).tokens) * 2 // 3, at_least)
         for done, size in enumerate(sizes):
             share = allowance // (len(sizes) - done)

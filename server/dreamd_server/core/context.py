@@ -1,9 +1,9 @@
-"""The context that a view gives: pins, what is carried, memory, bridge and raw tail.
+"""The context that a view gives: pins, what is carried, memory, bridge, tool loads and raw tail.
 
 It follows the log a message at a time.
 """
 
-from dreamd_server.core import serving
+from dreamd_server.core import serving, tool_loads
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
@@ -31,9 +31,9 @@ class Context:
         self.log, self.view, self.policy, self.count = log, view, policy, count
         self._request = Request(log.dialect, count)
         self.system, self.messages = self._request.system, self._request.messages
-        self.history: list[Served] = []  # the bridge and the tail, before any merging
+        self.history: list[Served] = []  # all that follows the memory, before any merging
         self._is_merging = policy.memory_role == MemoryRole.MERGED  # up to the first message of the tail
-        self._round = RoundLayout(0, view, log.dialect, count)
+        self._round = RoundLayout(0, view, log, count)
         self._laid_through = view.start - 1
 
         self.pinned_tokens = self._lay_pins()
@@ -42,7 +42,8 @@ class Context:
         self.pinned_tokens += self.carried_tokens
         self.memory, self.memory_tokens = self._memory_text(recollection)
         self._lay_memory()
-        self._lay_bridge()
+        self.tool_load_tokens = 0
+        self._lay_ahead_of_tail()
         self._lay_tail(self._unlaid())
 
     def of(self, view: View, recollection: Recollection) -> "Context":
@@ -101,7 +102,7 @@ class Context:
 
     def _lay_pins(self) -> int:
         dialect, entries = self.log.dialect, [self.log[sequence] for sequence in self.view.pins]
-        pins = [pin for entry in entries for pin in serving.serve(entry, View(), dialect, self.count)]
+        pins = [pin for entry in entries for pin in serving.serve(entry, View(), self.log, self.count)]
         if self._is_merging or dialect.takes_system_apart:
             pins.sort(key=lambda pin: pin.role is not Role.SYSTEM)
         for pin in pins:
@@ -126,7 +127,7 @@ class Context:
         if not view.start <= sequence <= log.last_sequence:
             return sequence in bridged(view, log) and not log[sequence].facts.outputs
         entry = log[sequence]
-        return all(output.tokens <= view.output_limit(entry) for output in entry.facts.outputs)
+        return all(output.tokens <= view.output_limit(entry, output) for output in entry.facts.outputs)
 
     def _memory_text(self, recollection: Recollection) -> tuple[str, int]:
         view, left_out = self.view, self.view.left_out
@@ -145,11 +146,25 @@ class Context:
             message = dump(self.log.dialect.text_message(role, self.memory))
             self._add_to_head(Served(message, 0, self.memory_tokens, Kind.MEMORY, role))
 
-    def _lay_bridge(self) -> None:
-        for sequence in bridged(self.view, self.log):
-            for ask in serving.as_ask(self.log[sequence], self.log.dialect, self.count):
-                self.history.append(ask)
-                self._add(ask)
+    def _lay_ahead_of_tail(self) -> None:
+        """The bridge and the rounds that loaded tools, in the order of the log."""
+        view, log = self.view, self.log
+        loads = {entries[0].sequence: entries for entries in tool_loads.kept_rounds(view, log, self.policy, self.count)}
+        asks = set(bridged(view, log)).difference(entry.sequence for entries in loads.values() for entry in entries)
+        for sequence in sorted(asks.union(loads)):
+            if sequence in asks:
+                self._extend(serving.as_ask(log[sequence], log, self.count))
+                continue
+            layout, before = tool_loads.layout_of(loads[sequence], view, log, self.count), self.tokens
+            for entry in loads[sequence]:
+                self._extend(layout.add(entry, thinking_is_stale=True))
+            self._extend(layout.close())
+            self.tool_load_tokens += self.tokens - before
+
+    def _extend(self, messages: list[Served]) -> None:
+        self.history += messages
+        for served in messages:
+            self._add(served)
 
     def _unlaid(self) -> list[Entry]:
         return self.log.tail(self._laid_through + 1, self.view.pins_through)
@@ -162,9 +177,7 @@ class Context:
         for entry in entries:
             if (start := entry.place.round) != self._round.start:
                 self._extend_tail(self._round.close())
-                self._round = RoundLayout(
-                    start, self.view, self.log.dialect, self.count, abandoned_spans.get(start, ())
-                )
+                self._round = RoundLayout(start, self.view, self.log, self.count, abandoned_spans.get(start, ()))
             # A reply that opens the context gets a filler ahead of it, which it was not generated from.
             is_stale = entry.basis != self.digest or not self.messages
             self._extend_tail(self._round.add(entry, is_stale))

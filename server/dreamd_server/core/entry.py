@@ -16,12 +16,23 @@ class Phase(IntEnum):
     AWAITING_TEXT_OUTPUT = 2  # the next user message is a tool's output
 
 
+class Original(Struct, frozen=True, array_like=True, gc=False):
+    """The earlier output that a result only points at."""
+
+    sequence: int
+    position: int  # among that message's outputs
+    tokens: int
+    nearest: int  # the latest earlier message that is this output, or points at it too
+
+
 class Output(Struct, frozen=True, array_like=True, gc=False):
     """One result in a message, or the whole of a user message that counts as tool output."""
 
     call_id: str
     tokens: int
     is_late: bool = False
+    loads_tools: bool = False
+    original: Original | None = None
 
 
 class Facts(Struct, frozen=True, array_like=True, gc=False):
@@ -38,6 +49,7 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     closes_spans: tuple[str, ...] = ()
     is_text_output: bool = False
     abandons_spans: tuple[str, ...] = ()  # of the round that was the newest when it came
+    loads_tools: bool = False  # by a search that the provider ran itself
 
     @property
     def is_late(self) -> bool:
@@ -56,6 +68,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     phase_before: Phase = Phase.BETWEEN_TASKS
     firm_tokens: int = 0  # what would be left of `unpinned_tokens` with every output stubbed and no thinking
     last_unpinned: int = 0
+    tool_load_end: int = 0  # the last message so far of the latest round that loaded a tool
 
 
 class Entry(Struct, frozen=True, gc=False):

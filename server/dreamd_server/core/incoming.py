@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from dreamd_server import limits
 from dreamd_server.core.entry import Facts, Output
+from dreamd_server.core.pointers import is_pointer
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Reading, Role, read
 
@@ -26,6 +27,7 @@ class Incoming(Struct, frozen=True):
     is_unknown: bool = False
     state_name: str = ""
     replaces_state: bool = False
+    pointers: tuple[int, ...] = ()  # the positions of results that only point at an earlier one
 
 
 def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = "") -> Incoming:
@@ -37,7 +39,10 @@ def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = 
     if pin and (is_paired or reading.is_reasoning):
         raise InvalidInput("is part of a tool call or of reasoning, which cannot be pinned")
     facts = _facts(reading, count)
-    return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state)
+    pointers = tuple(
+        at for at, result in enumerate(reading.results) if is_pointer(result.text, facts.outputs[at].tokens)
+    )
+    return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state, pointers)
 
 
 def size_of(reading: Reading, count: Count) -> int:
@@ -61,7 +66,9 @@ def _storable(id: str) -> str:
 def _facts(reading: Reading, count: Count) -> Facts:
     text = reading.text
     outputs = tuple(
-        Output(_storable(result.call_id), count(result.text) + result.media * MEDIA_TOKENS)
+        Output(
+            _storable(result.call_id), count(result.text) + result.media * MEDIA_TOKENS, loads_tools=result.loads_tools
+        )
         for result in reading.results
     )
     thinking = count(reading.thinking) + reading.opaque_reasoning * OPAQUE_REASONING_TOKENS
@@ -82,4 +89,5 @@ def _facts(reading: Reading, count: Count) -> Facts:
         outputs=outputs,
         opens_spans=tuple(map(_storable, reading.opens_spans)),
         closes_spans=tuple(map(_storable, reading.closes_spans)),
+        loads_tools=reading.loads_tools,
     )

@@ -1,12 +1,13 @@
 """The log: gives each message its round and task, and keeps the part that is in use at hand."""
 
-from collections.abc import Iterable
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import chain, count
 from sys import getsizeof
 
 from msgspec import Struct, structs
 
 from dreamd_server import limits
+from dreamd_server.core import pointers
 from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
 from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Incoming
@@ -18,6 +19,7 @@ SYSTEM_PIN = "system"
 _OPENING_ASKS = 3  # some harnesses put their own messages ahead of the request
 _ENTRY_OVERHEAD_BYTES = 700
 _LOADED_AT_ONCE = 500
+_SEARCHED_AT_ONCE = 50
 _START = Place()
 
 
@@ -47,9 +49,9 @@ class Log:
             self._hold(e for e in self.archive.entries(missing[0], missing[-1]) if e.sequence not in self.at_hand)
         return [self.at_hand[sequence] for sequence in wanted]
 
-    def tail(self, first: int, pins_through: int) -> list[Entry]:
-        """From that message to the end, less the pins up to `pins_through`. A run of those costs as much as one."""
-        found, sequence = [], self.state.last_sequence
+    def tail(self, first: int, pins_through: int, last: int = 0) -> list[Entry]:
+        """From that message to `last` or the end, less the pins up to `pins_through`, which are skipped in runs."""
+        found, sequence = [], last or self.state.last_sequence
         while sequence >= first:
             entry = self.at_hand.get(sequence) or self.entries(max(first, sequence - _LOADED_AT_ONCE), sequence)[-1]
             if entry.pin and sequence <= pins_through:
@@ -127,6 +129,8 @@ class Log:
             if not message.is_unknown:
                 self.state.phase = self._phase_after(facts, model_goes_on)
         entry = Entry(sequence, message.json, facts, place, pin, message.key, basis)
+        if message.pointers:
+            entry = self._with_originals(entry, message.pointers)
         self.state.last_sequence = sequence
         self._hold([entry])
         return entry
@@ -192,10 +196,28 @@ class Log:
                 waiting.remove(output.call_id)
                 outputs.append(output)
             elif any(id == output.call_id for id, _ in self.state.abandoned):
-                outputs.append(structs.replace(output, is_late=True))
+                outputs.append(structs.replace(output, is_late=True, loads_tools=False))  # it is served as text
             else:
                 raise InvalidInput(f"is a result for call {output.call_id[:64]!r}, but no such call is waiting for one")
         return structs.replace(facts, outputs=tuple(outputs))
+
+    def _with_originals(self, entry: Entry, positions: Iterable[int]) -> Entry:
+        if not (timely := [position for position in positions if not entry.facts.outputs[position].is_late]):
+            return entry
+        found = pointers.originals(chain([entry], self._newest_first(pointers.SEARCHED_MESSAGES)), timely, self.dialect)
+        outputs = tuple(
+            structs.replace(output, original=found.get(at)) for at, output in enumerate(entry.facts.outputs)
+        )
+        return structs.replace(entry, facts=structs.replace(entry.facts, outputs=outputs))
+
+    def _newest_first(self, most: int) -> Iterator[Entry]:
+        """Keeps none of what it has to load."""
+        loaded: dict[int, Entry] = {}
+        for sequence in range(self.last_sequence, max(self.last_sequence - most, 0), -1):
+            if sequence not in self.at_hand and sequence not in loaded:
+                page = self.archive.entries(max(sequence - _SEARCHED_AT_ONCE, 1), sequence)
+                loaded = {entry.sequence: entry for entry in page}
+            yield self.at_hand.get(sequence) or loaded[sequence]
 
     def _join_round(self, facts: Facts, is_unknown: bool, sequence: int) -> bool:
         joins = self._round.takes(facts, is_unknown)
@@ -217,6 +239,8 @@ class Log:
             task, asks = sequence, ()
         if facts.role is Role.USER or (facts.role is Role.TOOL and facts.has_text):
             asks = (*asks[:_OPENING_ASKS], sequence)
+        loads_tools = facts.loads_tools or any(output.loads_tools for output in facts.outputs)
+        is_in_tool_load = loads_tools or (joins_round and before.tool_load_end >= before.round > 0)
         return Place(
             before.round if joins_round else sequence,
             task,
@@ -226,6 +250,7 @@ class Log:
             self.state.phase,
             before.firm_tokens + _firm_tokens(facts),
             sequence,
+            sequence if is_in_tool_load else before.tool_load_end,
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:

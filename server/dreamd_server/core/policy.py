@@ -53,6 +53,10 @@ class Policy(Struct, frozen=True):
     def carried_limit(self) -> int:
         return self.max_context_tokens // 4
 
+    @property
+    def tool_loads_limit(self) -> int:
+        return self.max_context_tokens // 4
+
     def memory_limit(self, covered_tokens: int, pinned_tokens: int) -> int:
         """The most that a memory of so much history may take."""
         share = min(covered_tokens, self.max_context_tokens - pinned_tokens) // 4

@@ -5,19 +5,19 @@ from collections.abc import Collection
 from dreamd_server.core import serving
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.log import Log
 from dreamd_server.core.rounds import Round
 from dreamd_server.core.serving import Served
 from dreamd_server.core.view import View
-from dreamd_server.formats import Dialect, Role
+from dreamd_server.formats import Role
 
 
 class RoundLayout:
-    def __init__(
-        self, start: int, view: View, dialect: Dialect, count: Count, abandoned_spans: Collection[str] = ()
-    ) -> None:
+    def __init__(self, start: int, view: View, log: Log, count: Count, abandoned_spans: Collection[str] = ()) -> None:
         self.start = start
-        self._view, self._dialect, self._count, self._abandoned_spans = view, dialect, count, abandoned_spans
-        self._round = Round(dialect)
+        self._view, self._log, self._count, self._abandoned_spans = view, log, count, abandoned_spans
+        self._dialect = log.dialect
+        self._round = Round(log.dialect)
         self._asides: list[Entry] = []  # pins and late results wait, so as not to part a call from its result
         self._reasoning: list[Served] = []  # waits for the item that it belongs to, and goes if none comes
 
@@ -46,4 +46,4 @@ class RoundLayout:
         return [serving.from_the_user(s) if takes_none and s.role is Role.SYSTEM else s for s in laid]
 
     def _serve(self, entry: Entry, thinking_is_stale: bool) -> list[Served]:
-        return serving.serve(entry, self._view, self._dialect, self._count, thinking_is_stale, self._abandoned_spans)
+        return serving.serve(entry, self._view, self._log, self._count, thinking_is_stale, self._abandoned_spans)

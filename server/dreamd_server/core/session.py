@@ -5,6 +5,7 @@ After an exception it may be half changed, and must be loaded again.
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from itertools import takewhile
 
 from msgspec import Struct, field
 
@@ -21,7 +22,7 @@ from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import DIALECTS, Format, Role
+from dreamd_server.formats import DIALECTS, Dialect, Format, Role
 
 
 class TaskState(IntEnum):
@@ -97,7 +98,7 @@ class Session:
         self.changes = Changes()
         view = self.state.view
         if view != self._trimmed_for:
-            self.log.keep_at_hand(view.start - 1, (*view.pins, *views.bridged(view, self.log)))
+            self.log.keep_at_hand(view.start - 1, (*view.pins, *(served.sequence for served in self.context.history)))
             self._trimmed_for = view
 
     def append(self, messages: Sequence[Incoming], task_state: TaskState, cursor: Cursor | None) -> None:
@@ -105,17 +106,22 @@ class Session:
         basis = cursor.digest if cursor else self.state.appended_digest
         binds = any(message.facts.bound_thinking_tokens for message in messages)
         goes_on = _model_goes_on(messages, task_state)
+        is_mid_task = task_state is TaskState.RUNNING and not self.log.is_between_tasks
+        command = _text_command(messages, self.log.dialect) if is_mid_task else None
         for index, message in enumerate(messages):
             if message.pin and self.log.repeats_a_pin(message):
                 continue
             was_running = not self.log.is_between_tasks
+            own_basis = basis if message.facts.bound_thinking_tokens else b""
             try:
-                entry = self.log.add(message, basis if message.facts.bound_thinking_tokens else b"", goes_on[index])
+                entry = self.log.add(message, own_basis, goes_on[index] or index == command)
             except InvalidInput as error:
                 raise InvalidInput(f"message {index + 1} {error}") from None
             self.changes.entries.append(entry)
             basis = chained(basis, entry.sequence, entry.json) if binds else basis
             self._decide(was_running)
+            if index == command:
+                self.log.mark_running()
         if task_state is TaskState.RUNNING:
             self.log.mark_running()
         elif task_state is TaskState.FINISHED and not self.log.is_between_tasks:
@@ -260,6 +266,20 @@ def _model_goes_on(messages: Sequence[Incoming], task_state: TaskState) -> list[
     follows, answers = task_state is TaskState.RUNNING, []
     for message in reversed(messages):
         answers.append(follows)
-        if not (message.pin or message.is_unknown or message.facts.role is Role.SYSTEM):
+        if _takes_a_turn(message):
             follows = message.facts.role is Role.ASSISTANT
     return answers[::-1]
+
+
+def _text_command(messages: Sequence[Incoming], dialect: Dialect) -> int | None:
+    """The index at which the reply ends, if these are one reply without calls and then only user messages."""
+    turns = {index: message.facts for index, message in enumerate(messages) if _takes_a_turn(message)}
+    reply = list(takewhile(lambda index: turns[index].role is Role.ASSISTANT, turns))
+    if not reply or {facts.role for index, facts in turns.items() if index > reply[-1]} != {Role.USER}:
+        return None
+    is_one = len(reply) == 1 or (dialect.reply_is_several_items and not any(turns[i].is_answer for i in reply[:-1]))
+    return reply[-1] if is_one and not any(turns[index].calls for index in reply) else None
+
+
+def _takes_a_turn(message: Incoming) -> bool:
+    return not (message.pin or message.is_unknown or message.facts.role is Role.SYSTEM)

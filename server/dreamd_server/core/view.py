@@ -7,9 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server.core.archive import Segment
-from dreamd_server.core.entry import Entry
+from dreamd_server.core.entry import Entry, Output
 from dreamd_server.core.incoming import STUB_TOKENS
 from dreamd_server.core.log import SYSTEM_PIN, Log
+
+_LABEL_TOKENS = 20  # ahead of an earlier output that is served again
 
 
 class Bridge(IntEnum):
@@ -31,14 +33,17 @@ class View(Struct, frozen=True, array_like=True):
     memory_limit: int | None = None
     bridge: Bridge = Bridge.WHOLE
     carried_limit: int | None = None
+    keeps_tool_loads: bool = True  # if not, what loaded a tool is history like any other
 
     @property
     def left_out(self) -> range:
         """Messages that are neither in the tail nor in the memory."""
         return range(self.checkpoint.last_sequence + 1, self.start)
 
-    def output_limit(self, entry: Entry) -> float:
-        """The most that each of its tool outputs may take."""
+    def output_limit(self, entry: Entry, output: Output) -> float:
+        """The most that this tool output of that message may take."""
+        if output.loads_tools and self.keeps_tool_loads:
+            return inf
         if entry.sequence <= self.stubbed_through:
             return STUB_TOKENS
         return max(self.clip_tokens, STUB_TOKENS) if entry.place.round == self.clipped_round else inf
@@ -46,7 +51,7 @@ class View(Struct, frozen=True, array_like=True):
     def shortens_from(self, sequence: int) -> bool:
         """Whether it cuts what leads the context, or shortens or summarises anything from that message on."""
         reach = max(self.start - 1, self.checkpoint.last_sequence, self.stubbed_through, self.clipped_round)
-        is_cut = self.memory_limit is not None or self.carried_limit is not None
+        is_cut = self.memory_limit is not None or self.carried_limit is not None or not self.keeps_tool_loads
         return reach >= sequence or is_cut or self.bridge is not Bridge.WHOLE
 
 
@@ -58,6 +63,27 @@ def bridged(view: View, log: Log) -> tuple[int, ...]:
     if view.bridge is Bridge.WHOLE:
         return asks
     return asks[:1] if view.bridge is Bridge.FIRST else (*asks[:1], *asks[1:][-1:])
+
+
+def full_tokens(output: Output) -> int:
+    """With the earlier output that it points at, if any."""
+    return output.tokens + (_LABEL_TOKENS + output.original.tokens if output.original else 0)
+
+
+def needs_original(output: Output, view: View, log: Log) -> bool:
+    """Whether it points at an output that the context has whole neither in its place, nor with an earlier pointer."""
+    if not (original := output.original):
+        return False
+
+    def is_whole(sequence: int, tokens: int) -> bool:
+        return sequence >= view.start and tokens <= view.output_limit(log[sequence], output)
+
+    return not (is_whole(original.sequence, original.tokens) or is_whole(original.nearest, full_tokens(output)))
+
+
+def output_tokens(output: Output, view: View, log: Log) -> int:
+    """What it takes in that view unless it is shortened."""
+    return full_tokens(output) if needs_original(output, view, log) else output.tokens
 
 
 def with_pins_leading(view: View, log: Log) -> View:

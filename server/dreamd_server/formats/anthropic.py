@@ -41,6 +41,14 @@ def _sealed_chars(results: object) -> int:
     return sum(len(as_text(result.get("encrypted_content"))) for result in found if isinstance(result, dict))
 
 
+def _loads_tools(result: Json) -> bool:
+    """For the result of a call, or of the provider's own tool search."""
+    content = result.get("content")
+    if isinstance(content, dict):
+        return bool(content.get("tool_references"))
+    return isinstance(content, list) and any(isinstance(b, dict) and b.get("type") == "tool_reference" for b in content)
+
+
 def _with_blocks(message: Json, blocks: list[Json]) -> Json | None:
     return message | {"content": blocks} if blocks else None
 
@@ -72,7 +80,8 @@ class Anthropic(Dialect):
                 reading.calls.append(Call(string(block, "id"), string(block, "name"), as_text(block.get("input"))))
             elif kind == "tool_result":
                 output, is_error = read_parts(blocks_of(block)), block.get("is_error") is True
-                reading.results.append(Result(string(block, "tool_use_id"), output.all_text, output.media, is_error))
+                call_id = string(block, "tool_use_id")
+                reading.results.append(Result(call_id, output.all_text, output.media, is_error, _loads_tools(block)))
                 reading.role = Role.TOOL
             elif kind in _THINKING:
                 reading.thinking += as_text(block.get("thinking"))
@@ -85,6 +94,7 @@ class Anthropic(Dialect):
                 elif kind.endswith("_tool_result"):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
                     reading.sealed_chars += _sealed_chars(block.get("content"))
+                    reading.loads_tools |= _loads_tools(block)
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
         reading.needs_repair = not blocks or _accepted(blocks) != blocks

@@ -51,18 +51,24 @@ def _read_call(item: Json, kind: str) -> Reading:
     return Reading(role=Role.ASSISTANT, calls=[call])
 
 
+def _loads_tools(item: Json) -> bool:
+    return item.get("type") == "tool_search_output" and bool(item.get("tools"))
+
+
 def _read_output(item: Json, kind: str) -> Reading:
     call_id = string(item, "id" if kind == "local_shell_call_output" and "call_id" not in item else "call_id")
     output = item.get("tools" if kind == "tool_search_output" else "output")
     content = Content([output]) if isinstance(output, str) else gather(output, Content())
-    result = Result(call_id, content.all_text, content.media, is_error=item.get("status") == "failed")
+    result = Result(call_id, content.all_text, content.media, item.get("status") == "failed", _loads_tools(item))
     return Reading(role=Role.TOOL, results=[result])
 
 
 def _read_other(item: Json, kind: str) -> Reading:
     """Hosted tools and their approvals are all part of the model's reply."""
     content = gather([value for key, value in item.items() if key not in ("type", "id", "role")], Content())
-    reading = Reading(role=Role.ASSISTANT, attached=content.all_text, media=content.media)
+    reading = Reading(
+        role=Role.ASSISTANT, attached=content.all_text, media=content.media, loads_tools=_loads_tools(item)
+    )
     if kind in _STATE:
         reading.role, reading.state_name = Role.SYSTEM, kind
         if kind == "compaction":

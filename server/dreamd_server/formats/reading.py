@@ -32,6 +32,7 @@ class Result(Struct, frozen=True):
     text: str
     media: int = 0
     is_error: bool = False
+    loads_tools: bool = False
 
 
 class Reading(Struct, kw_only=True):
@@ -48,6 +49,7 @@ class Reading(Struct, kw_only=True):
     # Work that the provider itself finishes in a later reply. A round stays whole while any is open.
     opens_spans: list[str] = []
     closes_spans: list[str] = []
+    loads_tools: bool = False  # by a search that the provider ran itself
     is_commentary: bool = False  # text that does not answer the user
     is_reasoning: bool = False  # an item that is valid only with the item after it
     is_unknown: bool = False  # says nothing about whose turn it is
