@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -92,6 +93,14 @@ def test_the_model_gets_one_memory_and_the_graphs_own_recent_messages(rig, sidec
     assert (memory.type, "Check host-0." in memory.text) == ("human", True)
     assert rest == state[16:23]  # with their ids, artifacts and metadata
     assert texts(state) == log()
+
+
+def test_a_carried_image_comes_back_as_the_graphs_own_block(client, session_id, run_tasks):
+    rig = Rig(client, session_id, policy={"max_context_tokens": 20_000})
+    rig.run([HumanMessage([{"type": "text", "text": "Like this."}, IMAGE])], "I see.")
+    run_tasks(rig, 3)
+    carried, memory, *_ = rig.inputs[-1]
+    assert carried.type == "human" and IMAGE in carried.content and memories([memory])
 
 
 def test_one_long_run_stays_within_the_budget(rig):
@@ -204,13 +213,13 @@ def test_the_system_prompt_counts_and_may_change_without_a_rewind(client, sideca
 
 
 def test_a_merged_memory_keeps_the_users_image(client, sidecar, session_id):
-    rig = Rig(client, session_id, policy={"memory_role": "merged", "max_context_tokens": 10_000})
+    rig = Rig(client, session_id, policy={"memory_role": "merged", "max_context_tokens": 20_000})
     for number in range(4):
         rig.run([HumanMessage([{"type": "text", "text": f"See {number}."}, IMAGE])], "Seen.")
         sidecar.settle(session_id)
     assert [message.type for message in rig.inputs[-1]] == ["human", "ai", "human"]
-    assert "See 0." in memories(rig.inputs[-1])[0]
-    assert rig.inputs[-1][0].content[1:] == [{"type": "text", "text": "See 2."}, IMAGE]
+    assert re.search("<memory>.*See 0.", rig.inputs[-1][0].text, re.DOTALL)
+    assert rig.inputs[-1][0].content[-2:] == [{"type": "text", "text": "See 2."}, IMAGE]
 
 
 def test_its_own_memory_is_not_stored_when_it_comes_back(rig, run_tasks, log):

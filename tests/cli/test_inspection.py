@@ -69,6 +69,16 @@ def test_search_says_where_each_hit_stands(client, run, run_json):
     assert "No message matches" in run("search", "s", "absent").stdout
 
 
+@pytest.mark.parametrize("role", ["user", "merged"])
+def test_show_and_search_tell_what_is_carried(client, run, run_json, role):
+    session = client.session("s", memory_tokens=500, memory_role=role)
+    session.append(user(f"The lease.\n\n{'hay ' * 900}needle{' hay' * 900}"), answer(), *tasks(2))
+    session.compact()
+    assert f"carried {session.info().usage.carried_tokens:,}" in run("show", "s").stdout
+    assert run_json("search", "s", "needle")[0]["place"] == "carried"
+    assert run_json("search", "s", "zq0x")[0]["place"] == "checkpoint"
+
+
 def test_anthropic_system_prompt_counts_as_raw(client, run_json):
     client.session("s", format="anthropic", system="Speak Welsh.").append(user("Hi"))
     assert run_json("search", "s", "Welsh")[0]["place"] == "raw"

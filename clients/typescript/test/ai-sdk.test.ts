@@ -246,6 +246,18 @@ for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
       );
     });
 
+    test("a carried file is the caller's own", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say([{ type: "file", mediaType: "application/pdf", data: "JVBERi0xLjQ=" }], "I see.");
+      await chat.compactTasks(3);
+      const carried = chat.model.last.slice(0, 1);
+      assert.match(textOf(carried), /<carried>/);
+      assert.deepEqual(
+        partsOf(carried).map(({ type }) => type),
+        ["text", "file", "text"],
+      );
+    });
+
     test("a context that comes back as the history loses nothing", async (t) => {
       const chat = chatOn(sdk, t.name);
       await chat.compactTasks(3);
