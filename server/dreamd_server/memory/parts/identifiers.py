@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from heapq import nlargest
 from itertools import islice
 from math import sqrt
 
@@ -23,6 +22,7 @@ _MOST_TOOLS, _MOST_PARAMETERS = 24, 12
 _MOST_FROM_A_TEXT = 1_000
 _MOST_IN_A_COLUMN = 40  # a table's whole id column tells an agent nothing
 _NAMES_IN_A_LINE = 40  # a short budget drops whole lines
+_USUAL_FIT = 0.93  # titles and braces come on top of the names; aiming lower spares a second try
 _NAMING_KEY = re.compile(r"(?:^|_|(?<=[a-z])(?=[A-Z]))(?i:ids?|uuid|number|code|key|ref|sku|sha|branch|email|table)$")
 _ID = re.compile(r"(?=.*[A-Z])[A-Z0-9]{6}|[A-Za-z][A-Za-z_-]{0,30}\d[\w-]{3,}")
 _STRAY_NUMBER = re.compile(r"[0-9a-f]{5,6}")  # in an output and without a key: a size, a pid, a colour
@@ -47,8 +47,9 @@ def add(known: Identifiers, facts: list[Fact], now: int, most: int, count: Count
                 _POINT * _decay(now - fact.position) * sqrt(min(1, weights.NAMES_IN_A_PLAIN_OUTPUT / (len(names) or 1)))
             )
             scores.update(dict.fromkeys(names, round(points)))
-    likely = _without_short_paths(dict(scores.most_common(most * 3 // 2)))
-    best = nlargest(most, likely, key=lambda name: likely[name] / sqrt(_cost(name, count)))
+    likely = _without_short_paths(dict(scores.most_common()[: most * 3 // 2]))
+    worths = {name: score / sqrt(_cost(name, count)) for name, score in likely.items()}
+    best = sorted(worths, key=worths.__getitem__, reverse=True)[:most]
     known.position, known.scores = now, {name: likely[name] for name in best}
     known.keys = {name: key for name, key in known.keys.items() if name in known.scores}
     known.parameters = dict(list(known.parameters.items())[-_MOST_TOOLS:])
@@ -146,9 +147,9 @@ def lines(known: Identifiers, shown: str, tokens: int, count: Count) -> list[tup
     wanted = list(_without_long_columns(known, (name for name in known.scores if name not in elsewhere)))
     found = list(_parameter_lines(known, tokens // 4, count))
     tokens -= sum(size for _, size in found)
-    aim = float(tokens)
+    aim = tokens * _USUAL_FIT
     while aim > 0:
-        sized = [(text, count(text) + 1) for text in _grouped(known, _best(wanted, aim, count))]
+        sized = [(text, count(f"{text}\n")) for text in _grouped(known, _best(wanted, aim, count))]
         size = sum(size for _, size in sized)
         if size <= tokens:
             return found + sized
@@ -167,7 +168,7 @@ def _parameter_lines(known: Identifiers, tokens: int, count: Count) -> Iterator[
             tools.append(text)
     if tools:
         line = f"tools used: {' '.join(sorted(tools))}"
-        yield line, count(line) + 1
+        yield line, count(f"{line}\n")
 
 
 def _without_long_columns(known: Identifiers, names: Iterable[str]) -> Iterator[str]:

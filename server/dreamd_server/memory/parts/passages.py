@@ -17,6 +17,7 @@ _TIME = re.compile(
     r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6} \d{1,2}(?:st|nd|rd|th)?\b",
     re.I,
 )
+_CLOCK_OR_DATE = re.compile(r"\d(?:[-/.:]\d|\d{9})")  # a quick test, ahead of the slow pattern
 _NUMBER = re.compile(r"\d+")
 # Passages that are the same; the same but for dates and times; the same but for numbers: from how many on they are
 # routine, and how many of the newest then stay.
@@ -79,7 +80,7 @@ def passage(sequence: int, position: int, head: str, drafts: Iterable[Draft], co
 
 def foldable(one: Passage, gist: str) -> Passage:
     """`gist` is all that it says, without its number."""
-    timeless = _TIME.sub("", gist) if len(gist) < 5_000 else gist
+    timeless = _TIME.sub("", gist) if len(gist) < 5_000 and _CLOCK_OR_DATE.search(gist) else gist
     texts = (gist if len(gist) >= _SHORTEST_REPEAT_CHARS else f"{one.sequence}", timeless, _NUMBER.sub("", timeless))
     return structs.replace(
         one, shapes=tuple(blake2s(t.encode(errors="replace"), digest_size=6).digest() for t in texts)
