@@ -265,3 +265,15 @@ def test_of_old_notes_and_drafts_only_a_models_are_kept(upgraded, summarizer, is
     for session_id in ("chat", "pending"):
         assert ("Old words." in memory(rig, session_id)) == is_kept
         assert rig.checkpoints(session_id)[-1].summarizer == summarizer
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda sessions: sessions.rewind("s", 15), lambda sessions: sessions.update("s", {"keep_tasks": 2}, {})],
+    ids=["rewind", "policy"],
+)
+def test_a_view_that_is_made_afresh_during_a_rebuild_still_has_a_memory(change):
+    rig = compacted()
+    rig.sessions.rebuild("s", 1)
+    change(rig.sessions)
+    assert "t0" in memory(rig)

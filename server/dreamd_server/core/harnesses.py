@@ -137,6 +137,15 @@ REFUSAL = _any(
 APPROVAL = _any(r"\b(?:user (?:has )?approved|plan (?:was |is )?(?:approved|accepted))|\Aapproved\b")
 APPROVED_PLAN = re.compile(r"^## Approved Plan[^\n]{0,30}\n", re.M)
 
+# A result that only refers to an earlier one, in lower case.
+POINTS_TO_EARLIER_RESULT = re.compile(
+    r"(?:unchanged|(?:not|n't) (?:been )?(?:changed|modified)|no changes?) (?:since|from) (?:[\w']+ ){0,4}?"
+    r"(?:read|view|fetch)(?:ed|ing)?\b"
+    r"|(?:same as|identical to|refer to|use) (?:the |that |your )?(?:earlier|previous|prior) (?:[\w-]+ ){0,2}?"
+    r"(?:tool_)?(?:result|output|read)\b"
+    r"|already (?:been )?(?:read|loaded|shown) (?:\w+ ){0,2}?(?:above|earlier|in (?:this |the |your )?con(?:text|vers))"
+)
+
 # What a harness puts ahead of a command's own output.
 COMMAND_HEADER = re.compile(
     r"(?:(?:Chunk ID:|Wall time|Process (?:exited|running)|Original token count:|Exit code|Total output lines:"

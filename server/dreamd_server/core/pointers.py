@@ -8,16 +8,10 @@ from itertools import groupby
 from msgspec import Struct
 
 from dreamd_server.core.entry import Entry, Original, Output
+from dreamd_server.core.harnesses import POINTS_TO_EARLIER_RESULT
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Call, Dialect, Result, parse
 
-POINTS_TO_EARLIER_RESULT = re.compile(
-    r"(?:unchanged|(?:not|n't) (?:been )?(?:changed|modified)|no changes?) (?:since|from) (?:[\w']+ ){0,4}?"
-    r"(?:read|view|fetch)(?:ed|ing)?\b"
-    r"|(?:same as|identical to|refer to|use) (?:the |that |your )?(?:earlier|previous|prior) (?:[\w-]+ ){0,2}?"
-    r"(?:tool_)?(?:result|output|read)\b"
-    r"|already (?:been )?(?:read|loaded|shown) (?:\w+ ){0,2}?(?:above|earlier|in (?:this |the |your )?con(?:text|vers))"
-)
 SEARCHED_MESSAGES = 2_000
 _SEARCHED_TOKENS = 1_000_000
 _MOST_POINTER_TOKENS = 200

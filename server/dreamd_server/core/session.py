@@ -60,6 +60,12 @@ class State(Struct):
     fits_through: int = 0  # where to rewind to if no context fits
     keys_digest: bytes = b""  # of a synced session's keys
     usage: Usage = Usage()
+    reopened_through: int = 0  # checkpoints up to this number keep their memory while they are built again
+
+    @property
+    def remembered(self) -> int:
+        """How many checkpoints have a memory that a context may use."""
+        return max(self.committed, self.reopened_through)
 
     @property
     def pending(self) -> int:
@@ -140,7 +146,7 @@ class Session:
         elif checkpoint.last_sequence <= state.adopt_through:
             state.view = adoption.adopting(checkpoint, state.view, self.log)
         elif self.log.is_between_tasks:
-            state.view = adoption.between_tasks(state.view, self.log, state.policy, state.committed)
+            state.view = adoption.between_tasks(state.view, self.log, state.policy, state.remembered)
         self._lay_out_if_it_fits()
 
     def reopen(self, sequence: int) -> None:
@@ -148,14 +154,14 @@ class Session:
         state = self.state
         untouched = self.log.archive.newest_segment(range(1, state.committed + 1), sequence) or Segment()
         self.changes.reopened = range(untouched.number + 1, state.committed + 1)
-        state.committed = untouched.number
+        state.reopened_through, state.committed = state.remembered, untouched.number
 
     def compact(self) -> None:
         state = self.state
         kept_start = self.log.kept_start(state.policy.keep_tasks)
         self._cut(cut_before(kept_start, self.log, state.last_cut))
         state.adopt_through = kept_start - 1
-        state.view = adoption.adopting_before(kept_start, state.view, self.log, state.committed)
+        state.view = adoption.adopting_before(kept_start, state.view, self.log, state.remembered)
         self._lay_out_if_it_fits()
 
     def rewind(self, last_sequence: int) -> None:
@@ -168,6 +174,7 @@ class Session:
         )
         self.log.rewind(last_sequence)
         state.committed = min(state.committed, state.last_cut.number)
+        state.reopened_through = min(state.reopened_through, state.last_cut.number)
         state.committed_through = min(state.committed_through, state.last_cut.last_sequence)
         state.adopt_through = min(state.adopt_through, state.last_cut.last_sequence)
         state.epoch += 1
@@ -187,7 +194,7 @@ class Session:
         if not max_tokens or self.context.tokens <= max_tokens or max_tokens >= policy.max_context_tokens:
             return self.context
         policy = policy.changed({"max_context_tokens": max_tokens})
-        return fitted(self._context(policy), self.state.committed)[0]
+        return fitted(self._context(policy), self.state.remembered)[0]
 
     def is_as_seen(self, cursor: Cursor | None) -> bool:
         """Whether the log has not changed since that cursor."""
@@ -206,8 +213,8 @@ class Session:
         if log.is_between_tasks:
             self._cut(dream_cut(log, policy, state.last_cut))
             if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
-                state.view = adoption.rebuilt(log, policy, state.committed, state.adopt_through)
-            state.view = adoption.between_tasks(state.view, log, policy, state.committed)
+                state.view = adoption.rebuilt(log, policy, state.remembered, state.adopt_through)
+            state.view = adoption.between_tasks(state.view, log, policy, state.remembered)
         elif policy.memory_role == MemoryRole.MERGED or views.gains_first_system_prompt(state.view, log):
             # Templates that need MERGED take no system message further down.
             state.view = views.with_pins_leading(state.view, log)
@@ -219,7 +226,7 @@ class Session:
 
     def _rebuild(self) -> None:
         state = self.state
-        state.view = adoption.rebuilt(self.log, state.policy, state.committed, state.adopt_through)
+        state.view = adoption.rebuilt(self.log, state.policy, state.remembered, state.adopt_through)
         state.adopt_through = min(state.adopt_through, self.log.kept_start(state.policy.keep_tasks) - 1)
         state.fits_through = self.log.last_sequence
         self._decide(was_running=False)
@@ -233,7 +240,7 @@ class Session:
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
             state.fits_through = last_that_fits(
-                latest, log, state.policy, self._count, state.committed, state.adopt_through
+                latest, log, state.policy, self._count, state.remembered, state.adopt_through
             )
 
     def _context(self, policy: Policy) -> Context:
@@ -254,7 +261,7 @@ class Session:
 
     def _fit(self) -> None:
         state = self.state
-        self.context, steps = fitted(self.context, state.committed)
+        self.context, steps = fitted(self.context, state.remembered)
         self.changes.budget_steps += steps
         state.view, state.usage = self.context.view, self.usage(self.context)
         if self.context.fits:

@@ -74,4 +74,6 @@ def _section(empty: Section, chosen: Chosen, earlier: LeftOut, count: Count) -> 
     texts = [(passage.text, worth) for passage, worth in zip(chosen.passages, chosen.worths, strict=True)]
     if (gone := earlier.also(chosen.left_out)).count:
         texts.append((_LEFT_OUT.format(gone.count, gone.first_sequence, gone.last_sequence), weights.LOOK))
-    return Section(empty.tag, empty.title, tuple(Line(text, count(f"{text}\n"), round(worth, 4)) for text, worth in texts))
+    return Section(
+        empty.tag, empty.title, tuple(Line(text, count(f"{text}\n"), round(worth, 4)) for text, worth in texts)
+    )

@@ -58,7 +58,8 @@ class Held:
         self.session: Session = Session(record.state, self.archive, count, at_hand)
 
     def size(self) -> int:
-        memory = self.session.context.memory_tokens * _MEMORY_BYTES_PER_TOKEN
+        context = self.session.context
+        memory = (context.memory_tokens + context.carried_tokens) * _MEMORY_BYTES_PER_TOKEN
         return _SESSION_OVERHEAD_BYTES + memory + self.session.log.bytes_at_hand
 
 
