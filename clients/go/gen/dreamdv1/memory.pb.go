@@ -398,7 +398,10 @@ type Message struct {
 	// Output only: the size as returned.
 	Tokens int64 `protobuf:"varint,8,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// Output only: how it relates to the log.
-	Kind          Kind `protobuf:"varint,9,opt,name=kind,proto3,enum=dreamd.v1.Kind" json:"kind,omitempty"`
+	Kind Kind `protobuf:"varint,9,opt,name=kind,proto3,enum=dreamd.v1.Kind" json:"kind,omitempty"`
+	// Input only: `json` is what a provider or its SDK returned, or holds parts of that. It may be a whole response, its
+	// message or one item. The server stores it in the shape that the provider takes back, as one message or several.
+	IsResponse    bool `protobuf:"varint,10,opt,name=is_response,json=isResponse,proto3" json:"is_response,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -496,6 +499,13 @@ func (x *Message) GetKind() Kind {
 	return Kind_KIND_UNSPECIFIED
 }
 
+func (x *Message) GetIsResponse() bool {
+	if x != nil {
+		return x.IsResponse
+	}
+	return false
+}
+
 // When a session is compacted, and how far. Unset fields take the server's defaults.
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -587,6 +597,120 @@ func (x *Policy) GetMemoryRole() MemoryRole {
 	return MemoryRole_MEMORY_ROLE_UNSPECIFIED
 }
 
+// What a session should be. A write that carries it makes the session so, in the same transaction.
+type SessionSpec struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Fixed by the write that creates the session.
+	Format Format `protobuf:"varint,1,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
+	// The fields that are set replace the session's.
+	Policy *Policy `protobuf:"bytes,2,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Added to the session's labels.
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The pin named `system`. A changed one replaces the old at once. A sync has its prompt in its list instead.
+	//
+	// Types that are valid to be assigned to Prompt:
+	//
+	//	*SessionSpec_System
+	//	*SessionSpec_SystemBlocks
+	Prompt        isSessionSpec_Prompt `protobuf_oneof:"prompt"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionSpec) Reset() {
+	*x = SessionSpec{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionSpec) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionSpec) ProtoMessage() {}
+
+func (x *SessionSpec) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionSpec.ProtoReflect.Descriptor instead.
+func (*SessionSpec) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SessionSpec) GetFormat() Format {
+	if x != nil {
+		return x.Format
+	}
+	return Format_FORMAT_UNSPECIFIED
+}
+
+func (x *SessionSpec) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *SessionSpec) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SessionSpec) GetPrompt() isSessionSpec_Prompt {
+	if x != nil {
+		return x.Prompt
+	}
+	return nil
+}
+
+func (x *SessionSpec) GetSystem() string {
+	if x != nil {
+		if x, ok := x.Prompt.(*SessionSpec_System); ok {
+			return x.System
+		}
+	}
+	return ""
+}
+
+func (x *SessionSpec) GetSystemBlocks() string {
+	if x != nil {
+		if x, ok := x.Prompt.(*SessionSpec_SystemBlocks); ok {
+			return x.SystemBlocks
+		}
+	}
+	return ""
+}
+
+type isSessionSpec_Prompt interface {
+	isSessionSpec_Prompt()
+}
+
+type SessionSpec_System struct {
+	// As text.
+	System string `protobuf:"bytes,4,opt,name=system,proto3,oneof"`
+}
+
+type SessionSpec_SystemBlocks struct {
+	// As a JSON array of content blocks.
+	SystemBlocks string `protobuf:"bytes,5,opt,name=system_blocks,json=systemBlocks,proto3,oneof"`
+}
+
+func (*SessionSpec_System) isSessionSpec_Prompt() {}
+
+func (*SessionSpec_SystemBlocks) isSessionSpec_Prompt() {}
+
 // A session's size, in tokens.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -610,7 +734,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -622,7 +746,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -635,7 +759,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{3}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Usage) GetHistoryTokens() int64 {
@@ -708,7 +832,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +844,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +857,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{4}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Context) GetMessages() []*Message {
@@ -791,7 +915,7 @@ type ContextError struct {
 
 func (x *ContextError) Reset() {
 	*x = ContextError{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +927,7 @@ func (x *ContextError) String() string {
 func (*ContextError) ProtoMessage() {}
 
 func (x *ContextError) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +940,7 @@ func (x *ContextError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextError.ProtoReflect.Descriptor instead.
 func (*ContextError) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ContextError) GetReason() string {
@@ -866,7 +990,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -878,7 +1002,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -891,7 +1015,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{6}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Session) GetSessionId() string {
@@ -1011,7 +1135,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1147,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1160,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{7}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Checkpoint) GetName() string {
@@ -1146,13 +1270,17 @@ type AppendMessageRequest struct {
 	Cursor string `protobuf:"bytes,9,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Also return the next context, as the difference from `cursor`.
 	ReturnContext bool `protobuf:"varint,10,opt,name=return_context,json=returnContext,proto3" json:"return_context,omitempty"`
+	// What the session should be. It takes the place of `format`, `policy` and `labels`.
+	Spec *SessionSpec `protobuf:"bytes,11,opt,name=spec,proto3" json:"spec,omitempty"`
+	// From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
+	SpecDigest    string `protobuf:"bytes,12,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendMessageRequest) Reset() {
 	*x = AppendMessageRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1292,7 @@ func (x *AppendMessageRequest) String() string {
 func (*AppendMessageRequest) ProtoMessage() {}
 
 func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,7 +1305,7 @@ func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageRequest.ProtoReflect.Descriptor instead.
 func (*AppendMessageRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{8}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AppendMessageRequest) GetSessionId() string {
@@ -1250,6 +1378,20 @@ func (x *AppendMessageRequest) GetReturnContext() bool {
 	return false
 }
 
+func (x *AppendMessageRequest) GetSpec() *SessionSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *AppendMessageRequest) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
 // The acknowledgement of an append.
 type AppendMessageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1263,13 +1405,17 @@ type AppendMessageResponse struct {
 	ContextError *ContextError `protobuf:"bytes,4,opt,name=context_error,json=contextError,proto3" json:"context_error,omitempty"`
 	// True if the request's policy differs from the session's, which only UpdateSession changes.
 	PolicyDiffers bool `protobuf:"varint,5,opt,name=policy_differs,json=policyDiffers,proto3" json:"policy_differs,omitempty"`
+	// Names this session with the request's spec: send it from now on, instead of the spec.
+	SpecDigest string `protobuf:"bytes,6,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+	NeedsSpec     bool `protobuf:"varint,7,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendMessageResponse) Reset() {
 	*x = AppendMessageResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1281,7 +1427,7 @@ func (x *AppendMessageResponse) String() string {
 func (*AppendMessageResponse) ProtoMessage() {}
 
 func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1294,7 +1440,7 @@ func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageResponse.ProtoReflect.Descriptor instead.
 func (*AppendMessageResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AppendMessageResponse) GetLastSequence() int64 {
@@ -1332,6 +1478,20 @@ func (x *AppendMessageResponse) GetPolicyDiffers() bool {
 	return false
 }
 
+func (x *AppendMessageResponse) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
+func (x *AppendMessageResponse) GetNeedsSpec() bool {
+	if x != nil {
+		return x.NeedsSpec
+	}
+	return false
+}
+
 // One append of a stream.
 type StreamAppendsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1343,7 +1503,7 @@ type StreamAppendsRequest struct {
 
 func (x *StreamAppendsRequest) Reset() {
 	*x = StreamAppendsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1515,7 @@ func (x *StreamAppendsRequest) String() string {
 func (*StreamAppendsRequest) ProtoMessage() {}
 
 func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1528,7 @@ func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsRequest.ProtoReflect.Descriptor instead.
 func (*StreamAppendsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StreamAppendsRequest) GetAppend() *AppendMessageRequest {
@@ -1389,7 +1549,7 @@ type StreamAppendsResponse struct {
 
 func (x *StreamAppendsResponse) Reset() {
 	*x = StreamAppendsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +1561,7 @@ func (x *StreamAppendsResponse) String() string {
 func (*StreamAppendsResponse) ProtoMessage() {}
 
 func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +1574,7 @@ func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsResponse.ProtoReflect.Descriptor instead.
 func (*StreamAppendsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StreamAppendsResponse) GetAppend() *AppendMessageResponse {
@@ -1432,14 +1592,18 @@ type GetContextRequest struct {
 	// An earlier context, to get only the difference. An unknown cursor gets it all.
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// A smaller budget for this call alone, or 0.
-	MaxTokens     int64 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	MaxTokens int64 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
+	// What the session should be. It is applied first, as by an append without messages.
+	Spec *SessionSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
+	// From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
+	SpecDigest    string `protobuf:"bytes,5,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1615,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1628,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -1488,18 +1652,36 @@ func (x *GetContextRequest) GetMaxTokens() int64 {
 	return 0
 }
 
+func (x *GetContextRequest) GetSpec() *SessionSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *GetContextRequest) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
 // Holds a context.
 type GetContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What to send to the model.
-	Context       *Context `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
+	Context *Context `protobuf:"bytes,1,opt,name=context,proto3" json:"context,omitempty"`
+	// Names this session with the request's spec: send it from now on, instead of the spec.
+	SpecDigest string `protobuf:"bytes,2,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+	NeedsSpec     bool `protobuf:"varint,3,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1511,7 +1693,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1524,7 +1706,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetContextResponse) GetContext() *Context {
@@ -1532,6 +1714,20 @@ func (x *GetContextResponse) GetContext() *Context {
 		return x.Context
 	}
 	return nil
+}
+
+func (x *GetContextResponse) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
+func (x *GetContextResponse) GetNeedsSpec() bool {
+	if x != nil {
+		return x.NeedsSpec
+	}
+	return false
 }
 
 // The caller's whole list of messages. Key number N names the message with sequence N.
@@ -1555,13 +1751,17 @@ type SyncSessionRequest struct {
 	Cursor string `protobuf:"bytes,8,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Also return the next context, as the difference from `cursor`.
 	ReturnContext bool `protobuf:"varint,9,opt,name=return_context,json=returnContext,proto3" json:"return_context,omitempty"`
+	// What the session should be. It takes the place of `format`, `policy` and `labels`.
+	Spec *SessionSpec `protobuf:"bytes,10,opt,name=spec,proto3" json:"spec,omitempty"`
+	// From an earlier answer, in place of `spec`. A session that is gone is asked for again, spec and messages.
+	SpecDigest    string `protobuf:"bytes,11,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SyncSessionRequest) Reset() {
 	*x = SyncSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1773,7 @@ func (x *SyncSessionRequest) String() string {
 func (*SyncSessionRequest) ProtoMessage() {}
 
 func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1786,7 @@ func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionRequest.ProtoReflect.Descriptor instead.
 func (*SyncSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SyncSessionRequest) GetSessionId() string {
@@ -1652,6 +1852,20 @@ func (x *SyncSessionRequest) GetReturnContext() bool {
 	return false
 }
 
+func (x *SyncSessionRequest) GetSpec() *SessionSpec {
+	if x != nil {
+		return x.Spec
+	}
+	return nil
+}
+
+func (x *SyncSessionRequest) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
 // The outcome of a sync.
 type SyncSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1669,13 +1883,19 @@ type SyncSessionResponse struct {
 	ContextError *ContextError `protobuf:"bytes,6,opt,name=context_error,json=contextError,proto3" json:"context_error,omitempty"`
 	// True if the request's policy differs from the session's, which only UpdateSession changes.
 	PolicyDiffers bool `protobuf:"varint,7,opt,name=policy_differs,json=policyDiffers,proto3" json:"policy_differs,omitempty"`
+	// Names this session with the request's spec: send it from now on, instead of the spec.
+	SpecDigest string `protobuf:"bytes,8,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+	NeedsSpec bool `protobuf:"varint,9,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
+	// How many messages this call took off the log and set aside.
+	SetAside      int64 `protobuf:"varint,10,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SyncSessionResponse) Reset() {
 	*x = SyncSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1907,7 @@ func (x *SyncSessionResponse) String() string {
 func (*SyncSessionResponse) ProtoMessage() {}
 
 func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1920,7 @@ func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionResponse.ProtoReflect.Descriptor instead.
 func (*SyncSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SyncSessionResponse) GetMatched() int64 {
@@ -1752,6 +1972,27 @@ func (x *SyncSessionResponse) GetPolicyDiffers() bool {
 	return false
 }
 
+func (x *SyncSessionResponse) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
+func (x *SyncSessionResponse) GetNeedsSpec() bool {
+	if x != nil {
+		return x.NeedsSpec
+	}
+	return false
+}
+
+func (x *SyncSessionResponse) GetSetAside() int64 {
+	if x != nil {
+		return x.SetAside
+	}
+	return 0
+}
+
 // Asks for compaction now.
 type CompactSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1767,7 +2008,7 @@ type CompactSessionRequest struct {
 
 func (x *CompactSessionRequest) Reset() {
 	*x = CompactSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1779,7 +2020,7 @@ func (x *CompactSessionRequest) String() string {
 func (*CompactSessionRequest) ProtoMessage() {}
 
 func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1792,7 +2033,7 @@ func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionRequest.ProtoReflect.Descriptor instead.
 func (*CompactSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CompactSessionRequest) GetSessionId() string {
@@ -1829,7 +2070,7 @@ type CompactSessionResponse struct {
 
 func (x *CompactSessionResponse) Reset() {
 	*x = CompactSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1841,7 +2082,7 @@ func (x *CompactSessionResponse) String() string {
 func (*CompactSessionResponse) ProtoMessage() {}
 
 func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1854,7 +2095,7 @@ func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionResponse.ProtoReflect.Descriptor instead.
 func (*CompactSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CompactSessionResponse) GetUsage() *Usage {
@@ -1879,14 +2120,18 @@ type RewindSessionRequest struct {
 	// The last message to keep. 0 keeps none.
 	LastSequence int64 `protobuf:"varint,2,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
 	// If given, the rewind is ABORTED when the log has changed since that context.
-	Cursor        string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Cursor string `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// A branch to go back to, up to its message `last_sequence`, or whole if that is 0.
+	Branch int64 `protobuf:"varint,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Makes a retry safe: a repeat changes nothing, even if others have written since.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RewindSessionRequest) Reset() {
 	*x = RewindSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2143,7 @@ func (x *RewindSessionRequest) String() string {
 func (*RewindSessionRequest) ProtoMessage() {}
 
 func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2156,7 @@ func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionRequest.ProtoReflect.Descriptor instead.
 func (*RewindSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RewindSessionRequest) GetSessionId() string {
@@ -1935,6 +2180,20 @@ func (x *RewindSessionRequest) GetCursor() string {
 	return ""
 }
 
+func (x *RewindSessionRequest) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *RewindSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // The outcome of a rewind.
 type RewindSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1946,7 +2205,7 @@ type RewindSessionResponse struct {
 
 func (x *RewindSessionResponse) Reset() {
 	*x = RewindSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1958,7 +2217,7 @@ func (x *RewindSessionResponse) String() string {
 func (*RewindSessionResponse) ProtoMessage() {}
 
 func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1971,7 +2230,7 @@ func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionResponse.ProtoReflect.Descriptor instead.
 func (*RewindSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RewindSessionResponse) GetLastSequence() int64 {
@@ -1979,6 +2238,198 @@ func (x *RewindSessionResponse) GetLastSequence() int64 {
 		return x.LastSequence
 	}
 	return 0
+}
+
+// Messages that were taken off the log, with those that led up to them.
+type Branch struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its number within the session, which never changes.
+	Branch int64 `protobuf:"varint,1,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Its first message that the log lacks.
+	FirstSequence int64 `protobuf:"varint,2,opt,name=first_sequence,json=firstSequence,proto3" json:"first_sequence,omitempty"`
+	// Its last message.
+	LastSequence int64 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
+	// When it was last the log.
+	UpdateTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Branch) Reset() {
+	*x = Branch{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Branch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Branch) ProtoMessage() {}
+
+func (x *Branch) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Branch.ProtoReflect.Descriptor instead.
+func (*Branch) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Branch) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *Branch) GetFirstSequence() int64 {
+	if x != nil {
+		return x.FirstSequence
+	}
+	return 0
+}
+
+func (x *Branch) GetLastSequence() int64 {
+	if x != nil {
+		return x.LastSequence
+	}
+	return 0
+}
+
+func (x *Branch) GetUpdateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UpdateTime
+	}
+	return nil
+}
+
+// Asks for a session's branches.
+type ListBranchesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// At most this many: 100 by default, 1,000 at most.
+	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// From the previous page.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBranchesRequest) Reset() {
+	*x = ListBranchesRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBranchesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBranchesRequest) ProtoMessage() {}
+
+func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBranchesRequest.ProtoReflect.Descriptor instead.
+func (*ListBranchesRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ListBranchesRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListBranchesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListBranchesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// A page of branches.
+type ListBranchesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By number.
+	Branches []*Branch `protobuf:"bytes,1,rep,name=branches,proto3" json:"branches,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBranchesResponse) Reset() {
+	*x = ListBranchesResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBranchesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBranchesResponse) ProtoMessage() {}
+
+func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBranchesResponse.ProtoReflect.Descriptor instead.
+func (*ListBranchesResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ListBranchesResponse) GetBranches() []*Branch {
+	if x != nil {
+		return x.Branches
+	}
+	return nil
+}
+
+func (x *ListBranchesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // Asks for a range of the log.
@@ -1993,14 +2444,16 @@ type ListMessagesRequest struct {
 	// At most this many: 100 by default, 1,000 at most. A page also ends near 3 MiB.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// From the previous page.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// A branch that was set aside, to read instead of the log. It starts at message 1 too.
+	Branch        int64 `protobuf:"varint,6,opt,name=branch,proto3" json:"branch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2465,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2478,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListMessagesRequest) GetSessionId() string {
@@ -2063,6 +2516,13 @@ func (x *ListMessagesRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListMessagesRequest) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
 // A page of the log.
 type ListMessagesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2076,7 +2536,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2088,7 +2548,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2101,7 +2561,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -2126,14 +2586,16 @@ type SearchHistoryRequest struct {
 	// Plain text: a path, an id, some words or a question. It has no operators.
 	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	// At most this many hits: 10 by default, 100 at most.
-	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// Also search the branches that were set aside.
+	SetAside      bool `protobuf:"varint,4,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SearchHistoryRequest) Reset() {
 	*x = SearchHistoryRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2607,7 @@ func (x *SearchHistoryRequest) String() string {
 func (*SearchHistoryRequest) ProtoMessage() {}
 
 func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2620,7 @@ func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*SearchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SearchHistoryRequest) GetSessionId() string {
@@ -2182,6 +2644,13 @@ func (x *SearchHistoryRequest) GetLimit() int32 {
 	return 0
 }
 
+func (x *SearchHistoryRequest) GetSetAside() bool {
+	if x != nil {
+		return x.SetAside
+	}
+	return false
+}
+
 // A message that matches a search.
 type Hit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2190,14 +2659,16 @@ type Hit struct {
 	// The text around the match.
 	Snippet string `protobuf:"bytes,2,opt,name=snippet,proto3" json:"snippet,omitempty"`
 	// Who it is from: `system`, `user`, `assistant` or `tool`.
-	Role          string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
+	// The branch that holds it, or 0 if the log does.
+	Branch        int64 `protobuf:"varint,4,opt,name=branch,proto3" json:"branch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Hit) Reset() {
 	*x = Hit{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2680,7 @@ func (x *Hit) String() string {
 func (*Hit) ProtoMessage() {}
 
 func (x *Hit) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2693,7 @@ func (x *Hit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hit.ProtoReflect.Descriptor instead.
 func (*Hit) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Hit) GetSequence() int64 {
@@ -2246,6 +2717,13 @@ func (x *Hit) GetRole() string {
 	return ""
 }
 
+func (x *Hit) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
 // What a search found.
 type SearchHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2257,7 +2735,7 @@ type SearchHistoryResponse struct {
 
 func (x *SearchHistoryResponse) Reset() {
 	*x = SearchHistoryResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2269,7 +2747,7 @@ func (x *SearchHistoryResponse) String() string {
 func (*SearchHistoryResponse) ProtoMessage() {}
 
 func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2282,7 +2760,7 @@ func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryResponse.ProtoReflect.Descriptor instead.
 func (*SearchHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SearchHistoryResponse) GetHits() []*Hit {
@@ -2290,6 +2768,199 @@ func (x *SearchHistoryResponse) GetHits() []*Hit {
 		return x.Hits
 	}
 	return nil
+}
+
+// Asks for the recall tool's definition.
+type GetRecallToolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider whose shape it should have; OpenAI Chat if unspecified.
+	Format        Format `protobuf:"varint,1,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecallToolRequest) Reset() {
+	*x = GetRecallToolRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecallToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecallToolRequest) ProtoMessage() {}
+
+func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecallToolRequest.ProtoReflect.Descriptor instead.
+func (*GetRecallToolRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *GetRecallToolRequest) GetFormat() Format {
+	if x != nil {
+		return x.Format
+	}
+	return Format_FORMAT_UNSPECIFIED
+}
+
+// Holds the recall tool's definition.
+type GetRecallToolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON object, for the provider's `tools`.
+	Json          string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetRecallToolResponse) Reset() {
+	*x = GetRecallToolResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetRecallToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetRecallToolResponse) ProtoMessage() {}
+
+func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetRecallToolResponse.ProtoReflect.Descriptor instead.
+func (*GetRecallToolResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *GetRecallToolResponse) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
+
+// A model's call of the recall tool.
+type RecallRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The call's arguments as the model wrote them: JSON text.
+	Arguments     string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallRequest) Reset() {
+	*x = RecallRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallRequest) ProtoMessage() {}
+
+func (x *RecallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
+func (*RecallRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *RecallRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RecallRequest) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+// The answer to a model's call of the recall tool.
+type RecallResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The tool's output.
+	Text          string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecallResponse) Reset() {
+	*x = RecallResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecallResponse) ProtoMessage() {}
+
+func (x *RecallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
+func (*RecallResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *RecallResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
 }
 
 // Asks for a session's checkpoints.
@@ -2307,7 +2978,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2990,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +3003,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -2369,7 +3040,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +3052,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +3065,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -2422,7 +3093,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +3105,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +3118,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -2468,7 +3139,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +3151,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +3164,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -2518,7 +3189,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2530,7 +3201,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2543,7 +3214,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -2578,7 +3249,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +3261,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +3274,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -2628,7 +3299,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2640,7 +3311,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2653,7 +3324,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -2690,7 +3361,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2702,7 +3373,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2715,7 +3386,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -2743,7 +3414,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +3426,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +3439,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -2789,7 +3460,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2801,7 +3472,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2814,7 +3485,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -2835,7 +3506,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2847,7 +3518,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2860,7 +3531,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -2885,7 +3556,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2897,7 +3568,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2910,7 +3581,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -2945,7 +3616,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2957,7 +3628,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2970,7 +3641,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -2991,7 +3662,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3003,7 +3674,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3016,7 +3687,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -3039,7 +3710,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3051,7 +3722,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3064,7 +3735,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -3096,7 +3767,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3108,7 +3779,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3121,7 +3792,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -3153,7 +3824,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
-	"\targuments\x18\x03 \x01(\tR\targuments\"\x8c\x02\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\"\xad\x02\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\tR\x04json\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x18\n" +
@@ -3165,7 +3836,10 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x03pin\x18\x06 \x01(\tR\x03pin\x12\x1a\n" +
 	"\bsequence\x18\a \x01(\x03R\bsequence\x12\x16\n" +
 	"\x06tokens\x18\b \x01(\x03R\x06tokens\x12#\n" +
-	"\x04kind\x18\t \x01(\x0e2\x0f.dreamd.v1.KindR\x04kind\"\x83\x03\n" +
+	"\x04kind\x18\t \x01(\x0e2\x0f.dreamd.v1.KindR\x04kind\x12\x1f\n" +
+	"\vis_response\x18\n" +
+	" \x01(\bR\n" +
+	"isResponse\"\x83\x03\n" +
 	"\x06Policy\x121\n" +
 	"\x12max_context_tokens\x18\x01 \x01(\x03H\x00R\x10maxContextTokens\x88\x01\x01\x12(\n" +
 	"\rwindow_tokens\x18\x02 \x01(\x03H\x01R\fwindowTokens\x88\x01\x01\x12&\n" +
@@ -3180,7 +3854,17 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\r_dream_tokensB\x10\n" +
 	"\x0e_memory_tokensB\r\n" +
 	"\v_keep_tasksB\x0e\n" +
-	"\f_memory_role\"\x92\x02\n" +
+	"\f_memory_role\"\xa5\x02\n" +
+	"\vSessionSpec\x12)\n" +
+	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x12)\n" +
+	"\x06policy\x18\x02 \x01(\v2\x11.dreamd.v1.PolicyR\x06policy\x12:\n" +
+	"\x06labels\x18\x03 \x03(\v2\".dreamd.v1.SessionSpec.LabelsEntryR\x06labels\x12\x18\n" +
+	"\x06system\x18\x04 \x01(\tH\x00R\x06system\x12%\n" +
+	"\rsystem_blocks\x18\x05 \x01(\tH\x00R\fsystemBlocks\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06prompt\"\x92\x02\n" +
 	"\x05Usage\x12%\n" +
 	"\x0ehistory_tokens\x18\x01 \x01(\x03R\rhistoryTokens\x12%\n" +
 	"\x0econtext_tokens\x18\x02 \x01(\x03R\rcontextTokens\x12#\n" +
@@ -3238,7 +3922,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vcommit_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"commitTime\x12\x16\n" +
-	"\x06number\x18\f \x01(\x05R\x06number\"\x96\x04\n" +
+	"\x06number\x18\f \x01(\x05R\x06number\"\xe3\x04\n" +
 	"\x14AppendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12.\n" +
@@ -3253,29 +3937,43 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x06labels\x18\b \x03(\v2+.dreamd.v1.AppendMessageRequest.LabelsEntryR\x06labels\x12\x16\n" +
 	"\x06cursor\x18\t \x01(\tR\x06cursor\x12%\n" +
 	"\x0ereturn_context\x18\n" +
-	" \x01(\bR\rreturnContext\x1a9\n" +
+	" \x01(\bR\rreturnContext\x12*\n" +
+	"\x04spec\x18\v \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
+	"\vspec_digest\x18\f \x01(\tR\n" +
+	"specDigest\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x14\n" +
-	"\x12_expected_sequence\"\xf7\x01\n" +
+	"\x12_expected_sequence\"\xb7\x02\n" +
 	"\x15AppendMessageResponse\x12#\n" +
 	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\x12&\n" +
 	"\x05usage\x18\x02 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\x12,\n" +
 	"\acontext\x18\x03 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12<\n" +
 	"\rcontext_error\x18\x04 \x01(\v2\x17.dreamd.v1.ContextErrorR\fcontextError\x12%\n" +
-	"\x0epolicy_differs\x18\x05 \x01(\bR\rpolicyDiffers\"O\n" +
+	"\x0epolicy_differs\x18\x05 \x01(\bR\rpolicyDiffers\x12\x1f\n" +
+	"\vspec_digest\x18\x06 \x01(\tR\n" +
+	"specDigest\x12\x1d\n" +
+	"\n" +
+	"needs_spec\x18\a \x01(\bR\tneedsSpec\"O\n" +
 	"\x14StreamAppendsRequest\x127\n" +
 	"\x06append\x18\x01 \x01(\v2\x1f.dreamd.v1.AppendMessageRequestR\x06append\"Q\n" +
 	"\x15StreamAppendsResponse\x128\n" +
-	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"i\n" +
+	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"\xb6\x01\n" +
 	"\x11GetContextRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x1d\n" +
 	"\n" +
-	"max_tokens\x18\x03 \x01(\x03R\tmaxTokens\"B\n" +
+	"max_tokens\x18\x03 \x01(\x03R\tmaxTokens\x12*\n" +
+	"\x04spec\x18\x04 \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
+	"\vspec_digest\x18\x05 \x01(\tR\n" +
+	"specDigest\"\x82\x01\n" +
 	"\x12GetContextResponse\x12,\n" +
-	"\acontext\x18\x01 \x01(\v2\x12.dreamd.v1.ContextR\acontext\"\xbf\x03\n" +
+	"\acontext\x18\x01 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12\x1f\n" +
+	"\vspec_digest\x18\x02 \x01(\tR\n" +
+	"specDigest\x12\x1d\n" +
+	"\n" +
+	"needs_spec\x18\x03 \x01(\bR\tneedsSpec\"\x8c\x04\n" +
 	"\x12SyncSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -3287,10 +3985,14 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x06policy\x18\x06 \x01(\v2\x11.dreamd.v1.PolicyR\x06policy\x12A\n" +
 	"\x06labels\x18\a \x03(\v2).dreamd.v1.SyncSessionRequest.LabelsEntryR\x06labels\x12\x16\n" +
 	"\x06cursor\x18\b \x01(\tR\x06cursor\x12%\n" +
-	"\x0ereturn_context\x18\t \x01(\bR\rreturnContext\x1a9\n" +
+	"\x0ereturn_context\x18\t \x01(\bR\rreturnContext\x12*\n" +
+	"\x04spec\x18\n" +
+	" \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
+	"\vspec_digest\x18\v \x01(\tR\n" +
+	"specDigest\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb6\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x03\n" +
 	"\x13SyncSessionResponse\x12\x18\n" +
 	"\amatched\x18\x01 \x01(\x03R\amatched\x12%\n" +
 	"\x0eneeds_messages\x18\x02 \x01(\bR\rneedsMessages\x12#\n" +
@@ -3298,7 +4000,13 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x05usage\x18\x04 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\x12,\n" +
 	"\acontext\x18\x05 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12<\n" +
 	"\rcontext_error\x18\x06 \x01(\v2\x17.dreamd.v1.ContextErrorR\fcontextError\x12%\n" +
-	"\x0epolicy_differs\x18\a \x01(\bR\rpolicyDiffers\"n\n" +
+	"\x0epolicy_differs\x18\a \x01(\bR\rpolicyDiffers\x12\x1f\n" +
+	"\vspec_digest\x18\b \x01(\tR\n" +
+	"specDigest\x12\x1d\n" +
+	"\n" +
+	"needs_spec\x18\t \x01(\bR\tneedsSpec\x12\x1b\n" +
+	"\tset_aside\x18\n" +
+	" \x01(\x03R\bsetAside\"n\n" +
 	"\x15CompactSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -3306,14 +4014,32 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\finstructions\x18\x03 \x01(\tR\finstructions\"y\n" +
 	"\x16CompactSessionResponse\x12&\n" +
 	"\x05usage\x18\x01 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\x127\n" +
-	"\vcheckpoints\x18\x02 \x03(\v2\x15.dreamd.v1.CheckpointR\vcheckpoints\"r\n" +
+	"\vcheckpoints\x18\x02 \x03(\v2\x15.dreamd.v1.CheckpointR\vcheckpoints\"\xa9\x01\n" +
 	"\x14RewindSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12#\n" +
 	"\rlast_sequence\x18\x02 \x01(\x03R\flastSequence\x12\x16\n" +
-	"\x06cursor\x18\x03 \x01(\tR\x06cursor\"<\n" +
+	"\x06cursor\x18\x03 \x01(\tR\x06cursor\x12\x16\n" +
+	"\x06branch\x18\x04 \x01(\x03R\x06branch\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\"<\n" +
 	"\x15RewindSessionResponse\x12#\n" +
-	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xbc\x01\n" +
+	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xa9\x01\n" +
+	"\x06Branch\x12\x16\n" +
+	"\x06branch\x18\x01 \x01(\x03R\x06branch\x12%\n" +
+	"\x0efirst_sequence\x18\x02 \x01(\x03R\rfirstSequence\x12#\n" +
+	"\rlast_sequence\x18\x03 \x01(\x03R\flastSequence\x12;\n" +
+	"\vupdate_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"updateTime\"p\n" +
+	"\x13ListBranchesRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"m\n" +
+	"\x14ListBranchesResponse\x12-\n" +
+	"\bbranches\x18\x01 \x03(\v2\x11.dreamd.v1.BranchR\bbranches\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xd4\x01\n" +
 	"\x13ListMessagesRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
@@ -3321,21 +4047,34 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\rlast_sequence\x18\x03 \x01(\x03R\flastSequence\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"n\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06branch\x18\x06 \x01(\x03R\x06branch\"n\n" +
 	"\x14ListMessagesResponse\x12.\n" +
 	"\bmessages\x18\x01 \x03(\v2\x12.dreamd.v1.MessageR\bmessages\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"a\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n" +
 	"\x14SearchHistoryRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x05R\x05limit\"O\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x1b\n" +
+	"\tset_aside\x18\x04 \x01(\bR\bsetAside\"g\n" +
 	"\x03Hit\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x18\n" +
 	"\asnippet\x18\x02 \x01(\tR\asnippet\x12\x12\n" +
-	"\x04role\x18\x03 \x01(\tR\x04role\";\n" +
+	"\x04role\x18\x03 \x01(\tR\x04role\x12\x16\n" +
+	"\x06branch\x18\x04 \x01(\x03R\x06branch\";\n" +
 	"\x15SearchHistoryResponse\x12\"\n" +
-	"\x04hits\x18\x01 \x03(\v2\x0e.dreamd.v1.HitR\x04hits\"s\n" +
+	"\x04hits\x18\x01 \x03(\v2\x0e.dreamd.v1.HitR\x04hits\"A\n" +
+	"\x14GetRecallToolRequest\x12)\n" +
+	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\"+\n" +
+	"\x15GetRecallToolResponse\x12\x12\n" +
+	"\x04json\x18\x01 \x01(\tR\x04json\"L\n" +
+	"\rRecallRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1c\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\"$\n" +
+	"\x0eRecallResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\"s\n" +
 	"\x16ListCheckpointsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
@@ -3422,8 +4161,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x13\n" +
 	"\x0fSTATE_COMMITTED\x10\x02\x12\x0f\n" +
-	"\vSTATE_SCRAP\x10\x032\xc1\n" +
-	"\n" +
+	"\vSTATE_SCRAP\x10\x032\xa5\f\n" +
 	"\rMemoryService\x12R\n" +
 	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
 	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
@@ -3432,8 +4170,11 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\vSyncSession\x12\x1d.dreamd.v1.SyncSessionRequest\x1a\x1e.dreamd.v1.SyncSessionResponse\x12U\n" +
 	"\x0eCompactSession\x12 .dreamd.v1.CompactSessionRequest\x1a!.dreamd.v1.CompactSessionResponse\x12R\n" +
 	"\rRewindSession\x12\x1f.dreamd.v1.RewindSessionRequest\x1a .dreamd.v1.RewindSessionResponse\x12O\n" +
+	"\fListBranches\x12\x1e.dreamd.v1.ListBranchesRequest\x1a\x1f.dreamd.v1.ListBranchesResponse\x12O\n" +
 	"\fListMessages\x12\x1e.dreamd.v1.ListMessagesRequest\x1a\x1f.dreamd.v1.ListMessagesResponse\x12R\n" +
-	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12X\n" +
+	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12R\n" +
+	"\rGetRecallTool\x12\x1f.dreamd.v1.GetRecallToolRequest\x1a .dreamd.v1.GetRecallToolResponse\x12=\n" +
+	"\x06Recall\x12\x18.dreamd.v1.RecallRequest\x1a\x19.dreamd.v1.RecallResponse\x12X\n" +
 	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12I\n" +
 	"\n" +
 	"GetSession\x12\x1c.dreamd.v1.GetSessionRequest\x1a\x1d.dreamd.v1.GetSessionResponse\x12R\n" +
@@ -3458,7 +4199,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -3468,136 +4209,160 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*ToolCall)(nil),                // 5: dreamd.v1.ToolCall
 	(*Message)(nil),                 // 6: dreamd.v1.Message
 	(*Policy)(nil),                  // 7: dreamd.v1.Policy
-	(*Usage)(nil),                   // 8: dreamd.v1.Usage
-	(*Context)(nil),                 // 9: dreamd.v1.Context
-	(*ContextError)(nil),            // 10: dreamd.v1.ContextError
-	(*Session)(nil),                 // 11: dreamd.v1.Session
-	(*Checkpoint)(nil),              // 12: dreamd.v1.Checkpoint
-	(*AppendMessageRequest)(nil),    // 13: dreamd.v1.AppendMessageRequest
-	(*AppendMessageResponse)(nil),   // 14: dreamd.v1.AppendMessageResponse
-	(*StreamAppendsRequest)(nil),    // 15: dreamd.v1.StreamAppendsRequest
-	(*StreamAppendsResponse)(nil),   // 16: dreamd.v1.StreamAppendsResponse
-	(*GetContextRequest)(nil),       // 17: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 18: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 19: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 20: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 21: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 22: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 23: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 24: dreamd.v1.RewindSessionResponse
-	(*ListMessagesRequest)(nil),     // 25: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 26: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 27: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 28: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 29: dreamd.v1.SearchHistoryResponse
-	(*ListCheckpointsRequest)(nil),  // 30: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 31: dreamd.v1.ListCheckpointsResponse
-	(*GetSessionRequest)(nil),       // 32: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 33: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 34: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 35: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 36: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 37: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 38: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 39: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 40: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 41: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 42: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 43: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 44: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 45: dreamd.v1.ImportSessionResponse
-	nil,                             // 46: dreamd.v1.Session.LabelsEntry
-	nil,                             // 47: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 48: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 49: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 50: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 51: google.protobuf.Timestamp
+	(*SessionSpec)(nil),             // 8: dreamd.v1.SessionSpec
+	(*Usage)(nil),                   // 9: dreamd.v1.Usage
+	(*Context)(nil),                 // 10: dreamd.v1.Context
+	(*ContextError)(nil),            // 11: dreamd.v1.ContextError
+	(*Session)(nil),                 // 12: dreamd.v1.Session
+	(*Checkpoint)(nil),              // 13: dreamd.v1.Checkpoint
+	(*AppendMessageRequest)(nil),    // 14: dreamd.v1.AppendMessageRequest
+	(*AppendMessageResponse)(nil),   // 15: dreamd.v1.AppendMessageResponse
+	(*StreamAppendsRequest)(nil),    // 16: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 17: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 18: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 19: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 20: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 21: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 22: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 23: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 24: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 25: dreamd.v1.RewindSessionResponse
+	(*Branch)(nil),                  // 26: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 27: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 28: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 29: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 30: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 31: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 32: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 33: dreamd.v1.SearchHistoryResponse
+	(*GetRecallToolRequest)(nil),    // 34: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 35: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 36: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 37: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 38: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 39: dreamd.v1.ListCheckpointsResponse
+	(*GetSessionRequest)(nil),       // 40: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 41: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 42: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 43: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 44: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 45: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 46: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 47: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 48: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 49: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 50: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 51: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 52: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 53: dreamd.v1.ImportSessionResponse
+	nil,                             // 54: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 55: dreamd.v1.Session.LabelsEntry
+	nil,                             // 56: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 57: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 58: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 59: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 60: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	5,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
 	1,  // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
 	3,  // 2: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
-	6,  // 3: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
-	6,  // 4: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
-	8,  // 5: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
-	8,  // 6: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
-	7,  // 7: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	46, // 8: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	51, // 9: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	51, // 10: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
-	0,  // 11: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
-	4,  // 12: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	51, // 13: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	51, // 14: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
-	6,  // 15: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 16: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
-	2,  // 17: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 18: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	47, // 19: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	8,  // 20: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	9,  // 21: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	10, // 22: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	13, // 23: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	14, // 24: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	9,  // 25: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	6,  // 26: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 27: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,  // 28: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 29: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	48, // 30: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	8,  // 31: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	9,  // 32: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	10, // 33: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	8,  // 34: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 35: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	6,  // 36: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	28, // 37: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	12, // 38: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	11, // 39: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	7,  // 40: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	49, // 41: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	11, // 42: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	50, // 43: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	11, // 44: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	8,  // 45: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 46: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	13, // 47: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	15, // 48: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	17, // 49: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	19, // 50: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	21, // 51: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	23, // 52: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	25, // 53: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	27, // 54: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	30, // 55: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	32, // 56: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	34, // 57: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	36, // 58: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	38, // 59: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	40, // 60: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	42, // 61: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	44, // 62: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	14, // 63: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	16, // 64: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	18, // 65: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	20, // 66: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	22, // 67: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	24, // 68: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	26, // 69: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	29, // 70: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	31, // 71: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	33, // 72: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	35, // 73: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	37, // 74: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	39, // 75: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	41, // 76: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	43, // 77: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	45, // 78: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	63, // [63:79] is the sub-list for method output_type
-	47, // [47:63] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	0,  // 3: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
+	7,  // 4: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
+	54, // 5: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	6,  // 6: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
+	6,  // 7: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
+	9,  // 8: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
+	9,  // 9: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
+	7,  // 10: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
+	55, // 11: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	60, // 12: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	60, // 13: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	0,  // 14: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
+	4,  // 15: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
+	60, // 16: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	60, // 17: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	6,  // 18: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 19: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
+	2,  // 20: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
+	7,  // 21: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
+	56, // 22: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	8,  // 23: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,  // 24: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	10, // 25: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	11, // 26: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	14, // 27: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	15, // 28: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	8,  // 29: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	10, // 30: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	6,  // 31: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 32: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,  // 33: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	7,  // 34: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	57, // 35: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	8,  // 36: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,  // 37: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	10, // 38: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	11, // 39: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	9,  // 40: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	13, // 41: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	60, // 42: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	26, // 43: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	6,  // 44: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	32, // 45: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	0,  // 46: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	13, // 47: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	12, // 48: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	7,  // 49: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	58, // 50: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	12, // 51: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	59, // 52: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	12, // 53: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	9,  // 54: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	13, // 55: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	14, // 56: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	16, // 57: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	18, // 58: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	20, // 59: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	22, // 60: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	24, // 61: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	27, // 62: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	29, // 63: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	31, // 64: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	34, // 65: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	36, // 66: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	38, // 67: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	40, // 68: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	42, // 69: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	44, // 70: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	46, // 71: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	48, // 72: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	50, // 73: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	52, // 74: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	15, // 75: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	17, // 76: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	19, // 77: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	21, // 78: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	23, // 79: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	25, // 80: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	28, // 81: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	30, // 82: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	33, // 83: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	35, // 84: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	37, // 85: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	39, // 86: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	41, // 87: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	43, // 88: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	45, // 89: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	47, // 90: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	49, // 91: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	51, // 92: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	53, // 93: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	75, // [75:94] is the sub-list for method output_type
+	56, // [56:75] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -3606,14 +4371,18 @@ func file_dreamd_v1_memory_proto_init() {
 		return
 	}
 	file_dreamd_v1_memory_proto_msgTypes[2].OneofWrappers = []any{}
-	file_dreamd_v1_memory_proto_msgTypes[8].OneofWrappers = []any{}
+	file_dreamd_v1_memory_proto_msgTypes[3].OneofWrappers = []any{
+		(*SessionSpec_System)(nil),
+		(*SessionSpec_SystemBlocks)(nil),
+	}
+	file_dreamd_v1_memory_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   46,
+			NumMessages:   55,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,8 +25,11 @@ const (
 	MemoryService_SyncSession_FullMethodName     = "/dreamd.v1.MemoryService/SyncSession"
 	MemoryService_CompactSession_FullMethodName  = "/dreamd.v1.MemoryService/CompactSession"
 	MemoryService_RewindSession_FullMethodName   = "/dreamd.v1.MemoryService/RewindSession"
+	MemoryService_ListBranches_FullMethodName    = "/dreamd.v1.MemoryService/ListBranches"
 	MemoryService_ListMessages_FullMethodName    = "/dreamd.v1.MemoryService/ListMessages"
 	MemoryService_SearchHistory_FullMethodName   = "/dreamd.v1.MemoryService/SearchHistory"
+	MemoryService_GetRecallTool_FullMethodName   = "/dreamd.v1.MemoryService/GetRecallTool"
+	MemoryService_Recall_FullMethodName          = "/dreamd.v1.MemoryService/Recall"
 	MemoryService_ListCheckpoints_FullMethodName = "/dreamd.v1.MemoryService/ListCheckpoints"
 	MemoryService_GetSession_FullMethodName      = "/dreamd.v1.MemoryService/GetSession"
 	MemoryService_UpdateSession_FullMethodName   = "/dreamd.v1.MemoryService/UpdateSession"
@@ -56,16 +59,22 @@ type MemoryServiceClient interface {
 	StreamAppends(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[StreamAppendsRequest, StreamAppendsResponse], error)
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(ctx context.Context, in *GetContextRequest, opts ...grpc.CallOption) (*GetContextResponse, error)
-	// Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
+	// Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
 	SyncSession(ctx context.Context, in *SyncSessionRequest, opts ...grpc.CallOption) (*SyncSessionResponse, error)
 	// Compacts all history before the kept tasks, whatever the thresholds, and adopts it at commit.
 	CompactSession(ctx context.Context, in *CompactSessionRequest, opts ...grpc.CallOption) (*CompactSessionResponse, error)
-	// Drops the messages, checkpoints, pins and request ids past a point, and voids all cursors.
+	// Sets the messages past a point aside as a branch, or goes back to such a branch.
 	RewindSession(ctx context.Context, in *RewindSessionRequest, opts ...grpc.CallOption) (*RewindSessionResponse, error)
+	// Lists the branches that syncs and rewinds have set aside.
+	ListBranches(ctx context.Context, in *ListBranchesRequest, opts ...grpc.CallOption) (*ListBranchesResponse, error)
 	// Reads the log as it was appended, compacted or not.
 	ListMessages(ctx context.Context, in *ListMessagesRequest, opts ...grpc.CallOption) (*ListMessagesResponse, error)
 	// Searches the whole log, best match first.
 	SearchHistory(ctx context.Context, in *SearchHistoryRequest, opts ...grpc.CallOption) (*SearchHistoryResponse, error)
+	// Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
+	GetRecallTool(ctx context.Context, in *GetRecallToolRequest, opts ...grpc.CallOption) (*GetRecallToolResponse, error)
+	// Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
+	Recall(ctx context.Context, in *RecallRequest, opts ...grpc.CallOption) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error)
 	// Describes one session, with its memory.
@@ -155,6 +164,16 @@ func (c *memoryServiceClient) RewindSession(ctx context.Context, in *RewindSessi
 	return out, nil
 }
 
+func (c *memoryServiceClient) ListBranches(ctx context.Context, in *ListBranchesRequest, opts ...grpc.CallOption) (*ListBranchesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListBranchesResponse)
+	err := c.cc.Invoke(ctx, MemoryService_ListBranches_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *memoryServiceClient) ListMessages(ctx context.Context, in *ListMessagesRequest, opts ...grpc.CallOption) (*ListMessagesResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListMessagesResponse)
@@ -169,6 +188,26 @@ func (c *memoryServiceClient) SearchHistory(ctx context.Context, in *SearchHisto
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SearchHistoryResponse)
 	err := c.cc.Invoke(ctx, MemoryService_SearchHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) GetRecallTool(ctx context.Context, in *GetRecallToolRequest, opts ...grpc.CallOption) (*GetRecallToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetRecallToolResponse)
+	err := c.cc.Invoke(ctx, MemoryService_GetRecallTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) Recall(ctx context.Context, in *RecallRequest, opts ...grpc.CallOption) (*RecallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecallResponse)
+	err := c.cc.Invoke(ctx, MemoryService_Recall_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -295,16 +334,22 @@ type MemoryServiceServer interface {
 	StreamAppends(grpc.BidiStreamingServer[StreamAppendsRequest, StreamAppendsResponse]) error
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(context.Context, *GetContextRequest) (*GetContextResponse, error)
-	// Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
+	// Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
 	SyncSession(context.Context, *SyncSessionRequest) (*SyncSessionResponse, error)
 	// Compacts all history before the kept tasks, whatever the thresholds, and adopts it at commit.
 	CompactSession(context.Context, *CompactSessionRequest) (*CompactSessionResponse, error)
-	// Drops the messages, checkpoints, pins and request ids past a point, and voids all cursors.
+	// Sets the messages past a point aside as a branch, or goes back to such a branch.
 	RewindSession(context.Context, *RewindSessionRequest) (*RewindSessionResponse, error)
+	// Lists the branches that syncs and rewinds have set aside.
+	ListBranches(context.Context, *ListBranchesRequest) (*ListBranchesResponse, error)
 	// Reads the log as it was appended, compacted or not.
 	ListMessages(context.Context, *ListMessagesRequest) (*ListMessagesResponse, error)
 	// Searches the whole log, best match first.
 	SearchHistory(context.Context, *SearchHistoryRequest) (*SearchHistoryResponse, error)
+	// Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
+	GetRecallTool(context.Context, *GetRecallToolRequest) (*GetRecallToolResponse, error)
+	// Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
+	Recall(context.Context, *RecallRequest) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
 	// Describes one session, with its memory.
@@ -349,11 +394,20 @@ func (UnimplementedMemoryServiceServer) CompactSession(context.Context, *Compact
 func (UnimplementedMemoryServiceServer) RewindSession(context.Context, *RewindSessionRequest) (*RewindSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RewindSession not implemented")
 }
+func (UnimplementedMemoryServiceServer) ListBranches(context.Context, *ListBranchesRequest) (*ListBranchesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListBranches not implemented")
+}
 func (UnimplementedMemoryServiceServer) ListMessages(context.Context, *ListMessagesRequest) (*ListMessagesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListMessages not implemented")
 }
 func (UnimplementedMemoryServiceServer) SearchHistory(context.Context, *SearchHistoryRequest) (*SearchHistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SearchHistory not implemented")
+}
+func (UnimplementedMemoryServiceServer) GetRecallTool(context.Context, *GetRecallToolRequest) (*GetRecallToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetRecallTool not implemented")
+}
+func (UnimplementedMemoryServiceServer) Recall(context.Context, *RecallRequest) (*RecallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Recall not implemented")
 }
 func (UnimplementedMemoryServiceServer) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCheckpoints not implemented")
@@ -497,6 +551,24 @@ func _MemoryService_RewindSession_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_ListBranches_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListBranchesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).ListBranches(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_ListBranches_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).ListBranches(ctx, req.(*ListBranchesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MemoryService_ListMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListMessagesRequest)
 	if err := dec(in); err != nil {
@@ -529,6 +601,42 @@ func _MemoryService_SearchHistory_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MemoryServiceServer).SearchHistory(ctx, req.(*SearchHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_GetRecallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetRecallToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).GetRecallTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_GetRecallTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).GetRecallTool(ctx, req.(*GetRecallToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_Recall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).Recall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_Recall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).Recall(ctx, req.(*RecallRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -680,12 +788,24 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MemoryService_RewindSession_Handler,
 		},
 		{
+			MethodName: "ListBranches",
+			Handler:    _MemoryService_ListBranches_Handler,
+		},
+		{
 			MethodName: "ListMessages",
 			Handler:    _MemoryService_ListMessages_Handler,
 		},
 		{
 			MethodName: "SearchHistory",
 			Handler:    _MemoryService_SearchHistory_Handler,
+		},
+		{
+			MethodName: "GetRecallTool",
+			Handler:    _MemoryService_GetRecallTool_Handler,
+		},
+		{
+			MethodName: "Recall",
+			Handler:    _MemoryService_Recall_Handler,
 		},
 		{
 			MethodName: "ListCheckpoints",

@@ -75,7 +75,7 @@ class ToolCall(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("json", "role", "content", "tool_calls", "tool_call_id", "pin", "sequence", "tokens", "kind")
+    __slots__ = ("json", "role", "content", "tool_calls", "tool_call_id", "pin", "sequence", "tokens", "kind", "is_response")
     JSON_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +85,7 @@ class Message(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
+    IS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
     json: str
     role: str
     content: str
@@ -94,7 +95,8 @@ class Message(_message.Message):
     sequence: int
     tokens: int
     kind: Kind
-    def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ...) -> None: ...
+    is_response: bool
+    def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., is_response: bool = ...) -> None: ...
 
 class Policy(_message.Message):
     __slots__ = ("max_context_tokens", "window_tokens", "dream_tokens", "memory_tokens", "keep_tasks", "memory_role")
@@ -111,6 +113,27 @@ class Policy(_message.Message):
     keep_tasks: int
     memory_role: MemoryRole
     def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ...) -> None: ...
+
+class SessionSpec(_message.Message):
+    __slots__ = ("format", "policy", "labels", "system", "system_blocks")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_FIELD_NUMBER: _ClassVar[int]
+    SYSTEM_BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    format: Format
+    policy: Policy
+    labels: _containers.ScalarMap[str, str]
+    system: str
+    system_blocks: str
+    def __init__(self, format: _Optional[_Union[Format, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., system: _Optional[str] = ..., system_blocks: _Optional[str] = ...) -> None: ...
 
 class Usage(_message.Message):
     __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer", "carried_tokens")
@@ -218,7 +241,7 @@ class Checkpoint(_message.Message):
     def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[State, str]] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., notes: _Optional[str] = ..., summarizer: _Optional[str] = ..., error: _Optional[str] = ..., source_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., commit_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., number: _Optional[int] = ...) -> None: ...
 
 class AppendMessageRequest(_message.Message):
-    __slots__ = ("session_id", "messages", "format", "request_id", "expected_sequence", "task_state", "policy", "labels", "cursor", "return_context")
+    __slots__ = ("session_id", "messages", "format", "request_id", "expected_sequence", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -236,6 +259,8 @@ class AppendMessageRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     messages: _containers.RepeatedCompositeFieldContainer[Message]
     format: Format
@@ -246,21 +271,27 @@ class AppendMessageRequest(_message.Message):
     labels: _containers.ScalarMap[str, str]
     cursor: str
     return_context: bool
-    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., request_id: _Optional[str] = ..., expected_sequence: _Optional[int] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ...) -> None: ...
+    spec: SessionSpec
+    spec_digest: str
+    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., request_id: _Optional[str] = ..., expected_sequence: _Optional[int] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
 
 class AppendMessageResponse(_message.Message):
-    __slots__ = ("last_sequence", "usage", "context", "context_error", "policy_differs")
+    __slots__ = ("last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec")
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_ERROR_FIELD_NUMBER: _ClassVar[int]
     POLICY_DIFFERS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SPEC_FIELD_NUMBER: _ClassVar[int]
     last_sequence: int
     usage: Usage
     context: Context
     context_error: ContextError
     policy_differs: bool
-    def __init__(self, last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ...) -> None: ...
+    spec_digest: str
+    needs_spec: bool
+    def __init__(self, last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ...) -> None: ...
 
 class StreamAppendsRequest(_message.Message):
     __slots__ = ("append",)
@@ -275,23 +306,31 @@ class StreamAppendsResponse(_message.Message):
     def __init__(self, append: _Optional[_Union[AppendMessageResponse, _Mapping]] = ...) -> None: ...
 
 class GetContextRequest(_message.Message):
-    __slots__ = ("session_id", "cursor", "max_tokens")
+    __slots__ = ("session_id", "cursor", "max_tokens", "spec", "spec_digest")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     cursor: str
     max_tokens: int
-    def __init__(self, session_id: _Optional[str] = ..., cursor: _Optional[str] = ..., max_tokens: _Optional[int] = ...) -> None: ...
+    spec: SessionSpec
+    spec_digest: str
+    def __init__(self, session_id: _Optional[str] = ..., cursor: _Optional[str] = ..., max_tokens: _Optional[int] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
 
 class GetContextResponse(_message.Message):
-    __slots__ = ("context",)
+    __slots__ = ("context", "spec_digest", "needs_spec")
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SPEC_FIELD_NUMBER: _ClassVar[int]
     context: Context
-    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+    spec_digest: str
+    needs_spec: bool
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ...) -> None: ...
 
 class SyncSessionRequest(_message.Message):
-    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context")
+    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -308,6 +347,8 @@ class SyncSessionRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     messages: _containers.RepeatedCompositeFieldContainer[Message]
@@ -317,10 +358,12 @@ class SyncSessionRequest(_message.Message):
     labels: _containers.ScalarMap[str, str]
     cursor: str
     return_context: bool
-    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ...) -> None: ...
+    spec: SessionSpec
+    spec_digest: str
+    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
 
 class SyncSessionResponse(_message.Message):
-    __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs")
+    __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec", "set_aside")
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     NEEDS_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -328,6 +371,9 @@ class SyncSessionResponse(_message.Message):
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_ERROR_FIELD_NUMBER: _ClassVar[int]
     POLICY_DIFFERS_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_SPEC_FIELD_NUMBER: _ClassVar[int]
+    SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     matched: int
     needs_messages: bool
     last_sequence: int
@@ -335,7 +381,10 @@ class SyncSessionResponse(_message.Message):
     context: Context
     context_error: ContextError
     policy_differs: bool
-    def __init__(self, matched: _Optional[int] = ..., needs_messages: bool = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ...) -> None: ...
+    spec_digest: str
+    needs_spec: bool
+    set_aside: int
+    def __init__(self, matched: _Optional[int] = ..., needs_messages: bool = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ..., set_aside: _Optional[int] = ...) -> None: ...
 
 class CompactSessionRequest(_message.Message):
     __slots__ = ("session_id", "wait", "instructions")
@@ -356,14 +405,18 @@ class CompactSessionResponse(_message.Message):
     def __init__(self, usage: _Optional[_Union[Usage, _Mapping]] = ..., checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ...) -> None: ...
 
 class RewindSessionRequest(_message.Message):
-    __slots__ = ("session_id", "last_sequence", "cursor")
+    __slots__ = ("session_id", "last_sequence", "cursor", "branch", "request_id")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     last_sequence: int
     cursor: str
-    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., cursor: _Optional[str] = ...) -> None: ...
+    branch: int
+    request_id: str
+    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., cursor: _Optional[str] = ..., branch: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class RewindSessionResponse(_message.Message):
     __slots__ = ("last_sequence",)
@@ -371,19 +424,51 @@ class RewindSessionResponse(_message.Message):
     last_sequence: int
     def __init__(self, last_sequence: _Optional[int] = ...) -> None: ...
 
+class Branch(_message.Message):
+    __slots__ = ("branch", "first_sequence", "last_sequence", "update_time")
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    branch: int
+    first_sequence: int
+    last_sequence: int
+    update_time: _timestamp_pb2.Timestamp
+    def __init__(self, branch: _Optional[int] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class ListBranchesRequest(_message.Message):
+    __slots__ = ("session_id", "page_size", "page_token")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    page_size: int
+    page_token: str
+    def __init__(self, session_id: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListBranchesResponse(_message.Message):
+    __slots__ = ("branches", "next_page_token")
+    BRANCHES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    branches: _containers.RepeatedCompositeFieldContainer[Branch]
+    next_page_token: str
+    def __init__(self, branches: _Optional[_Iterable[_Union[Branch, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
 class ListMessagesRequest(_message.Message):
-    __slots__ = ("session_id", "first_sequence", "last_sequence", "page_size", "page_token")
+    __slots__ = ("session_id", "first_sequence", "last_sequence", "page_size", "page_token", "branch")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     first_sequence: int
     last_sequence: int
     page_size: int
     page_token: str
-    def __init__(self, session_id: _Optional[str] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    branch: int
+    def __init__(self, session_id: _Optional[str] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., branch: _Optional[int] = ...) -> None: ...
 
 class ListMessagesResponse(_message.Message):
     __slots__ = ("messages", "next_page_token")
@@ -394,30 +479,60 @@ class ListMessagesResponse(_message.Message):
     def __init__(self, messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class SearchHistoryRequest(_message.Message):
-    __slots__ = ("session_id", "query", "limit")
+    __slots__ = ("session_id", "query", "limit", "set_aside")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     query: str
     limit: int
-    def __init__(self, session_id: _Optional[str] = ..., query: _Optional[str] = ..., limit: _Optional[int] = ...) -> None: ...
+    set_aside: bool
+    def __init__(self, session_id: _Optional[str] = ..., query: _Optional[str] = ..., limit: _Optional[int] = ..., set_aside: bool = ...) -> None: ...
 
 class Hit(_message.Message):
-    __slots__ = ("sequence", "snippet", "role")
+    __slots__ = ("sequence", "snippet", "role", "branch")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     snippet: str
     role: str
-    def __init__(self, sequence: _Optional[int] = ..., snippet: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
+    branch: int
+    def __init__(self, sequence: _Optional[int] = ..., snippet: _Optional[str] = ..., role: _Optional[str] = ..., branch: _Optional[int] = ...) -> None: ...
 
 class SearchHistoryResponse(_message.Message):
     __slots__ = ("hits",)
     HITS_FIELD_NUMBER: _ClassVar[int]
     hits: _containers.RepeatedCompositeFieldContainer[Hit]
     def __init__(self, hits: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ...) -> None: ...
+
+class GetRecallToolRequest(_message.Message):
+    __slots__ = ("format",)
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    format: Format
+    def __init__(self, format: _Optional[_Union[Format, str]] = ...) -> None: ...
+
+class GetRecallToolResponse(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...
+
+class RecallRequest(_message.Message):
+    __slots__ = ("session_id", "arguments")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    arguments: str
+    def __init__(self, session_id: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
+
+class RecallResponse(_message.Message):
+    __slots__ = ("text",)
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    def __init__(self, text: _Optional[str] = ...) -> None: ...
 
 class ListCheckpointsRequest(_message.Message):
     __slots__ = ("session_id", "page_size", "page_token")

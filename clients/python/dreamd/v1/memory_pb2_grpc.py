@@ -71,6 +71,11 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionResponse.FromString,
                 _registered_method=True)
+        self.ListBranches = channel.unary_unary(
+                '/dreamd.v1.MemoryService/ListBranches',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.ListBranchesRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListBranchesResponse.FromString,
+                _registered_method=True)
         self.ListMessages = channel.unary_unary(
                 '/dreamd.v1.MemoryService/ListMessages',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListMessagesRequest.SerializeToString,
@@ -80,6 +85,16 @@ class MemoryServiceStub(object):
                 '/dreamd.v1.MemoryService/SearchHistory',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.FromString,
+                _registered_method=True)
+        self.GetRecallTool = channel.unary_unary(
+                '/dreamd.v1.MemoryService/GetRecallTool',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.GetRecallToolRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.GetRecallToolResponse.FromString,
+                _registered_method=True)
+        self.Recall = channel.unary_unary(
+                '/dreamd.v1.MemoryService/Recall',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.RecallRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.RecallResponse.FromString,
                 _registered_method=True)
         self.ListCheckpoints = channel.unary_unary(
                 '/dreamd.v1.MemoryService/ListCheckpoints',
@@ -156,7 +171,7 @@ class MemoryServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def SyncSession(self, request, context):
-        """Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
+        """Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -170,7 +185,14 @@ class MemoryServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RewindSession(self, request, context):
-        """Drops the messages, checkpoints, pins and request ids past a point, and voids all cursors.
+        """Sets the messages past a point aside as a branch, or goes back to such a branch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBranches(self, request, context):
+        """Lists the branches that syncs and rewinds have set aside.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,6 +207,20 @@ class MemoryServiceServicer(object):
 
     def SearchHistory(self, request, context):
         """Searches the whole log, best match first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRecallTool(self, request, context):
+        """Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Recall(self, request, context):
+        """Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -279,6 +315,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionResponse.SerializeToString,
             ),
+            'ListBranches': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBranches,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListBranchesRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.ListBranchesResponse.SerializeToString,
+            ),
             'ListMessages': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMessages,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListMessagesRequest.FromString,
@@ -288,6 +329,16 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.SearchHistory,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.SerializeToString,
+            ),
+            'GetRecallTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRecallTool,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.GetRecallToolRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.GetRecallToolResponse.SerializeToString,
+            ),
+            'Recall': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recall,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.RecallRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.RecallResponse.SerializeToString,
             ),
             'ListCheckpoints': grpc.unary_unary_rpc_method_handler(
                     servicer.ListCheckpoints,
@@ -510,6 +561,33 @@ class MemoryService(object):
             _registered_method=True)
 
     @staticmethod
+    def ListBranches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/ListBranches',
+            dreamd_dot_v1_dot_memory__pb2.ListBranchesRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.ListBranchesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListMessages(request,
             target,
             options=(),
@@ -553,6 +631,60 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/SearchHistory',
             dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRecallTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/GetRecallTool',
+            dreamd_dot_v1_dot_memory__pb2.GetRecallToolRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.GetRecallToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/Recall',
+            dreamd_dot_v1_dot_memory__pb2.RecallRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.RecallResponse.FromString,
             options,
             channel_credentials,
             insecure,

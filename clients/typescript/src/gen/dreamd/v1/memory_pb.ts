@@ -12,7 +12,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file dreamd/v1/memory.proto.
  */
 export const file_dreamd_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiwwEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQisQIKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZSKsAQoFVXNhZ2USFgoOaGlzdG9yeV90b2tlbnMYASABKAMSFgoOY29udGV4dF90b2tlbnMYAiABKAMSFQoNbWVtb3J5X3Rva2VucxgDIAEoAxIVCg1waW5uZWRfdG9rZW5zGAQgASgDEhoKEm1heF9jb250ZXh0X3Rva2VucxgFIAEoAxIRCgl0b2tlbml6ZXIYBiABKAkSFgoOY2FycmllZF90b2tlbnMYByABKAMiqwEKB0NvbnRleHQSJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIOCgZyZXVzZWQYAiABKAUSDgoGY3Vyc29yGAMgASgJEiIKBnN5c3RlbRgEIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhUKDWxhc3Rfc2VxdWVuY2UYBSABKAMSHwoFdXNhZ2UYBiABKAsyEC5kcmVhbWQudjEuVXNhZ2UiNQoMQ29udGV4dEVycm9yEg4KBnJlYXNvbhgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDIrsDCgdTZXNzaW9uEhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIfCgV1c2FnZRgDIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIhCgZwb2xpY3kYBCABKAsyES5kcmVhbWQudjEuUG9saWN5Ei4KBmxhYmVscxgFIAMoCzIeLmRyZWFtZC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5Ei8KC2NyZWF0ZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbWVtb3J5GAggASgJEhIKCmxhc3RfZXJyb3IYCSABKAkSGwoTcGVuZGluZ19jaGVja3BvaW50cxgKIAEoBRIhCgZmb3JtYXQYCyABKA4yES5kcmVhbWQudjEuRm9ybWF0EhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAwgASgDGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivAIKCkNoZWNrcG9pbnQSDAoEbmFtZRgBIAEoCRIfCgVzdGF0ZRgCIAEoDjIQLmRyZWFtZC52MS5TdGF0ZRIWCg5maXJzdF9zZXF1ZW5jZRgDIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAQgASgDEg0KBW5vdGVzGAUgASgJEhIKCnN1bW1hcml6ZXIYBiABKAkSDQoFZXJyb3IYByABKAkSFQoNc291cmNlX3Rva2VucxgIIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtjb21taXRfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAwgASgFIp4DChRBcHBlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAMgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBISCgpyZXF1ZXN0X2lkGAQgASgJEh4KEWV4cGVjdGVkX3NlcXVlbmNlGAUgASgDSACIAQESKAoKdGFza19zdGF0ZRgGIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAcgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYCCADKAsyKy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAkgASgJEhYKDnJldHVybl9jb250ZXh0GAogASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCFAoSX2V4cGVjdGVkX3NlcXVlbmNlIrwBChVBcHBlbmRNZXNzYWdlUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAxIfCgV1c2FnZRgCIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAMgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgEIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYBSABKAgiRwoUU3RyZWFtQXBwZW5kc1JlcXVlc3QSLwoGYXBwZW5kGAEgASgLMh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0IkkKFVN0cmVhbUFwcGVuZHNSZXNwb25zZRIwCgZhcHBlbmQYASABKAsyIC5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlc3BvbnNlIksKEUdldENvbnRleHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgJEhIKCm1heF90b2tlbnMYAyABKAMiOQoSR2V0Q29udGV4dFJlc3BvbnNlEiMKB2NvbnRleHQYASABKAsyEi5kcmVhbWQudjEuQ29udGV4dCLeAgoSU3luY1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEa2V5cxgCIAMoCRIkCghtZXNzYWdlcxgDIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgEIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSKAoKdGFza19zdGF0ZRgFIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAYgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI5CgZsYWJlbHMYByADKAsyKS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgIIAEoCRIWCg5yZXR1cm5fY29udGV4dBgJIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIuMBChNTeW5jU2Vzc2lvblJlc3BvbnNlEg8KB21hdGNoZWQYASABKAMSFgoObmVlZHNfbWVzc2FnZXMYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIfCgV1c2FnZRgEIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAUgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgGIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYByABKAgiTwoVQ29tcGFjdFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEd2FpdBgCIAEoCBIUCgxpbnN0cnVjdGlvbnMYAyABKAkiZQoWQ29tcGFjdFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50IlEKFFJld2luZFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIOCgZjdXJzb3IYAyABKAkiLgoVUmV3aW5kU2Vzc2lvblJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMifwoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmZpcnN0X3NlcXVlbmNlGAIgASgDEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkiVQoUTGlzdE1lc3NhZ2VzUmVzcG9uc2USJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiSAoUU2VhcmNoSGlzdG9yeVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVxdWVyeRgCIAEoCRINCgVsaW1pdBgDIAEoBSI2CgNIaXQSEAoIc2VxdWVuY2UYASABKAMSDwoHc25pcHBldBgCIAEoCRIMCgRyb2xlGAMgASgJIjUKFVNlYXJjaEhpc3RvcnlSZXNwb25zZRIcCgRoaXRzGAEgAygLMg4uZHJlYW1kLnYxLkhpdCJTChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiXgoXTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USKgoLY2hlY2twb2ludHMYASADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI5ChJHZXRTZXNzaW9uUmVzcG9uc2USIwoHc2Vzc2lvbhgBIAEoCzISLmRyZWFtZC52MS5TZXNzaW9uIrkBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiEKBnBvbGljeRgCIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAMgAygLMisuZHJlYW1kLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPAoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiKnAQoTTGlzdFNlc3Npb25zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRI6CgZsYWJlbHMYAyADKAsyKi5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlUKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiQKCHNlc3Npb25zGAEgAygLMhIuZHJlYW1kLnYxLlNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIioKFERlbGV0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKAoVRGVsZXRlU2Vzc2lvblJlc3BvbnNlEg8KB2V4aXN0ZWQYASABKAgiKQoTV2F0Y2hTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJInoKFFdhdGNoU2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyIqChRFeHBvcnRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIiYKFUV4cG9ydFNlc3Npb25SZXNwb25zZRINCgVsaW5lcxgBIAMoCSI2ChRJbXBvcnRTZXNzaW9uUmVxdWVzdBINCgVsaW5lcxgBIAMoCRIPCgdkcnlfcnVuGAIgASgIIlMKFUltcG9ydFNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2NyZWF0ZWQYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyprCgZGb3JtYXQSFgoSRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSRk9STUFUX09QRU5BSV9DSEFUEAESGwoXRk9STUFUX09QRU5BSV9SRVNQT05TRVMQAhIUChBGT1JNQVRfQU5USFJPUElDEAMqdwoES2luZBIUChBLSU5EX1VOU1BFQ0lGSUVEEAASEQoNS0lORF9WRVJCQVRJTRABEg8KC0tJTkRfTUVNT1JZEAISEgoOS0lORF9TSE9SVEVORUQQAxIPCgtLSU5EX0ZJTExFUhAEEhAKDEtJTkRfQ0FSUklFRBAFKlgKCVRhc2tTdGF0ZRIaChZUQVNLX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSVEFTS19TVEFURV9SVU5OSU5HEAESFwoTVEFTS19TVEFURV9GSU5JU0hFRBACKm8KCk1lbW9yeVJvbGUSGwoXTUVNT1JZX1JPTEVfVU5TUEVDSUZJRUQQABIWChJNRU1PUllfUk9MRV9TWVNURU0QARIUChBNRU1PUllfUk9MRV9VU0VSEAISFgoSTUVNT1JZX1JPTEVfTUVSR0VEEAMqVwoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIRCg1TVEFURV9QRU5ESU5HEAESEwoPU1RBVEVfQ09NTUlUVEVEEAISDwoLU1RBVEVfU0NSQVAQAzLBCgoNTWVtb3J5U2VydmljZRJSCg1BcHBlbmRNZXNzYWdlEh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0GiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZRJWCg1TdHJlYW1BcHBlbmRzEh8uZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXF1ZXN0GiAuZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXNwb25zZSgBMAESSQoKR2V0Q29udGV4dBIcLmRyZWFtZC52MS5HZXRDb250ZXh0UmVxdWVzdBodLmRyZWFtZC52MS5HZXRDb250ZXh0UmVzcG9uc2USTAoLU3luY1Nlc3Npb24SHS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0Gh4uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVzcG9uc2USVQoOQ29tcGFjdFNlc3Npb24SIC5kcmVhbWQudjEuQ29tcGFjdFNlc3Npb25SZXF1ZXN0GiEuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USUgoNUmV3aW5kU2Vzc2lvbhIfLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVzcG9uc2USTwoMTGlzdE1lc3NhZ2VzEh4uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdE1lc3NhZ2VzUmVzcG9uc2USUgoNU2VhcmNoSGlzdG9yeRIfLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVxdWVzdBogLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVzcG9uc2USWAoPTGlzdENoZWNrcG9pbnRzEiEuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1JlcXVlc3QaIi5kcmVhbWQudjEuTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USSQoKR2V0U2Vzc2lvbhIcLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVxdWVzdBodLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUgoNVXBkYXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVzcG9uc2USTwoMTGlzdFNlc3Npb25zEh4uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USUgoNRGVsZXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USUQoMV2F0Y2hTZXNzaW9uEh4uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlcXVlc3QaHy5kcmVhbWQudjEuV2F0Y2hTZXNzaW9uUmVzcG9uc2UwARJUCg1FeHBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXNwb25zZTABElQKDUltcG9ydFNlc3Npb24SHy5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlc3BvbnNlKAFCRAoJZHJlYW1kLnYxQgtNZW1vcnlQcm90b1ABWhxkcmVhbWQvZ2VuL2RyZWFtZHYxO2RyZWFtZHYxqgIJRHJlYW1kLlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
+  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAki2AEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQSEwoLaXNfcmVzcG9uc2UYCiABKAgisQIKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZSLrAQoLU2Vzc2lvblNwZWMSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjIKBmxhYmVscxgDIAMoCzIiLmRyZWFtZC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIQCgZzeXN0ZW0YBCABKAlIABIXCg1zeXN0ZW1fYmxvY2tzGAUgASgJSAAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZwcm9tcHQirAEKBVVzYWdlEhYKDmhpc3RvcnlfdG9rZW5zGAEgASgDEhYKDmNvbnRleHRfdG9rZW5zGAIgASgDEhUKDW1lbW9yeV90b2tlbnMYAyABKAMSFQoNcGlubmVkX3Rva2VucxgEIAEoAxIaChJtYXhfY29udGV4dF90b2tlbnMYBSABKAMSEQoJdG9rZW5pemVyGAYgASgJEhYKDmNhcnJpZWRfdG9rZW5zGAcgASgDIqsBCgdDb250ZXh0EiQKCG1lc3NhZ2VzGAEgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USDgoGcmV1c2VkGAIgASgFEg4KBmN1cnNvchgDIAEoCRIiCgZzeXN0ZW0YBCADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIVCg1sYXN0X3NlcXVlbmNlGAUgASgDEh8KBXVzYWdlGAYgASgLMhAuZHJlYW1kLnYxLlVzYWdlIjUKDENvbnRleHRFcnJvchIOCgZyZWFzb24YASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAyK7AwoHU2Vzc2lvbhISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWxhc3Rfc2VxdWVuY2UYAiABKAMSHwoFdXNhZ2UYAyABKAsyEC5kcmVhbWQudjEuVXNhZ2USIQoGcG9saWN5GAQgASgLMhEuZHJlYW1kLnYxLlBvbGljeRIuCgZsYWJlbHMYBSADKAsyHi5kcmVhbWQudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm1lbW9yeRgIIAEoCRISCgpsYXN0X2Vycm9yGAkgASgJEhsKE3BlbmRpbmdfY2hlY2twb2ludHMYCiABKAUSIQoGZm9ybWF0GAsgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIcChRtZW1vcnlfbGFzdF9zZXF1ZW5jZRgMIAEoAxotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrwCCgpDaGVja3BvaW50EgwKBG5hbWUYASABKAkSHwoFc3RhdGUYAiABKA4yEC5kcmVhbWQudjEuU3RhdGUSFgoOZmlyc3Rfc2VxdWVuY2UYAyABKAMSFQoNbGFzdF9zZXF1ZW5jZRgEIAEoAxINCgVub3RlcxgFIAEoCRISCgpzdW1tYXJpemVyGAYgASgJEg0KBWVycm9yGAcgASgJEhUKDXNvdXJjZV90b2tlbnMYCCABKAMSFQoNbWVtb3J5X3Rva2VucxgJIAEoAxIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLY29tbWl0X3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm51bWJlchgMIAEoBSLZAwoUQXBwZW5kTWVzc2FnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIkCghtZXNzYWdlcxgCIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgDIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSEgoKcmVxdWVzdF9pZBgEIAEoCRIeChFleHBlY3RlZF9zZXF1ZW5jZRgFIAEoA0gAiAEBEigKCnRhc2tfc3RhdGUYBiABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgHIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAggAygLMisuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgJIAEoCRIWCg5yZXR1cm5fY29udGV4dBgKIAEoCBIkCgRzcGVjGAsgASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAwgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCFAoSX2V4cGVjdGVkX3NlcXVlbmNlIuUBChVBcHBlbmRNZXNzYWdlUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAxIfCgV1c2FnZRgCIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAMgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgEIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYBSABKAgSEwoLc3BlY19kaWdlc3QYBiABKAkSEgoKbmVlZHNfc3BlYxgHIAEoCCJHChRTdHJlYW1BcHBlbmRzUmVxdWVzdBIvCgZhcHBlbmQYASABKAsyHy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QiSQoVU3RyZWFtQXBwZW5kc1Jlc3BvbnNlEjAKBmFwcGVuZBgBIAEoCzIgLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVzcG9uc2UihgEKEUdldENvbnRleHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgJEhIKCm1heF90b2tlbnMYAyABKAMSJAoEc3BlYxgEIAEoCzIWLmRyZWFtZC52MS5TZXNzaW9uU3BlYxITCgtzcGVjX2RpZ2VzdBgFIAEoCSJiChJHZXRDb250ZXh0UmVzcG9uc2USIwoHY29udGV4dBgBIAEoCzISLmRyZWFtZC52MS5Db250ZXh0EhMKC3NwZWNfZGlnZXN0GAIgASgJEhIKCm5lZWRzX3NwZWMYAyABKAgimQMKElN5bmNTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBGtleXMYAiADKAkSJAoIbWVzc2FnZXMYAyADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIhCgZmb3JtYXQYBCABKA4yES5kcmVhbWQudjEuRm9ybWF0EigKCnRhc2tfc3RhdGUYBSABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgGIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOQoGbGFiZWxzGAcgAygLMikuZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRIOCgZjdXJzb3IYCCABKAkSFgoOcmV0dXJuX2NvbnRleHQYCSABKAgSJAoEc3BlYxgKIAEoCzIWLmRyZWFtZC52MS5TZXNzaW9uU3BlYxITCgtzcGVjX2RpZ2VzdBgLIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIp8CChNTeW5jU2Vzc2lvblJlc3BvbnNlEg8KB21hdGNoZWQYASABKAMSFgoObmVlZHNfbWVzc2FnZXMYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIfCgV1c2FnZRgEIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAUgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgGIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYByABKAgSEwoLc3BlY19kaWdlc3QYCCABKAkSEgoKbmVlZHNfc3BlYxgJIAEoCBIRCglzZXRfYXNpZGUYCiABKAMiTwoVQ29tcGFjdFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEd2FpdBgCIAEoCBIUCgxpbnN0cnVjdGlvbnMYAyABKAkiZQoWQ29tcGFjdFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50InUKFFJld2luZFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIOCgZjdXJzb3IYAyABKAkSDgoGYnJhbmNoGAQgASgDEhIKCnJlcXVlc3RfaWQYBSABKAkiLgoVUmV3aW5kU2Vzc2lvblJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMieAoGQnJhbmNoEg4KBmJyYW5jaBgBIAEoAxIWCg5maXJzdF9zZXF1ZW5jZRgCIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEi8KC3VwZGF0ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJQChNMaXN0QnJhbmNoZXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiVAoUTGlzdEJyYW5jaGVzUmVzcG9uc2USIwoIYnJhbmNoZXMYASADKAsyES5kcmVhbWQudjEuQnJhbmNoEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKPAQoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmZpcnN0X3NlcXVlbmNlGAIgASgDEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSDgoGYnJhbmNoGAYgASgDIlUKFExpc3RNZXNzYWdlc1Jlc3BvbnNlEiQKCG1lc3NhZ2VzGAEgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIlsKFFNlYXJjaEhpc3RvcnlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFcXVlcnkYAiABKAkSDQoFbGltaXQYAyABKAUSEQoJc2V0X2FzaWRlGAQgASgIIkYKA0hpdBIQCghzZXF1ZW5jZRgBIAEoAxIPCgdzbmlwcGV0GAIgASgJEgwKBHJvbGUYAyABKAkSDgoGYnJhbmNoGAQgASgDIjUKFVNlYXJjaEhpc3RvcnlSZXNwb25zZRIcCgRoaXRzGAEgAygLMg4uZHJlYW1kLnYxLkhpdCI5ChRHZXRSZWNhbGxUb29sUmVxdWVzdBIhCgZmb3JtYXQYASABKA4yES5kcmVhbWQudjEuRm9ybWF0IiUKFUdldFJlY2FsbFRvb2xSZXNwb25zZRIMCgRqc29uGAEgASgJIjYKDVJlY2FsbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhcmd1bWVudHMYAiABKAkiHgoOUmVjYWxsUmVzcG9uc2USDAoEdGV4dBgBIAEoCSJTChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiXgoXTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USKgoLY2hlY2twb2ludHMYASADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI5ChJHZXRTZXNzaW9uUmVzcG9uc2USIwoHc2Vzc2lvbhgBIAEoCzISLmRyZWFtZC52MS5TZXNzaW9uIrkBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiEKBnBvbGljeRgCIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAMgAygLMisuZHJlYW1kLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPAoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiKnAQoTTGlzdFNlc3Npb25zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRI6CgZsYWJlbHMYAyADKAsyKi5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlUKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiQKCHNlc3Npb25zGAEgAygLMhIuZHJlYW1kLnYxLlNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIioKFERlbGV0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKAoVRGVsZXRlU2Vzc2lvblJlc3BvbnNlEg8KB2V4aXN0ZWQYASABKAgiKQoTV2F0Y2hTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJInoKFFdhdGNoU2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyIqChRFeHBvcnRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIiYKFUV4cG9ydFNlc3Npb25SZXNwb25zZRINCgVsaW5lcxgBIAMoCSI2ChRJbXBvcnRTZXNzaW9uUmVxdWVzdBINCgVsaW5lcxgBIAMoCRIPCgdkcnlfcnVuGAIgASgIIlMKFUltcG9ydFNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2NyZWF0ZWQYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyprCgZGb3JtYXQSFgoSRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSRk9STUFUX09QRU5BSV9DSEFUEAESGwoXRk9STUFUX09QRU5BSV9SRVNQT05TRVMQAhIUChBGT1JNQVRfQU5USFJPUElDEAMqdwoES2luZBIUChBLSU5EX1VOU1BFQ0lGSUVEEAASEQoNS0lORF9WRVJCQVRJTRABEg8KC0tJTkRfTUVNT1JZEAISEgoOS0lORF9TSE9SVEVORUQQAxIPCgtLSU5EX0ZJTExFUhAEEhAKDEtJTkRfQ0FSUklFRBAFKlgKCVRhc2tTdGF0ZRIaChZUQVNLX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSVEFTS19TVEFURV9SVU5OSU5HEAESFwoTVEFTS19TVEFURV9GSU5JU0hFRBACKm8KCk1lbW9yeVJvbGUSGwoXTUVNT1JZX1JPTEVfVU5TUEVDSUZJRUQQABIWChJNRU1PUllfUk9MRV9TWVNURU0QARIUChBNRU1PUllfUk9MRV9VU0VSEAISFgoSTUVNT1JZX1JPTEVfTUVSR0VEEAMqVwoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIRCg1TVEFURV9QRU5ESU5HEAESEwoPU1RBVEVfQ09NTUlUVEVEEAISDwoLU1RBVEVfU0NSQVAQAzKlDAoNTWVtb3J5U2VydmljZRJSCg1BcHBlbmRNZXNzYWdlEh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0GiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZRJWCg1TdHJlYW1BcHBlbmRzEh8uZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXF1ZXN0GiAuZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXNwb25zZSgBMAESSQoKR2V0Q29udGV4dBIcLmRyZWFtZC52MS5HZXRDb250ZXh0UmVxdWVzdBodLmRyZWFtZC52MS5HZXRDb250ZXh0UmVzcG9uc2USTAoLU3luY1Nlc3Npb24SHS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0Gh4uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVzcG9uc2USVQoOQ29tcGFjdFNlc3Npb24SIC5kcmVhbWQudjEuQ29tcGFjdFNlc3Npb25SZXF1ZXN0GiEuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USUgoNUmV3aW5kU2Vzc2lvbhIfLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVzcG9uc2USTwoMTGlzdEJyYW5jaGVzEh4uZHJlYW1kLnYxLkxpc3RCcmFuY2hlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdEJyYW5jaGVzUmVzcG9uc2USTwoMTGlzdE1lc3NhZ2VzEh4uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdE1lc3NhZ2VzUmVzcG9uc2USUgoNU2VhcmNoSGlzdG9yeRIfLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVxdWVzdBogLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVzcG9uc2USUgoNR2V0UmVjYWxsVG9vbBIfLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVxdWVzdBogLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVzcG9uc2USPQoGUmVjYWxsEhguZHJlYW1kLnYxLlJlY2FsbFJlcXVlc3QaGS5kcmVhbWQudjEuUmVjYWxsUmVzcG9uc2USWAoPTGlzdENoZWNrcG9pbnRzEiEuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1JlcXVlc3QaIi5kcmVhbWQudjEuTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USSQoKR2V0U2Vzc2lvbhIcLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVxdWVzdBodLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUgoNVXBkYXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVzcG9uc2USTwoMTGlzdFNlc3Npb25zEh4uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USUgoNRGVsZXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USUQoMV2F0Y2hTZXNzaW9uEh4uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlcXVlc3QaHy5kcmVhbWQudjEuV2F0Y2hTZXNzaW9uUmVzcG9uc2UwARJUCg1FeHBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXNwb25zZTABElQKDUltcG9ydFNlc3Npb24SHy5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlc3BvbnNlKAFCRAoJZHJlYW1kLnYxQgtNZW1vcnlQcm90b1ABWhxkcmVhbWQvZ2VuL2RyZWFtZHYxO2RyZWFtZHYxqgIJRHJlYW1kLlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * A call to a function, in a typed message.
@@ -119,6 +119,14 @@ export type Message = Message$1<"dreamd.v1.Message"> & {
    * @generated from field: dreamd.v1.Kind kind = 9;
    */
   kind: Kind;
+
+  /**
+   * Input only: `json` is what a provider or its SDK returned, or holds parts of that. It may be a whole response, its
+   * message or one item. The server stores it in the shape that the provider takes back, as one message or several.
+   *
+   * @generated from field: bool is_response = 10;
+   */
+  isResponse: boolean;
 };
 
 /**
@@ -185,6 +193,64 @@ export const PolicySchema: GenMessage<Policy> = /*@__PURE__*/
   messageDesc(file_dreamd_v1_memory, 2);
 
 /**
+ * What a session should be. A write that carries it makes the session so, in the same transaction.
+ *
+ * @generated from message dreamd.v1.SessionSpec
+ */
+export type SessionSpec = Message$1<"dreamd.v1.SessionSpec"> & {
+  /**
+   * Fixed by the write that creates the session.
+   *
+   * @generated from field: dreamd.v1.Format format = 1;
+   */
+  format: Format;
+
+  /**
+   * The fields that are set replace the session's.
+   *
+   * @generated from field: dreamd.v1.Policy policy = 2;
+   */
+  policy?: Policy;
+
+  /**
+   * Added to the session's labels.
+   *
+   * @generated from field: map<string, string> labels = 3;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * The pin named `system`. A changed one replaces the old at once. A sync has its prompt in its list instead.
+   *
+   * @generated from oneof dreamd.v1.SessionSpec.prompt
+   */
+  prompt: {
+    /**
+     * As text.
+     *
+     * @generated from field: string system = 4;
+     */
+    value: string;
+    case: "system";
+  } | {
+    /**
+     * As a JSON array of content blocks.
+     *
+     * @generated from field: string system_blocks = 5;
+     */
+    value: string;
+    case: "systemBlocks";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message dreamd.v1.SessionSpec.
+ * Use `create(SessionSpecSchema)` to create a new message.
+ */
+export const SessionSpecSchema: GenMessage<SessionSpec> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 3);
+
+/**
  * A session's size, in tokens.
  *
  * @generated from message dreamd.v1.Usage
@@ -245,7 +311,7 @@ export type Usage = Message$1<"dreamd.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 3);
+  messageDesc(file_dreamd_v1_memory, 4);
 
 /**
  * What to send to the model.
@@ -301,7 +367,7 @@ export type Context = Message$1<"dreamd.v1.Context"> & {
  * Use `create(ContextSchema)` to create a new message.
  */
 export const ContextSchema: GenMessage<Context> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 4);
+  messageDesc(file_dreamd_v1_memory, 5);
 
 /**
  * Why no context fits the budget.
@@ -329,7 +395,7 @@ export type ContextError = Message$1<"dreamd.v1.ContextError"> & {
  * Use `create(ContextErrorSchema)` to create a new message.
  */
 export const ContextErrorSchema: GenMessage<ContextError> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 5);
+  messageDesc(file_dreamd_v1_memory, 6);
 
 /**
  * One conversation.
@@ -427,7 +493,7 @@ export type Session = Message$1<"dreamd.v1.Session"> & {
  * Use `create(SessionSchema)` to create a new message.
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 6);
+  messageDesc(file_dreamd_v1_memory, 7);
 
 /**
  * The compacted form of a run of messages, or an attempt at it.
@@ -525,7 +591,7 @@ export type Checkpoint = Message$1<"dreamd.v1.Checkpoint"> & {
  * Use `create(CheckpointSchema)` to create a new message.
  */
 export const CheckpointSchema: GenMessage<Checkpoint> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 7);
+  messageDesc(file_dreamd_v1_memory, 8);
 
 /**
  * Messages to store.
@@ -602,6 +668,20 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
    * @generated from field: bool return_context = 10;
    */
   returnContext: boolean;
+
+  /**
+   * What the session should be. It takes the place of `format`, `policy` and `labels`.
+   *
+   * @generated from field: dreamd.v1.SessionSpec spec = 11;
+   */
+  spec?: SessionSpec;
+
+  /**
+   * From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
+   *
+   * @generated from field: string spec_digest = 12;
+   */
+  specDigest: string;
 };
 
 /**
@@ -609,7 +689,7 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
  * Use `create(AppendMessageRequestSchema)` to create a new message.
  */
 export const AppendMessageRequestSchema: GenMessage<AppendMessageRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 8);
+  messageDesc(file_dreamd_v1_memory, 9);
 
 /**
  * The acknowledgement of an append.
@@ -651,6 +731,20 @@ export type AppendMessageResponse = Message$1<"dreamd.v1.AppendMessageResponse">
    * @generated from field: bool policy_differs = 5;
    */
   policyDiffers: boolean;
+
+  /**
+   * Names this session with the request's spec: send it from now on, instead of the spec.
+   *
+   * @generated from field: string spec_digest = 6;
+   */
+  specDigest: string;
+
+  /**
+   * True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+   *
+   * @generated from field: bool needs_spec = 7;
+   */
+  needsSpec: boolean;
 };
 
 /**
@@ -658,7 +752,7 @@ export type AppendMessageResponse = Message$1<"dreamd.v1.AppendMessageResponse">
  * Use `create(AppendMessageResponseSchema)` to create a new message.
  */
 export const AppendMessageResponseSchema: GenMessage<AppendMessageResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 9);
+  messageDesc(file_dreamd_v1_memory, 10);
 
 /**
  * One append of a stream.
@@ -679,7 +773,7 @@ export type StreamAppendsRequest = Message$1<"dreamd.v1.StreamAppendsRequest"> &
  * Use `create(StreamAppendsRequestSchema)` to create a new message.
  */
 export const StreamAppendsRequestSchema: GenMessage<StreamAppendsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 10);
+  messageDesc(file_dreamd_v1_memory, 11);
 
 /**
  * The acknowledgement of one append of a stream.
@@ -700,7 +794,7 @@ export type StreamAppendsResponse = Message$1<"dreamd.v1.StreamAppendsResponse">
  * Use `create(StreamAppendsResponseSchema)` to create a new message.
  */
 export const StreamAppendsResponseSchema: GenMessage<StreamAppendsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 11);
+  messageDesc(file_dreamd_v1_memory, 12);
 
 /**
  * Asks for a context.
@@ -728,6 +822,20 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
    * @generated from field: int64 max_tokens = 3;
    */
   maxTokens: bigint;
+
+  /**
+   * What the session should be. It is applied first, as by an append without messages.
+   *
+   * @generated from field: dreamd.v1.SessionSpec spec = 4;
+   */
+  spec?: SessionSpec;
+
+  /**
+   * From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
+   *
+   * @generated from field: string spec_digest = 5;
+   */
+  specDigest: string;
 };
 
 /**
@@ -735,7 +843,7 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
  * Use `create(GetContextRequestSchema)` to create a new message.
  */
 export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 12);
+  messageDesc(file_dreamd_v1_memory, 13);
 
 /**
  * Holds a context.
@@ -749,6 +857,20 @@ export type GetContextResponse = Message$1<"dreamd.v1.GetContextResponse"> & {
    * @generated from field: dreamd.v1.Context context = 1;
    */
   context?: Context;
+
+  /**
+   * Names this session with the request's spec: send it from now on, instead of the spec.
+   *
+   * @generated from field: string spec_digest = 2;
+   */
+  specDigest: string;
+
+  /**
+   * True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+   *
+   * @generated from field: bool needs_spec = 3;
+   */
+  needsSpec: boolean;
 };
 
 /**
@@ -756,7 +878,7 @@ export type GetContextResponse = Message$1<"dreamd.v1.GetContextResponse"> & {
  * Use `create(GetContextResponseSchema)` to create a new message.
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 13);
+  messageDesc(file_dreamd_v1_memory, 14);
 
 /**
  * The caller's whole list of messages. Key number N names the message with sequence N.
@@ -826,6 +948,20 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
    * @generated from field: bool return_context = 9;
    */
   returnContext: boolean;
+
+  /**
+   * What the session should be. It takes the place of `format`, `policy` and `labels`.
+   *
+   * @generated from field: dreamd.v1.SessionSpec spec = 10;
+   */
+  spec?: SessionSpec;
+
+  /**
+   * From an earlier answer, in place of `spec`. A session that is gone is asked for again, spec and messages.
+   *
+   * @generated from field: string spec_digest = 11;
+   */
+  specDigest: string;
 };
 
 /**
@@ -833,7 +969,7 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
  * Use `create(SyncSessionRequestSchema)` to create a new message.
  */
 export const SyncSessionRequestSchema: GenMessage<SyncSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 14);
+  messageDesc(file_dreamd_v1_memory, 15);
 
 /**
  * The outcome of a sync.
@@ -889,6 +1025,27 @@ export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
    * @generated from field: bool policy_differs = 7;
    */
   policyDiffers: boolean;
+
+  /**
+   * Names this session with the request's spec: send it from now on, instead of the spec.
+   *
+   * @generated from field: string spec_digest = 8;
+   */
+  specDigest: string;
+
+  /**
+   * True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
+   *
+   * @generated from field: bool needs_spec = 9;
+   */
+  needsSpec: boolean;
+
+  /**
+   * How many messages this call took off the log and set aside.
+   *
+   * @generated from field: int64 set_aside = 10;
+   */
+  setAside: bigint;
 };
 
 /**
@@ -896,7 +1053,7 @@ export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
  * Use `create(SyncSessionResponseSchema)` to create a new message.
  */
 export const SyncSessionResponseSchema: GenMessage<SyncSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 15);
+  messageDesc(file_dreamd_v1_memory, 16);
 
 /**
  * Asks for compaction now.
@@ -931,7 +1088,7 @@ export type CompactSessionRequest = Message$1<"dreamd.v1.CompactSessionRequest">
  * Use `create(CompactSessionRequestSchema)` to create a new message.
  */
 export const CompactSessionRequestSchema: GenMessage<CompactSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 16);
+  messageDesc(file_dreamd_v1_memory, 17);
 
 /**
  * What compaction was started.
@@ -959,7 +1116,7 @@ export type CompactSessionResponse = Message$1<"dreamd.v1.CompactSessionResponse
  * Use `create(CompactSessionResponseSchema)` to create a new message.
  */
 export const CompactSessionResponseSchema: GenMessage<CompactSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 17);
+  messageDesc(file_dreamd_v1_memory, 18);
 
 /**
  * Asks to shorten the log.
@@ -987,6 +1144,20 @@ export type RewindSessionRequest = Message$1<"dreamd.v1.RewindSessionRequest"> &
    * @generated from field: string cursor = 3;
    */
   cursor: string;
+
+  /**
+   * A branch to go back to, up to its message `last_sequence`, or whole if that is 0.
+   *
+   * @generated from field: int64 branch = 4;
+   */
+  branch: bigint;
+
+  /**
+   * Makes a retry safe: a repeat changes nothing, even if others have written since.
+   *
+   * @generated from field: string request_id = 5;
+   */
+  requestId: string;
 };
 
 /**
@@ -994,7 +1165,7 @@ export type RewindSessionRequest = Message$1<"dreamd.v1.RewindSessionRequest"> &
  * Use `create(RewindSessionRequestSchema)` to create a new message.
  */
 export const RewindSessionRequestSchema: GenMessage<RewindSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 18);
+  messageDesc(file_dreamd_v1_memory, 19);
 
 /**
  * The outcome of a rewind.
@@ -1015,7 +1186,112 @@ export type RewindSessionResponse = Message$1<"dreamd.v1.RewindSessionResponse">
  * Use `create(RewindSessionResponseSchema)` to create a new message.
  */
 export const RewindSessionResponseSchema: GenMessage<RewindSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 19);
+  messageDesc(file_dreamd_v1_memory, 20);
+
+/**
+ * Messages that were taken off the log, with those that led up to them.
+ *
+ * @generated from message dreamd.v1.Branch
+ */
+export type Branch = Message$1<"dreamd.v1.Branch"> & {
+  /**
+   * Its number within the session, which never changes.
+   *
+   * @generated from field: int64 branch = 1;
+   */
+  branch: bigint;
+
+  /**
+   * Its first message that the log lacks.
+   *
+   * @generated from field: int64 first_sequence = 2;
+   */
+  firstSequence: bigint;
+
+  /**
+   * Its last message.
+   *
+   * @generated from field: int64 last_sequence = 3;
+   */
+  lastSequence: bigint;
+
+  /**
+   * When it was last the log.
+   *
+   * @generated from field: google.protobuf.Timestamp update_time = 4;
+   */
+  updateTime?: Timestamp;
+};
+
+/**
+ * Describes the message dreamd.v1.Branch.
+ * Use `create(BranchSchema)` to create a new message.
+ */
+export const BranchSchema: GenMessage<Branch> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 21);
+
+/**
+ * Asks for a session's branches.
+ *
+ * @generated from message dreamd.v1.ListBranchesRequest
+ */
+export type ListBranchesRequest = Message$1<"dreamd.v1.ListBranchesRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * At most this many: 100 by default, 1,000 at most.
+   *
+   * @generated from field: int32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * From the previous page.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ListBranchesRequest.
+ * Use `create(ListBranchesRequestSchema)` to create a new message.
+ */
+export const ListBranchesRequestSchema: GenMessage<ListBranchesRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 22);
+
+/**
+ * A page of branches.
+ *
+ * @generated from message dreamd.v1.ListBranchesResponse
+ */
+export type ListBranchesResponse = Message$1<"dreamd.v1.ListBranchesResponse"> & {
+  /**
+   * By number.
+   *
+   * @generated from field: repeated dreamd.v1.Branch branches = 1;
+   */
+  branches: Branch[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ListBranchesResponse.
+ * Use `create(ListBranchesResponseSchema)` to create a new message.
+ */
+export const ListBranchesResponseSchema: GenMessage<ListBranchesResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 23);
 
 /**
  * Asks for a range of the log.
@@ -1057,6 +1333,13 @@ export type ListMessagesRequest = Message$1<"dreamd.v1.ListMessagesRequest"> & {
    * @generated from field: string page_token = 5;
    */
   pageToken: string;
+
+  /**
+   * A branch that was set aside, to read instead of the log. It starts at message 1 too.
+   *
+   * @generated from field: int64 branch = 6;
+   */
+  branch: bigint;
 };
 
 /**
@@ -1064,7 +1347,7 @@ export type ListMessagesRequest = Message$1<"dreamd.v1.ListMessagesRequest"> & {
  * Use `create(ListMessagesRequestSchema)` to create a new message.
  */
 export const ListMessagesRequestSchema: GenMessage<ListMessagesRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 20);
+  messageDesc(file_dreamd_v1_memory, 24);
 
 /**
  * A page of the log.
@@ -1092,7 +1375,7 @@ export type ListMessagesResponse = Message$1<"dreamd.v1.ListMessagesResponse"> &
  * Use `create(ListMessagesResponseSchema)` to create a new message.
  */
 export const ListMessagesResponseSchema: GenMessage<ListMessagesResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 21);
+  messageDesc(file_dreamd_v1_memory, 25);
 
 /**
  * A search of one session.
@@ -1120,6 +1403,13 @@ export type SearchHistoryRequest = Message$1<"dreamd.v1.SearchHistoryRequest"> &
    * @generated from field: int32 limit = 3;
    */
   limit: number;
+
+  /**
+   * Also search the branches that were set aside.
+   *
+   * @generated from field: bool set_aside = 4;
+   */
+  setAside: boolean;
 };
 
 /**
@@ -1127,7 +1417,7 @@ export type SearchHistoryRequest = Message$1<"dreamd.v1.SearchHistoryRequest"> &
  * Use `create(SearchHistoryRequestSchema)` to create a new message.
  */
 export const SearchHistoryRequestSchema: GenMessage<SearchHistoryRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 22);
+  messageDesc(file_dreamd_v1_memory, 26);
 
 /**
  * A message that matches a search.
@@ -1155,6 +1445,13 @@ export type Hit = Message$1<"dreamd.v1.Hit"> & {
    * @generated from field: string role = 3;
    */
   role: string;
+
+  /**
+   * The branch that holds it, or 0 if the log does.
+   *
+   * @generated from field: int64 branch = 4;
+   */
+  branch: bigint;
 };
 
 /**
@@ -1162,7 +1459,7 @@ export type Hit = Message$1<"dreamd.v1.Hit"> & {
  * Use `create(HitSchema)` to create a new message.
  */
 export const HitSchema: GenMessage<Hit> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 23);
+  messageDesc(file_dreamd_v1_memory, 27);
 
 /**
  * What a search found.
@@ -1183,7 +1480,98 @@ export type SearchHistoryResponse = Message$1<"dreamd.v1.SearchHistoryResponse">
  * Use `create(SearchHistoryResponseSchema)` to create a new message.
  */
 export const SearchHistoryResponseSchema: GenMessage<SearchHistoryResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 24);
+  messageDesc(file_dreamd_v1_memory, 28);
+
+/**
+ * Asks for the recall tool's definition.
+ *
+ * @generated from message dreamd.v1.GetRecallToolRequest
+ */
+export type GetRecallToolRequest = Message$1<"dreamd.v1.GetRecallToolRequest"> & {
+  /**
+   * The provider whose shape it should have; OpenAI Chat if unspecified.
+   *
+   * @generated from field: dreamd.v1.Format format = 1;
+   */
+  format: Format;
+};
+
+/**
+ * Describes the message dreamd.v1.GetRecallToolRequest.
+ * Use `create(GetRecallToolRequestSchema)` to create a new message.
+ */
+export const GetRecallToolRequestSchema: GenMessage<GetRecallToolRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 29);
+
+/**
+ * Holds the recall tool's definition.
+ *
+ * @generated from message dreamd.v1.GetRecallToolResponse
+ */
+export type GetRecallToolResponse = Message$1<"dreamd.v1.GetRecallToolResponse"> & {
+  /**
+   * A JSON object, for the provider's `tools`.
+   *
+   * @generated from field: string json = 1;
+   */
+  json: string;
+};
+
+/**
+ * Describes the message dreamd.v1.GetRecallToolResponse.
+ * Use `create(GetRecallToolResponseSchema)` to create a new message.
+ */
+export const GetRecallToolResponseSchema: GenMessage<GetRecallToolResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 30);
+
+/**
+ * A model's call of the recall tool.
+ *
+ * @generated from message dreamd.v1.RecallRequest
+ */
+export type RecallRequest = Message$1<"dreamd.v1.RecallRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The call's arguments as the model wrote them: JSON text.
+   *
+   * @generated from field: string arguments = 2;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message dreamd.v1.RecallRequest.
+ * Use `create(RecallRequestSchema)` to create a new message.
+ */
+export const RecallRequestSchema: GenMessage<RecallRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 31);
+
+/**
+ * The answer to a model's call of the recall tool.
+ *
+ * @generated from message dreamd.v1.RecallResponse
+ */
+export type RecallResponse = Message$1<"dreamd.v1.RecallResponse"> & {
+  /**
+   * The tool's output.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message dreamd.v1.RecallResponse.
+ * Use `create(RecallResponseSchema)` to create a new message.
+ */
+export const RecallResponseSchema: GenMessage<RecallResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 32);
 
 /**
  * Asks for a session's checkpoints.
@@ -1218,7 +1606,7 @@ export type ListCheckpointsRequest = Message$1<"dreamd.v1.ListCheckpointsRequest
  * Use `create(ListCheckpointsRequestSchema)` to create a new message.
  */
 export const ListCheckpointsRequestSchema: GenMessage<ListCheckpointsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 25);
+  messageDesc(file_dreamd_v1_memory, 33);
 
 /**
  * A page of checkpoints.
@@ -1246,7 +1634,7 @@ export type ListCheckpointsResponse = Message$1<"dreamd.v1.ListCheckpointsRespon
  * Use `create(ListCheckpointsResponseSchema)` to create a new message.
  */
 export const ListCheckpointsResponseSchema: GenMessage<ListCheckpointsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 26);
+  messageDesc(file_dreamd_v1_memory, 34);
 
 /**
  * Asks for one session.
@@ -1267,7 +1655,7 @@ export type GetSessionRequest = Message$1<"dreamd.v1.GetSessionRequest"> & {
  * Use `create(GetSessionRequestSchema)` to create a new message.
  */
 export const GetSessionRequestSchema: GenMessage<GetSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 27);
+  messageDesc(file_dreamd_v1_memory, 35);
 
 /**
  * Holds one session.
@@ -1288,7 +1676,7 @@ export type GetSessionResponse = Message$1<"dreamd.v1.GetSessionResponse"> & {
  * Use `create(GetSessionResponseSchema)` to create a new message.
  */
 export const GetSessionResponseSchema: GenMessage<GetSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 28);
+  messageDesc(file_dreamd_v1_memory, 36);
 
 /**
  * Changes to a session.
@@ -1323,7 +1711,7 @@ export type UpdateSessionRequest = Message$1<"dreamd.v1.UpdateSessionRequest"> &
  * Use `create(UpdateSessionRequestSchema)` to create a new message.
  */
 export const UpdateSessionRequestSchema: GenMessage<UpdateSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 29);
+  messageDesc(file_dreamd_v1_memory, 37);
 
 /**
  * Holds the changed session.
@@ -1344,7 +1732,7 @@ export type UpdateSessionResponse = Message$1<"dreamd.v1.UpdateSessionResponse">
  * Use `create(UpdateSessionResponseSchema)` to create a new message.
  */
 export const UpdateSessionResponseSchema: GenMessage<UpdateSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 30);
+  messageDesc(file_dreamd_v1_memory, 38);
 
 /**
  * Asks for sessions.
@@ -1379,7 +1767,7 @@ export type ListSessionsRequest = Message$1<"dreamd.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 31);
+  messageDesc(file_dreamd_v1_memory, 39);
 
 /**
  * A page of sessions.
@@ -1407,7 +1795,7 @@ export type ListSessionsResponse = Message$1<"dreamd.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 32);
+  messageDesc(file_dreamd_v1_memory, 40);
 
 /**
  * Asks to erase a session.
@@ -1428,7 +1816,7 @@ export type DeleteSessionRequest = Message$1<"dreamd.v1.DeleteSessionRequest"> &
  * Use `create(DeleteSessionRequestSchema)` to create a new message.
  */
 export const DeleteSessionRequestSchema: GenMessage<DeleteSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 33);
+  messageDesc(file_dreamd_v1_memory, 41);
 
 /**
  * The outcome of a delete.
@@ -1449,7 +1837,7 @@ export type DeleteSessionResponse = Message$1<"dreamd.v1.DeleteSessionResponse">
  * Use `create(DeleteSessionResponseSchema)` to create a new message.
  */
 export const DeleteSessionResponseSchema: GenMessage<DeleteSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 34);
+  messageDesc(file_dreamd_v1_memory, 42);
 
 /**
  * Asks to follow a session.
@@ -1470,7 +1858,7 @@ export type WatchSessionRequest = Message$1<"dreamd.v1.WatchSessionRequest"> & {
  * Use `create(WatchSessionRequestSchema)` to create a new message.
  */
 export const WatchSessionRequestSchema: GenMessage<WatchSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 35);
+  messageDesc(file_dreamd_v1_memory, 43);
 
 /**
  * A session's latest state. Changes in quick succession, or that a slow reader missed, arrive as one.
@@ -1505,7 +1893,7 @@ export type WatchSessionResponse = Message$1<"dreamd.v1.WatchSessionResponse"> &
  * Use `create(WatchSessionResponseSchema)` to create a new message.
  */
 export const WatchSessionResponseSchema: GenMessage<WatchSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 36);
+  messageDesc(file_dreamd_v1_memory, 44);
 
 /**
  * Asks for a copy of a session.
@@ -1526,7 +1914,7 @@ export type ExportSessionRequest = Message$1<"dreamd.v1.ExportSessionRequest"> &
  * Use `create(ExportSessionRequestSchema)` to create a new message.
  */
 export const ExportSessionRequestSchema: GenMessage<ExportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 37);
+  messageDesc(file_dreamd_v1_memory, 45);
 
 /**
  * A part of an export.
@@ -1547,7 +1935,7 @@ export type ExportSessionResponse = Message$1<"dreamd.v1.ExportSessionResponse">
  * Use `create(ExportSessionResponseSchema)` to create a new message.
  */
 export const ExportSessionResponseSchema: GenMessage<ExportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 38);
+  messageDesc(file_dreamd_v1_memory, 46);
 
 /**
  * A part of an export, to import.
@@ -1575,7 +1963,7 @@ export type ImportSessionRequest = Message$1<"dreamd.v1.ImportSessionRequest"> &
  * Use `create(ImportSessionRequestSchema)` to create a new message.
  */
 export const ImportSessionRequestSchema: GenMessage<ImportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 39);
+  messageDesc(file_dreamd_v1_memory, 47);
 
 /**
  * The outcome of an import.
@@ -1610,7 +1998,7 @@ export type ImportSessionResponse = Message$1<"dreamd.v1.ImportSessionResponse">
  * Use `create(ImportSessionResponseSchema)` to create a new message.
  */
 export const ImportSessionResponseSchema: GenMessage<ImportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 40);
+  messageDesc(file_dreamd_v1_memory, 48);
 
 /**
  * The provider whose message shapes a session holds.
@@ -1869,7 +2257,7 @@ export const MemoryService: GenService<{
     output: typeof GetContextResponseSchema;
   },
   /**
-   * Makes the log equal to the caller's list: keeps the common prefix, rewinds and appends, atomically.
+   * Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
    *
    * @generated from rpc dreamd.v1.MemoryService.SyncSession
    */
@@ -1889,7 +2277,7 @@ export const MemoryService: GenService<{
     output: typeof CompactSessionResponseSchema;
   },
   /**
-   * Drops the messages, checkpoints, pins and request ids past a point, and voids all cursors.
+   * Sets the messages past a point aside as a branch, or goes back to such a branch.
    *
    * @generated from rpc dreamd.v1.MemoryService.RewindSession
    */
@@ -1897,6 +2285,16 @@ export const MemoryService: GenService<{
     methodKind: "unary";
     input: typeof RewindSessionRequestSchema;
     output: typeof RewindSessionResponseSchema;
+  },
+  /**
+   * Lists the branches that syncs and rewinds have set aside.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.ListBranches
+   */
+  listBranches: {
+    methodKind: "unary";
+    input: typeof ListBranchesRequestSchema;
+    output: typeof ListBranchesResponseSchema;
   },
   /**
    * Reads the log as it was appended, compacted or not.
@@ -1917,6 +2315,26 @@ export const MemoryService: GenService<{
     methodKind: "unary";
     input: typeof SearchHistoryRequestSchema;
     output: typeof SearchHistoryResponseSchema;
+  },
+  /**
+   * Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.GetRecallTool
+   */
+  getRecallTool: {
+    methodKind: "unary";
+    input: typeof GetRecallToolRequestSchema;
+    output: typeof GetRecallToolResponseSchema;
+  },
+  /**
+   * Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.Recall
+   */
+  recall: {
+    methodKind: "unary";
+    input: typeof RecallRequestSchema;
+    output: typeof RecallResponseSchema;
   },
   /**
    * Lists checkpoints by number, each after its scrapped attempts.
