@@ -48,6 +48,7 @@ bench: install-ci
 proto: .venv/protoc/ready
 	.venv/protoc/bin/python -m grpc_tools.protoc -I protos --python_out=clients/python --pyi_out=clients/python \
 		--grpc_python_out=clients/python dreamd/v1/memory.proto
+	$(BIN)/python -m tests.polyglot.recall_definitions
 
 lock:
 	$(COMPILE) --extra postgres --group test --group ci -o requirements/ci.txt

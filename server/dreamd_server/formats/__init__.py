@@ -6,7 +6,9 @@ from dreamd_server.formats.json_text import Json, dump, parse
 from dreamd_server.formats.openai_chat import OpenAIChat
 from dreamd_server.formats.openai_responses import OpenAIResponses
 from dreamd_server.formats.parts import ForeignShape
+from dreamd_server.formats.plain_text import plain_text
 from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
+from dreamd_server.formats.request_shape import request_messages
 from dreamd_server.formats.shapes import detect
 
 __all__ = [
@@ -22,7 +24,9 @@ __all__ = [
     "detect",
     "dump",
     "parse",
+    "plain_text",
     "read",
+    "request_messages",
 ]
 
 DIALECTS: dict[Format, Dialect] = {

@@ -104,6 +104,9 @@ class Anthropic(Dialect):
         blocks = [{"type": "tool_result", "tool_use_id": id, "content": text, "is_error": True} for id, _ in calls]
         return [{"role": "user", "content": blocks}]
 
+    def tool_definition(self, name: str, description: str, schema: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": schema}
+
     def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
         return _rewrite_results(message, outputs, lambda block, text: block | {"content": text})
 

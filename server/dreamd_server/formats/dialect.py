@@ -43,6 +43,10 @@ class Dialect(ABC):
     def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
         """Replaces the results at these indexes."""
 
+    @abstractmethod
+    def tool_definition(self, name: str, description: str, schema: Json) -> Json:
+        """A function, for a request's `tools`."""
+
     def with_results_as_text(self, message: Json, texts: Mapping[int, str]) -> Json:
         """Turns the results at these indexes into text from the user."""
         return self.text_message(Role.USER, texts[0])

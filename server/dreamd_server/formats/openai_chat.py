@@ -71,6 +71,9 @@ class OpenAIChat(Dialect):
             for id, kind in calls
         ]
 
+    def tool_definition(self, name: str, description: str, schema: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
     def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
         return message | {"content": outputs[0]}
 

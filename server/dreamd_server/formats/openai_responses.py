@@ -134,6 +134,9 @@ class OpenAIResponses(Dialect):
     def fillers(self, calls: Sequence[tuple[str, str]], text: str) -> list[Json]:
         return [_filler(id, kind, text) for id, kind in calls]
 
+    def tool_definition(self, name: str, description: str, schema: Json) -> Json:
+        return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
+
     def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
         shortened = message | _output_fields(message["type"], outputs[0])
         match message:

@@ -12,7 +12,7 @@ from dreamd_server.formats.reading import Format, Role
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_WORDS = ("image", "audio", "video", "file", "screenshot", "base64")
-_DATA_URL = re.compile(r"data:[\w/+.=;-]{0,200};base64,")
+DATA_URL = re.compile(r"data:[\w/+.=;-]{0,200};base64,")
 _UNLABELLED_KEYS = {"text", "content", "output", "stdout", "stderr"}
 _OPAQUE_KEYS = {"type", "id", "call_id", "status", "signature", "encrypted_content", "encrypted_index", "fingerprint"}
 
@@ -110,7 +110,7 @@ def gather(value: Any, into: Content, label: str = "") -> Content:
             for key, item in value.items():
                 if key not in _OPAQUE_KEYS:
                     gather(item, into, "" if key in _UNLABELLED_KEYS else f"{key}: ")
-        case str() if _DATA_URL.match(value):
+        case str() if DATA_URL.match(value):
             into.media += 1
         case _:
             into.attached.append(label + as_text(value))

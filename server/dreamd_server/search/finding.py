@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dreamd_server.core.entry import Entry
 from dreamd_server.formats import Reading, Role, read
@@ -18,7 +19,7 @@ _MOST_TERMS = 48
 _MOST_POSTINGS = 20_000  # the newest, for each term
 _LEAST_READ = 50  # candidates whose text is judged
 _MOST_READ = 2_000  # while looking for the exact phrase among those with all its terms
-_RECALL_TOOL = "recall"  # the clients' search tool, whose calls and results only repeat other messages
+RECALL = "recall"  # the model's search tool, whose calls and results only repeat other messages
 _REPLY_ITEMS = 4  # read to find a result's call
 
 
@@ -26,6 +27,7 @@ class Hit(Struct, frozen=True):
     sequence: int
     role: Role
     snippet: str
+    is_echo: bool = False  # it matches only in a call or a result of the recall tool
 
 
 def search(record: Record, archive: StoredArchive, query: str, limit: int) -> list[Hit]:
@@ -93,24 +95,32 @@ class _Search:
     def _text(self, entry: Entry) -> str:
         return readable(read(self._record.state.format, entry.json).full_text)
 
-    def _is_recall(self, entry: Entry, reading: Reading) -> bool:
+    def _without_recall(self, entry: Entry, reading: Reading) -> Reading:
         calls = reading.calls
-        if answered := {result.call_id for result in reading.results}:
+        if reading.results:
             first = entry.place.round
             reply = self._archive.entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
-            asking = (
-                read(self._record.state.format, e.json) for e in reply if e.facts.calls and _RECALL_TOOL in e.json
-            )
-            calls = [call for item in asking for call in item.calls if call.id in answered]
-        return bool(calls) and all(call.name == _RECALL_TOOL for call in calls)
+            asking = (read(self._record.state.format, e.json) for e in reply if e.facts.calls and RECALL in e.json)
+            calls = [call for item in asking for call in item.calls]
+        recalls = {call.id for call in calls if call.name == RECALL}
+        return replace(
+            reading,
+            calls=[call for call in reading.calls if call.id not in recalls],
+            results=[result for result in reading.results if result.call_id not in recalls],
+        )
+
+    def _matches(self, text: str) -> bool:
+        return folded(self._query) in folded(text) or not terms(text).isdisjoint(self._terms)
 
     def _judge(self, sequence: int) -> None:
         if sequence in self._judged:
             return
         (entry,) = self._archive.entries(sequence, sequence)
         reading = read(self._record.state.format, entry.json)
-        match = ranking.match(self._query, readable(reading.full_text), self._weights.get(sequence, {}))
-        is_source = not self._is_recall(entry, reading)
+        own = self._without_recall(entry, reading)
+        is_source = own == reading or self._matches(readable(own.full_text))
+        text = readable((own if is_source else reading).full_text)
+        match = ranking.match(self._query, text, self._weights.get(sequence, {}))
         self._exact_hits += is_source and match.exactness > 0
         rank = (is_source, match.exactness, match.score, sequence)
-        self._judged[sequence] = rank, Hit(sequence, entry.facts.role, match.snippet)
+        self._judged[sequence] = rank, Hit(sequence, entry.facts.role, match.snippet, is_echo=not is_source)
