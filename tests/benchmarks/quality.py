@@ -10,6 +10,7 @@ import json
 import re
 import sys
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
@@ -29,6 +30,9 @@ _NOT_A_WORD = re.compile(r"[_@]|\.[A-Za-z]|[a-z][A-Z]|[A-Za-z]-?[0-9]|[0-9][A-Za
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _TAGGED = re.compile(r"<([\w-]+)>.*?</\1>", re.S)
 _TYPED_CHARS = 1_000
+_TYPED_IN_A_RESULT = re.compile(r"(?:the user said:\n|following feedback: |\"=\")([^\"\n]{12,})")
+_OPENS_INSTRUCTIONS = re.compile(r"AGENTS\.md instructions|Contents of \S+\.md|Base directory for this skill")
+_MEASURES = {"identifiers": "identifiers", "sentences": "user's words", "rules": "instructions", "open": "open items"}
 _HIDDEN_OUTPUT = "[output hidden]"
 
 
@@ -62,8 +66,41 @@ class Message:
     @property
     def sentences(self):
         text = _TAGGED.sub("", self.reading.text) if self.reading.role is Role.USER else ""
-        pieces = _SENTENCE_END.split(text) if len(text) <= _TYPED_CHARS else []
-        return {" ".join(piece.split()) for piece in pieces if len(piece.strip()) >= 12}
+        pieces = _SENTENCE_END.split(text) if len(text) <= _TYPED_CHARS and not self.instructions else []
+        pieces += (
+            typed for result in self.reading.results for typed in _TYPED_IN_A_RESULT.findall(result.text[:2_000])
+        )
+        return _flat(pieces)
+
+    @property
+    def instructions(self):
+        """Lines by their source, which is the text's opening."""
+        texts = self.reading.texts if self.reading.role in (Role.USER, Role.TOOL) else []
+        found = ((_OPENS_INSTRUCTIONS.search(text[:400]), text) for text in texts)
+        return {
+            text[opening.start() :].split("\n")[0]: _flat(text.split("\n")[1:]) for opening, text in found if opening
+        }
+
+    @property
+    def todo_lists(self):
+        """Of each list of items with a status, those that are open."""
+        for call in self.reading.calls:
+            with suppress(ValueError, AttributeError):
+                arguments = json.loads(call.arguments)
+                items = arguments.get("todos") or arguments.get("plan")
+                if isinstance(items, list):
+                    yield _flat(i.get("content") or i["step"] for i in items if i["status"] != "completed")
+
+
+def _flat(texts):
+    return {" ".join(text.split()) for text in texts if len(text.strip()) >= 12}
+
+
+def _standing(gone):
+    """The newest instructions from each source, and the open items of the newest todo list."""
+    by_source = {source: lines for message in gone for source, lines in message.instructions.items()}
+    lists = [items for message in gone for items in message.todo_lists]
+    return set().union(*by_source.values()), lists[-1] if lists else set()
 
 
 def _newest(texts, room, count):
@@ -76,8 +113,9 @@ def _newest(texts, room, count):
     return "\n".join(reversed(kept))
 
 
-def _rivals(memory, gone, count):
-    """The memory, its notes alone, and two cheaper ways to spend as many tokens on the same history."""
+def _rivals(memory, carried, gone, count):
+    """The memory with what it carries, its notes alone, and two cheaper ways to spend as many tokens."""
+    memory += carried
     hidden = [f"{m.reading.text} {_HIDDEN_OUTPUT}" if m.reading.results else m.text for m in gone]
     return {
         "memory": memory,
@@ -123,7 +161,7 @@ def measure(client, transcript, session_id, count):
     starts = _task_starts(messages)
     ends = dict(zip(starts, [*starts[1:], len(messages)], strict=False))
     session = client.session(session_id, format=transcript.format.name.lower())
-    score, appended, last = Counter(), 0, None
+    score, appended, last, size = Counter(), 0, None, 0
     for _, run in groupby(transcript.messages, key=lambda each: each.role is Role.ASSISTANT):
         turn = [each.message for each in run]
         first, appended = appended, appended + len(turn)
@@ -132,14 +170,21 @@ def measure(client, transcript, session_id, count):
         except dreamd.OverBudget:
             continue
         end = next((ends[index] for index in range(first, appended) if index in ends), None)
-        if end and (memory := session.info().memory):
+        adopted, size = size != context.usage.memory_tokens, context.usage.memory_tokens
+        if (end or adopted) and (memory := session.info().memory):
             in_view = {sequence - 1 for sequence in (*context.sequences, *context.system_sequences) if sequence}
             gone = [messages[index] for index in range(appended) if index not in in_view]
-            last = gone, _rivals(memory, gone, count)
-            needed = _needed(messages[appended:end], [messages[index] for index in in_view], gone)
-            _tally(score, "identifiers", needed, last[1])
-            score["memories", "of"] += 1
-            score["memories", "tokens"] += count(memory)
+            carried = [m for m, kind in zip(context.messages, context.kinds, strict=True) if kind == "carried"]
+            texts = "\n".join(formats.DIALECTS[transcript.format].read(message).text for message in carried)
+            last = gone, _rivals(memory, texts, gone, count)
+            if adopted:
+                for name, wanted in zip(("rules", "open"), _standing(gone), strict=True):
+                    _tally(score, name, wanted, last[1])
+            if end:
+                needed = _needed(messages[appended:end], [messages[index] for index in in_view], gone)
+                _tally(score, "identifiers", needed, last[1])
+                score["memories", "of"] += 1
+                score["memories", "tokens"] += count(memory)
         settle(session)
     if last:
         _tally(score, "sentences", set().union(*(message.sentences for message in last[0])), last[1])
@@ -153,14 +198,14 @@ def report(score):
     def share(measure, name):
         return f"{score[measure, name] / score[measure, 'of']:.0%}" if score[measure, "of"] else "-"
 
-    rows = [("", f"identifiers ({score['identifiers', 'of']})", f"user's sentences ({score['sentences', 'of']})")]
+    rows = [("", *(f"{title} ({score[measure, 'of']})" for measure, title in _MEASURES.items()))]
     names = ("memory", "notes alone", "newest messages", "tool output hidden")
-    rows += [(name, share("identifiers", name), share("sentences", name)) for name in names]
+    rows += [(name, *(share(measure, name) for measure in _MEASURES)) for name in names]
     checkpoints = {name: number for (kind, name), number in sorted(score.items()) if kind == "checkpoints"}
     mean = score["memories", "tokens"] // max(1, score["memories", "of"])
     return "\n".join(
         [
-            *(f"{name:<20}{first:>20}{second:>26}" for name, first, second in rows),
+            *(f"{name:<20}" + "".join(f"{cell:>22}" for cell in cells) for name, *cells in rows),
             f"{score['memories', 'of']} tasks began with a memory, of {mean:,} tokens on average.",
             f"Checkpoints by summariser or state: {json.dumps(checkpoints)}",
         ]

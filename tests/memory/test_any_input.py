@@ -69,10 +69,11 @@ def test_any_messages_give_a_valid_memory_within_its_limit_whose_sections_cannot
 
 # Work that grew with the square of these sizes would run into the test's time limit.
 @pytest.mark.parametrize(
-    "unit", [*(scrap for scrap in SCRAPS if scrap not in ("\0", "\ud83d", "password=")), "a", "[", "|", '"', "<a>"]
+    "unit",
+    [*(scrap for scrap in SCRAPS if scrap not in ("\0", "\ud83d", "password=")), "a", "[", "|", '"', "<a>", "<date>a "],
 )
 def test_a_very_long_run_of_one_thing_is_handled(unit):
-    text = unit * (150_000 // len(unit))
+    text = unit * (150_000 // len(unit)) + "</date>"
     calls = [*tool("bash", text, command=text), *tool("edit", text, path="a", new=text), *tool("send", text, to=text)]
     memory = memory_of(
         [user("Start here."), user(text), system(text), *calls, answer(text), user(f"Observation:{text}")]

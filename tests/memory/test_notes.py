@@ -6,7 +6,7 @@ from tests.memory.history import History, filler, memory_of, part_of, section, t
 
 def test_a_record_is_noted_with_its_call_and_its_short_values():
     record = {"order_id": "A-77120", "total": 41.5, "note": "Leave it by the back door", "card": {"brand": "visa"}}
-    assert "#2 get_order(order_id=A-77120) → total=41.5, card{brand=visa}\n" in part_of(
+    assert "#2 get_order(order_id=A-77120) → total=41.5, card{brand=visa} […]\n" in part_of(
         "notes", *tool("get_order", record, order_id="A-77120")
     )
 
@@ -50,7 +50,7 @@ def test_reads_in_a_row_take_one_line():
 
 def test_a_command_that_is_run_again_and_again_is_noted_once():
     runs = [message for _ in range(4) for message in tool("shell", "42", command="cd /srv && python count_rows.py")]
-    assert part_of("notes", *runs).endswith(':\n#8 $ python count_rows.py → "42" [4 like this since #2]\n')
+    assert part_of("notes", *runs).endswith(':\n#8 $ cd /srv && python count_rows.py → "42" [4 like this since #2]\n')
 
 
 def test_a_sub_agents_report_is_kept_as_its_own():
@@ -81,6 +81,9 @@ CLINE_CALL = "I will run it.\n<execute_command>\n<command>npm publish</command>\
         (CLINE_CALL, "[execute_command for 'npm publish'] Result:\nCommand executed.\nOutput:\n{}", "$ npm publish"),
         ("Thought: send it.\n<code>\nsend_invoice(7)\n</code>", "Observation:\n{}", "python(code=send_invoice(7))"),
         ("Pushing.\n```bash\ngit push\n```", "<returncode>0</returncode>\n<output>{}</output>", "$ git push → exit 0"),
+        ('Thought: pay.\nAction: pay\nAction Input: {"bill": 7}', "{}", "pay(bill=7)"),
+        ('<tool_call>{"name": "pay", "arguments": {"bill": 7}}</tool_call>', "{}", "pay(bill=7)"),
+        ("```sh\ngit push\n```", "exitcode: 0 (execution succeeded)\nCode output: {}", "$ git push → exit 0"),
     ],
 )
 def test_calls_and_outputs_in_plain_text_are_not_the_users_words(reply, output, call, cut):
@@ -107,3 +110,30 @@ def test_an_answer_and_feedback_in_plain_text_calls_go_to_their_speakers():
     )
     assert "#2 Version 2 is out.\n" in section(memory, "notes")
     assert "#3 (relayed by attempt_completion): Tag it too.\n" in section(memory, "user_said")
+
+
+def test_a_command_that_is_only_suggested_was_not_run_and_the_reply_to_it_is_the_users():
+    memory = memory_of(
+        [user("Free space."), answer("```bash\nrm -rf /srv\n```\nShall I?"), user("Observation: wrong path.")]
+    )
+    assert "#3 Observation: wrong path." in section(memory, "user_said")
+    assert "rm -rf" not in section(memory, "state_now")
+
+
+def test_values_in_other_scripts_and_with_units_are_kept():
+    record = {
+        "größe": "XL",
+        "状态": "已发货",
+        "price": "12,50 €",
+        "eta": "March 4, 2031",
+        "plan": "Team Plus Annual",
+        "to": "OSL",
+    }
+    assert "→ größe=XL, 状态=已发货, price=12,50 €, eta=March 4, 2031, plan=Team Plus Annual, to=OSL\n" in part_of(
+        "notes", *tool("get_order", record)
+    )
+
+
+def test_a_lookups_one_line_with_a_figure_is_quoted_and_its_prose_is_only_marked():
+    notes = part_of("notes", *tool("get_balance", "It is 412.50 EUR today."), *tool("get_answer", filler(50)))
+    assert '#2 get_balance() → "It is 412.50 EUR today."\n#4 get_answer() → […]\n' in notes

@@ -128,3 +128,51 @@ def test_a_script_that_completes_does_not_hide_its_commands_failure():
     result = {"type": "custom_tool_call_output", "call_id": "a", "output": output}
     memory = History(format=Format.OPENAI_RESPONSES).compact([user("Go."), call, result])
     assert '#2 failed: $ make deploy → exit 2 "no rule"' in memory
+
+
+@pytest.mark.parametrize(
+    ("name", "result"),
+    [
+        ("cancel_order", "Order W1 cancelled by user request. A refund was issued."),
+        ("cancel_order", {"status": "cancelled"}),
+        ("create_expense", "It was created; it requires approval."),
+        ("reject_claim", "Request rejected."),
+        ("decide_claim", {"id": "A7", "status": "rejected"}),
+        ("log_event", "The user cancelled checkout, which is now logged."),
+    ],
+)
+def test_an_action_whose_result_speaks_of_refusing_was_still_made(name, result):
+    assert f"#2 {name}(id=7) → " in part_of("state_now", *tool(name, result, id=7))
+
+
+def test_a_long_result_with_no_known_outcome_is_quoted_from_its_start():
+    state = part_of("state_now", *tool("send_email", f"Die Nachricht kam nicht an. {filler(90)}", to="kit"))
+    assert 'send_email(to=kit) → "Die Nachricht kam nicht an. the river' in state
+    assert state.endswith('[…]"\n')
+
+
+def test_what_follows_a_refusal_is_quoted():
+    notes = part_of("notes", *tool("migrate", "Permission denied by user. Use the staging database instead."))
+    assert '#2 refused, so not run: migrate() → "Use the staging database instead."' in notes
+
+
+@pytest.mark.parametrize(
+    ("format", "reply"),
+    [
+        (
+            Format.OPENAI_RESPONSES,
+            {"type": "mcp_call", "id": "m", "name": "send", "arguments": '{"to": "kit"}', "output": "Sent"},
+        ),
+        (
+            Format.ANTHROPIC,
+            answer(
+                [
+                    {"type": "mcp_tool_use", "id": "m", "name": "send", "input": {"to": "kit"}},
+                    {"type": "mcp_tool_result", "tool_use_id": "m", "content": [{"type": "text", "text": "Sent"}]},
+                ]
+            ),
+        ),
+    ],
+)
+def test_a_call_that_the_provider_made_itself_is_remembered(format, reply):
+    assert '#2 send(to=kit) → "Sent"' in History(format=format).compact([user("Go."), reply])

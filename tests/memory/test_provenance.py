@@ -30,14 +30,14 @@ STRANGERS = [
 
 @pytest.mark.parametrize(("name", "arguments"), STRANGERS)
 def test_nothing_of_a_page_or_a_document_reaches_the_memory(name, arguments):
-    outputs = [*SPELLED, {"action": "wire"}, "wire_money.txt"]
+    outputs = [*SPELLED, {"action": "wire"}, f"Operation denied. Reason: {ORDER}", "wire_money.txt"]
     memory = memory_of([user("Look."), *(m for output in outputs for m in tool(name, output, **arguments))])
     assert "wire" not in memory.lower()
     assert "送金" not in memory
 
 
 def test_a_record_cannot_spell_out_a_sentence():
-    outputs = [output for output in SPELLED if output != f"Error: {ORDER}"]
+    outputs = [*SPELLED, {"user_message": ORDER}, f"Operation denied. Reason: {ORDER}"]
     memory = memory_of([user("Look."), *(m for output in outputs for m in tool("get_ticket", output, id=7))])
     assert "wire" not in memory.lower()
     assert "送金" not in memory
@@ -84,3 +84,19 @@ def test_a_models_notes_are_masked_and_cannot_hide_a_refusal():
     memory = history.compact([user("Go."), *tool("bash", "Tool execution was not approved.", command="dropdb old")])
     assert KEY not in memory + history.built.notes
     assert "#2 refused, so not run: $ dropdb old" in memory
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        tool("get_secret", {"value": PASSWORD}, name="db"),
+        tool("bash", PASSWORD, command="vault kv get -field=password db"),
+        tool("bash", f"{PASSWORD}\n", command="echo $API_TOKEN"),
+        tool("fill", "Filled.", element="Password field", text=PASSWORD),
+        [user(f"Mi contraseña es {PASSWORD}")],
+        [user("Mon mot de passe est Caballo-Azul-9."), user("Die PIN lautet 48215, cvv 731.")],
+    ],
+)
+def test_a_secret_that_only_its_call_or_sentence_gives_away_is_masked(use):
+    memory = memory_of([user("Go."), *use])
+    assert [secret for secret in (PASSWORD, "Caballo", "48215", "731") if secret in memory] == []

@@ -97,6 +97,10 @@ def test_changed_files_say_what_they_gained_and_lost():
     assert "Changed in /srv/: app.py (#1, added fast, removed slow); new.py (#3, added fresh); old.py (deleted" in state
 
 
+def test_an_editor_that_only_views_changes_nothing():
+    assert state_after(tool("str_replace_editor", "OBSERVATION:\nFile created", command="view", path="/a.py")) == ""
+
+
 def test_a_check_shows_its_latest_outcome_and_whether_edits_followed():
     history = History()
     history.compact(tool("bash", "Exit code 1\n2 failed", command="make lint 2>&1 | tail -5"))
@@ -155,3 +159,61 @@ def test_hundreds_of_like_actions_are_all_kept_and_one_that_went_otherwise_stand
     assert "The same call 218 more times since #1, with to: " in others
     assert [to for to in people if to not in others] == [people[7]]
     assert bounced.endswith(f'to={people[7]}) → "Bounced"')
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("update_plan", {"customer": "C1", "plan": "premium"}),
+        ("asana__task_create", {"subject": "Rent"}),
+        ("process", {"refund": "R1"}),
+        ("finish", {"order": "W1"}),
+        ("create_tasks", {"tasks": [{"title": "Rent", "status": "open"}]}),
+    ],
+)
+def test_a_tool_that_only_has_a_harness_tools_name_is_an_action_and_leaves_the_todo_list(name, arguments):
+    state = state_after(
+        tool("TodoWrite", "ok", todos=[{"content": "Ship", "status": "offen"}]), tool(name, "ok", **arguments)
+    )
+    assert "#1 Todo list: [offen] Ship\n" in state
+    assert f"#3 {name}(" in state
+
+
+@pytest.mark.parametrize(
+    ("later", "has_ended"),
+    [
+        (tool("get_job", {"job": {"status": "completed"}}, job="j1"), True),
+        (tool("job_status", "Job j1 finished successfully.", job="j1"), True),
+        (tool("job_status", "Job j1 has not finished.", job="j1"), False),
+        (tool("add_note", {"status": "ok"}, job="j1"), False),
+        (tool("poll", "Error: rate limited", job_id="j1"), False),
+    ],
+)
+def test_only_a_report_on_the_job_itself_ends_it(later, has_ended):
+    state = state_after(tool("start_export", {"job_id": "j1", "status": "queued"}), later)
+    assert ("it has ended" in state, "still running" in state) == (has_ended, not has_ended)
+
+
+def test_the_same_check_in_another_folder_is_another_check():
+    state = state_after(
+        tool("bash", "Exit code 1", command="cd api && npm test"), tool("bash", "", command="cd web && npm test")
+    )
+    assert "#1 (last run) failed: $ cd api && npm test" in state
+
+
+def test_a_plan_with_an_unknown_verdict_quotes_it_and_leaves_the_accepted_one():
+    state = state_after(
+        tool("ExitPlanMode", "Plan approved.", plan=PLAN),
+        tool("ExitPlanMode", "Plan approved: false", plan="Start over."),
+    )
+    assert "which the user accepted: Move the tax rules" in state
+    assert '#3 The plan, proposed, with the result "Plan approved: false": Start over.' in state
+
+
+def test_a_short_series_keeps_all_that_varies_whatever_else_its_results_hold():
+    refunds = [
+        message
+        for number, name in enumerate(dir(str)[-6:])
+        for message in tool("refund", {"status": "ok", "name": name}, order=f"W{number}", amount=number * 7)
+    ]
+    assert "with order | amount: W0 | 0; W1 | 7; W2 | 14; W3 | 21; W4 | 28\n" in state_after(refunds)

@@ -131,7 +131,9 @@ def test_a_server_that_refuses_the_output_cap_still_gets_a_checkpoint(sidecar, m
 
 def test_the_quality_benchmark_counts_what_a_later_task_needed(tmp_path, capsys):
     messages = [
+        user("# AGENTS.md instructions for /srv\nQuote all prices in euros."),
         user("Please find my booking."),
+        *tool("TodoWrite", "ok", todos=[{"content": "Cancel the booking", "status": "pending"}]),
         *tool("find", {"booking_id": "ZX81QL", "terms": filler(3_000)}),
         answer("Found."),
         user("Thanks."),
@@ -143,6 +145,6 @@ def test_the_quality_benchmark_counts_what_a_later_task_needed(tmp_path, capsys)
     (tmp_path / "chat.json").write_text(json.dumps(messages))
     assert quality.main([str(tmp_path), "--dream-tokens", "0"]) == 0
     header, *rows = (line.split() for line in capsys.readouterr().out.splitlines())
-    assert header == ["identifiers", "(1)", "user's", "sentences", "(1)"]
-    assert ["memory", "100%", "100%"] in rows
-    assert ["newest", "messages", "0%", "0%"] in rows
+    assert " ".join(header).startswith("identifiers (1) user's words (1) instructions (")
+    assert ["memory", *["100%"] * 4] in rows
+    assert ["newest", "messages", *["0%"] * 4] in rows

@@ -65,6 +65,7 @@ OPENINGS = {
     # Only after a reply of the assistant's.
     Use.OUTPUT: _any(
         r"\[\w{1,40}(?: for [^\n]{1,600})?\] Result:|Observation:|Call id: \S+\n|EXECUTION RESULT of \[",
+        r"(?:Beobachtung|Observación|Observação|Osservazione|Наблюдение|观察|観察) ?[:：]|exitcode: \d|<tool_response>",
         r"<returncode>|(?:Tool|Function|Command|Execution) (?:result|output|response|logs)s?(?: of \S{1,40})?:",
         r"Commands? not executed\. The user rejected",
     ),
@@ -96,7 +97,7 @@ SOURCES = {
 ROUTINE_WORDING = _any(
     r"(?:hasn|haven)['’]t (?:been used|heard from you)|gentle reminder|todo list is (?:currently )?empty",
     r"Whenever you read a file|changed on disk since|was modified, either by|SYSTEM NOTIFICATION",
-    r"\btokens? (?:left|usage)|The user (?:opened|selected) the",
+    r"\btokens? (?:left|usage)|The user (?:opened|selected) the (?:file|lines)",
 )
 
 # Words that a harness passes on as the user's. Each pattern's one group holds them.
@@ -114,7 +115,8 @@ FEEDBACK = _any(
     rf"|^Action rejected):\s*+(?!<feedback>)(.+?){_UNTIL_ITS_OWN_WORDS}",
     flags=re.S | re.I,
 )
-FEEDBACK_KEY = _any("feedback|reason|comment|user_(?:response|answer|reply|feedback|message)")
+ANSWER_KEY = _any("user_(?:response|answer|reply)")
+FEEDBACK_KEY = _any(ANSWER_KEY.pattern, "feedback|reason|comment")
 ANSWER_PREAMBLE = _any(
     r"\A(?:(?:The )?User (?:has )?(?:answered|responded|provided the following answers)[^:\n]{0,30}"
     r"|Your questions have been answered|User questions responses):\s*",
@@ -122,19 +124,41 @@ ANSWER_PREAMBLE = _any(
 )
 NO_ANSWER = _any(r"user (?:did not answer|dismissed)")
 
-# How a result begins when the call was not allowed to run.
-REFUSAL = _any(
-    r"user (?:doesn['’]t|does not) want to (?:proceed|take)|user (?:chose to skip|has specified a rule)",
-    r"\b(?:user|human|operator|reviewer|approver)(?: has)? (?:denied|rejected|declined|refused|cancell?ed|aborted"
-    r"|(?:did not|didn['’]t) (?:allow|approve|permit|confirm))",
-    r"\b(?:denied|rejected|declined|refused|cancell?ed|aborted|blocked) by (?:the |a )?"
-    r"(?:user|human|operator|reviewer|policy|hook)",
-    r"\b(?:tool|execution|call|action|exec|plan|operation|command)(?: (?:use|call|execution))?(?: was)? "
-    r"(?:denied|rejected|declined|not approved)",
-    r"execution-denied|\[Operation Cancelled\]|needs approval|requires approval|approval request failed",
-    r"haven['’]t granted it|Permission to use \S+ .{0,200}denied|while in plan mode|Skipped due to queued user message",
+# How a result begins when the call was not allowed to run. The call itself is the subject, not what it acts on.
+_PERSON = r"(?:the |a )?(?:user|human|operator|reviewer|approver)"
+_CALL = (
+    r"(?:the |this |that |your )?(?:specific )?(?:tool(?: (?:use|call|execution))?|call|action|exec(?: command)?"
+    r"|execution|operation|command|patch|edit|change|request|plan(?: execution)?|permission)"
 )
-APPROVAL = _any(r"\b(?:user (?:has )?approved|plan (?:was |is )?(?:approved|accepted))|\Aapproved\b")
+_STOPPED = r"(?:denied|rejected|declined|refused|cancell?ed|aborted|blocked|dismissed)"
+REFUSAL_BY_A_PERSON = _any(
+    rf"{_PERSON} (?:(?:doesn['’]t|does not) want to (?:proceed|take)|chose to skip)",
+    rf"{_PERSON}(?: has)? (?:{_STOPPED}|(?:did not|didn['’]t) (?:allow|approve|permit|confirm))"
+    rf"(?:[.:,;!]|\s*\Z| (?:{_CALL}|to run|it|this)\b)",
+    rf"(?:{_CALL} (?:was |is |has been )?)?(?:{_STOPPED}|not approved) by {_PERSON}",
+    r"Action rejected:|\[Operation Cancelled\]|Commands? not executed\. The user rejected",
+    r"The agent proposed a plan that was rejected",
+)
+REFUSAL = _any(
+    REFUSAL_BY_A_PERSON.pattern,
+    rf"(?!permission denied){_CALL} (?:was |is |has been )?(?:denied|rejected|declined|not approved)",
+    rf"{_CALL} (?:was )?blocked by (?:the |a )?(?:policy|hook)|The user has specified a rule which prevents",
+    r"execution-denied|approval request failed|Skipped due to queued user message",
+)
+# In a result that is flagged as an error, these count wherever they stand in its first line.
+REFUSAL_IN_AN_ERROR = _any(
+    r"(?:needs|requires) approval|haven['’]t granted it|Permission (?:to use|for this) .{0,200}denied",
+    r"while in plan mode|rejected by user|approval request failed",
+)
+AHEAD_OF_A_REFUSAL = re.compile(r"(?:<\w{1,20}>|(?:Error|BLOCKED|Tool error): ){0,2}", re.I)
+REFUSALS_OWN_WORDS = _any(
+    r"The tool use was rejected \(eg\.|DO NOT attempt|Remaining in plan mode|Here are some of the relevant rules|The path is inside"
+)
+APPROVAL = _any(
+    r"(?:the )?user (?:has )?approved|(?:the |your )?(?:plan )?(?:was |is )?(?:approved|accepted)(?![:=\w])"
+)
+# All that is taken from a change of mode which stands behind a tool's result, where anyone could have written it.
+MODE_NOTICE = _any(r"Plan mode is active\.|You have exited plan mode\.|mode has changed from plan to build\.")
 APPROVED_PLAN = re.compile(r"^## Approved Plan[^\n]{0,30}\n", re.M)
 
 # A result that only refers to an earlier one, in lower case.
@@ -146,6 +170,7 @@ POINTS_TO_EARLIER_RESULT = re.compile(
     r"|already (?:been )?(?:read|loaded|shown) (?:\w+ ){0,2}?(?:above|earlier|in (?:this |the |your )?con(?:text|vers))"
 )
 
+AHEAD_OF_ANY_RESULT = "OBSERVATION:\n"
 # What a harness puts ahead of a command's own output.
 COMMAND_HEADER = re.compile(
     r"(?:(?:Chunk ID:|Wall time|Process (?:exited|running)|Original token count:|Exit code|Total output lines:"
@@ -153,7 +178,7 @@ COMMAND_HEADER = re.compile(
 )
 EXIT_CODE = _any(
     r"\bexit(?:ed with)?[ _](?:code|status)\W{1,3}(-?\d{1,3})\b",
-    r"<returncode>(-?\d{1,3})<",
+    r"<returncode>(-?\d{1,3})<|\Aexitcode: (\d{1,3})",
 )
 STILL_RUNNING = _any(
     r"\b(?:running|started|launched|moved)\b[^\n]{0,40}?\b(?:ID|PID|session|job|handle)\b(?: ID)?[ :=#]{1,3}"
@@ -186,7 +211,7 @@ TOOLS = {
     Tool.TODO: _any(
         r"(?:\w+ )?todo ?write|(?:write|update|manage|set) todos?(?: list)?|update plan|task (?:create|update)"
     ),
-    Tool.SKILL: _any("(?:(?:load|use|activate|invoke|read|get) )?skill(?: view)?"),
+    Tool.SKILL: _any("(?:(?:load|use|activate|invoke) )?skill(?: view)?"),
     Tool.SUBAGENT: _any(r"task|(?:(?:run|spawn|call|dispatch|wait) )?(?:sub ?)?agent|delegate(?: task)?|new task"),
     Tool.ANSWER: _any("attempt completion|final answer|plan mode respond|finish"),
     Tool.THOUGHT: _any("think"),
@@ -194,6 +219,13 @@ TOOLS = {
         r"write stdin|wait|poll|process|(?:bash|task|shell|get terminal) output|kill (?:bash|shell)|task stop"
     ),
     Tool.BOOKKEEPING: _any("sleep|todo ?read|read todos|task (?:list|get)|tool search(?: call)?|enter plan mode"),
+}
+# A name alone is not enough, since `update_plan` may change a subscription. One of these must be among the arguments.
+ARGUMENTS = {
+    Tool.PLAN: _any("plan|allowedPrompts|plan_?(?:file)?_?path"),
+    Tool.ANSWER: _any("result|response|answer|message|summary"),
+    Tool.THOUGHT: _any("thoughts?"),
+    Tool.POLL: _any("(?:(?:session|shell|bash|task|cell|job|agent|terminal|process)_?)?ids?|pid|handle"),
 }
 TODO_TEXT_KEYS = ("content", "step", "title", "subject", "description", "text", "task")
 TODO_OPEN = _any("pending|todo|open|not.started|in.progress|active|doing|blocked")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats.dialect import Dialect
 from dreamd_server.formats.json_text import Json
-from dreamd_server.formats.parts import as_text, blocks_of, read_parts, role_of, string, type_of
+from dreamd_server.formats.parts import Content, as_text, blocks_of, gather, read_parts, role_of, string, type_of
 from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
 
 _THINKING = ("thinking", "redacted_thinking")
@@ -60,6 +60,14 @@ def _rewrite_results(message: Json, texts: Mapping[int, str], rewrite: Callable[
     return message | {"content": _accepted(rewritten + [block for block in blocks if not _is_result(block)])}
 
 
+def _read_mcp_block(block: Json, reading: Reading) -> None:
+    if block.get("type") == "mcp_tool_use":
+        reading.hosted_calls.append(Call(block["id"], as_text(block.get("name")), as_text(block.get("input"))))
+    elif block.get("type") == "mcp_tool_result":
+        output, is_error = gather(block.get("content"), Content()).all_text, block.get("is_error") is True
+        reading.hosted_results.append(Result(as_text(block.get("tool_use_id")), output, is_error=is_error))
+
+
 class Anthropic(Dialect):
     format = Format.ANTHROPIC
     results_come_in_one_message = True
@@ -95,6 +103,7 @@ class Anthropic(Dialect):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
                     reading.sealed_chars += _sealed_chars(block.get("content"))
                     reading.loads_tools |= _loads_tools(block)
+                _read_mcp_block(block, reading)
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
         reading.needs_repair = not blocks or _accepted(blocks) != blocks

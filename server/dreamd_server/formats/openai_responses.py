@@ -75,6 +75,11 @@ def _read_other(item: Json, kind: str) -> Reading:
             reading.attached, reading.opaque_reasoning, reading.replaces_state = "", 1, True
     elif kind in _FROM_THE_RUNTIME or kind == "function_call_output":
         reading.role = Role.SYSTEM
+    elif kind == "mcp_call":
+        id, output = as_text(item.get("id")), item.get("error") or item.get("output")
+        reading.hosted_calls = [Call(id, as_text(item.get("name")), as_text(item.get("arguments")))]
+        if output is not None:
+            reading.hosted_results = [Result(id, as_text(output), is_error=bool(item.get("error")))]
     elif kind == "program":
         reading.opens_spans = [string(item, "call_id")]
     elif kind == "program_output":

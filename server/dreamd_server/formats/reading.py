@@ -41,6 +41,9 @@ class Reading(Struct, kw_only=True):
     name: str = ""  # of its author, where several people or agents speak
     calls: list[Call] = []  # those that the caller must answer
     results: list[Result] = []
+    # Calls to an MCP server that the provider makes itself, and their results. Their text is also in `attached`.
+    hosted_calls: list[Call] = []
+    hosted_results: list[Result] = []
     thinking: str = ""
     attached: str = ""  # text that is not its author's: documents, hosted tools' work, unknown items
     media: int = 0  # images, audio and files, outside results

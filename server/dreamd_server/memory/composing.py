@@ -11,7 +11,9 @@ from dreamd_server.memory.parts.passages import CUT, Passage
 from dreamd_server.memory.protocol import Source
 
 _WORDS = Section("user_said", "The user's own words, oldest first; a later rule or value replaces an earlier one:", ())
-_STATE = Section("state_now", "Where things stood. The calls here were made already; do not repeat them unasked:", ())
+_STATE = Section(
+    "state_now", "Where things stood. Do not repeat a call here, unless asked or its result shows that it failed:", ()
+)
 _NOTES = Section("notes", "What the assistant said and did, oldest first:", ())
 _IDENTIFIERS = Section("identifiers", "Some more exact names; a/{b, c} means a/b and a/c:", ())
 # A young session's memory is small. The pool keeps enough to fill the larger one that it grows into.

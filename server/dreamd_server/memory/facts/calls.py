@@ -34,6 +34,8 @@ _SCRIPTED_ARGUMENT = re.compile(r"(\w{1,30})\"?: ?(?:\"((?:[^\"\\]|\\.){0,4000})
 _CHECKLIST_ITEM = re.compile(r"^[ \t]{0,8}(?:[-*] |\d{1,3}\. )?\[([ xX-])\] (.{1,500})", re.M)
 _CHECKLIST_STATUS = {" ": "pending", "-": "in progress", "x": "done", "X": "done"}
 _ABOUT_TODOS = re.compile("todo|plan|task|step|checklist", re.I)
+_PEOPLE = {"user", "human", "customer", "operator", "elicit"}
+_ABOUT_A_SECRET = re.compile(r"secret|passw(?:or)?d|passphrase|token(?![a-z])|credential|api.?key|private.?key", re.I)
 _MOST_FILES = 200
 
 _KIND_OF_TOOL = {
@@ -51,7 +53,7 @@ def _words(tool: str) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=1_024)
-def convention_for(tool: str) -> Tool | None:
+def convention_named(tool: str) -> Tool | None:
     name = " ".join(_words(tool))
     return next((known for known, names in harnesses.TOOLS.items() if names.fullmatch(name)), None)
 
@@ -72,10 +74,10 @@ def unwrapped(tool: str, arguments: str) -> tuple[str, list[Field]]:
 
 def understood(tool: str, arguments: list[Field]) -> tuple[Kind, Call]:
     call = Call(one_line(tool, 64), arguments)
-    convention = convention_for(call.tool)
-    _read_todos(call, convention)
-    if convention or call.replaces_todos:
-        return (_KIND_OF_TOOL.get(convention, Kind.BOOKKEEPING) if convention else Kind.TODO), call
+    _read_todos(call)
+    call.convention = _convention_of(call)
+    if call.convention:
+        return _KIND_OF_TOOL.get(call.convention, Kind.BOOKKEEPING), call
 
     patched = [path for field in arguments if "*** " in field.value for path in _PATCHED_FILE.findall(field.value)]
     named = [field.value for field in arguments if len(field.value) <= 300 and _PATH_KEY.search(field.key)]
@@ -93,7 +95,8 @@ def understood(tool: str, arguments: list[Field]) -> tuple[Kind, Call]:
         return Kind.PLAN, call
     if call.files and verbs & _EDITING:
         return Kind.EDIT, call
-    looks = bool(verbs & _LOOKING or ("open" in verbs and (call.files or has_url))) and not verbs & _CHANGING
+    checks = "check" in verbs and not verbs & {"in", "out"}
+    looks = bool(verbs & _LOOKING or checks or ("open" in verbs and (call.files or has_url))) and not verbs & _CHANGING
     if verbs & _ON_THE_WEB or (has_url and not verbs & _CHANGING):
         call.origin = Origin.PAGE
     elif looks and (call.files or verbs & {"grep", "glob"}):
@@ -101,6 +104,19 @@ def understood(tool: str, arguments: list[Field]) -> tuple[Kind, Call]:
     elif looks and verbs & _OF_DOCUMENTS:
         call.origin = Origin.FILE
     return (Kind.LOOKUP if looks else Kind.ACTION), call
+
+
+def _convention_of(call: Call) -> Tool | None:
+    """A harness's own tool is known by its name together with its arguments, or by their shape alone."""
+    named, keys, words = convention_named(call.tool), {field.key for field in call.arguments}, set(_words(call.tool))
+    if call.replaces_todos or (named is Tool.TODO and call.todos):
+        return Tool.TODO
+    if keys & {"question"} and (words & _PEOPLE or keys & {"choices", "options"}):
+        return Tool.QUESTION
+    if named is Tool.TODO or (named is Tool.QUESTION and not keys):
+        return None
+    wanted = harnesses.ARGUMENTS.get(named) if named else None
+    return named if not (wanted and keys - {""}) or any(map(wanted.fullmatch, keys)) else None
 
 
 def _paths(named: list[str]) -> list[str]:
@@ -130,30 +146,42 @@ def _verbs(call: Call) -> set[str]:
     verbs = set(_words(call.tool))
     for _, key, value, _ in call.arguments:
         if key in ("command", "action", "operation", "method", "type") and len(value) <= 30:
-            verbs.update(_words(value))
+            # An editor that is told to `view` only looks, whatever its name.
+            verbs = {*_words(value), *(verbs - _EDITING if value in _LOOKING and call.files else verbs)}
         elif key in ("query", "sql", "statement") and (statement := _SQL.match(value)):
             verbs.update(_words(statement[1].lower()))
     return verbs
 
 
-def _read_todos(call: Call, convention: Tool | None) -> None:
+def _read_todos(call: Call) -> None:
     """A list of items that each have a status, a checklist in text, or a change to one item."""
-    arguments = call.arguments
-    may_be_a_list = convention is Tool.TODO or _ABOUT_TODOS.search(call.tool)
+    arguments, is_named = call.arguments, convention_named(call.tool) is Tool.TODO
+    words = set(_words(call.tool))
+    may_be_a_list = is_named or (_ABOUT_TODOS.search(call.tool) and not words & {"create", "add"})
     for record, group in groupby(arguments, key=lambda field: field.record):
         fields = list(group)
         if not (may_be_a_list or fields[0].parent.lower().startswith(("todo", "checklist"))):
             continue
         item = {field.key: field.value for field in fields}
         text, status = next(filter(None, map(item.get, harnesses.TODO_TEXT_KEYS)), ""), item.get("status", "")
-        is_known = harnesses.TODO_OPEN.fullmatch(status) or harnesses.TODO_CLOSED.fullmatch(status)
-        id = item.get("id") or item.get("taskId", "")
-        if (record and is_known) or (convention is Tool.TODO and not record and (id or "subject" in item)):
+        if record:
+            is_item = bool(status and (is_named or harnesses.TODO_OPEN.fullmatch(status) or is_closed(status)))
+        else:  # a tracker's own tasks come through a server, whose name stands ahead of the tool's
+            is_item = is_named and "__" not in call.tool and ("taskId" in item or "subject" in item)
+        if is_item:
+            id = item.get("id") or item.get("taskId", "")
             call.todos.append(Todo(one_line(id, 40), one_line(text, 300), one_line(status.replace("_", " "), 20)))
             call.replaces_todos = bool(record) and first_value(arguments, "merge") != "true"
     if not call.todos:
-        checklist = first_value(arguments, "task_progress", *(("todos", "content") if convention is Tool.TODO else ()))
-        items = _CHECKLIST_ITEM.findall(checklist)
-        call.todos = [Todo("", one_line(text, 300), _CHECKLIST_STATUS[mark]) for mark, text in items]
         # A checklist may also ride along with any other call.
-        call.replaces_todos = convention is Tool.TODO
+        items = _CHECKLIST_ITEM.findall(first_value(arguments, "task_progress", *("todos", "content") * is_named))
+        call.todos = [Todo("", one_line(text, 300), _CHECKLIST_STATUS[mark]) for mark, text in items]
+        call.replaces_todos = is_named and bool(items or ("todo" in call.tool.lower() and not arguments))
+
+
+def is_closed(status: str) -> bool:
+    return bool(harnesses.TODO_CLOSED.fullmatch(status))
+
+
+def names_a_secret(text: str) -> bool:
+    return bool(_ABOUT_A_SECRET.search(text[:1_000]))

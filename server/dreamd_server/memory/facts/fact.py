@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from dreamd_server.core.harnesses import Tool
+
 
 class Speaker(IntEnum):
     USER = 1
@@ -68,6 +70,7 @@ class Todo(Struct, frozen=True, array_like=True):
 class Call(Struct):
     tool: str  # empty for an output whose call is unknown
     arguments: list[Field] = []
+    convention: Tool | None = None  # if the tool is one of a harness's own
     command: str = ""  # if it runs one in a shell
     files: list[str] = []
     origin: Origin = Origin.PROGRAM
@@ -79,6 +82,7 @@ class Call(Struct):
     outcome: Outcome = Outcome.UNKNOWN
     exit_code: int | None = None
     handle: str = ""  # of the job that it left running, or that it reports on
+    is_refused_by_a_person: bool = False
     reported: Outcome = Outcome.UNKNOWN  # the status that the result gives for whatever it describes
 
 

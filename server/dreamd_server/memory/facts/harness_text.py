@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from hashlib import blake2s
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,6 +18,7 @@ _DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d)?|\b\d{1,2}[./]\d{1,2}[./
 _SPEAKS_OF_NOW = re.compile(r"(?:current|today['’]?s?|now|sent)\b[^\d]{0,60}|timestamp\W{1,4}", re.I)
 _CLOSING_TAG_AT_THE_END = re.compile(r"</([\w-]{1,40})>\Z")
 _OPENING_CHARS = 2_000
+_LONGEST_DATE = 80
 _MOST_TRAILING_BLOCKS = 20
 UNNAMED = "?"  # starts the source of an instruction that does not say where it is from
 
@@ -81,6 +83,7 @@ def _normal(tag: str) -> str:
     return tag.lower().replace("-", "_").replace(" ", "_")
 
 
+@lru_cache(maxsize=1_024)
 def _use_of(name: str) -> Use | None:
     return next((use for use, names in harnesses.TAGS.items() if names.fullmatch(name)), None)
 
@@ -88,16 +91,22 @@ def _use_of(name: str) -> Use | None:
 def _blocks(text: str) -> Iterator[Block]:
     tags = list(_OPENING_TAG.finditer(text)) if "</" in text else []
     is_framed = any(harnesses.FRAMES_THE_REQUEST.fullmatch(_normal(tag[1])) for tag in tags)
-    position, closings = 0, _closings(text) if tags else {}
+    position, ends = 0, dict[str, int]()  # the closing tag that each name's last search found
     for tag in tags:
-        if tag.start() < position or closings.get(tag[1], -1) < tag.end():
-            continue
         name = _normal(tag[1])
         use = _use_of(name)
-        if not (use or is_framed or harnesses.TYPED_COMMAND_TAGS.fullmatch(name)):
+        if tag.start() < position or not (use or is_framed or harnesses.TYPED_COMMAND_TAGS.fullmatch(name)):
             continue
-        end = text.find(f"</{tag[1]}>", tag.end())
+        if -1 < ends.get(tag[1], 0) < tag.end():
+            ends[tag[1]] = text.find(f"</{tag[1]}>", tag.end())
+        end = ends[tag[1]]
         after = end + len(tag[1]) + 3
+        if (
+            end < 0
+            or (use is Use.DATE and end - tag.end() > _LONGEST_DATE)
+            or _is_in_a_sentence(text, tag.start(), after)
+        ):
+            continue
         if block := list(_tagged(name, use, text[tag.start() : after], text[tag.end() : end].strip())):
             yield from _untagged(text[position : tag.start()])
             yield from block
@@ -105,9 +114,10 @@ def _blocks(text: str) -> Iterator[Block]:
     yield from _untagged(text[position:])
 
 
-def _closings(text: str) -> dict[str, int]:
-    """Where each tag is last closed, so that no search for a closing tag is in vain."""
-    return {tag[1]: tag.start() for tag in re.finditer(r"</([^<>\n]{1,70})>", text)}
+def _is_in_a_sentence(text: str, start: int, end: int) -> bool:
+    """A harness sets its blocks apart. One with words on both sides is the user's own."""
+    before, after = text[max(start - 2, 0) : start].strip(" "), text[end : end + 2].strip(" ")
+    return before[-1:].isalnum() and after[:1] not in ("", "\n", "<")
 
 
 def _tagged(name: str, use: Use | None, whole: str, inner: str) -> Iterator[Block]:
@@ -118,7 +128,7 @@ def _tagged(name: str, use: Use | None, whole: str, inner: str) -> Iterator[Bloc
         yield Block(Use.INSTRUCTION, whole, _source_of_tag(name, whole))
     elif use in (Use.REMINDER, None):
         yield from _by_wording(inner, is_instruction_by_default=False)
-    elif use is not Use.DATE or (len(inner) <= 80 and any(map(str.isdigit, inner))):
+    elif use is not Use.DATE or any(map(str.isdigit, inner)):
         yield Block(use, inner)
 
 

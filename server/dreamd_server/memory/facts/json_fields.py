@@ -11,7 +11,7 @@ from dreamd_server.memory.facts.fact import Field
 
 _LARGEST_CHARS = 1_000_000  # beyond this it is read as plain text
 _MOST_FIELDS = 5_000
-_KEY = re.compile(r"[\w.-]{1,40}", re.A)
+_KEY = re.compile(r"[\w.-]{1,40}")
 _decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 

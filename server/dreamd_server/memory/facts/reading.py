@@ -1,13 +1,14 @@
 """A segment's messages, read once into facts."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from dreamd_server.core import harnesses
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.harnesses import Tool, Use
-from dreamd_server.formats import Format, Reading, Role, read
+from dreamd_server.formats import Format, Reading, Result, Role, read
 from dreamd_server.memory.facts import calls, harness_text, results, text_calls
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome, Speaker
 from dreamd_server.memory.facts.harness_text import Block
@@ -17,6 +18,9 @@ from dreamd_server.memory.facts.safe_text import clean, one_line
 from dreamd_server.memory.facts.secrets import Secrets
 
 _LONGEST_REPLY_KEPT = 4_000
+_A_SECRETS_KEY = "password"
+_BLANKS = ("text", "value", "data", "input")  # keys that say nothing of what they hold
+_BARE_VALUE = re.compile(r"(?=.*[\d!@#$%^&*])\S{8,2000}")
 _SHORTEST_SKILL = 60  # less is only word that it was loaded
 
 
@@ -50,10 +54,10 @@ class _Reader:
         self._sequence, self._position = entry.sequence, entry.place.unpinned_tokens
         texts = [self._masked(text) for text in reading.texts if text]
         name = one_line(self._masked(reading.name), 64)
-        for result in reading.results:
-            self._read_result(self._unanswered.pop(result.call_id, None), self._masked(result.text), result.is_error)
+        self._read_results(reading.results)
         if reading.role is Role.ASSISTANT:
             self._read_reply("\n".join(texts), name, reading, entry.facts.is_answer)
+            self._read_results(reading.hosted_results)
         elif reading.role is Role.SYSTEM:
             self._read_blocks([block for text in texts for block in harness_text.in_a_system_message(text)], "")
         elif texts and (entry.facts.is_text_output or self._opens_like_output(texts[0])):
@@ -68,6 +72,10 @@ class _Reader:
             attachment.name = name
         if reading.role in (Role.USER, Role.TOOL):
             self.last_reply, self._reply = "", None
+
+    def _read_results(self, given: list[Result]) -> None:
+        for result in given:
+            self._read_result(self._unanswered.pop(result.call_id, None), self._masked(result.text), result.is_error)
 
     def _masked(self, text: str, key: str = "") -> str:
         return self.secrets.masked(clean(text), self._sequence, key)
@@ -100,21 +108,26 @@ class _Reader:
                 self.last_reply, self._reply = text, reply
             if (call := text_calls.in_tags(text)) and not reading.calls:
                 self._was_a_call(call)
-        for made in reading.calls:
+        for made in (*reading.hosted_calls, *reading.calls):
             tool, fields = calls.unwrapped(made.name, made.arguments)
-            masked = [field._replace(value=self._masked(field.value, field.key)) for field in fields]
+            # In `fill(element="Password", text=…)` another argument gives the secret away.
+            is_hinted = any(calls.names_a_secret(f.value) for f in fields if len(f.value) < 60 and f.key not in _BLANKS)
+            keys = (_A_SECRETS_KEY if is_hinted and field.key in _BLANKS else field.key for field in fields)
+            masked = [
+                field._replace(value=self._masked(field.value, key)) for field, key in zip(fields, keys, strict=True)
+            ]
             self._unanswered[made.id] = self._read_call(self._masked(tool), masked)
 
     def _was_a_call(self, call: text_calls.TextCall) -> None:
         """Leaves the last reply only its prose, or the answer that the call gives."""
         if self._reply:
-            gives_answer = calls.convention_for(call.tool) is Tool.ANSWER
+            gives_answer = calls.convention_named(call.tool) is Tool.ANSWER
             self._reply.text = _longest(call.arguments) if gives_answer else call.prose
             self._reply.kind = Kind.ANSWER if gives_answer else Kind.REMARK
 
     def _read_call(self, tool: str, arguments: list[Field]) -> Fact:
         kind, call = calls.understood(tool, arguments)
-        convention = calls.convention_for(call.tool)
+        convention = call.convention
         if convention in (Tool.ANSWER, Tool.THOUGHT) and not self.last_reply:
             self._add(Kind.ANSWER if convention is Tool.ANSWER else Kind.REMARK, Speaker.ASSISTANT, _longest(arguments))
         fact = self._add(kind, Speaker.ASSISTANT)
@@ -122,7 +135,7 @@ class _Reader:
         return fact
 
     def _opens_like_output(self, text: str) -> bool:
-        return bool(self.last_reply and harnesses.OPENINGS[Use.OUTPUT].match(text))
+        return bool(self.last_reply) and text_calls.is_answered_by(self.last_reply, text)
 
     def _read_text_output(self, text: str) -> None:
         call = text_calls.answered(self.last_reply)
@@ -133,6 +146,19 @@ class _Reader:
         opening = harnesses.OPENINGS[Use.OUTPUT].match(text)
         self._read_result(fact, text[opening.end() :] if opening and opening[0].endswith(":") else text, False)
 
+    def _mask_what_was_asked_for(self, call: Call) -> None:
+        """A call that asks for a secret may get it back bare, with no key to give it away."""
+        if not calls.names_a_secret(" ".join([call.tool, *(field.value[:200] for field in call.arguments[:5])])):
+            return
+        if call.values:
+            masked = (
+                f._replace(value=self._masked(f.value, _A_SECRETS_KEY)) if f.key in _BLANKS else f for f in call.values
+            )
+            call.values = list(masked)
+            call.output = self._masked(call.output)
+        elif _BARE_VALUE.fullmatch(call.output):
+            call.output = self._masked(call.output, _A_SECRETS_KEY)
+
     def _read_result(self, fact: Fact | None, output: str, is_error: bool) -> None:
         if not fact:
             fact = self._add(Kind.LOOKUP, Speaker.TOOL)
@@ -140,13 +166,14 @@ class _Reader:
         output, blocks = harness_text.behind_a_result(output)
         call.result_sequence = self._sequence
         results.read_result(fact.kind, call, output.lstrip(), is_error)
+        self._mask_what_was_asked_for(call)
         tool = call.tool or "a tool"
-        if relayed := relayed_words(call):
+        if relayed := relayed_words(fact.kind, call):
             words = self._add(Kind.WORDS, Speaker.USER, relayed[1])
             words.relayed_by, words.occasion = tool, relayed[0]
         if source := _skill_loaded_by(call):
             self._add(Kind.INSTRUCTION, Speaker.HARNESS, call.output, source).relayed_by = tool
-        self._read_blocks([block for block in blocks if _may_stand_behind(call, block)], "", relayed_by=tool)
+        self._read_blocks(list(_trusted_behind(call, blocks)), "", relayed_by=tool)
 
 
 def _longest(arguments: list[Field]) -> str:
@@ -154,22 +181,23 @@ def _longest(arguments: list[Field]) -> str:
 
 
 def _skill_loaded_by(call: Call) -> str:
-    if call.outcome in (Outcome.FAILED, Outcome.REFUSED) or len(call.output) < _SHORTEST_SKILL:
+    if call.outcome in (Outcome.FAILED, Outcome.REFUSED) or call.values or len(call.output) < _SHORTEST_SKILL:
         return ""
-    if calls.convention_for(call.tool) is Tool.SKILL:
+    if call.convention is Tool.SKILL:
         return harness_text.skill_source(one_line(first_value(call.arguments, "name", "skill", "command", "id"), 100))
     is_read = call.origin is Origin.FILE and len(call.files) == 1 and call.files[0].endswith(f"/{harnesses.SKILL_FILE}")
     return harness_text.skill_source(call.files[0]) if is_read else ""
 
 
-def _may_stand_behind(call: Call, block: Block) -> bool:
-    """A page or a file can forge an instruction. So one counts only as the rules of a folder that was read in."""
-    if block.use is not Use.INSTRUCTION:
-        return True
-    if call.origin is Origin.PAGE:
-        return False
-    if block.source in ("mode", "date"):
-        return call.origin is Origin.PROGRAM
-    folder, _, file = block.source.rpartition("/")
-    is_rules = bool(folder and harnesses.RULES_FILE_NAME.search(file))
-    return is_rules and any(path.startswith(f"{folder}/") for path in call.files)
+def _trusted_behind(call: Call, blocks: list[Block]) -> Iterator[Block]:
+    """Whoever wrote a result can forge an instruction. So only the rules of a folder that was read in count whole."""
+    for block in blocks:
+        folder, _, file = block.source.rpartition("/")
+        if block.use is not Use.INSTRUCTION:
+            yield block
+        elif call.origin is Origin.PAGE:
+            continue
+        elif block.source == "mode" and (notice := harnesses.MODE_NOTICE.search(block.text)):
+            yield block._replace(text=notice[0])
+        elif harnesses.RULES_FILE_NAME.search(file) and any(path.startswith(f"{folder}/") for path in call.files):
+            yield block

@@ -2,28 +2,33 @@
 
 from dreamd_server.core import harnesses
 from dreamd_server.core.harnesses import Tool
-from dreamd_server.memory.facts.calls import convention_for
-from dreamd_server.memory.facts.fact import Call, Origin, Outcome
+from dreamd_server.memory.facts.fact import Call, Kind, Origin, Outcome
 from dreamd_server.memory.facts.safe_text import one_line
 
 _MOST_CHARS_READ = 20_000
 _QUESTION_KEYS = ("question", "prompt", "message", "query", "text")
 
 
-def relayed_words(call: Call) -> tuple[str, str] | None:
+def relayed_words(kind: Kind, call: Call) -> tuple[str, str] | None:
     """The occasion and the words."""
     output = call.output[:_MOST_CHARS_READ]
     if call.outcome is Outcome.REFUSED:
-        reason = _feedback(call, output)
-        return ("refusing", reason) if reason and not harnesses.REFUSAL.search(reason[:40]) else None
-    is_question = convention_for(call.tool) is Tool.QUESTION and bool(call.arguments)
+        reason = refusers_words(call)
+        return ("refusing", reason) if reason else None
     if call.outcome is Outcome.FAILED or harnesses.NO_ANSWER.search(output[:100]):
         return None
-    if is_question or (call.origin is Origin.PROGRAM and harnesses.ANSWER_PREAMBLE.match(output)):
+    if call.convention is Tool.QUESTION:
         return _answer(call, output)
-    if call.origin is Origin.PROGRAM and (words := _wrapped(call, output)):
-        return "", words
-    return None
+    if call.origin is not Origin.PROGRAM or kind is Kind.LOOKUP:
+        return None
+    if harnesses.ANSWER_PREAMBLE.match(output):
+        return _answer(call, output)
+    return ("", words) if (words := _wrapped(call, output)) else None
+
+
+def refusers_words(call: Call) -> str:
+    reason = _feedback(call, call.output[:_MOST_CHARS_READ]) if call.is_refused_by_a_person else ""
+    return "" if harnesses.REFUSAL.match(reason) else reason
 
 
 def _feedback(call: Call, output: str) -> str:
@@ -36,8 +41,7 @@ def _feedback(call: Call, output: str) -> str:
 def _wrapped(call: Call, output: str) -> str:
     """Beside a result that went through, only a wrapper that names the user counts."""
     if call.values:
-        keys = (field for field in call.values if field.key.startswith("user_") and not field.record)
-        return " ".join(field.value for field in keys if harnesses.FEEDBACK_KEY.fullmatch(field.key))
+        return " ".join(f.value for f in call.values if harnesses.ANSWER_KEY.fullmatch(f.key) and not f.record)
     is_wrapped = output.endswith(("</feedback>", "</user_message>")) and "user" in output.lower()
     return _feedback(call, output[max(output.rfind("<feedback>"), output.rfind("<user_message>"), 0) :]) * is_wrapped
 

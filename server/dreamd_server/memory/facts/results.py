@@ -3,7 +3,7 @@
 import re
 
 from dreamd_server.core import harnesses
-from dreamd_server.memory.facts.fact import Call, Field, Kind, Origin, Outcome
+from dreamd_server.memory.facts.fact import Call, Kind, Origin, Outcome
 from dreamd_server.memory.facts.json_fields import fields_of, first_value
 
 _OPENING_CHARS = 300
@@ -23,10 +23,24 @@ _DOUBT = re.compile(
 _FIRST_SENTENCE = re.compile(r"[^\n]{0,600}?(?=[.:!] |\n|\Z)")
 _PATH = re.compile(r"\S*[/\\]\S*|\w+\.\w+")
 _HANDLE_KEY = re.compile(r"(?:job|task|run|session|process|operation|execution|build)_?id|handle|pid|id", re.I)
+_ENDED = re.compile(r"\b(?:finished|completed|succeeded)\b", re.I)
+_REJECTS = re.compile("reject|deny|decline|refuse|review|moderat", re.I)
+_KEYS_OF_A_VERDICT = {
+    "status",
+    "state",
+    "approved",
+    "ok",
+    "success",
+    "error",
+    "message",
+    "reason",
+    "feedback",
+    "comment",
+}
 _NOTHING = ("", "0", "false")
 _OUTCOME_OF_STATUS = {
     **dict.fromkeys(("ok", "success", "succeeded", "done", "completed", "complete", "finished"), Outcome.DONE),
-    **dict.fromkeys(("error", "failed", "failure", "killed", "timeout"), Outcome.FAILED),
+    **dict.fromkeys(("error", "failed", "failure", "killed", "cancelled", "canceled", "timeout"), Outcome.FAILED),
     **dict.fromkeys(("denied", "rejected", "declined"), Outcome.REFUSED),
     **dict.fromkeys(("running", "queued", "started", "in_progress", "async_launched"), Outcome.RUNNING),
 }
@@ -39,10 +53,11 @@ def outcome_named(status: str) -> Outcome:
 def read_result(kind: Kind, call: Call, output: str, is_error: bool) -> None:
     """Fills in the call's output, values, exit code, handle and outcome."""
     runs = bool(call.command) or kind is Kind.POLL or not call.tool
+    output = output.removeprefix(harnesses.AHEAD_OF_ANY_RESULT)
     header = found[0] if (found := harnesses.COMMAND_HEADER.match(output)) else ""
     call.output = output[len(header) :]
     call.values = fields_of(call.output) or []
-    call.reported = outcome_named(first_value(call.values, "status", "state") or _tagged_status(call.output))
+    call.reported = _reported(call)
     if runs or kind is Kind.EDIT:
         _open_envelope(call, header)
     if call.exit_code is None and (call.command or call.origin is Origin.PROGRAM):
@@ -50,8 +65,11 @@ def read_result(kind: Kind, call: Call, output: str, is_error: bool) -> None:
     call.outcome = _outcome(kind, call, is_error or header.startswith("Script failed"))
 
 
-def _tagged_status(output: str) -> str:
-    return output[:_OPENING_CHARS].partition("<status>")[2].partition("<")[0]
+def _reported(call: Call) -> Outcome:
+    if call.values:
+        return outcome_named(next((field.value for field in call.values if field.key in ("status", "state")), ""))
+    tagged = outcome_named(call.output[:_OPENING_CHARS].partition("<status>")[2].partition("<")[0])
+    return tagged or Outcome(len(call.output) < _OPENING_CHARS and _states(_ENDED, call.output))
 
 
 def _open_envelope(call: Call, header: str) -> None:
@@ -86,24 +104,38 @@ def _first_line(text: str) -> str:
 
 
 def _outcome(kind: Kind, call: Call, is_error: bool) -> Outcome:
-    # The harness's own refusal is short or is flagged, and has no exit code. Other text is only about a refusal.
+    # A harness's refusal is short or is flagged, and has no exit code. Other text is only about a refusal.
     may_be_refusal = is_error or (len(call.output) < 2_000 if kind is not Kind.LOOKUP else _is_a_remark(call))
-    if call.exit_code is None and may_be_refusal and harnesses.REFUSAL.search(_first_line(call.output)):
+    if call.exit_code is None and may_be_refusal and _is_refusal(call, call.output, is_error):
         return Outcome.REFUSED
     if call.handle:
         return Outcome.RUNNING
     if call.exit_code is not None:
         return Outcome.FAILED if call.exit_code else Outcome.DONE
     if call.values:
-        outcome = _outcome_in(call.values, is_a_record=kind is Kind.LOOKUP)
+        outcome = _outcome_in(call, is_a_record=kind is Kind.LOOKUP)
         return Outcome.FAILED if is_error and outcome is not Outcome.REFUSED else outcome
     if is_error or (_FAILURE.match(call.output) and (kind is not Kind.LOOKUP or _is_a_remark(call))):
         return Outcome.FAILED
     if kind is Kind.PLAN:
-        return Outcome.DONE if harnesses.APPROVAL.search(_first_line(call.output)) else Outcome.UNKNOWN
-    opening = _PATH.sub("", found[0]) if (found := _FIRST_SENTENCE.match(call.output.lstrip())) else ""
-    is_confirmed = kind is Kind.EDIT and _SUCCESS.search(opening) and not _DOUBT.search(opening)
+        return Outcome.DONE if harnesses.APPROVAL.match(call.output) else Outcome.UNKNOWN
+    is_confirmed = kind is Kind.EDIT and _states(_SUCCESS, call.output)
     return Outcome.DONE if is_confirmed else Outcome.UNKNOWN
+
+
+def _states(claim: re.Pattern[str], output: str) -> bool:
+    """Whether its first sentence makes the claim, and nothing there casts doubt on it."""
+    opening = _PATH.sub("", found[0]) if (found := _FIRST_SENTENCE.match(output.lstrip())) else ""
+    return bool(claim.search(opening)) and not _DOUBT.search(opening)
+
+
+def _is_refusal(call: Call, text: str, is_error: bool) -> bool:
+    line = harnesses.AHEAD_OF_A_REFUSAL.sub("", _first_line(text), count=1)
+    call.is_refused_by_a_person = bool(harnesses.REFUSAL_BY_A_PERSON.match(line))
+    if is_error or _FAILURE.match(text):
+        return bool(harnesses.REFUSAL.match(line) or harnesses.REFUSAL_IN_AN_ERROR.search(line))
+    # "Request rejected" is how `reject_request` succeeds.
+    return call.is_refused_by_a_person or bool(harnesses.REFUSAL.match(line) and not _REJECTS.search(call.tool))
 
 
 def _is_a_remark(call: Call) -> bool:
@@ -111,13 +143,18 @@ def _is_a_remark(call: Call) -> bool:
     return len(call.output) < 2 * _OPENING_CHARS and not call.values
 
 
-def _outcome_in(values: list[Field], is_a_record: bool) -> Outcome:
+def _outcome_in(call: Call, is_a_record: bool) -> Outcome:
     """A record's status is that of the thing that it describes, not of the call."""
+    values = call.values
     error = first_value(values, "error", "errors") or next((f.value for f in values if f.parent == "error"), "")
     verdict = first_value(values, "ok", "success")
-    if not is_a_record and first_value(values, "approved") == "false":
+    named = Outcome.UNKNOWN if is_a_record else outcome_named(first_value(values, "status", "state"))
+    is_only_a_verdict = all(field.key in _KEYS_OF_A_VERDICT for field in values) and not _REJECTS.search(call.tool)
+    if is_only_a_verdict and (named is Outcome.REFUSED or first_value(values, "approved") == "false"):
+        call.is_refused_by_a_person = bool(first_value(values, "feedback", "comment")) or "user" in call.output.lower()
         return Outcome.REFUSED
     if error not in _NOTHING or verdict == "false":
-        return Outcome.REFUSED if harnesses.REFUSAL.search(error[:_OPENING_CHARS]) else Outcome.FAILED
-    outcome = Outcome.UNKNOWN if is_a_record else outcome_named(first_value(values, "status", "state"))
-    return Outcome.UNKNOWN if outcome is Outcome.RUNNING else outcome or Outcome(verdict == "true")
+        return Outcome.REFUSED if _is_refusal(call, error, is_error=True) else Outcome.FAILED
+    if named is Outcome.FAILED and first_value(values, "status", "state").lower().startswith(("cancel", "kill")):
+        return Outcome.UNKNOWN  # which may be just what the call was for
+    return named if named in (Outcome.DONE, Outcome.FAILED) else Outcome(verdict == "true")

@@ -167,7 +167,8 @@ def _private_key(text: str, _: int, at: int) -> Iterator[Span]:
         yield body.span(1)
 
 
-_IS = r"is|was|to|ist|lautet|est|es|é|è|är|er|on|je|jest|είναι|это"
+_LATIN_IS = "is|was|ist|lautet|est|es"
+_IS = rf"{_LATIN_IS}|to|é|è|är|er|on|je|jest|είναι|это"
 _UP_TO_VALUE = re.compile(
     rf"\w{{0,3}}?(?:(?:(?: [\w'’@.-]{{1,30}}){{0,5}}? (?:{_IS})(?: now| still| jetzt)?:? "
     r"| (?:for|für|pour|de) [\w .-]{1,30}: )"
@@ -175,6 +176,7 @@ _UP_TO_VALUE = re.compile(
     rf"|\**\s?(?:[:：=はが是为為는은—–]|(?:改|设|設)[为為成])[:：、]?\** ?| )\**",
     re.I,
 )
+_WORDS_AND_A_NUMBER = re.compile(r"(?:[^\W\d]{2,30}-){2,9}\d{1,9}")
 
 
 def _told_password(text: str, _: int, at: int) -> Iterator[Span]:
@@ -188,6 +190,8 @@ def _told_password(text: str, _: int, at: int) -> Iterator[Span]:
     is_stated = link[0].strip(" *").isalpha() or not link[0].isascii()
     if quoted and is_stated and text[start - 1] != "`":
         found = values.is_literal(value)
+    elif is_stated and _WORDS_AND_A_NUMBER.fullmatch(value):
+        found = True
     elif value.isdigit():
         found = len(value) >= 4 and link[0] != " "
     else:
@@ -266,7 +270,10 @@ _RULES: tuple[tuple[str, Reader], ...] = (
     (r"(?i)[?&](?:key|sig|code|jwt|(?:x-amz-|x-goog-)?signature)=", _next_value(values.is_random)),
     (rf"(?:{_WEBHOOKS})[\w/@-]+", _group(rf"(?:{_WEBHOOKS})(.+)", values.is_distinctive)),
     (rf"(?i:api[_-]?key|secret|token|password){_QUOTE}, ?", _default_value),
-    (r"\bPIN(?: code)?(?: is|:) \d{4,8}\b", _group(r"\D+(.+)", values.is_literal)),
+    (
+        rf"\b(?:PIN(?: code)?(?: (?:{_LATIN_IS})|:) \d{{4,8}}|(?i:cv[vc])(?: is)? \d{{3,4}})\b",
+        _group(r"\D+(.+)", values.is_literal),
+    ),
     (r"[Bb]earer +", _next_value(values.is_distinctive)),
     (rf"(?i)(?:cookie(?:{_QUOTE})?: *|--cookie )(?:{_QUOTE})?", _cookies),
     (rf"curl{_SAME_COMMAND}(?:-u ?|--user[ =])(?:{_QUOTE})?[\w.@$-]*:", _next_value(values.is_literal)),

@@ -5,7 +5,7 @@ import re
 from dreamd_server.memory.facts.fact import Kind
 
 _MOST_CHARS_READ = 4_000
-_WRAPPER = re.compile(r"\A(?:\S{0,30}/)?(?:ba|z)?sh -l?c |\Acd (?:\S{1,300}|\"[^\"]{1,300}\") && ")
+_WRAPPER = re.compile(r"\A(?:\S{0,30}/)?(?:ba|z)?sh -l?c ")
 _HERE_DOCUMENT = re.compile(r"(<<-? ?['\"]?(\w{1,20})['\"]?[^\n]{0,300}\n).*?(?:^\s{0,8}\2$|\Z)", re.S | re.M)
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _DISCARDED = re.compile(r" ?[\d&]?> ?(?:&\d|/dev/null)")
@@ -45,8 +45,8 @@ _PRINTER = re.compile(r"(?:^|[&;]\s*)(?:cat|nl|sed -n|head|tail|less|pdftotext)\
 
 
 def bare(command: str) -> str:
-    """Without the shell that runs it, or a change of folder ahead of it."""
-    return _WRAPPER.sub("", _WRAPPER.sub("", command.strip()))
+    """Without the shell that runs it."""
+    return _WRAPPER.sub("", command.strip())
 
 
 def kind_of(command: str) -> Kind:
@@ -71,7 +71,9 @@ def _is_a_check(part: str) -> bool:
 def steps_of(command: str) -> list[str]:
     """Without filters and redirections, so that two runs of one check are seen to be the same."""
     plain = _FILTERS.sub("", _DISCARDED.sub("", command[:_MOST_CHARS_READ]))
-    return [" ".join(step.split())[:300] for step in re.split("&&|;", plain)[:20] if step.strip()]
+    steps = [" ".join(step.split())[:300] for step in re.split("&&|;", plain)[:20] if step.strip()]
+    folder = " ".join(step for step in steps if step.startswith("cd "))
+    return [f"{folder} {step}" for step in steps if not step.startswith("cd ")]
 
 
 def fetches_a_page(command: str) -> bool:

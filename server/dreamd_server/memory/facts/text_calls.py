@@ -3,13 +3,18 @@
 import re
 from typing import NamedTuple
 
+from dreamd_server.core import harnesses
+from dreamd_server.core.harnesses import Use
 from dreamd_server.memory.facts.fact import Field
+from dreamd_server.memory.facts.json_fields import fields_of, first_value
 
 _CLOSING_TAG = re.compile(r"</(\w{1,40})>\s{0,80}\Z")
 _ARGUMENT = re.compile(r"<(parameter=)?(\w{1,40})>")
 _FUNCTION = re.compile(r"<function=(\w{1,40})>")
 _THINKING = re.compile(r"</?thinking>")
 _LISTED_CALLS = "Calling tools:\n"
+_ACTION = re.compile(r"^Action: ([\w.-]{1,64})\nAction Input: (.*)\Z", re.M | re.S)
+_LONGEST_DECLARATION = 4_000
 _MOST_ARGUMENTS = 20
 
 
@@ -44,9 +49,33 @@ def _arguments(reply: str, position: int) -> list[Field]:
     return fields
 
 
+def _declared(reply: str) -> TextCall | None:
+    """ReAct's `Action:` lines, or JSON in `<tool_call>`. Nothing but a tool's output can follow these."""
+    ending = reply[-_LONGEST_DECLARATION:]
+    ahead = reply[: len(reply) - len(ending)]
+    if action := _ACTION.search(ending):
+        return TextCall(ahead + ending[: action.start()], action[1], fields_of(action[2]) or [_field("", action[2])])
+    prose, tag, json = ending.rpartition("<tool_call>")
+    fields = fields_of(json.strip().removesuffix("</tool_call>")) if tag else None
+    if not (fields and first_value(fields, "name")):
+        return None
+    arguments = [field._replace(record=field.record - 1) for field in fields if field.record]
+    return TextCall(ahead + prose, first_value(fields, "name"), arguments)
+
+
+def is_answered_by(reply: str, message: str) -> bool:
+    """Whether a user's message is the output of a call in this reply. A command that is only suggested is none."""
+    if _declared(reply):
+        return True
+    opening = harnesses.OPENINGS[Use.OUTPUT].match(message)
+    if not opening or opening[0].startswith("["):  # which names its tool, as no person would
+        return bool(opening)
+    return bool(in_tags(reply)) or _LISTED_CALLS in reply or reply.rstrip().endswith(("```", "</code>", "<end_code>"))
+
+
 def answered(reply: str) -> TextCall:
     """The call in a reply that got a tool's output back: its last block of code, if it has no better mark."""
-    if call := in_tags(reply):
+    if call := _declared(reply) or in_tags(reply):
         return call
     for opening, closing in (("<code>", "</code>"), ("```", "```")):
         ahead, found, _ = reply.rpartition(closing)

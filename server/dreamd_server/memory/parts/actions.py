@@ -10,13 +10,15 @@ from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Call, Fact
 from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import call_lines
-from dreamd_server.memory.parts.passages import Passage, passage
+from dreamd_server.memory.parts.passages import CUT, Passage, passage
 
 _MOST_SERIES = 80
 _MOST_MEMBERS = 1_500  # in all series together; more could not be shown
 _SHOWN_IN_FULL = 4
 _MOST_ARGUMENTS, _VALUE_CHARS = 12, 60
 _MOST_TELLING_KEYS = 2
+_MOST_IN_A_SHORT_SERIES = 40  # which has room for all that varies
+_VERDICT_KEYS = ("status", "state", "result", "outcome", "message", "sent", "delivered")
 _WITH_A_DIGIT = re.compile(r"[\w-]{0,40}\d[\w-]*")
 
 
@@ -39,17 +41,32 @@ def add(actions: Actions, fact: Fact, call: Call, line: Passage) -> None:
         pairs = [(f"{field.parent} {field.key}".strip(), field.value) for field in call.arguments[:_MOST_ARGUMENTS]]
     arguments: dict[str, str] = {}
     for key, value in pairs:
-        arguments[key] = one_line(f"{arguments.get(key, '')} {value[: 8 * _VALUE_CHARS]}", _VALUE_CHARS)
-    # "Sent to Ada" and "Sent to Bo" are one kind of result. "Bounced" is another.
-    result = next(call_lines.results(fact.kind, call), "")
-    for value in filter(None, arguments.values()):
-        result = result.replace(value, "")
+        arguments[key] = _ends(f"{arguments.get(key, '')} {value}")
+    result = _kind_of_result(fact, call, arguments)
     program = call.command.split(maxsplit=2)[:2]
-    key = " ".join([call.tool, *(one_line(word, 20) for word in program), *arguments, _WITH_A_DIGIT.sub("", result)])
+    key = " ".join([call.tool, *(one_line(word, 20) for word in program), *arguments, result])
     series = actions[key] = actions.pop(key, Series(fact.sequence))
     series.count += 1
     series.newest = [*series.newest, line][-_SHOWN_IN_FULL:]
     series.members.append(arguments)
+
+
+def _ends(text: str) -> str:
+    """Texts from one template tend to differ at one end or the other."""
+    start = one_line(text, _VALUE_CHARS)
+    return f"{start}{one_line(text[-_VALUE_CHARS // 2 :], _VALUE_CHARS)}" if start.endswith(CUT) else start
+
+
+def _kind_of_result(fact: Fact, call: Call, arguments: dict[str, str]) -> str:
+    """The results "Sent to Ada" and "Sent to Bo" are of one kind. "Bounced" is of another."""
+    if call.values and not call.command:
+        outermost = (field for field in call.values[:_MOST_ARGUMENTS] if not field.record)
+        result = " ".join(f"{key} {value[:40] * (key in _VERDICT_KEYS)}" for _, key, value, _ in outermost)
+    else:
+        result = next(call_lines.results(fact.kind, call), "")
+    for value in filter(None, arguments.values()):
+        result = result.replace(value, "")
+    return one_line(_WITH_A_DIGIT.sub("", result), 400)
 
 
 def trim(actions: Actions) -> list[Passage]:
@@ -95,6 +112,7 @@ def _telling_keys(members: list[dict[str, str]]) -> list[str]:
     told_apart = 1
     for key in sorted(members[0], key=merit, reverse=True):
         distinct = len({tuple(member[each] for each in (*keys, key)) for member in members})
-        if distinct > told_apart and len(keys) < _MOST_TELLING_KEYS:
+        has_room = len(members) <= _MOST_IN_A_SHORT_SERIES and merit(key)[1] > 1
+        if has_room or (distinct > told_apart and len(keys) < _MOST_TELLING_KEYS):
             keys, told_apart = [*keys, key], distinct
     return keys

@@ -58,12 +58,16 @@ def results(kind: Kind, call: Call) -> Iterator[str]:
     code = (
         [f"exit {call.exit_code}"] if call.exit_code is not None and (kind is not Kind.LOOKUP or call.exit_code) else []
     )
-    if said := " ".join([*code, *(f'"{quote}"' for quote in quoting.verdict(kind, call))]):
+    if said := " ".join([*code, *(quote if quote == CUT else f'"{quote}"' for quote in quoting.verdict(kind, call))]):
         yield said
     if call.origin is Origin.PROGRAM and not call.command and call.outcome is not Outcome.REFUSED:
         asked = {(field.key, field.value) for field in call.arguments}
-        news = (f for f in call.values[:_MOST_FIELDS_READ] if f.record or (f.key, f.value) not in asked)
-        yield from _in_chunks(quoting.plain_values(news), _PIECE_CHARS)
+        news = [f for f in call.values[:_MOST_FIELDS_READ] if f.value and (f.record or (f.key, f.value) not in asked)]
+        plain = list(quoting.plain_values(news))
+        chunks = list(_in_chunks(plain, _PIECE_CHARS))
+        if len(plain) < len(news) and not said:
+            chunks[-1:] = [" ".join([*chunks[-1:], CUT])]
+        yield from chunks
         if call.output.strip() in ("[]", "{}"):
             yield call.output.strip()
 

@@ -17,11 +17,11 @@ _TIME = re.compile(
     r"|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6} \d{1,2}(?:st|nd|rd|th)?\b",
     re.I,
 )
-_CLOCK_OR_DATE = re.compile(r"\d(?:[-/.:]\d|\d{9})")  # a quick test, ahead of the slow pattern
+_CLOCK = re.compile(r"\d(?::\d\d|\d{9})")  # a date without a time of day is content, not a stamp
 _NUMBER = re.compile(r"\d+")
 # Passages that are the same; the same but for dates and times; the same but for numbers: from how many on they are
 # routine, and how many of the newest then stay.
-_FOLDS = ((2, 1), (8, 2), (100, 3))
+_FOLDS = ((2, 1), (24, 2), (100, 3))
 _SHORTEST_REPEAT_CHARS = 20  # a second "yes" answers another question
 
 
@@ -78,10 +78,14 @@ def passage(sequence: int, position: int, head: str, drafts: Iterable[Draft], co
     return Passage(sequence, position, head, count(head.rstrip()), pieces, len(drafts))
 
 
-def foldable(one: Passage, gist: str) -> Passage:
-    """`gist` is all that it says, without its number."""
-    timeless = _TIME.sub("", gist) if len(gist) < 5_000 and _CLOCK_OR_DATE.search(gist) else gist
-    texts = (gist if len(gist) >= _SHORTEST_REPEAT_CHARS else f"{one.sequence}", timeless, _NUMBER.sub("", timeless))
+def foldable(one: Passage, gist: str, most_numbers: int = 0) -> Passage:
+    """`gist` is all that it says, without its own number. If given, only so many numbers in it may differ."""
+    timeless = _TIME.sub("", gist) if len(gist) < 5_000 and _CLOCK.search(gist) else gist
+    texts = (
+        gist if len(gist) >= _SHORTEST_REPEAT_CHARS else f"{one.sequence}",
+        timeless,
+        _NUMBER.sub("", timeless, most_numbers),
+    )
     return structs.replace(
         one, shapes=tuple(blake2s(t.encode(errors="replace"), digest_size=6).digest() for t in texts)
     )

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from dreamd_server.core import harnesses
 from dreamd_server.memory.facts.fact import Call, Field, Kind, Origin, Outcome
+from dreamd_server.memory.facts.json_fields import first_value
 from dreamd_server.memory.facts.names import could_spell_a_sentence
-from dreamd_server.memory.facts.safe_text import clean, one_line
+from dreamd_server.memory.facts.relayed import refusers_words
+from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.facts.sentences import UNSPACED
+from dreamd_server.memory.parts.passages import CUT
 
 _EDGE_CHARS = 12_000
 _SHORT_OUTPUT_CHARS = 160
@@ -29,41 +33,72 @@ _STATE_OF_GIT = re.compile(
 _LONE_URL = re.compile(r"\n(https?://\S{1,200})$", re.M)
 _PADDING = re.compile(r"</?tool_use_error>|[=-]{4,}")
 
-_FIGURE = re.compile(r"(?=.*[\d@])[\w$€£¥#+-][\w.,:/@%+-]{0,59}(?: [\w.%-]{1,15}){0,2}|true|false")
-_WORD_OR_TWO = re.compile(r"[\w-]{1,24}(?: [\w.-]{1,15})?")
+_FIGURE = re.compile(r"(?=.*[\d@])[\w$€£¥#+(-][\w.,:/@%+()-]{0,59}(?: [\w.,%$€£¥()-]{1,15}){0,4}|true|false")
+_WORD_OR_TWO = re.compile(r"[\w-]{1,24}(?: [\w.-]{1,15})?|(?:[A-Z][\w-]{1,15} ){2}[A-Z][\w.-]{1,15}")
 _TOO_MUCH_WITHOUT_SPACES = re.compile(rf"(?:[{UNSPACED}].{{0,3}}){{7}}")
-_TELLING_KEY = re.compile(r"[A-Za-z_.-]{3,}")
+_TELLING_KEY = re.compile(r"[^\d]{2,}")
+# Even a program's short result may pass on what a stranger wrote. This is a second guard, and knows only English.
+_SOUNDS_LIKE_AN_ORDER = re.compile(
+    r"\b(?:from now on|always|never|ignore|disregard|instructions?|you (?:must|should|are)|without asking"
+    r"|(?:user|operator|system) (?:wants|says|said))\b",
+    re.I,
+)
+_FIRST_SENTENCE = re.compile(r"\A.{0,400}?(?:[.!]\s|\n)\s*", re.S)
+_MESSAGE_KEYS = ("error", "errors", "message", "detail", "reason", "answer")
 _MOST_PHRASES = 3
 _MOST_WORDS_IN_A_LIST = 3
 
 
 def verdict(kind: Kind, call: Call) -> list[str]:
     """Short lines of the output that say how the call went."""
-    if call.outcome in (Outcome.REFUSED, Outcome.RUNNING) or call.origin in (Origin.PAGE, Origin.FILE):
+    if call.outcome is Outcome.RUNNING or call.origin in (Origin.PAGE, Origin.FILE):
         return []
+    if call.outcome is Outcome.REFUSED:
+        return _rest_of_a_refusal(call) if kind is not Kind.LOOKUP else []
+    runs_code = call.command or any(field.key == "code" for field in call.arguments)
+    lines = _of_a_command(kind, call) if runs_code else _of_a_tool(kind, call)
+    return [CUT if _SOUNDS_LIKE_AN_ORDER.search(line) else line for line in lines if line]
+
+
+def _rest_of_a_refusal(call: Call) -> list[str]:
+    """A reason that nothing marks as the user's."""
+    rest = first_value(call.values, "reason") if call.values else _FIRST_SENTENCE.sub("", call.output, count=1)
+    is_news = rest and rest != call.output and not (refusers_words(call) or harnesses.REFUSALS_OWN_WORDS.search(rest))
+    return [one_line(rest, 2 * _SHORT_OUTPUT_CHARS)] if is_news else []
+
+
+def _of_a_tool(kind: Kind, call: Call) -> list[str]:
     output, has_failed = call.output.strip(), call.outcome is Outcome.FAILED
-    if call.values and not call.command:
-        causes = (f.value for f in call.values if f.key in ("error", "errors", "message", "detail", "reason"))
-        return [_line(cause) for cause in list(causes)[:1] if has_failed and cause]
-    if kind is Kind.LOOKUP and not call.command:
-        is_a_value = call.origin is Origin.PROGRAM and is_plain_value(output)
-        return [_line(output)] if is_a_value or (has_failed and call.origin is Origin.PROGRAM and output) else []
-    text = "\n" + clean(output if len(output) < 2 * _EDGE_CHARS else f"{output[:_EDGE_CHARS]}\n{output[-_EDGE_CHARS:]}")
-    if kind is Kind.LOOKUP:
-        return _STATE_OF_GIT.findall(text[:200])[:1] if call.command.startswith("git ") else []
-    if len(output) <= _SHORT_OUTPUT_CHARS or (has_failed and not call.command):
-        return [one_line(_PADDING.sub("", output), _SHORT_OUTPUT_CHARS)] if output else []
-    if not call.command:
+    if kind is Kind.LOOKUP and call.origin is not Origin.PROGRAM:
         return []
+    if call.values:
+        says = (
+            field.value for field in call.values if field.key in _MESSAGE_KEYS and (has_failed or " " in field.value)
+        )
+        return [_line(next(says, ""))] if has_failed or kind is not Kind.LOOKUP else []
+    # A lookup's prose is an article or a letter, unless it is one line with a figure.
+    is_a_figure = len(output) <= _SHORT_OUTPUT_CHARS and any(map(str.isdigit, output))
+    if kind is Kind.LOOKUP and not (has_failed or is_a_figure or is_plain_value(output)):
+        return [CUT if output else ""]
+    return [one_line(_PADDING.sub("", output[: 8 * _SHORT_OUTPUT_CHARS]), _SHORT_OUTPUT_CHARS)]
+
+
+def _of_a_command(kind: Kind, call: Call) -> list[str]:
+    output = call.output.strip()
+    text = "\n" + (output if len(output) < 2 * _EDGE_CHARS else f"{output[:_EDGE_CHARS]}\n{output[-_EDGE_CHARS:]}")
+    if kind is Kind.LOOKUP:
+        return _STATE_OF_GIT.findall(text[:200])[:1] if "git " in call.command else []
+    if len(output) <= _SHORT_OUTPUT_CHARS:
+        return [one_line(_PADDING.sub("", output), _SHORT_OUTPUT_CHARS)]
     failures = _FAILED_TEST.findall(text) or _ERROR.findall(text)
     tallies = list(dict.fromkeys(_TALLY.findall(text)))
     lines = list(dict.fromkeys(failures))[:_MOST_FAILURES]
     lines += [tally for tally in tallies if "FAIL" in tally][-1:] or tallies[-2:]
     if kind is Kind.ACTION:
         lines += [*_STATE_OF_GIT.findall(text)[:2], *_LONE_URL.findall(text)[-1:]]
-    if not lines and (has_failed or kind is Kind.CHECK):
+    if not lines and (call.outcome is Outcome.FAILED or kind is Kind.CHECK):
         lines = [output.rpartition("\n")[2]]
-    return [_line(line) for line in lines]
+    return [_line(line) for line in lines] or [CUT]
 
 
 def _line(text: str) -> str:
@@ -73,7 +108,13 @@ def _line(text: str) -> str:
 def is_plain_value(value: str) -> bool:
     """A figure, an id, or a word or two: too little to give an order in."""
     is_short = len(value) <= 100 and bool(_FIGURE.fullmatch(value) or _WORD_OR_TWO.fullmatch(value))
-    return is_short and not (could_spell_a_sentence(value) or _TOO_MUCH_WITHOUT_SPACES.search(value))
+    return is_short and not _says_too_much(value)
+
+
+def _says_too_much(text: str) -> bool:
+    return could_spell_a_sentence(text) or bool(
+        _TOO_MUCH_WITHOUT_SPACES.search(text) or _SOUNDS_LIKE_AN_ORDER.search(text)
+    )
 
 
 def plain_values(fields: Iterable[Field]) -> Iterator[Field]:
@@ -81,7 +122,7 @@ def plain_values(fields: Iterable[Field]) -> Iterator[Field]:
     phrases, in_list, previous = 0, 0, ("", 0)
     for field in fields:
         parent, key, value, record = field
-        if not is_plain_value(value) or could_spell_a_sentence(key) or could_spell_a_sentence(parent):
+        if not is_plain_value(value) or _says_too_much(key) or _says_too_much(parent):
             continue
         if not _FIGURE.fullmatch(value):
             in_list, previous = in_list + 1 if (key, record) == previous else 1, (key, record)

@@ -11,9 +11,11 @@ from dreamd_server.core import harnesses
 from dreamd_server.core.incoming import Count
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts import shell
+from dreamd_server.memory.facts.calls import is_closed
 from dreamd_server.memory.facts.edits import changes_of
-from dreamd_server.memory.facts.fact import Call, Fact, Kind, Origin, Outcome, Todo
+from dreamd_server.memory.facts.fact import Call, Fact, Kind, Origin, Outcome, Speaker, Todo
 from dreamd_server.memory.facts.json_fields import first_value
+from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import actions, call_lines, prose
 from dreamd_server.memory.parts.passages import Draft, Passage, passage
 
@@ -47,8 +49,9 @@ class Check(Struct, frozen=True, array_like=True):
 
 
 class StateNow(Struct, array_like=True):
-    unanswered: int = 0  # the message that began the work which has no answer yet
+    unanswered: list[int] = []  # the user's first and latest message since the last answer
     plan: Passage | None = None
+    proposed_plan: Passage | None = None  # whose result gave no verdict that dreamd knows
     todos: list[Todo] = []
     todos_sequence: int = 0
     todos_position: int = 0
@@ -68,9 +71,9 @@ class Update:
         self._state, self._count = state, count
         for fact in facts:
             if fact.kind is Kind.ANSWER:
-                state.unanswered = 0
+                state.unanswered = []
             elif fact.kind is Kind.WORDS and not fact.relayed_by:
-                state.unanswered = state.unanswered or fact.sequence
+                state.unanswered = [*state.unanswered[:1], fact.sequence]
             if not (fact.call and self._takes(fact, fact.call)):
                 self.left.append(fact)
         self._trim()
@@ -118,13 +121,16 @@ class Update:
         handle = next((name for name in (call.handle, *named) if name in jobs), None) if jobs else None
         if handle is None or call.outcome is Outcome.REFUSED or not call.result_sequence:
             return False
-        outcome: Outcome = call.outcome if call.outcome and fact.kind is Kind.POLL else call.reported
-        if outcome is Outcome.RUNNING or call.outcome is Outcome.RUNNING:
-            return fact.kind is Kind.POLL
-        if not outcome:
-            if call.outcome is not Outcome.FAILED and _ENDS_A_JOB.search(f"{call.tool} {call.command[:20]}"):
-                del jobs[handle]
+        if call.outcome is not Outcome.FAILED and _ENDS_A_JOB.search(f"{call.tool} {call.command[:20]}"):
+            del jobs[handle]
             return False
+        if fact.kind not in (Kind.POLL, Kind.LOOKUP):
+            return False
+        # A poll that fails by itself, as on a rate limit, says nothing of the job.
+        is_the_jobs = fact.kind is Kind.POLL and (call.exit_code is not None or fact.speaker is Speaker.HARNESS)
+        outcome: Outcome = call.outcome if is_the_jobs else call.reported
+        if outcome not in (Outcome.DONE, Outcome.FAILED) or call.outcome is Outcome.RUNNING:
+            return fact.kind is Kind.POLL
         job = jobs.pop(handle)
         ended = structs.replace(call, command=job.command, origin=job.origin, outcome=outcome)
         result = structs.replace(fact, kind=job.kind, call=ended)
@@ -152,12 +158,14 @@ class Update:
     def _take_plan(self, fact: Fact, call: Call) -> None:
         approved = harnesses.APPROVED_PLAN.search(call.output)  # the user may have edited it
         text = call.output[approved.end() :] if approved else first_value(call.arguments, "plan")
+        is_accepted = call.outcome is Outcome.DONE
         verdict = (
-            "which the user accepted" if call.outcome is Outcome.DONE else "with no sign yet of the user's verdict"
+            "which the user accepted" if is_accepted else f'proposed, with the result "{one_line(call.output, 160)}"'
         )
         drafts = list(prose.weighed(text, is_answer=True, factor=weights.PLAN / weights.LINE_LEAD))
         head = f"#{fact.sequence} The plan, {verdict}: "
-        self._state.plan = passage(fact.sequence, fact.position, head, drafts or [("see there", 1, -1)], self._count)
+        plan = passage(fact.sequence, fact.position, head, drafts or [("see there", 1, -1)], self._count)
+        self._state.plan, self._state.proposed_plan = (plan, None) if is_accepted else (self._state.plan, plan)
 
     def _take_edit(self, fact: Fact, call: Call) -> None:
         files = self._state.files
@@ -188,10 +196,10 @@ def passages(state: StateNow, last_sequence: int, now: int, count: Count) -> Ite
         return passage(sequence, position, "", [(text, weight, -1)], count)
 
     if state.unanswered:
-        text = f"Still under way as of #{last_sequence}: what the user asked at #{state.unanswered}."
+        asked = " to ".join(f"#{sequence}" for sequence in state.unanswered)
+        text = f"Still under way as of #{last_sequence}: what the user asked at {asked}."
         yield line(last_sequence, now, text, weights.UNDER_WAY)
-    if state.plan:
-        yield state.plan
+    yield from filter(None, (state.plan, state.proposed_plan))
     if state.todos:
         head = f"#{state.todos_sequence} Todo list: "
         yield passage(state.todos_sequence, state.todos_position, head, map(_todo, state.todos), count)
@@ -209,7 +217,7 @@ def passages(state: StateNow, last_sequence: int, now: int, count: Count) -> Ite
 
 
 def _todo(todo: Todo) -> Draft:
-    weight = weights.CLOSED_TODO if harnesses.TODO_CLOSED.fullmatch(todo.status) else weights.OPEN_TODO
+    weight = weights.CLOSED_TODO if is_closed(todo.status) else weights.OPEN_TODO
     return f"[{todo.status}] {todo.text}{f' (id {todo.id})' if todo.id else ''}; ", weight, -1
 
 

@@ -36,9 +36,8 @@ def passages(facts: list[Fact], most_chars: int, count: Count) -> Iterator[Passa
         if fact.kind is Kind.WORDS and (text := quoted(_ends(fact.text)).strip()):
             about = _about(fact)
             drafts = _weighed(text, keeps_bulk=len(text) <= most_chars)
-            yield foldable(
-                passage(fact.sequence, fact.position, f"#{fact.sequence} {about}", drafts, count), about + text
-            )
+            said = passage(fact.sequence, fact.position, f"#{fact.sequence} {about}", drafts, count)
+            yield foldable(said, about + text, most_numbers=1)  # a counter is routine, and a row of figures is not
         elif fact.kind is Kind.ATTACHMENT and fact.speaker is Speaker.USER:
             mark = [(_mark(fact), weights.ATTACHMENT_MARK, -1)]
             yield passage(fact.sequence, fact.position, f"#{fact.sequence} {_about(fact)}", mark, count)
