@@ -152,7 +152,8 @@ REFUSAL_IN_AN_ERROR = _any(
 )
 AHEAD_OF_A_REFUSAL = re.compile(r"(?:<\w{1,20}>|(?:Error|BLOCKED|Tool error): ){0,2}", re.I)
 REFUSALS_OWN_WORDS = _any(
-    r"The tool use was rejected \(eg\.|DO NOT attempt|Remaining in plan mode|Here are some of the relevant rules|The path is inside"
+    r"The tool use was rejected \(eg\.|DO NOT attempt|Remaining in plan mode",
+    r"Here are some of the relevant rules|The path is inside"
 )
 APPROVAL = _any(
     r"(?:the )?user (?:has )?approved|(?:the |your )?(?:plan )?(?:was |is )?(?:approved|accepted)(?![:=\w])"

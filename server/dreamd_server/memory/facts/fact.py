@@ -58,7 +58,7 @@ class Field(NamedTuple):
     parent: str
     key: str
     value: str
-    record: int = 0  # numbers the objects, from 0
+    record: int = 0  # numbers the objects; 0 is the whole value, if that is one
 
 
 class Todo(Struct, frozen=True, array_like=True):

@@ -44,7 +44,7 @@ def _flat(root: object) -> list[Field]:
 
 def _scalars(root: object) -> Iterator[Field]:
     waiting = deque([("", "", root, 0)])
-    records = count()
+    records = count(0 if isinstance(root, dict) else 1)
     while waiting:
         parent, key, value, record = waiting.popleft()
         if isinstance(value, str):

@@ -100,8 +100,9 @@ def _note(fact: Fact, count: Count) -> Passage | None:
         return _said(fact, "wrote in ", drafts, "".join(text for text, *_ in drafts), count)
     if fact.kind is Kind.DELEGATION:
         return _report(fact, call, count)
-    is_a_record = fact.kind is Kind.LOOKUP and not call.command
-    return call_lines.line(fact, call, weights.RECORD if is_a_record else weights.COMMAND, count)
+    if fact.kind is not Kind.LOOKUP or call.command:
+        return call_lines.line(fact, call, weights.COMMAND, count)
+    return call_lines.line(fact, call, weights.ROWS if call.values and call.values[0].record else weights.RECORD, count)
 
 
 def _said(fact: Fact, about: str, drafts: list[Draft], gist: str, count: Count) -> Passage | None:
