@@ -11,7 +11,7 @@ from dreamd_server.memory.facts.fact import Field
 
 _LARGEST_CHARS = 1_000_000  # beyond this it is read as plain text
 _MOST_FIELDS = 5_000
-_KEY = re.compile(r"[\w.-]{1,40}", re.A)
+_KEY = re.compile(r"[\w.-]{1,40}")
 _decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 
 
@@ -44,7 +44,7 @@ def _flat(root: object) -> list[Field]:
 
 def _scalars(root: object) -> Iterator[Field]:
     waiting = deque([("", "", root, 0)])
-    records = count()
+    records = count(0 if isinstance(root, dict) else 1)
     while waiting:
         parent, key, value, record = waiting.popleft()
         if isinstance(value, str):
