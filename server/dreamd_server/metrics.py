@@ -1,7 +1,5 @@
 """Prometheus series. Labels are bounded and never name a session; every series exists from the start."""
 
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -63,22 +61,6 @@ _start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "out
 _start(DEGRADED_CHECKPOINTS, ("memory", "index"))
 _start(SUMMARIZER_TOKENS, ("input", "output"))
 _start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
-
-_put_off: deque[tuple[Callable[[float], None], float]] = deque()
-_catching_up = threading.Lock()
-
-
-def later(update: Callable[[float], None], value: float) -> None:
-    """For a request, whose caller is waiting. Made in a batch, an update takes a fraction of the time."""
-    _put_off.append((update, value))
-
-
-def catch_up() -> None:
-    with _catching_up:
-        for _ in range(len(_put_off)):
-            update, value = _put_off.popleft()
-            update(value)
-
 
 _STORE_GAUGES = {
     "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",

@@ -12,6 +12,7 @@ from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import browse
 from tests.compactor.test_jobs import Panic
 from tests.faults.rig import Rig, inline, tasks
+from tests.looking import look_at
 
 
 def degraded(part):
@@ -45,7 +46,7 @@ def test_a_build_that_raises_commits_a_plain_memory_and_shows_none_of_the_errors
     first, plain, last = rig.checkpoints("s")
     assert (rig.state("s").pending, first.error, last.error, degraded("memory") - before) == (0, "", "", 1)
     assert kind.__name__ in plain.error and "PRIVATE" not in plain.error + repr(logged)
-    memory = rig.sessions.inspect("s", lambda held: held.session.context.memory)
+    memory = look_at(rig.sessions, "s", lambda held: held.session.context.memory)
     assert "item_0" in memory and "item_2" in memory
 
 
@@ -75,7 +76,7 @@ def test_a_rebuild_mends_a_plain_memory(break_second, monkeypatch):
     rig.sessions.rebuild("s", 1)
     rig.drain()
     assert [checkpoint.error for checkpoint in rig.checkpoints("s")] == [""] * 3
-    assert "item_1" in rig.sessions.inspect("s", lambda held: held.session.context.memory)
+    assert "item_1" in look_at(rig.sessions, "s", lambda held: held.session.context.memory)
 
 
 @pytest.mark.parametrize(("failures", "query"), [(1, "checking zeppelins"), (2, "zeppelin0")])

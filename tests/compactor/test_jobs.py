@@ -8,6 +8,7 @@ from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.store import jobs
 from dreamd_server.store.database import Statement
 from tests.faults.rig import Rig, inline, tasks
+from tests.looking import look_at
 
 DOWN = Outage("connection", "the model is down")
 
@@ -297,7 +298,7 @@ def test_old_notes_wait_out_an_outage_and_are_then_merged():
     rig.drain()
     for name in ("s", "other"):
         assert [checkpoint.error for checkpoint in committed(rig, name)] == [""] * 7
-        memory = rig.sessions.inspect(name, lambda held: held.session.context.memory)
+        memory = look_at(rig.sessions, name, lambda held: held.session.context.memory)
         assert all(f"Notes on {name}{number}." in memory for number in range(7))
 
 

@@ -23,6 +23,7 @@ from dreamd_server.transfer.importing import import_session
 from tests.chat import task, user
 from tests.compactor.test_jobs import Model, Wordy
 from tests.faults.rig import Rig, inline, tasks
+from tests.looking import context_of, look_at
 from tests.postgres.conftest import open_store, postgres  # noqa: F401
 from tests.store.conftest import database  # noqa: F401
 
@@ -54,7 +55,7 @@ def compacted(store=None, summarizer=None):
 
 
 def memory(rig, session_id="s"):
-    return rig.sessions.inspect(session_id, lambda held: held.session.context.memory)
+    return look_at(rig.sessions, session_id, lambda held: held.session.context.memory)
 
 
 def listed(rig, session_id="s"):
@@ -168,7 +169,7 @@ def format_1_export(session_id):
 
 
 def is_current(rig, session_id="chat"):
-    return rig.sessions.inspect(session_id, lambda held: building.is_current(held.archive.merge_state(1)))
+    return look_at(rig.sessions, session_id, lambda held: building.is_current(held.archive.merge_state(1)))
 
 
 def test_an_export_of_format_1_is_rebuilt(database):  # noqa: F811
@@ -227,7 +228,7 @@ def test_an_upgrade_takes_a_few_sessions_at_a_time_and_those_in_use_first(upgrad
     upgrade.step()
     assert jobs.backlog(rig.database).pending == 8
 
-    rig.sessions.context("copy-19")
+    context_of(rig.sessions, "copy-19")
     rig.append("copy-20", [user("Go on.")])
     upgrade.step()
     rig.append("new", tasks(2))

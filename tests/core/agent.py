@@ -8,6 +8,7 @@ from dreamd_server.core.session import TaskState
 from dreamd_server.sessions.requests import Posted, Write
 from tests.core.rig import bodies
 from tests.formats import sdk_types
+from tests.looking import context_of, look_at
 from tests.model import oracle
 
 
@@ -19,7 +20,7 @@ class Agent:
         posted = [Posted(message if isinstance(message, str) else json.dumps(message), pin) for message in messages]
         write = Write(session_id=self.id, messages=posted, format=self.format, policy=self.policy)
         write.task_state, write.cursor = task_state, Cursor.parse(cursor)
-        return self.rig.sessions.append(write)
+        return self.rig.sessions.write(write)
 
     def play(self, messages):
         """One append for each message, with the compactor keeping up."""
@@ -28,7 +29,7 @@ class Agent:
             self.rig.settle()
 
     def context(self, **request):
-        return self.rig.sessions.context(self.id, **request)
+        return context_of(self.rig.sessions, self.id, **request)
 
     def messages(self):
         return bodies(self.context().messages)
@@ -47,7 +48,7 @@ class Agent:
         return [message.sequence for message in self.context(**request).messages if message.kind is kind]
 
     def memory(self):
-        return self.rig.sessions.inspect(self.id, lambda held: held.session.context.memory)
+        return look_at(self.rig.sessions, self.id, lambda held: held.session.context.memory)
 
     def cuts(self):
         return [c.segment.last_sequence for c in self.rig.checkpoints(self.id) if not c.is_scrap]

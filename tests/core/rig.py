@@ -11,6 +11,7 @@ from dreamd_server.memory.protocol import Source
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.tokens import EXACT, by_name
+from tests.looking import look_at
 
 MARK = re.compile(r"mark\d+x")
 
@@ -64,13 +65,13 @@ class Rig:
         def listed(held):
             return held.archive.checkpoints(range(1, held.record.state.last_cut.number + 1))
 
-        return self.sessions.inspect(session_id, listed)
+        return look_at(self.sessions, session_id, listed)
 
     def log(self, session_id):
-        return self.sessions.inspect(session_id, lambda held: held.archive.entries(1, held.session.log.last_sequence))
+        return look_at(self.sessions, session_id, lambda held: held.archive.entries(1, held.session.log.last_sequence))
 
     def memory_last_sequence(self, session_id):
-        return self.sessions.inspect(session_id, lambda held: held.record.state.view.checkpoint.last_sequence)
+        return look_at(self.sessions, session_id, lambda held: held.record.state.view.checkpoint.last_sequence)
 
     def _offload(self, function, /, *arguments):
         self.sources |= {source.first_sequence: source for source in arguments if isinstance(source, Source)}

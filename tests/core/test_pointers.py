@@ -8,6 +8,7 @@ from dreamd_server.core import pointers
 from dreamd_server.core.serving import Kind
 from tests.chat import answer, bulk, calls, result, task, tool_round, user
 from tests.core.speakers import ANTHROPIC
+from tests.looking import look_at
 
 UNCHANGED = "File unchanged since last read."
 
@@ -93,7 +94,7 @@ def test_the_search_is_bounded_and_keeps_nothing_that_it_passes(start, between, 
     agent.append([user("Read."), *read("the tariff"), answer("Read."), *task("b", 1) * between, user("Again.")])
 
     def at_hand():
-        return agent.rig.sessions.inspect(agent.id, lambda held: len(held.session.log.at_hand))
+        return look_at(agent.rig.sessions, agent.id, lambda held: len(held.session.log.at_hand))
 
     before = at_hand()
     agent.append(read(UNCHANGED))

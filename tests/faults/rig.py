@@ -49,7 +49,7 @@ class Rig:
         self.compactor = Compactor(self.sessions, summarizer, offload, self.backoff, lease_seconds)
 
     def append(self, session_id, messages, request_id="", **fields):
-        return self.sessions.append(write(session_id, messages, **fields), request_id)
+        return self.sessions.write(write(session_id, messages, request_id=request_id, **fields))
 
     def drain(self):
         """Steps until there is no job to claim."""

@@ -11,6 +11,7 @@ from dreamd_server.sessions import expiry
 from dreamd_server.store.database import Conflict, Statement
 from dreamd_server.store.sqlite.database import open_in_memory
 from tests.faults.rig import Rig, tasks, write
+from tests.looking import context_of
 from tests.sidecar import eventually
 
 KEYS = [f"key-{number}" for number in range(len(tasks(4)))]
@@ -54,7 +55,7 @@ OPERATIONS = {
     "commit": lambda rig: rig.compactor.step(),
     "rewind": lambda rig: rig.sessions.rewind("s", 6),
     "delete": lambda rig: rig.sessions.delete("s"),
-    "sync": lambda rig: rig.sessions.sync(write("s", tasks(2, "other")), [*KEYS[:8], *"abcdefgh"]),
+    "sync": lambda rig: rig.sessions.write(write("s", tasks(2, "other"), keys=[*KEYS[:8], *"abcdefgh"])),
     "update": lambda rig: rig.sessions.update("s", {"max_context_tokens": 400}, {}),
     "compact": lambda rig: rig.sessions.compact("s"),
 }
@@ -63,7 +64,7 @@ OPERATIONS = {
 def prepared():
     """Two checkpoints are committed, and the third is pending."""
     rig = Rig()
-    rig.sessions.sync(write("s", tasks(4)), KEYS)
+    rig.sessions.write(write("s", tasks(4), keys=KEYS))
     rig.compactor.step()
     rig.compactor.step()
     assert (rig.state("s").committed, rig.state("s").pending) == (2, 1)
@@ -74,7 +75,7 @@ def seen(rig):
     """Contexts come through the rig's cache, and the rest from the store."""
 
     def one(session_id):
-        context = rig.sessions.context(session_id)
+        context = context_of(rig.sessions, session_id)
         checkpoints = [(c.name, c.segment, c.committed_at and c.error) for c in rig.checkpoints(session_id)]
         return (
             [message.json for message in context.messages],

@@ -12,6 +12,7 @@ from dreamd_server.store.sqlite import database as sqlite
 from dreamd_server.store.sqlite import schema
 from tests.faults.processes import refusal_to_start
 from tests.faults.rig import Rig, tasks
+from tests.looking import context_of
 
 PAGE = 4_096
 
@@ -96,7 +97,7 @@ def test_damage_past_the_check_at_start_fails_only_the_requests_that_meet_it(tmp
     with closing(sqlite.open_file(path)) as database:
         rig = Rig(database)
         with pytest.raises(Unavailable, match="damaged"):
-            rig.sessions.context("s")
+            context_of(rig.sessions, "s")
         assert rig.state("s").log.last_sequence == 400
 
 

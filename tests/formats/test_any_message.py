@@ -16,6 +16,7 @@ from tests.core.agent import Agent
 from tests.core.rig import Rig, sessions_on
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES, SPEAKERS
 from tests.formats.test_shapes import RESPONSES_ROUNDS
+from tests.looking import context_of
 from tests.model.machine import SCALE
 
 _TEXT = {"type": "text", "text": bulk(200)}
@@ -119,7 +120,7 @@ def test_whatever_is_accepted_can_be_stored_served_shortened_and_summarised(data
 
         assert [entry.json for entry in rig.log("s")] == accepted
         assert [c.error for c in rig.checkpoints("s") if c.error or not c.committed_at] == []
-        assert sessions_on(database).context("s") == agent.context()
+        assert context_of(sessions_on(database), "s") == agent.context()
         _serve_in_all_sizes(agent)
 
 

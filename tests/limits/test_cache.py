@@ -6,6 +6,7 @@ import pytest
 from dreamd_server.limits import MIB
 from tests.chat import answer, user
 from tests.faults.rig import Rig, tasks
+from tests.looking import context_of
 
 SHAPES = {
     "one message": [user("Hello.")],
@@ -34,4 +35,4 @@ def test_a_session_is_the_same_after_it_has_left_the_cache():
     rig = Rig(cache_bytes=1)
     context = rig.append("s", tasks(3), return_context=True).context
     rig.append("other", tasks(1))
-    assert rig.sessions.context("s") == context
+    assert context_of(rig.sessions, "s") == context

@@ -19,6 +19,7 @@ from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.sessions.requests import Posted, Write
 from tests.core.rig import Rig, sessions_on
 from tests.core.speakers import ANTHROPIC, SPEAKERS
+from tests.looking import context_of
 from tests.model import moves, promises
 from tests.model.conversation import FINISHED, RUNNING, Conversation
 
@@ -99,11 +100,12 @@ class Machine(RuleBasedStateMachine):
             return_context=True,
         )
         if self.is_synced:
-            written = self.rig.sessions.sync(write, [str(said.marks) + said.kind for said in conversation.log])[1]
+            write.keys = [str(said.marks) + said.kind for said in conversation.log]
+            written = self.rig.sessions.write(write)
         else:
-            request_id = next(self.request_ids)
-            written = self.rig.sessions.append(write, request_id)
-            assert self.rig.sessions.append(write, request_id).last_sequence == written.last_sequence
+            write.request_id = next(self.request_ids)
+            written = self.rig.sessions.write(write)
+            assert self.rig.sessions.write(write).last_sequence == written.last_sequence
         assert written.last_sequence == len(conversation.log)
 
         self._note_what_may_change(before, was_finished, new)
@@ -136,7 +138,7 @@ class Machine(RuleBasedStateMachine):
         speaker = self.conversation.speaker
         messages = [Posted(json.dumps(m)) for m in speaker.user("Hello.") + speaker.results({"nobody": "x"})]
         with pytest.raises(InvalidInput):
-            self.rig.sessions.append(Write(session_id=self.id, messages=messages))
+            self.rig.sessions.write(Write(session_id=self.id, messages=messages))
 
     @rule(jobs=st.integers(1, 6), failure=st.sampled_from([None, None, None, *_FAILURES]))
     def run_jobs(self, jobs, failure):
@@ -248,7 +250,7 @@ class Machine(RuleBasedStateMachine):
 
     def _context(self, sessions=None, **request):
         try:
-            return (sessions or self.rig.sessions).context(self.id, **request)
+            return context_of(sessions or self.rig.sessions, self.id, **request)
         except WrongState:
             return None
 

@@ -10,6 +10,7 @@ from dreamd_server.errors import Exhausted, Unavailable
 from dreamd_server.store import records
 from dreamd_server.store.database import Conflict
 from tests import chat
+from tests.looking import context_of
 from tests.postgres.relay import Relay
 from tests.sidecar import eventually
 from tests.store.pod import Pod
@@ -45,7 +46,7 @@ def test_calls_are_unavailable_while_the_database_is_down_and_nothing_is_lost(po
     postgres.crash()
     try:
         with pytest.raises(Unavailable):
-            pod.sessions.context("a")  # though it is cached: another pod may have changed it
+            context_of(pod.sessions, "a")  # though it is cached: another pod may have changed it
         with pytest.raises(Unavailable):
             pod.append("a", [chat.user("two")], "2")
     finally:
@@ -104,7 +105,7 @@ def test_a_lock_that_is_never_freed_stops_only_that_sessions_writes(postgres, na
         operator.execute("SELECT FROM dreamd_checkpoints WHERE number = 1 FOR UPDATE")
         with pytest.raises(Unavailable, match="lock timeout"):
             pod.append("a", [chat.user("blocked")])
-        assert pod.sessions.context("a").last_sequence == 6
+        assert context_of(pod.sessions, "a").last_sequence == 6
         assert pod.append("b", [chat.user("free")]).last_sequence == 1
         assert pod.claim().segment.number == 2
 
@@ -115,7 +116,7 @@ def test_a_full_disk_refuses_appends_and_still_serves_and_deletes(postgres, name
     before_each_message(postgres, name, "RAISE disk_full")
     with pytest.raises(Exhausted, match="the store is full"):
         pod.append("a", [chat.user("two")])
-    assert pod.sessions.context("a").last_sequence == 1
+    assert context_of(pod.sessions, "a").last_sequence == 1
     assert pod.sessions.delete("a")
 
 
@@ -158,7 +159,7 @@ def test_no_pod_serves_what_a_restore_took_back(postgres, name, open_store):
     pod.append("a", [chat.user("kept")])
     postgres.sql("CREATE TABLE backup AS TABLE dreamd_sessions", name)
     pod.append("a", [chat.user("lost")])
-    pod.sessions.context("a")
+    context_of(pod.sessions, "a")
     postgres.sql(
         "DELETE FROM dreamd_messages WHERE sequence = 2;"
         "UPDATE dreamd_sessions SET (version, state) = (SELECT version, state FROM backup)",
@@ -168,4 +169,4 @@ def test_no_pod_serves_what_a_restore_took_back(postgres, name, open_store):
     postgres.start()
     other = Pod(open_store(postgres.url(name)))
     other.append("a", [chat.user("written since")])
-    assert retried(lambda: pod.sessions.context("a")) == other.sessions.context("a")
+    assert retried(lambda: context_of(pod.sessions, "a")) == context_of(other.sessions, "a")

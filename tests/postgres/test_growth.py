@@ -4,6 +4,7 @@ import pytest
 
 from dreamd_server.store import jobs, records
 from tests import chat
+from tests.looking import context_of
 from tests.store.pod import Pod
 
 SESSIONS, DEPTH, BEHIND = 4_000, 2, 200
@@ -47,7 +48,7 @@ def live_a_life(pod):
     jobs.release_rejected(pod.database, pod.claim(), "a model")
     pod.sessions.rebuild("a", 1)
     assert not records.outdated(pod.database, 0, 8)
-    assert Pod(pod.database).sessions.context("a").messages
+    assert context_of(Pod(pod.database).sessions, "a").messages
     assert pod.archive("a").postings("0000000a", 9) and pod.log("a") and pod.checkpoint_names("a")
     assert jobs.backlog(pod.database) and records.page(pod.database, "", {}, 1)
     assert not records.hidden_keys(pod.database, 1)

@@ -8,6 +8,7 @@ from dreamd_server.core.cursors import Cursor
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.store import jobs
 from tests import chat
+from tests.looking import context_of
 from tests.store.pod import Pod
 
 
@@ -28,9 +29,9 @@ def test_no_pod_serves_what_another_has_changed(pods):
         lambda: one.sessions.delete("a"),
     ]
     for change in changes:
-        before = other.sessions.context("a")
+        before = context_of(other.sessions, "a")
         change()
-        assert before != other.sessions.context("a") == one.sessions.context("a")
+        assert before != context_of(other.sessions, "a") == context_of(one.sessions, "a")
 
 
 def test_a_cursor_from_one_pod_works_on_another(pods):
@@ -58,7 +59,7 @@ def test_a_new_pod_reads_the_tail_and_not_the_log(pods, monkeypatch):
         assert one.commit(job)
     read, rows = new.database.read, []
     monkeypatch.setattr(new.database, "read", lambda *query: rows.extend(found := read(*query)) or found)
-    assert new.sessions.context("a") == one.sessions.context("a")
+    assert context_of(new.sessions, "a") == context_of(one.sessions, "a")
     assert len(rows) < 15
 
 

@@ -57,7 +57,7 @@ def sessions():
 
 
 def say(sessions, session_id, times=1):
-    sessions.append(Write(session_id=session_id, messages=[Posted('{"role": "user", "content": "Hi."}')] * times))
+    sessions.write(Write(session_id=session_id, messages=[Posted('{"role": "user", "content": "Hi."}')] * times))
 
 
 def test_only_sessions_that_no_caller_changed_for_the_ttl_expire(sessions, monkeypatch):

@@ -29,7 +29,7 @@ class Pod:
     def append(self, session_id, messages, request_id="", **fields):
         """Messages are dicts or Posted."""
         posted = [message if isinstance(message, Posted) else Posted(json.dumps(message)) for message in messages]
-        return self.sessions.append(Write(session_id=session_id, messages=posted, **fields), request_id)
+        return self.sessions.write(Write(session_id=session_id, messages=posted, request_id=request_id, **fields))
 
     def cut(self, session_id, count=1):
         """Starts a session that has so many pending checkpoints, of two messages each."""

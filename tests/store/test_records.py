@@ -12,6 +12,7 @@ from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Statement
 from tests import chat
+from tests.looking import context_of
 from tests.store.pod import Pod
 
 
@@ -29,7 +30,7 @@ def test_a_server_with_nothing_cached_gives_the_same_context(pod):
     pod.cut("a", 3)
     pod.append("a", [Posted(json.dumps(chat.user("The plan.")), pin="plan")])
     assert pod.commit(pod.claim())
-    assert Pod(pod.database).sessions.context("a") == pod.sessions.context("a")
+    assert context_of(Pod(pod.database).sessions, "a") == context_of(pod.sessions, "a")
 
 
 def test_a_request_id_is_remembered_until_a_rewind_passes_it(pod):
@@ -52,7 +53,7 @@ def test_a_save_from_an_old_version_writes_nothing(pod):
 
 def test_a_broken_constraint_undoes_the_whole_write(pod):
     pod.append("a", [chat.user("one")])
-    request = records.remembering_request(pod.record("a"), "twice", b"digest")
+    request = records.remembering_request(pod.record("a"), "twice", b"digest", 0)
     with pytest.raises(Conflict):
         pod.database.write([request, request])
     assert pod.archive("a").request("twice") is None

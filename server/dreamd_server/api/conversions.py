@@ -14,8 +14,8 @@ from dreamd_server.core.entry import Entry
 from dreamd_server.core.serving import Served, verbatim
 from dreamd_server.core.session import TaskState, Usage
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Format
-from dreamd_server.sessions.requests import Difference, Posted, Write, Written
+from dreamd_server.formats import Format, dump, parse
+from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
 from dreamd_server.store.records import Record
 
@@ -33,18 +33,47 @@ def policy_fields(policy: pb.Policy) -> dict[str, int]:
     return {field.name: value for field, value in policy.ListFields()}
 
 
+def format_of(value: int) -> Format | None:
+    return _member(Format, "format", value) if value else None
+
+
+def _prompt(spec: pb.SessionSpec) -> str:
+    content: object = spec.system
+    if spec.system_blocks:
+        try:
+            wrapped = parse(f'{{"blocks":{spec.system_blocks}}}')
+        except InvalidInput as error:
+            raise InvalidInput(f"system_blocks {error}") from None
+        if len(wrapped) > 1 or not isinstance(content := wrapped["blocks"], list):
+            raise InvalidInput("system_blocks is not a JSON array")
+    return dump({"role": "system", "content": content}) if content else ""
+
+
+def _add_spec(write: Write, request: pb.AppendMessageRequest | pb.SyncSessionRequest | pb.GetContextRequest) -> None:
+    write.spec_digest = request.spec_digest
+    if request.HasField("spec"):
+        spec = request.spec
+        write.spec = Spec(policy=policy_fields(spec.policy), labels=dict(spec.labels), prompt=_prompt(spec))
+        write.format, write.policy, write.labels = format_of(spec.format), {}, {}
+
+
 def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
+    keys = list(request.keys) if isinstance(request, pb.SyncSessionRequest) else None
+    first_number = max(len(keys or ()) - len(request.messages), 0) + 1
     messages, any_is_typed = [], False
-    for number, message in enumerate(request.messages, 1):
+    for number, message in enumerate(request.messages, first_number):
         json, is_typed = message.json, typed.is_typed(message)
         if bool(json) == is_typed:
             raise InvalidInput(f"message {number} needs either `json` or the typed fields, and not both")
-        messages.append(Posted(json or typed.to_json(message), message.pin))
+        if is_typed and message.is_response:
+            raise InvalidInput(f"message {number} has `is_response`, which goes with `json`, not the typed fields")
+        messages.append(Posted(json or typed.to_json(message), message.pin, is_response=message.is_response))
         any_is_typed |= is_typed
-    return Write(
+    converted = Write(
         session_id=request.session_id,
         messages=messages,
-        format=_member(Format, "format", request.format) if request.format else None,
+        keys=keys,
+        format=format_of(request.format),
         is_typed=any_is_typed,
         task_state=_member(TaskState, "task_state", request.task_state),
         policy=policy_fields(request.policy) if request.HasField("policy") else {},
@@ -52,6 +81,18 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
         cursor=Cursor.parse(request.cursor),
         return_context=request.return_context,
     )
+    if isinstance(request, pb.AppendMessageRequest):
+        converted.request_id = request.request_id
+        converted.expected_sequence = request.expected_sequence if request.HasField("expected_sequence") else None
+    _add_spec(converted, request)
+    return converted
+
+
+def empty_write(request: pb.GetContextRequest) -> Write:
+    converted = Write(session_id=request.session_id, messages=[], return_context=True, max_tokens=request.max_tokens)
+    converted.cursor = Cursor.parse(request.cursor)
+    _add_spec(converted, request)
+    return converted
 
 
 def usage(counts: Usage, tokenizer: str) -> pb.Usage:
@@ -90,14 +131,17 @@ def fill_context(context: pb.Context, difference: Difference, counts: pb.Usage) 
         _add_messages(context.system, difference.system, is_typed=False)
 
 
-def fill_written(response: pb.AppendMessageResponse | pb.SyncSessionResponse, written: Written, tokenizer: str) -> None:
-    counts = usage(written.usage, tokenizer)
-    response.last_sequence, response.policy_differs = written.last_sequence, written.policy_differs
+def fill_written(response: pb.AppendMessageResponse | pb.SyncSessionResponse, answer: Answer, tokenizer: str) -> None:
+    response.spec_digest, response.needs_spec = answer.spec_digest, answer.needs_spec
+    if answer.needs_spec or answer.needs_messages:
+        return
+    counts = usage(answer.usage, tokenizer)
+    response.last_sequence, response.policy_differs = answer.last_sequence, answer.policy_differs
     response.usage.CopyFrom(counts)
-    if written.context:
-        fill_context(response.context, written.context, counts)
-    if written.overflow:
-        response.context_error.reason, response.context_error.last_sequence = written.overflow
+    if answer.context:
+        fill_context(response.context, answer.context, counts)
+    if answer.overflow:
+        response.context_error.reason, response.context_error.last_sequence = answer.overflow
 
 
 def _time(seconds: float) -> Timestamp:

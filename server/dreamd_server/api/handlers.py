@@ -77,7 +77,7 @@ class _Method:
                 response = self._behaviour(request, call)
         except Exception as error:
             self._fail(error, request, call, started)
-        metrics.later(self._observe_success, time.perf_counter() - started)
+        self._observe_success(time.perf_counter() - started)
         return response
 
     def stream(self, data: bytes, call: Call) -> Iterator[Any]:
@@ -88,7 +88,7 @@ class _Method:
                 yield from self._behaviour(request, call)
         except Exception as error:
             self._fail(error, request, call, started)
-        metrics.later(self._observe_success, time.perf_counter() - started)
+        self._observe_success(time.perf_counter() - started)
 
     def _fail(self, error: Exception, request: Any, call: Call, started: float) -> NoReturn:
         code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), StatusCode.INTERNAL)

@@ -11,7 +11,6 @@ from typing import Any
 
 from prometheus_client import MetricsHandler
 
-from dreamd_server import metrics
 from dreamd_server.api.listener import host_and_port
 from dreamd_server.errors import CannotStart
 
@@ -26,7 +25,6 @@ def start(address: str, is_ready: Callable[[], bool], held: ExitStack) -> str:
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
             if path == "/metrics":
-                metrics.catch_up()
                 super().do_GET()
             elif path in ("/healthz", "/readyz"):
                 self._answer(HTTPStatus.OK if path == "/healthz" or is_ready() else HTTPStatus.SERVICE_UNAVAILABLE)

@@ -29,7 +29,6 @@ from dreamd_server.store.database import Database
 from dreamd_server.store.opening import open_database
 
 _SWEEP_SECONDS = 60
-_METRICS_SECONDS = 0.25
 _UPGRADE_SECONDS, _UPGRADE_AGAIN_SECONDS = 0.25, 600
 
 
@@ -84,7 +83,6 @@ def serving(settings: Settings) -> Iterator[Serving]:
         upgrade = Upgrade(sessions)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
-        pool.repeat(metrics.catch_up, _METRICS_SECONDS)
         held.callback(pool.stop)
 
         ready.set()

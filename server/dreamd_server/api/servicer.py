@@ -12,10 +12,12 @@ from dreamd_server import limits
 from dreamd_server.api import conversions, paging
 from dreamd_server.core.session import Usage
 from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Offload
+from dreamd_server.search import recall
 from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import browse, pause_seconds, watch
-from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
 from dreamd_server.sessions.service import Sessions
@@ -51,26 +53,26 @@ class MemoryService:
 
     def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
         response = pb.AppendMessageResponse()
-        self._append(request, response)
+        conversions.fill_written(response, self._sessions.write(conversions.write(request)), self._tokenizer)
         return response
 
     def StreamAppends(self, request: pb.StreamAppendsRequest, call: Call) -> pb.StreamAppendsResponse:
         """One append of the stream."""
-        response = pb.StreamAppendsResponse()
-        self._append(request.append, response.append)
+        response, answer = pb.StreamAppendsResponse(), self._sessions.write(conversions.write(request.append))
+        conversions.fill_written(response.append, answer, self._tokenizer)
         return response
 
     def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
-        matched, written = self._sessions.sync(conversions.write(request), list(request.keys))
-        response = pb.SyncSessionResponse(matched=matched, needs_messages=written is None)
-        if written:
-            conversions.fill_written(response, written, self._tokenizer)
+        answer = self._sessions.write(conversions.write(request))
+        response = pb.SyncSessionResponse(matched=answer.matched, needs_messages=answer.needs_messages)
+        conversions.fill_written(response, answer, self._tokenizer)
         return response
 
     def GetContext(self, request: pb.GetContextRequest, call: Call) -> pb.GetContextResponse:
-        difference = self._sessions.context(request.session_id, request.cursor, request.max_tokens)
-        response = pb.GetContextResponse()
-        conversions.fill_context(response.context, difference, self._usage(difference.usage))
+        answer = self._sessions.context(conversions.empty_write(request))
+        response = pb.GetContextResponse(spec_digest=answer.spec_digest, needs_spec=answer.needs_spec)
+        if answer.context:
+            conversions.fill_context(response.context, answer.context, self._usage(answer.context.usage))
         return response
 
     def CompactSession(self, request: pb.CompactSessionRequest, call: Call) -> pb.CompactSessionResponse:
@@ -93,7 +95,7 @@ class MemoryService:
         return browse(self._database, request.session_id, outcome)
 
     def RewindSession(self, request: pb.RewindSessionRequest, call: Call) -> pb.RewindSessionResponse:
-        self._sessions.rewind(request.session_id, request.last_sequence, request.cursor)
+        self._sessions.rewind(request.session_id, request.last_sequence, request.cursor, request.request_id)
         return pb.RewindSessionResponse(last_sequence=request.last_sequence)
 
     def ListMessages(self, request: pb.ListMessagesRequest, call: Call) -> pb.ListMessagesResponse:
@@ -121,6 +123,14 @@ class MemoryService:
             hits=[pb.Hit(sequence=hit.sequence, snippet=hit.snippet, role=hit.role.name.lower()) for hit in hits]
         )
 
+    def GetRecallTool(self, request: pb.GetRecallToolRequest, call: Call) -> pb.GetRecallToolResponse:
+        format = conversions.format_of(request.format) or Format.OPENAI_CHAT
+        return pb.GetRecallToolResponse(json=recall.tool_definition(format))
+
+    def Recall(self, request: pb.RecallRequest, call: Call) -> pb.RecallResponse:
+        check_name("session_id", request.session_id)
+        return pb.RecallResponse(text=recall.answer(self._database, request.session_id, request.arguments))
+
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Call) -> pb.ListCheckpointsResponse:
         first = paging.position(request.page_token, 1)
         numbers = range(first, first + paging.bounded("page_size", request.page_size))
@@ -136,11 +146,11 @@ class MemoryService:
         return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
     def GetSession(self, request: pb.GetSessionRequest, call: Call) -> pb.GetSessionResponse:
-        return pb.GetSessionResponse(session=self._sessions.inspect(request.session_id, self._described))
+        return pb.GetSessionResponse(session=self._described(request.session_id))
 
     def UpdateSession(self, request: pb.UpdateSessionRequest, call: Call) -> pb.UpdateSessionResponse:
         self._sessions.update(request.session_id, conversions.policy_fields(request.policy), request.labels)
-        return pb.UpdateSessionResponse(session=self._sessions.inspect(request.session_id, self._described))
+        return pb.UpdateSessionResponse(session=self._described(request.session_id))
 
     def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
         check_name("page_token", request.page_token, may_be_empty=True)
@@ -181,16 +191,13 @@ class MemoryService:
         texts = (line for part in chain([first], parts) for line in part.lines)
         return pb.ImportSessionResponse(**import_session(self._sessions, self._offload, texts, first.dry_run)._asdict())
 
-    def _append(self, request: pb.AppendMessageRequest, response: pb.AppendMessageResponse) -> None:
-        expected = request.expected_sequence if request.HasField("expected_sequence") else None
-        written = self._sessions.append(conversions.write(request), request.request_id, expected)
-        conversions.fill_written(response, written, self._tokenizer)
-
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)
 
-    def _described(self, held: Held) -> pb.Session:
-        return self._session(held.record, held.session.context.memory)
+    @retried
+    def _described(self, session_id: str) -> pb.Session:
+        with self._sessions.existing(session_id) as held:
+            return self._session(held.record, held.session.context.memory)
 
     def _session(self, record: Record, memory: str = "") -> pb.Session:
         error = ""

@@ -74,6 +74,6 @@ def _paste_holding_back(checkpoint: Segment, view: View, log: Log, policy: Polic
 
 
 def _pastes_not_carried(checkpoint: Segment, log: Log, policy: Policy) -> set[int]:
-    items = log.archive.memory(checkpoint.number).carried if checkpoint.number else ()
+    items = log.memory(checkpoint.number).carried if checkpoint.number else ()
     given = shares(items, policy.carried_limit)
     return {item.sequence for item in items if not (item.is_instruction or item in given)}

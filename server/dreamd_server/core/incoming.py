@@ -28,9 +28,12 @@ class Incoming(Struct, frozen=True):
     state_name: str = ""
     replaces_state: bool = False
     pointers: tuple[int, ...] = ()  # the positions of results that only point at an earlier one
+    name: str = "a message"  # in errors, by the caller's own numbering
 
 
-def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = "") -> Incoming:
+def incoming(
+    format: Format, json: str, count: Count, pin: str = "", key: str = "", name: str = "a message"
+) -> Incoming:
     """Raises InvalidInput, worded to follow "message 3"."""
     if (size := _utf8_bytes(json, "is")) > limits.MESSAGE_BYTES:
         raise InvalidInput(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
@@ -42,7 +45,9 @@ def incoming(format: Format, json: str, count: Count, pin: str = "", key: str = 
     pointers = tuple(
         at for at, result in enumerate(reading.results) if is_pointer(result.text, facts.outputs[at].tokens)
     )
-    return Incoming(json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state, pointers)
+    return Incoming(
+        json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state, pointers, name
+    )
 
 
 def size_of(reading: Reading, count: Count) -> int:

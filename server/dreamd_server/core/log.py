@@ -11,9 +11,10 @@ from dreamd_server.core import pointers
 from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
 from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Incoming
+from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Dialect, Role
+from dreamd_server.formats import Dialect, Role, parse
 
 SYSTEM_PIN = "system"
 _OPENING_ASKS = 3  # some harnesses put their own messages ahead of the request
@@ -36,6 +37,7 @@ class Log:
         self.dialect = dialect
         self.archive = archive
         self.at_hand: dict[int, Entry] = {}
+        self.memories_at_hand: dict[int, Memory] = {}  # by checkpoint, until they are saved
         self.bytes_at_hand = 0
         self._hold(at_hand)
         self._resume_round()
@@ -74,6 +76,7 @@ class Log:
     def as_of(self, sequence: int) -> "Log":
         """A copy, rewound to a message that has been saved."""
         copy = Log(structs.replace(self.state), self.dialect, self.archive, self.at_hand.values())
+        copy.memories_at_hand = self.memories_at_hand
         copy.rewind(sequence)
         return copy
 
@@ -106,7 +109,14 @@ class Log:
         return start or 1
 
     def repeats_a_pin(self, message: Incoming) -> bool:
-        return message.pin in self.state.pins and self[self.state.pins[message.pin]].json == message.json
+        """Clients write the same system prompt as different JSON, so that pin is compared by what it says."""
+        if message.pin not in self.state.pins:
+            return False
+        standing = self[self.state.pins[message.pin]].json
+        return standing == message.json or (message.pin == SYSTEM_PIN and parse(standing) == parse(message.json))
+
+    def memory(self, number: int) -> Memory:
+        return self.memories_at_hand.get(number) or self.archive.memory(number)
 
     def add(self, message: Incoming, basis: bytes, model_goes_on: bool) -> Entry:
         """Raises InvalidInput, worded to follow "message 3"; the log is then of no further use."""
@@ -204,13 +214,13 @@ class Log:
     def _with_originals(self, entry: Entry, positions: Iterable[int]) -> Entry:
         if not (timely := [position for position in positions if not entry.facts.outputs[position].is_late]):
             return entry
-        found = pointers.originals(chain([entry], self._newest_first(pointers.SEARCHED_MESSAGES)), timely, self.dialect)
+        found = pointers.originals(chain([entry], self.newest_first(pointers.SEARCHED_MESSAGES)), timely, self.dialect)
         outputs = tuple(
             structs.replace(output, original=found.get(at)) for at, output in enumerate(entry.facts.outputs)
         )
         return structs.replace(entry, facts=structs.replace(entry.facts, outputs=outputs))
 
-    def _newest_first(self, most: int) -> Iterator[Entry]:
+    def newest_first(self, most: int) -> Iterator[Entry]:
         """Keeps none of what it has to load."""
         loaded: dict[int, Entry] = {}
         for sequence in range(self.last_sequence, max(self.last_sequence - most, 0), -1):

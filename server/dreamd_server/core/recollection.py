@@ -23,7 +23,7 @@ class Recollection:
 
     def memory(self, number: int) -> Memory:
         if number not in self._memories:
-            self._memories[number] = self._log.archive.memory(number)
+            self._memories[number] = self._log.memory(number)
         return self._memories[number]
 
     def memory_text(self, number: int, limit: int, notice: str) -> tuple[str, int]:

@@ -8,7 +8,7 @@ from dreamd_server.core.incoming import Count
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.formats import Dialect, Role, dump, parse
 
-_OPENER = "[The conversation begins.]"
+OPENER = "[The conversation begins.]"
 
 
 class Request:
@@ -43,7 +43,7 @@ class Request:
     def _made_room_for(self, served: Served) -> Served:
         """The user speaks first, and a system message can stand only between the user and the model."""
         if not self.messages and served.role is Role.ASSISTANT:
-            self._push(serving.user_filler(_OPENER, self._dialect, self._count))
+            self._push(serving.user_filler(OPENER, self._dialect, self._count))
         if self.messages and self.messages[-1].role is Role.SYSTEM and served.role is not Role.ASSISTANT:
             self._push(serving.from_the_user(self._pop()))
         if served.role is Role.SYSTEM and (not self.messages or self.messages[-1].role is Role.ASSISTANT):

@@ -18,6 +18,7 @@ from dreamd_server.core.cursors import Cursor, chained
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log, LogState
+from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.view import View
@@ -61,6 +62,10 @@ class State(Struct):
     keys_digest: bytes = b""  # of a synced session's keys
     usage: Usage = Usage()
     reopened_through: int = 0  # checkpoints up to this number keep their memory while they are built again
+    keys_offset: int = 0  # how much longer the log is than the last synced list, if that was a context fed back
+    synced_context_length: int = 0  # how many messages the context had after the last sync
+    spec_revision: str = ""  # see sessions/specs.py
+    spec_prompt: int = 0  # the latest system prompt that came from a spec
 
     @property
     def remembered(self) -> int:
@@ -102,6 +107,7 @@ class Session:
     def saved(self) -> None:
         """Forgets the changes, and the messages that the context no longer needs."""
         self.changes = Changes()
+        self.log.memories_at_hand.clear()
         view = self.state.view
         if view != self._trimmed_for:
             self.log.keep_at_hand(view.start - 1, (*view.pins, *(served.sequence for served in self.context.history)))
@@ -122,7 +128,7 @@ class Session:
             try:
                 entry = self.log.add(message, own_basis, goes_on[index] or index == command)
             except InvalidInput as error:
-                raise InvalidInput(f"message {index + 1} {error}") from None
+                raise InvalidInput(f"{message.name} {error}") from None
             self.changes.entries.append(entry)
             basis = chained(basis, entry.sequence, entry.json) if binds else basis
             self._decide(was_running)
@@ -137,8 +143,9 @@ class Session:
         self._find_way_back()
         self.state.appended_digest = self.context.digest
 
-    def commit(self, checkpoint: Segment) -> None:
+    def commit(self, checkpoint: Segment, memory: Memory) -> None:
         state = self.state
+        self.log.memories_at_hand[checkpoint.number] = memory
         state.committed = checkpoint.number
         state.committed_through = max(state.committed_through, checkpoint.last_sequence)
         if checkpoint.number <= state.view.checkpoint.number:  # built again, so the memory in use may have changed
@@ -178,7 +185,7 @@ class Session:
         state.committed_through = min(state.committed_through, state.last_cut.last_sequence)
         state.adopt_through = min(state.adopt_through, state.last_cut.last_sequence)
         state.epoch += 1
-        state.keys_digest = b""
+        state.keys_digest, state.keys_offset = b"", 0
         self.changes.rewound_to = Remainder(last_sequence, state.last_cut.number, state.committed_through)
         self._rebuild()
         state.appended_digest = self.context.digest
@@ -215,8 +222,8 @@ class Session:
             if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
                 state.view = adoption.rebuilt(log, policy, state.remembered, state.adopt_through)
             state.view = adoption.between_tasks(state.view, log, policy, state.remembered)
-        elif policy.memory_role == MemoryRole.MERGED or views.gains_first_system_prompt(state.view, log):
-            # Templates that need MERGED take no system message further down.
+        elif policy.memory_role == MemoryRole.MERGED or views.ends_with_system_prompt(log):
+            # A new prompt replaces the old at once, and templates that need MERGED take no system message further down.
             state.view = views.with_pins_leading(state.view, log)
 
     def _cut(self, segment: Segment | None) -> None:

@@ -91,7 +91,5 @@ def with_pins_leading(view: View, log: Log) -> View:
     return view if pins == view.pins else replace(view, pins=pins, pins_through=max(pins, default=0))
 
 
-def gains_first_system_prompt(view: View, log: Log) -> bool:
-    """As when an append has made an expired session anew, and its client then pins the prompt again."""
-    is_newest = log.state.pins.get(SYSTEM_PIN) == log.last_sequence
-    return is_newest and all(log[sequence].pin != SYSTEM_PIN for sequence in view.pins)
+def ends_with_system_prompt(log: Log) -> bool:
+    return log.state.pins.get(SYSTEM_PIN) == log.last_sequence

@@ -3,39 +3,42 @@
 from dreamd_server import metrics
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.session import Usage
+from dreamd_server.sessions import specs
 from dreamd_server.sessions.cache import Held
-from dreamd_server.sessions.requests import Difference, Write, Written
+from dreamd_server.sessions.requests import Answer, Difference, Write
 
 
-def overflow(context: Context) -> str:
+def answer(held: Held, write: Write) -> Answer:
+    state, context = held.record.state, held.session.within(write.max_tokens)
+    answer = Answer(last_sequence=state.log.last_sequence, usage=state.usage)
+    answer.policy_differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
+    if write.spec or write.spec_digest:
+        answer.spec_digest = specs.digest(held.record)
+    if not context.fits:
+        answer.overflow = (_overflow(context), state.fits_through)
+    elif write.return_context:
+        answer.context = _difference(held, context, write.cursor)
+    return answer
+
+
+def observe(answer: Answer) -> None:
+    if answer.context:
+        usage = answer.context.usage
+        metrics.CONTEXT_TOKENS.observe(usage.context_tokens)
+        metrics.SAVED_TOKENS.inc(max(usage.history_tokens - usage.context_tokens, 0))
+
+
+def _overflow(context: Context) -> str:
     return (
         f"the smallest valid context has {context.tokens} tokens, {context.pinned_tokens} of them pinned, "
         f"and the budget is {context.policy.max_context_tokens}"
     )
 
 
-def written(held: Held, write: Write, last_sequence: int) -> Written:
-    state, context = held.record.state, held.session.context
-    differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
-    answer = Written(last_sequence, state.usage, differs)
-    if not context.fits:
-        answer.overflow = (overflow(context), state.fits_through)
-    elif write.return_context:
-        answer.context = difference(held, context, state.usage, write.cursor)
-    return answer
-
-
-def difference(held: Held, context: Context, usage: Usage, seen: Cursor | None) -> Difference:
-    state = held.record.state
+def _difference(held: Held, context: Context, seen: Cursor | None) -> Difference:
+    state, usage = held.record.state, held.session.usage(context)
     reused = context.reused(seen) if seen and seen.epoch == state.epoch else 0
     name = str(context.cursor(state.epoch))
     return Difference(
         context.messages[reused:], context.system[:], reused, name, state.log.last_sequence, usage, state.is_typed
     )
-
-
-def observe(served: Difference | None) -> None:
-    if served and served.cursor:  # an unknown session's has none
-        metrics.later(metrics.CONTEXT_TOKENS.observe, served.usage.context_tokens)
-        metrics.later(metrics.SAVED_TOKENS.inc, max(served.usage.history_tokens - served.usage.context_tokens, 0))

@@ -19,20 +19,55 @@ class Posted(Struct, frozen=True, gc=False):
     json: str
     pin: str = ""
     key: str = ""
+    is_response: bool = False
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    """What a session should be, beside its format."""
+
+    policy: dict[str, int] = {}
+    labels: dict[str, str] = {}
+    prompt: str = ""  # the system message, as JSON
 
 
 class Write(Struct, kw_only=True):
-    """An append, or the part of a sync that is like one."""
+    """An append, or with `keys` a sync."""
 
     session_id: str
     messages: list[Posted]
+    keys: list[str] | None = None  # of the caller's whole list, whose last ones `messages` are
     format: Format | None = None
     is_typed: bool = False
     task_state: TaskState = TaskState.UNSPECIFIED
-    policy: dict[str, int] = {}
-    labels: dict[str, str] = {}
+    spec: Spec | None = None
+    spec_digest: str = ""
+    policy: dict[str, int] = {}  # of a caller without a spec; only a new session takes it
+    labels: dict[str, str] = {}  # likewise; any session takes them
+    request_id: str = ""
+    expected_sequence: int | None = None
     cursor: Cursor | None = None
     return_context: bool = False
+    max_tokens: int = 0  # a smaller budget for the context that is returned
+
+    @property
+    def length(self) -> int:
+        """Of the caller's list."""
+        return len(self.messages if self.keys is None else self.keys)
+
+    @property
+    def first_body(self) -> int:
+        """The position in the caller's list at which `messages` start."""
+        return self.length - len(self.messages)
+
+    def check(self) -> None:
+        check_name("session_id", self.session_id)
+        check_name("request_id", self.request_id, may_be_empty=True)
+        if self.keys is None:
+            return
+        if self.first_body < 0 or any(message.pin for message in self.messages):
+            raise InvalidInput("a sync needs a key for each message, and takes no pins")
+        if self.spec and self.spec.prompt:
+            raise InvalidInput("a sync takes the whole list: put the system prompt first in it, not in the spec")
 
 
 class Difference(Struct):
@@ -47,12 +82,19 @@ class Difference(Struct):
     is_typed: bool = False
 
 
-class Written(Struct):
-    last_sequence: int
-    usage: Usage
-    policy_differs: bool = False
+class Answer(Struct, kw_only=True):
+    """To a write, or to a request for the context."""
+
+    last_sequence: int = 0
+    usage: Usage = Usage()
     context: Difference | None = None
     overflow: tuple[str, int] | None = None  # why no context fits, and where to rewind to
+    policy_differs: bool = False
+    spec_digest: str = ""
+    matched: int = 0  # how many leading keys of a sync the session knew
+    # With either of these nothing was done, and the caller must send more.
+    needs_spec: bool = False
+    needs_messages: bool = False
 
 
 def check_name(what: str, name: str, most_bytes: int = limits.NAME_BYTES, may_be_empty: bool = False) -> None:

@@ -51,8 +51,6 @@ class StoredArchive:
     def __init__(self, database: Database, session_key: int) -> None:
         self._database = database
         self.key = session_key
-        self.unsaved_memories: dict[int, Memory] = {}  # of a commit that is under way
-        self.reads = 0
 
     def entries(self, first_sequence: int, last_sequence: int) -> list[Entry]:
         rows = self._read("messages", first_sequence, last_sequence)
@@ -110,7 +108,7 @@ class StoredArchive:
         return next((error for (error,) in self._read("pending_error", committed)), "")
 
     def memory(self, number: int) -> Memory:
-        return self.unsaved_memories.get(number) or packing.unpack_memory(self._blob("memory", number))
+        return packing.unpack_memory(self._blob("memory", number))
 
     def merge_state(self, number: int) -> bytes:
         return packing.decompress(self._blob("merge_state", number))
@@ -125,5 +123,4 @@ class StoredArchive:
         raise StaleRead
 
     def _read(self, query: str, *arguments: object) -> list[Row]:
-        self.reads += 1
         return list(self._database.read(query, self.key, *arguments))

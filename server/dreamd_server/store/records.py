@@ -89,8 +89,9 @@ def labelling(record: Record) -> Statement:
     return Statement("save_labels", [(record.key, _labels_text(record.labels))])
 
 
-def remembering_request(record: Record, request_id: str, digest: bytes) -> Statement:
-    return Statement("insert_request", [(record.key, request_id, digest, record.state.log.last_sequence)])
+def remembering_request(record: Record, request_id: str, digest: bytes, last_sequence: int) -> Statement:
+    """A rewind to before `last_sequence` forgets the id."""
+    return Statement("insert_request", [(record.key, request_id, digest, last_sequence)])
 
 
 def saving(record: Record, changes: Changes, instructions: str = "") -> list[Statement]:

@@ -19,6 +19,7 @@ from dreamd_server.formats import Format, Role
 from dreamd_server.memory.building import is_current
 from dreamd_server.memory.protocol import Built, Offload
 from dreamd_server.search.indexing import search_terms
+from dreamd_server.sessions.reading import read_message
 from dreamd_server.sessions.requests import Posted, check_name, relabelled
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
@@ -47,7 +48,8 @@ class _Staging(ABC):
 
     def take(self, line: lines.Line) -> None:
         if isinstance(line, lines.MessageLine):
-            message = self._sessions.read(self._state.format, line.sequence, Posted(line.json, line.pin, line.key))
+            posted, count = Posted(line.json, line.pin, line.key), self._sessions.tokenizer.count
+            message = read_message(self._state.format, f"message {line.sequence}", posted, count)
             is_full = len(self._batch) >= _MESSAGES_AT_ONCE or self._batch_chars >= _CHARS_AT_ONCE
             if is_full and message.facts.role is not Role.ASSISTANT:  # never inside a reply
                 self._flush()
@@ -87,11 +89,7 @@ class Replaying(_Staging):
     """A plain transcript: it is cut as if it had been appended."""
 
     def _add_messages(self, batch: list[tuple[lines.MessageLine, Incoming]]) -> None:
-        try:
-            self._session.append([message for _, message in batch], TaskState.UNSPECIFIED, None)
-        except InvalidInput as error:
-            first = batch[0][0].sequence
-            raise InvalidInput(f"counting from message {first}, {error}" if first > 1 else str(error)) from None
+        self._session.append([message for _, message in batch], TaskState.UNSPECIFIED, None)
         self._save(self._session.changes)
         self._session.saved()
 

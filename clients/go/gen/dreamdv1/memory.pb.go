@@ -597,7 +597,8 @@ func (x *Policy) GetMemoryRole() MemoryRole {
 	return MemoryRole_MEMORY_ROLE_UNSPECIFIED
 }
 
-// What a session should be. A write that carries it makes the session so, in the same transaction.
+// What a session should be. A write that carries it makes the session so, in the same transaction. Its digest applies
+// nothing, and goes stale when another spec changes the session or a rewind takes the system prompt.
 type SessionSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Fixed by the write that creates the session.
@@ -1252,9 +1253,9 @@ type AppendMessageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 1 to 256 bytes, without control characters.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// In order. May be empty.
+	// In order. May be empty. A memory or carried message from a context is refused, unless it has a `pin`.
 	Messages []*Message `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
-	// The first append fixes it.
+	// Without a spec: the first append fixes it.
 	Format Format `protobuf:"varint,3,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
 	// Makes a retry safe: a repeat stores nothing and succeeds. With other bytes in its messages it is refused.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -1262,7 +1263,7 @@ type AppendMessageRequest struct {
 	ExpectedSequence *int64 `protobuf:"varint,5,opt,name=expected_sequence,json=expectedSequence,proto3,oneof" json:"expected_sequence,omitempty"`
 	// The state after this append.
 	TaskState TaskState `protobuf:"varint,6,opt,name=task_state,json=taskState,proto3,enum=dreamd.v1.TaskState" json:"task_state,omitempty"`
-	// Used only by the append that creates the session.
+	// Without a spec: used only by the append that creates the session.
 	Policy *Policy `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Added to the session's labels.
 	Labels map[string]string `protobuf:"bytes,8,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1403,7 +1404,7 @@ type AppendMessageResponse struct {
 	Context *Context `protobuf:"bytes,3,opt,name=context,proto3" json:"context,omitempty"`
 	// Set if no context fits. The messages are stored all the same.
 	ContextError *ContextError `protobuf:"bytes,4,opt,name=context_error,json=contextError,proto3" json:"context_error,omitempty"`
-	// True if the request's policy differs from the session's, which only UpdateSession changes.
+	// True if the request's `policy` differs from the session's, which only a spec or UpdateSession changes.
 	PolicyDiffers bool `protobuf:"varint,5,opt,name=policy_differs,json=policyDiffers,proto3" json:"policy_differs,omitempty"`
 	// Names this session with the request's spec: send it from now on, instead of the spec.
 	SpecDigest string `protobuf:"bytes,6,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
@@ -1593,7 +1594,7 @@ type GetContextRequest struct {
 	Cursor string `protobuf:"bytes,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// A smaller budget for this call alone, or 0.
 	MaxTokens int64 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	// What the session should be. It is applied first, as by an append without messages.
+	// What the session should be. It is applied first, as by an append without messages, if it has more than a format.
 	Spec *SessionSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	// From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
 	SpecDigest    string `protobuf:"bytes,5,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
@@ -1730,7 +1731,7 @@ func (x *GetContextResponse) GetNeedsSpec() bool {
 	return false
 }
 
-// The caller's whole list of messages. Key number N names the message with sequence N.
+// The caller's whole list of messages. Key number N names the message with sequence N, unless a context was fed back.
 type SyncSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session. One that holds messages from AppendMessage is refused with FAILED_PRECONDITION.
@@ -1739,11 +1740,11 @@ type SyncSessionRequest struct {
 	Keys []string `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
 	// The bodies for the last keys, as many as the caller believes to be new. They cannot have a `pin`.
 	Messages []*Message `protobuf:"bytes,3,rep,name=messages,proto3" json:"messages,omitempty"`
-	// The first call fixes it.
+	// Without a spec: the first call fixes it.
 	Format Format `protobuf:"varint,4,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
 	// The state after the last message.
 	TaskState TaskState `protobuf:"varint,5,opt,name=task_state,json=taskState,proto3,enum=dreamd.v1.TaskState" json:"task_state,omitempty"`
-	// Used only by the call that creates the session.
+	// Without a spec: used only by the call that creates the session.
 	Policy *Policy `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
 	// Added to the session's labels.
 	Labels map[string]string `protobuf:"bytes,7,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -1869,7 +1870,7 @@ func (x *SyncSessionRequest) GetSpecDigest() string {
 // The outcome of a sync.
 type SyncSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// How many leading keys the log already had.
+	// How many leading keys the session already knew.
 	Matched int64 `protobuf:"varint,1,opt,name=matched,proto3" json:"matched,omitempty"`
 	// True if nothing was changed for lack of bodies: call again with all of those after `matched`.
 	NeedsMessages bool `protobuf:"varint,2,opt,name=needs_messages,json=needsMessages,proto3" json:"needs_messages,omitempty"`
@@ -1881,7 +1882,7 @@ type SyncSessionResponse struct {
 	Context *Context `protobuf:"bytes,5,opt,name=context,proto3" json:"context,omitempty"`
 	// Set if no context fits. The messages are stored all the same.
 	ContextError *ContextError `protobuf:"bytes,6,opt,name=context_error,json=contextError,proto3" json:"context_error,omitempty"`
-	// True if the request's policy differs from the session's, which only UpdateSession changes.
+	// True if the request's `policy` differs from the session's, which only a spec or UpdateSession changes.
 	PolicyDiffers bool `protobuf:"varint,7,opt,name=policy_differs,json=policyDiffers,proto3" json:"policy_differs,omitempty"`
 	// Names this session with the request's spec: send it from now on, instead of the spec.
 	SpecDigest string `protobuf:"bytes,8,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`

@@ -60,6 +60,7 @@ type MemoryServiceClient interface {
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(ctx context.Context, in *GetContextRequest, opts ...grpc.CallOption) (*GetContextResponse, error)
 	// Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
+	// Of a list that is a context from dreamd with new messages after it, only those are stored.
 	SyncSession(ctx context.Context, in *SyncSessionRequest, opts ...grpc.CallOption) (*SyncSessionResponse, error)
 	// Compacts all history before the kept tasks, whatever the thresholds, and adopts it at commit.
 	CompactSession(ctx context.Context, in *CompactSessionRequest, opts ...grpc.CallOption) (*CompactSessionResponse, error)
@@ -335,6 +336,7 @@ type MemoryServiceServer interface {
 	// Returns what to send to the model. An unknown session has an empty context.
 	GetContext(context.Context, *GetContextRequest) (*GetContextResponse, error)
 	// Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
+	// Of a list that is a context from dreamd with new messages after it, only those are stored.
 	SyncSession(context.Context, *SyncSessionRequest) (*SyncSessionResponse, error)
 	// Compacts all history before the kept tasks, whatever the thresholds, and adopts it at commit.
 	CompactSession(context.Context, *CompactSessionRequest) (*CompactSessionResponse, error)

@@ -172,6 +172,7 @@ class MemoryServiceServicer(object):
 
     def SyncSession(self, request, context):
         """Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
+        Of a list that is a context from dreamd with new messages after it, only those are stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

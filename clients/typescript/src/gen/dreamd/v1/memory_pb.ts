@@ -193,7 +193,8 @@ export const PolicySchema: GenMessage<Policy> = /*@__PURE__*/
   messageDesc(file_dreamd_v1_memory, 2);
 
 /**
- * What a session should be. A write that carries it makes the session so, in the same transaction.
+ * What a session should be. A write that carries it makes the session so, in the same transaction. Its digest applies
+ * nothing, and goes stale when another spec changes the session or a rewind takes the system prompt.
  *
  * @generated from message dreamd.v1.SessionSpec
  */
@@ -607,14 +608,14 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
   sessionId: string;
 
   /**
-   * In order. May be empty.
+   * In order. May be empty. A memory or carried message from a context is refused, unless it has a `pin`.
    *
    * @generated from field: repeated dreamd.v1.Message messages = 2;
    */
   messages: Message[];
 
   /**
-   * The first append fixes it.
+   * Without a spec: the first append fixes it.
    *
    * @generated from field: dreamd.v1.Format format = 3;
    */
@@ -642,7 +643,7 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
   taskState: TaskState;
 
   /**
-   * Used only by the append that creates the session.
+   * Without a spec: used only by the append that creates the session.
    *
    * @generated from field: dreamd.v1.Policy policy = 7;
    */
@@ -726,7 +727,7 @@ export type AppendMessageResponse = Message$1<"dreamd.v1.AppendMessageResponse">
   contextError?: ContextError;
 
   /**
-   * True if the request's policy differs from the session's, which only UpdateSession changes.
+   * True if the request's `policy` differs from the session's, which only a spec or UpdateSession changes.
    *
    * @generated from field: bool policy_differs = 5;
    */
@@ -824,7 +825,7 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
   maxTokens: bigint;
 
   /**
-   * What the session should be. It is applied first, as by an append without messages.
+   * What the session should be. It is applied first, as by an append without messages, if it has more than a format.
    *
    * @generated from field: dreamd.v1.SessionSpec spec = 4;
    */
@@ -881,7 +882,7 @@ export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PUR
   messageDesc(file_dreamd_v1_memory, 14);
 
 /**
- * The caller's whole list of messages. Key number N names the message with sequence N.
+ * The caller's whole list of messages. Key number N names the message with sequence N, unless a context was fed back.
  *
  * @generated from message dreamd.v1.SyncSessionRequest
  */
@@ -908,7 +909,7 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
   messages: Message[];
 
   /**
-   * The first call fixes it.
+   * Without a spec: the first call fixes it.
    *
    * @generated from field: dreamd.v1.Format format = 4;
    */
@@ -922,7 +923,7 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
   taskState: TaskState;
 
   /**
-   * Used only by the call that creates the session.
+   * Without a spec: used only by the call that creates the session.
    *
    * @generated from field: dreamd.v1.Policy policy = 6;
    */
@@ -978,7 +979,7 @@ export const SyncSessionRequestSchema: GenMessage<SyncSessionRequest> = /*@__PUR
  */
 export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
   /**
-   * How many leading keys the log already had.
+   * How many leading keys the session already knew.
    *
    * @generated from field: int64 matched = 1;
    */
@@ -1020,7 +1021,7 @@ export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
   contextError?: ContextError;
 
   /**
-   * True if the request's policy differs from the session's, which only UpdateSession changes.
+   * True if the request's `policy` differs from the session's, which only a spec or UpdateSession changes.
    *
    * @generated from field: bool policy_differs = 7;
    */
@@ -2258,6 +2259,7 @@ export const MemoryService: GenService<{
   },
   /**
    * Makes the log equal to the caller's list, atomically. What the list lacks is set aside as a branch.
+   * Of a list that is a context from dreamd with new messages after it, only those are stored.
    *
    * @generated from rpc dreamd.v1.MemoryService.SyncSession
    */

@@ -1,0 +1,83 @@
+"""Reads and counts the messages of a write. This is most of a write's work, and needs no lock."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from dreamd_server.core.incoming import Count, Incoming, incoming
+from dreamd_server.core.log import SYSTEM_PIN
+from dreamd_server.core.session import State
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import ForeignShape, Format, request_messages
+from dreamd_server.sessions import fed_back
+from dreamd_server.sessions.requests import Posted, Write, check_name
+
+
+def read_message(format: Format, name: str, message: Posted, count: Count) -> Incoming:
+    """`name` is what errors call it, such as "message 3"."""
+    with _naming(name, format):
+        if message.pin:
+            check_name("has a pin whose name", message.pin)
+        return incoming(format, message.json, count, message.pin, message.key, name)
+
+
+class Reader:
+    """Reads each message of one write once. Positions count from 0, and in a sync by its keys."""
+
+    def __init__(self, write: Write, count: Count) -> None:
+        self._write, self._count = write, count
+        self._messages: dict[tuple[Format, int], list[Incoming]] = {}
+        self._prompts: dict[Format, Incoming] = {}
+
+    def read_ahead(self, state: State | None) -> None:
+        """Reads what a session in that state would need. The state may be out of date, so errors are left for later."""
+        write = self._write
+        format = state.format if state else write.format or Format.OPENAI_CHAT
+        first = state.log.last_sequence - state.keys_offset if state and write.keys is not None else 0
+        with suppress(InvalidInput):
+            self.prompt(format)
+            for position in range(first, write.length) if first >= write.first_body else ():
+                self.messages(format, position)
+
+    def prompt(self, format: Format) -> Incoming | None:
+        spec = self._write.spec
+        if spec and spec.prompt and format not in self._prompts:
+            posted = Posted(spec.prompt, SYSTEM_PIN)
+            self._prompts[format] = read_message(format, "the system prompt", posted, self._count)
+        return self._prompts.get(format)
+
+    def messages(self, format: Format, position: int) -> list[Incoming]:
+        """One, unless the caller gave a provider's response that holds several."""
+        if (format, position) not in self._messages:
+            write, name = self._write, f"message {position + 1}"
+            pin, key = write.messages[position - write.first_body].pin, write.keys[position] if write.keys else ""
+            texts = self.texts(format, position)
+            read = [read_message(format, name, Posted(text, pin, key), self._count) for text in texts]
+            if not pin and any(fed_back.is_memory(format, text) for text in texts):
+                raise InvalidInput(
+                    f"{name} is dreamd's own memory or carried message, which is never stored as history; "
+                    "send only what is new, not the context that you were given"
+                )
+            self._messages[format, position] = read
+        return self._messages[format, position]
+
+    def texts(self, format: Format, position: int) -> list[str]:
+        """The JSON to store, not yet checked or counted."""
+        message = self._write.messages[position - self._write.first_body]
+        if not message.is_response:
+            return [message.json]
+        with _naming(f"message {position + 1}", format):
+            texts = request_messages(format, message.json)
+            if len(texts) != 1 and (message.pin or self._write.keys is not None):
+                raise InvalidInput(f"is a response of {len(texts)} messages, but a key or a pin names exactly one")
+        return texts
+
+
+@contextmanager
+def _naming(name: str, format: Format) -> Iterator[None]:
+    try:
+        yield
+    except ForeignShape as error:
+        way_out = f"open a session with the format {error.format.name.lower()}"
+        raise InvalidInput(f"{name} {error}, but this session holds {format.name}; {way_out}") from None
+    except InvalidInput as error:
+        raise InvalidInput(f"{name} {error}") from None
