@@ -68,7 +68,8 @@ def test_claims_commits_rewinds_rebuilds_and_deletes_never_deadlock(postgres, po
         if job := pod.claim():
             latest = pod.record(job.session_id)
             if latest and latest.state.committed == job.segment.number - 1:
-                pod.commit(job, {job.segment.last_sequence: "0000000a"})
+                is_indexed = job.segment.last_sequence <= latest.state.committed_through
+                pod.commit(job, {} if is_indexed else {job.segment.last_sequence: "0000000a"})
             else:
                 jobs.release_rejected(pod.database, job, "a model")
 
