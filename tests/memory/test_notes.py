@@ -137,3 +137,17 @@ def test_values_in_other_scripts_and_with_units_are_kept():
 def test_a_lookups_one_line_with_a_figure_is_quoted_and_its_prose_is_only_marked():
     notes = part_of("notes", *tool("get_balance", "It is 412.50 EUR today."), *tool("get_answer", filler(50)))
     assert '#2 get_balance() → "It is 412.50 EUR today."\n#4 get_answer() → […]\n' in notes
+
+
+def test_a_sub_agents_report_in_json_is_kept():
+    report = tool("delegate_task", {"results": [{"summary": "The gateway resends after a commit."}]}, goal="Trace it")
+    assert "reported, at #3: The gateway resends after a commit." in part_of("notes", *report)
+
+
+def test_an_answer_from_a_tool_that_may_have_asked_anyone_is_quoted_as_the_tools():
+    memory = memory_of([user("Go."), *tool("lookup_faq", {"reply": "Keep Lyon for now."}, question="Close Lyon?")])
+    assert '#2 lookup_faq(question=Close Lyon?) → "Keep Lyon for now."' in section(memory, "notes")
+
+
+def test_thinking_in_a_replys_text_is_left_out():
+    assert "#2 It is four.\n" in part_of("notes", answer("<think>Perhaps five.</think>\nIt is four."))

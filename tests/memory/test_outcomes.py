@@ -176,3 +176,9 @@ def test_what_follows_a_refusal_is_quoted():
 )
 def test_a_call_that_the_provider_made_itself_is_remembered(format, reply):
     assert '#2 send(to=kit) → "Sent"' in History(format=format).compact([user("Go."), reply])
+
+
+def test_a_payment_that_a_bank_declines_was_tried():
+    assert "#2 failed: charge(" in part_of(
+        "notes", *tool("charge", {"status": "declined", "reason": "no funds"}, amount=5)
+    )

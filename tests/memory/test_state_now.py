@@ -217,3 +217,9 @@ def test_a_short_series_keeps_all_that_varies_whatever_else_its_results_hold():
         for message in tool("refund", {"status": "ok", "name": name}, order=f"W{number}", amount=number * 7)
     ]
     assert "with order | amount: W0 | 0; W1 | 7; W2 | 14; W3 | 21; W4 | 28\n" in state_after(refunds)
+
+
+def test_a_plan_or_a_list_of_steps_is_known_by_its_shape():
+    assert "accepted: Move the tax rules; 1. Add" in state_after(tool("request_approval", "Approved.", proposal=PLAN))
+    steps = tool("planning", "Plan created", command="create", steps=["Add a shim", "Backfill"])
+    assert "Todo list: [pending] Add a shim; [pending] Backfill" in state_after(steps)

@@ -148,3 +148,13 @@ def test_the_quality_benchmark_counts_what_a_later_task_needed(tmp_path, capsys)
     assert " ".join(header).startswith("identifiers (1) user's words (1) instructions (")
     assert ["memory", *["100%"] * 4] in rows
     assert ["newest", "messages", *["0%"] * 4] in rows
+
+
+def test_a_secret_from_an_earlier_segment_is_masked_for_the_model(sidecar, model, session_id):
+    secret = "Qz7Lp2" + "Xv9Rt4Wz8K"
+    for said in (f"APP_SECRET={secret}", "Go on.", f"I signed it with {secret}.", "And on.", "Done."):
+        sidecar.append(session_id, [user(said), answer("Fine.")], policy=DREAM_ALWAYS)
+        sidecar.settle(session_id)
+    prompts = "".join(model.prompts)
+    assert "I signed it with [secret masked" in prompts
+    assert secret not in prompts

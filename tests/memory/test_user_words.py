@@ -132,6 +132,7 @@ def test_two_people_who_say_the_same_are_both_kept_by_name():
     [
         ("<current_time>Friday 2031-05-02 18:00</current_time>", "Friday 2031-05-02 18:00"),
         ("<system-reminder>Today's date is 2031-05-02.</system-reminder>", "2031-05-02"),
+        ("<system-reminder>Today is 2 May 2031.</system-reminder>", "2 May 2031"),
         ("<environment_details>\n# Current Time\n5/2/2031, 6:00 PM\n</environment_details>", "5/2/2031"),
     ],
 )
@@ -153,6 +154,7 @@ def test_an_attachment_leaves_a_mark():
         "The user rejected permission to use this specific tool call with the following feedback: {}",
         '{{"status": "denied", "feedback": "{}"}}',
         "Action rejected: {}",
+        "Not run. The user said no: {}",
         "Operator declined the request. Reason: {}",
     ],
 )
@@ -190,6 +192,9 @@ def test_a_tool_that_only_sounds_like_a_question_does_not_speak_for_the_user(nam
         "<system-reminder>\nThe user sent a new message while you were working:\n{}\n\nIMPORTANT: After this, reply."
         "\n</system-reminder>\n\n<system-reminder>\n<total_tokens>9 tokens left</total_tokens>\n</system-reminder>",
         "[User message received during tool execution]: {}",
+        "[New message from user]: {}",
+        "<user_interjection>{}</user_interjection>",
+        "<system-reminder>While this tool ran, the user wrote:\n{}</system-reminder>",
     ],
 )
 def test_a_message_typed_during_a_run_is_kept_and_says_who_relayed_it(wrapper):

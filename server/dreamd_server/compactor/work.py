@@ -120,6 +120,8 @@ class Compactor:
         if before := segment.first_sequence - 1:
             last_round = archive.entries(archive.entries(before, before)[0].place.round, before)
             source = structs.replace(source, lead_in=_without_pins(last_round))
+        if committed := record.state.committed:
+            source = structs.replace(source, known_secrets=building.known_secrets(archive.merge_state(committed)))
         job.summarizer = model.name
         job.notes = model.draft(source)
         job.state, job.failure, job.failures = JobState.BUILD, "", 0

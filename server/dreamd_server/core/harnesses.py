@@ -25,7 +25,9 @@ class Use(Enum):
 
 # Whole names, in lower case and with `_` between words. Users write tags too: <system_requirements> is theirs.
 TAGS = {
-    Use.OWN_WORDS: _any("user_?(?:query|request|message|input)|task|feedback|answer|command_args"),
+    Use.OWN_WORDS: _any(
+        "user_?(?:query|request|message|input|interjection|steer(?:ing)?)|task|feedback|answer|command_args"
+    ),
     Use.INSTRUCTION: _any(
         "(?:user|custom|explicit|project|repo|repository|workspace|agents?|permissions|skills|apps|plugins)"
         "_(?:instructions|rules|guidelines|conventions)",
@@ -89,7 +91,10 @@ SOURCES = {
     "environment": _any(r"^#{1,3} Environment\b|^(?:Primary w|W)orking directory\b", flags=re.M),
     "skills": _any(r"^[^\n]{0,40}\b(?:skills are available|available skills)\b", flags=re.I | re.M),
     "mode": _any(
-        r"^[^\n\t]{0,60}\b(?:plan|planning|act|build|auto|ask|read-only|operational) mode\b", flags=re.I | re.M
+        r"^[^\n\t]{0,60}\b(?:switched|changed|exited|entered|left|leaving|entering|(?:now|back|are) in)\b"
+        r"[^\n.]{0,24} mode\b",
+        r"^[^\n\t.]{0,30}\bmode (?:is|has|still|ended|on|off|active)\b|^#{1,3} [\w ]{1,20} mode\b|^mode: ",
+        flags=re.I | re.M,
     ),
     "date": _any(r"^(?:The date has changed\. )?Today's date is\b", flags=re.M),
     "attribution": _any(r"^Attribution for git commits", flags=re.M),
@@ -103,16 +108,17 @@ ROUTINE_WORDING = _any(
 # Words that a harness passes on as the user's. Each pattern's one group holds them.
 _UNTIL_ITS_OWN_WORDS = r"(?=\n\n(?:IMPORTANT: |This is how |Please address |Note: The user|The plan is stored)|\Z)"
 STEERING = _any(
-    rf"The user (?:sent|typed|wrote)[^\n:]{{0,80}}:\s*(.+?){_UNTIL_ITS_OWN_WORDS}",
-    r"\[User message received[^\]\n]{0,60}\]:\s*(.+)",
+    rf"(?i:\A[^\n:\[]{{0,60}}\b(?:user (?:has )?(?:sent|typed|wrote|said|says|added)|message from (?:the )?user))"
+    rf"[^\n:]{{0,80}}:\s*(.+?){_UNTIL_ITS_OWN_WORDS}",
+    r"(?i:\[(?:User message|(?:New m|M)essage from (?:the )?user))[^\]\n]{0,60}\]:?\s*(.+)",
     r"\[OUT-OF-BAND USER MESSAGE[^\]]{0,400}\]\s*(.+?)\s*(?:\[/OUT-OF-BAND[^\]]{0,40}\]|\Z)",
     r"User (?:steering update|hints?):\s*(?:<user_input>)?(.+?)(?:</user_input>|\Z)",
     flags=re.S,
 )
 FEEDBACK = _any(
     r"<(?:feedback|answer|user_message)>\s*(.+?)\s*</(?:feedback|answer|user_message)>",
-    r"(?:\buser (?:said|says|responded|replied|wrote)|\bfeedback|\bfollowing message|\bwith reason|\bReason(?: given)?"
-    rf"|^Action rejected):\s*+(?!<feedback>)(.+?){_UNTIL_ITS_OWN_WORDS}",
+    r"(?:\buser (?:said(?: no)?|says|responded|replied|wrote)|\bfeedback|\bfollowing message|\bwith reason"
+    rf"|\bReason(?: given)?|^Action rejected):\s*+(?!<feedback>)(.+?){_UNTIL_ITS_OWN_WORDS}",
     flags=re.S | re.I,
 )
 ANSWER_KEY = _any("user_(?:response|answer|reply)")
@@ -137,11 +143,11 @@ REFUSAL_BY_A_PERSON = _any(
     rf"(?:[.:,;!]|\s*\Z| (?:{_CALL}|to run|it|this)\b)",
     rf"(?:{_CALL} (?:was |is |has been )?)?(?:{_STOPPED}|not approved) by {_PERSON}",
     r"Action rejected:|\[Operation Cancelled\]|Commands? not executed\. The user rejected",
-    r"The agent proposed a plan that was rejected",
+    r"The agent proposed a plan that was rejected|(?:\w+ ){0,3}not (?:run|executed|written|applied)\b.{0,30}\buser\b",
 )
 REFUSAL = _any(
     REFUSAL_BY_A_PERSON.pattern,
-    rf"(?!permission denied){_CALL} (?:was |is |has been )?(?:denied|rejected|declined|not approved)",
+    rf"(?!permission denied){_CALL} (?:was |is |has been )?(?:denied|rejected|declined|not approved)(?! by)",
     rf"{_CALL} (?:was )?blocked by (?:the |a )?(?:policy|hook)|The user has specified a rule which prevents",
     r"execution-denied|approval request failed|Skipped due to queued user message",
 )
@@ -153,7 +159,7 @@ REFUSAL_IN_AN_ERROR = _any(
 AHEAD_OF_A_REFUSAL = re.compile(r"(?:<\w{1,20}>|(?:Error|BLOCKED|Tool error): ){0,2}", re.I)
 REFUSALS_OWN_WORDS = _any(
     r"The tool use was rejected \(eg\.|DO NOT attempt|Remaining in plan mode",
-    r"Here are some of the relevant rules|The path is inside"
+    r"Here are some of the relevant rules|The path is inside",
 )
 APPROVAL = _any(
     r"(?:the )?user (?:has )?approved|(?:the |your )?(?:plan )?(?:was |is )?(?:approved|accepted)(?![:=\w])"
@@ -168,6 +174,7 @@ POINTS_TO_EARLIER_RESULT = re.compile(
     r"(?:read|view|fetch)(?:ed|ing)?\b"
     r"|(?:same as|identical to|refer to|use) (?:the |that |your )?(?:earlier|previous|prior) (?:[\w-]+ ){0,2}?"
     r"(?:tool_)?(?:result|output|read)\b"
+    r"|(?:file|content)[ _]unchanged|duplicate (?:call|read)|same (?:result|output|content) as"
     r"|already (?:been )?(?:read|loaded|shown) (?:\w+ ){0,2}?(?:above|earlier|in (?:this |the |your )?con(?:text|vers))"
 )
 
@@ -182,7 +189,7 @@ EXIT_CODE = _any(
     r"<returncode>(-?\d{1,3})<|\Aexitcode: (\d{1,3})",
 )
 STILL_RUNNING = _any(
-    r"\b(?:running|started|launched|moved)\b[^\n]{0,40}?\b(?:ID|PID|session|job|handle)\b(?: ID)?[ :=#]{1,3}"
+    r"\b(?:running|started|launched|submitted|moved)\b[^\n]{0,40}?\b(?:ID|PID|session|job|handle)\b(?: ID)?[ :=#]{1,3}"
     r"(?=[\w.-]{0,60}[\d_-]|[a-z]{7,10}\. Output)([\w-]{1,80})",
 )
 JOB_NOTICE = re.compile(
@@ -207,13 +214,16 @@ TOOLS = {
     Tool.QUESTION: _any(
         r"(?:\w+ )?ask (?:the )?(?:user|human|customer|followup|clarifying)(?: \w+){0,2}|(?:\w+ )?ask questions?",
         r"question|clarify|human|(?:(?:request|get|prompt|wait for) )?(?:user|human) (?:input|confirmation)",
+        r"(?:get|request|ask for) clarification|(?:prompt|query|confirm with|check with) (?:the )?(?:user|human)",
     ),
     Tool.PLAN: _any("exit plan mode|(?:submit|propose|present) plan"),
     Tool.TODO: _any(
         r"(?:\w+ )?todo ?write|(?:write|update|manage|set) todos?(?: list)?|update plan|task (?:create|update)"
     ),
     Tool.SKILL: _any("(?:(?:load|use|activate|invoke) )?skill(?: view)?"),
-    Tool.SUBAGENT: _any(r"task|(?:(?:run|spawn|call|dispatch|wait) )?(?:sub ?)?agent|delegate(?: task)?|new task"),
+    Tool.SUBAGENT: _any(
+        r"(?:new |delegate )?task|delegate|(?:(?!get|list|create|update|delete|add|set)\w+ )?(?:sub ?)?agent"
+    ),
     Tool.ANSWER: _any("attempt completion|final answer|plan mode respond|finish"),
     Tool.THOUGHT: _any("think"),
     Tool.POLL: _any(
@@ -223,7 +233,7 @@ TOOLS = {
 }
 # A name alone is not enough, since `update_plan` may change a subscription. One of these must be among the arguments.
 ARGUMENTS = {
-    Tool.PLAN: _any("plan|allowedPrompts|plan_?(?:file)?_?path"),
+    Tool.PLAN: _any("plan|markdown|content|allowedPrompts|plan_?(?:file)?_?path"),
     Tool.ANSWER: _any("result|response|answer|message|summary"),
     Tool.THOUGHT: _any("thoughts?"),
     Tool.POLL: _any("(?:(?:session|shell|bash|task|cell|job|agent|terminal|process)_?)?ids?|pid|handle"),

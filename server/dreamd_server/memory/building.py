@@ -25,10 +25,13 @@ _SHARE_LEFT_AS_WRITTEN, _SHARE_FOR_THE_CONDENSED = 0.3, 0.4
 _LEAST_TOKENS_TO_CONDENSE_TO = 40
 
 
-class _State(Struct):
+class _Reading(Struct):
+    thread: Thread = field(default_factory=Thread)
+
+
+class _State(_Reading):
     """Stored by field name, and its parts by position: add fields at the end, with a default."""
 
-    thread: Thread = field(default_factory=Thread)
     pool: Pool = field(default_factory=Pool)
     carried_items: list[carried.Item] = []
 
@@ -44,6 +47,10 @@ class _Crowded(NamedTuple):
 def is_current(merge_state: bytes) -> bool:
     """Whether `build` can go on from it. If not, the session's memories must be built again from its log."""
     return merge_state.startswith(_VERSION)
+
+
+def known_secrets(merge_state: bytes) -> list[str]:
+    return msgpack.decode(merge_state[len(_VERSION) :], type=_Reading).thread.secrets if is_current(merge_state) else []
 
 
 def build(

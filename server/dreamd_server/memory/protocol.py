@@ -34,6 +34,7 @@ class Source(Struct, frozen=True):
     number: int = 1  # of its checkpoint
     window_tokens: int = 32_000  # a paste is carried until so much newer history has passed
     carried_limit: int = 32_000
+    known_secrets: list[str] = []  # from earlier segments, for masking a model's prompt
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Source"], tuple[bytes]]:
         """Pickling so many small structures one by one would hold the GIL against requests."""

@@ -34,6 +34,7 @@ _SCRIPTED_ARGUMENT = re.compile(r"(\w{1,30})\"?: ?(?:\"((?:[^\"\\]|\\.){0,4000})
 _CHECKLIST_ITEM = re.compile(r"^[ \t]{0,8}(?:[-*] |\d{1,3}\. )?\[([ xX-])\] (.{1,500})", re.M)
 _CHECKLIST_STATUS = {" ": "pending", "-": "in progress", "x": "done", "X": "done"}
 _ABOUT_TODOS = re.compile("todo|plan|task|step|checklist", re.I)
+_SHELLS = {"bash", "shell", "sh", "exec", "execute", "run", "terminal", "command", "cmd"}
 _PEOPLE = {"user", "human", "customer", "operator", "elicit"}
 _ABOUT_A_SECRET = re.compile(r"secret|passw(?:or)?d|passphrase|token(?![a-z])|credential|api.?key|private.?key", re.I)
 _MOST_FILES = 200
@@ -77,6 +78,7 @@ def understood(tool: str, arguments: list[Field]) -> tuple[Kind, Call]:
     _read_todos(call)
     call.convention = _convention_of(call)
     if call.convention:
+        call.origin = Origin.FILE if call.convention is Tool.SKILL else Origin.PROGRAM
         return _KIND_OF_TOOL.get(call.convention, Kind.BOOKKEEPING), call
 
     patched = [path for field in arguments if "*** " in field.value for path in _PATCHED_FILE.findall(field.value)]
@@ -85,13 +87,14 @@ def understood(tool: str, arguments: list[Field]) -> tuple[Kind, Call]:
     if patched:
         return Kind.EDIT, call
     command = " ".join(field.value for field in arguments if field.key in ("command", "cmd", "commands"))
-    # An editor's `command` is one word, beside a path.
-    if command and not (call.files and _WORD.fullmatch(command)):
+    # In a tool that is no shell, a `command` of one word names what it should do.
+    if command and (not _WORD.fullmatch(command) or _SHELLS.intersection(_words(call.tool))):
         return _read_command(call, shell.bare(command)), call
 
     verbs = _verbs(call)
     has_url = any(_URL_KEY.search(field.key) for field in arguments if not field.record)
-    if "plan" in verbs and "\n" in first_value(arguments, "plan"):
+    is_a_list = any(field.value.count("\n") >= 2 for field in arguments)
+    if is_a_list and not call.files and verbs & {"plan", "approval", "proposal"}:
         return Kind.PLAN, call
     if call.files and verbs & _EDITING:
         return Kind.EDIT, call
@@ -125,8 +128,9 @@ def _paths(named: list[str]) -> list[str]:
 
 def _origin_of(files: list[str]) -> Origin:
     """A search of folders is taken for one of code."""
-    is_code = all(_CODE_FILE.search(path) or "." not in path.rpartition("/")[2][1:] for path in files)
-    return Origin.CODE if is_code else Origin.FILE
+    folders = (path for path in files if not _CODE_FILE.search(path))
+    is_code = all("." not in path.rpartition("/")[2].rstrip(".") for path in folders)
+    return Origin.CODE if is_code and not names_a_secret(" ".join(files)) else Origin.FILE
 
 
 def _read_command(call: Call, command: str) -> Kind:
@@ -172,6 +176,10 @@ def _read_todos(call: Call) -> None:
             id = item.get("id") or item.get("taskId", "")
             call.todos.append(Todo(one_line(id, 40), one_line(text, 300), one_line(status.replace("_", " "), 20)))
             call.replaces_todos = bool(record) and first_value(arguments, "merge") != "true"
+    if may_be_a_list and not call.todos:
+        steps = [field.value for field in arguments if field.key in ("steps", "todos") and "\n" not in field.value]
+        call.todos = [Todo("", one_line(step, 300), "pending") for step in steps if len(steps) > 1]
+        call.replaces_todos = bool(call.todos)
     if not call.todos:
         # A checklist may also ride along with any other call.
         items = _CHECKLIST_ITEM.findall(first_value(arguments, "task_progress", *("todos", "content") * is_named))

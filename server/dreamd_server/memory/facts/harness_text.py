@@ -14,7 +14,10 @@ _OPENING_TAG = re.compile(r"(?<!`)<([A-Za-z][\w-]{0,50}(?: instructions)?)(?: [^
 _CHILD_TAG = re.compile(r"^ {1,4}<(\w{1,30})>", re.M)
 _LIST_ITEM_OR_HEADING = re.compile(r"^ {0,3}(?:[-*] |\d{1,3}[.)] |#{1,4} )", re.M)
 _NAMES_INSTRUCTIONS = re.compile("rules|instructions|skills|guidelines|memor(?:y|ies)")
-_DATE = re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d)?|\b\d{1,2}[./]\d{1,2}[./]\d{4}|\b[A-Z][a-z]+ \d{1,2}, \d{4}")
+_DATE = re.compile(
+    r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d)?|\b\d{1,2}[./]\d{1,2}[./]\d{4}"
+    r"|\b[A-Z][a-z]+ \d{1,2},? \d{4}|\b\d{1,2}(?:\.|st|nd|rd|th)? [^\W\d]{3,12},? \d{4}"
+)
 _SPEAKS_OF_NOW = re.compile(r"(?:current|today['’]?s?|now|sent)\b[^\d]{0,60}|timestamp\W{1,4}", re.I)
 _CLOSING_TAG_AT_THE_END = re.compile(r"</([\w-]{1,40})>\Z")
 _OPENING_CHARS = 2_000
@@ -56,12 +59,13 @@ def behind_a_result(output: str) -> tuple[str, list[Block]]:
         start = output.rfind(f"<{tag[1]}>")
         if start < 0 or output[start - 1 : start] not in ("", "\n"):
             break
-        if _use_of(_normal(tag[1])) not in (Use.REMINDER, Use.ROUTINE):
+        use = _use_of(_normal(tag[1]))
+        if use not in (Use.REMINDER, Use.ROUTINE) and not (use is Use.OWN_WORDS and tag[1].startswith("user")):
             break
         blocks[:0] = _blocks(output[start:])
         output = output[:start].rstrip()
     last_paragraphs = output[-_OPENING_CHARS:]
-    if (steer := harnesses.STEERING.search(last_paragraphs)) and steer[0].startswith("["):
+    if (steer := harnesses.STEERING.search(last_paragraphs, 1)) and steer[0].startswith("["):
         blocks.insert(0, Block(Use.OWN_WORDS, steer[steer.lastindex or 0]))
         output = output[: len(output) - len(last_paragraphs) + steer.start()].rstrip()
     return output, blocks

@@ -38,6 +38,10 @@ def first_value(fields: list[Field], *keys: str) -> str:
     return next((field.value for key in keys for field in fields if field.key == key and not field.record), "")
 
 
+def longest_value(fields: list[Field]) -> str:
+    return max((field.value for field in fields), key=len, default="")
+
+
 def _flat(root: object) -> list[Field]:
     return list(islice(_scalars(root), _MOST_FIELDS))
 

@@ -12,7 +12,7 @@ from dreamd_server.formats import Format, Reading, Result, Role, read
 from dreamd_server.memory.facts import calls, harness_text, results, text_calls
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome, Speaker
 from dreamd_server.memory.facts.harness_text import Block
-from dreamd_server.memory.facts.json_fields import first_value
+from dreamd_server.memory.facts.json_fields import first_value, longest_value
 from dreamd_server.memory.facts.relayed import relayed_words
 from dreamd_server.memory.facts.safe_text import clean, one_line
 from dreamd_server.memory.facts.secrets import Secrets
@@ -21,7 +21,7 @@ _LONGEST_REPLY_KEPT = 4_000
 _A_SECRETS_KEY = "password"
 _BLANKS = ("text", "value", "data", "input")  # keys that say nothing of what they hold
 _BARE_VALUE = re.compile(r"(?=.*[\d!@#$%^&*])\S{8,2000}")
-_SHORTEST_SKILL = 60  # less is only word that it was loaded
+_SKILLS_BODY = re.compile(r".{0,60}\n|.{60}")  # one short line is only word that it was loaded
 
 
 class Thread(Struct, frozen=True, array_like=True):
@@ -52,7 +52,10 @@ class _Reader:
 
     def read(self, entry: Entry, reading: Reading) -> None:
         self._sequence, self._position = entry.sequence, entry.place.unpinned_tokens
-        texts = [self._masked(text) for text in reading.texts if text]
+        is_asked_for = calls.names_a_secret(self.last_reply[-200:]) and _BARE_VALUE.fullmatch(reading.text.strip())
+        texts = [
+            self._masked(text.strip(), _A_SECRETS_KEY) if is_asked_for else self._masked(text) for text in reading.texts
+        ]
         name = one_line(self._masked(reading.name), 64)
         self._read_results(reading.results)
         if reading.role is Role.ASSISTANT:
@@ -102,6 +105,8 @@ class _Reader:
             words.relayed_by, words.date = relayed_by, one_line(harness_text.date_in(blocks), 80)
 
     def _read_reply(self, text: str, name: str, reading: Reading, is_answer: bool) -> None:
+        if text.lstrip().startswith("<think>"):  # some servers leave a model's thinking in its text
+            text = text.partition("</think>")[2]
         if text.strip():
             reply = self._add(Kind.ANSWER if is_answer else Kind.REMARK, Speaker.ASSISTANT, text, name)
             if not reading.calls:
@@ -122,14 +127,16 @@ class _Reader:
         """Leaves the last reply only its prose, or the answer that the call gives."""
         if self._reply:
             gives_answer = calls.convention_named(call.tool) is Tool.ANSWER
-            self._reply.text = _longest(call.arguments) if gives_answer else call.prose
+            self._reply.text = longest_value(call.arguments) if gives_answer else call.prose
             self._reply.kind = Kind.ANSWER if gives_answer else Kind.REMARK
 
     def _read_call(self, tool: str, arguments: list[Field]) -> Fact:
         kind, call = calls.understood(tool, arguments)
         convention = call.convention
         if convention in (Tool.ANSWER, Tool.THOUGHT) and not self.last_reply:
-            self._add(Kind.ANSWER if convention is Tool.ANSWER else Kind.REMARK, Speaker.ASSISTANT, _longest(arguments))
+            self._add(
+                Kind.ANSWER if convention is Tool.ANSWER else Kind.REMARK, Speaker.ASSISTANT, longest_value(arguments)
+            )
         fact = self._add(kind, Speaker.ASSISTANT)
         fact.call = call
         return fact
@@ -176,12 +183,8 @@ class _Reader:
         self._read_blocks(list(_trusted_behind(call, blocks)), "", relayed_by=tool)
 
 
-def _longest(arguments: list[Field]) -> str:
-    return max((field.value for field in arguments), key=len, default="")
-
-
 def _skill_loaded_by(call: Call) -> str:
-    if call.outcome in (Outcome.FAILED, Outcome.REFUSED) or call.values or len(call.output) < _SHORTEST_SKILL:
+    if call.outcome in (Outcome.FAILED, Outcome.REFUSED) or call.values or not _SKILLS_BODY.match(call.output):
         return ""
     if call.convention is Tool.SKILL:
         return harness_text.skill_source(one_line(first_value(call.arguments, "name", "skill", "command", "id"), 100))

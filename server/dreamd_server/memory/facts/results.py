@@ -24,6 +24,7 @@ _FIRST_SENTENCE = re.compile(r"[^\n]{0,600}?(?=[.:!] |\n|\Z)")
 _PATH = re.compile(r"\S*[/\\]\S*|\w+\.\w+")
 _HANDLE_KEY = re.compile(r"(?:job|task|run|session|process|operation|execution|build)_?id|handle|pid|id", re.I)
 _ENDED = re.compile(r"\b(?:finished|completed|succeeded)\b", re.I)
+_NAMES_THE_CALL = re.compile("tool|operation", re.I)
 _REJECTS = re.compile("reject|deny|decline|refuse|review|moderat", re.I)
 _KEYS_OF_A_VERDICT = {
     "status",
@@ -134,6 +135,8 @@ def _is_refusal(call: Call, text: str, is_error: bool) -> bool:
     call.is_refused_by_a_person = bool(harnesses.REFUSAL_BY_A_PERSON.match(line))
     if is_error or _FAILURE.match(text):
         return bool(harnesses.REFUSAL.match(line) or harnesses.REFUSAL_IN_AN_ERROR.search(line))
+    if call.origin is Origin.PAGE and not _NAMES_THE_CALL.search(line):
+        return False
     # "Request rejected" is how `reject_request` succeeds.
     return call.is_refused_by_a_person or bool(harnesses.REFUSAL.match(line) and not _REJECTS.search(call.tool))
 
@@ -152,7 +155,8 @@ def _outcome_in(call: Call, is_a_record: bool) -> Outcome:
     is_only_a_verdict = all(field.key in _KEYS_OF_A_VERDICT for field in values) and not _REJECTS.search(call.tool)
     if is_only_a_verdict and (named is Outcome.REFUSED or first_value(values, "approved") == "false"):
         call.is_refused_by_a_person = bool(first_value(values, "feedback", "comment")) or "user" in call.output.lower()
-        return Outcome.REFUSED
+        # A bank may decline a payment too, which then was tried and failed.
+        return Outcome.REFUSED if call.is_refused_by_a_person or named is not Outcome.REFUSED else Outcome.FAILED
     if error not in _NOTHING or verdict == "false":
         return Outcome.REFUSED if _is_refusal(call, error, is_error=True) else Outcome.FAILED
     if named is Outcome.FAILED and first_value(values, "status", "state").lower().startswith(("cancel", "kill")):

@@ -274,6 +274,7 @@ _RULES: tuple[tuple[str, Reader], ...] = (
         rf"\b(?:PIN(?: code)?(?: (?:{_LATIN_IS})|:) \d{{4,8}}|(?i:cv[vc])(?: is)? \d{{3,4}})\b",
         _group(r"\D+(.+)", values.is_literal),
     ),
+    (r"echo \S+ \| [^\n|;]*--password-stdin", _group(r"""echo ["']?([^\s"']+)""", values.is_literal)),
     (r"[Bb]earer +", _next_value(values.is_distinctive)),
     (rf"(?i)(?:cookie(?:{_QUOTE})?: *|--cookie )(?:{_QUOTE})?", _cookies),
     (rf"curl{_SAME_COMMAND}(?:-u ?|--user[ =])(?:{_QUOTE})?[\w.@$-]*:", _next_value(values.is_literal)),

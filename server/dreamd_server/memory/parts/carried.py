@@ -1,5 +1,8 @@
 """What cannot be summarised, and is carried whole: instructions, and for a while a large paste or an attachment."""
 
+from collections import Counter
+from operator import itemgetter
+
 from msgspec import Struct, structs
 
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS
@@ -16,7 +19,8 @@ _MOST_UNNAMED = 12  # an application may send new text of this kind at every tur
 _MOST_ITEMS = 100
 _SMALLEST_PASTE_TOKENS = 300
 _SHARE_OF_A_MEMORY = 0.25  # a message larger than this cannot count on staying whole in it
-_TRACE_CHARS = 300
+_TRACE_CHARS = 600
+_OPENING_CHARS = 12
 
 
 class Item(Struct, frozen=True, array_like=True):
@@ -38,9 +42,9 @@ class Update:
             by_source[name] = self._item(name, fact)
         current = (i for i in by_source.values() if i.carried.is_instruction or now - i.position < source.window_tokens)
         newest_first = sorted(current, key=lambda item: -item.carried.sequence)
-        unnamed = [item for item in newest_first if item.carried.source.startswith(UNNAMED)]
-        self.dropped = [self._trace(item) for item in unnamed[_MOST_UNNAMED:]]
-        self.items = sorted((item for item in newest_first if item not in unnamed[_MOST_UNNAMED:]), key=_claim)
+        surplus = _surplus([item for item in newest_first if item.carried.source.startswith(UNNAMED)])
+        self.dropped = [self._trace(item) for item in surplus]
+        self.items = sorted((item for item in newest_first if item not in surplus), key=_claim)
         self.dropped += [self._trace(item) for item in self.items[_MOST_ITEMS:] if item.carried.is_instruction]
         del self.items[_MOST_ITEMS:]
 
@@ -79,6 +83,17 @@ class Update:
     def _trace(self, item: Item) -> Passage:
         sequence, drafts = item.carried.sequence, [(item.opening, weights.EARLIER_INSTRUCTION, -1)]
         return passage(sequence, item.position, f"#{sequence} the application said: ", drafts, self._count)
+
+
+def _surplus(newest_first: list[Item]) -> list[Item]:
+    """The oldest go, and first those that open like newer ones: they are sent at every turn."""
+    seen: Counter[str] = Counter()
+    repeats = []
+    for item in newest_first:
+        opening = item.opening[:_OPENING_CHARS]
+        repeats.append(seen[opening])
+        seen[opening] += 1
+    return [item for _, item in sorted(zip(repeats, newest_first, strict=True), key=itemgetter(0))][_MOST_UNNAMED:]
 
 
 def _label(fact: Fact) -> str:

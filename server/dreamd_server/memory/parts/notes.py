@@ -6,6 +6,7 @@ from itertools import groupby
 
 from msgspec import structs
 
+from dreamd_server.core.harnesses import Tool
 from dreamd_server.core.incoming import Count
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.edits import changes_of
@@ -78,6 +79,8 @@ def _subject(call: Call) -> str:
 
 def _note(fact: Fact, count: Count) -> Passage | None:
     call = fact.call
+    if call and call.convention is Tool.SKILL:
+        return call_lines.line(fact, call, weights.RECORD, count)
     if fact.kind in (Kind.ANSWER, Kind.REMARK) and fact.speaker is Speaker.ASSISTANT:
         speaker = fact.name and f"{fact.name}: "
         return _said(fact, speaker, list(prose.weighed(fact.text, fact.kind is Kind.ANSWER)), fact.text, count)
@@ -112,10 +115,11 @@ def _said(fact: Fact, about: str, drafts: list[Draft], gist: str, count: Count) 
 
 def _report(fact: Fact, call: Call, count: Count) -> Passage | None:
     task = one_line(first_value(call.arguments, "description", "task", "prompt", "message", "goal"), _LOOK_CHARS)
-    if not call.result_sequence or call.values:
+    said = "\n".join(field.value for field in call.values if field.value.count(" ") > 3) if call.values else call.output
+    if not said:
         return call_lines.line(fact, call, weights.DELEGATION, count)
     drafts = [(f'A sub-agent for "{task}" reported, at #{call.result_sequence}: ', weights.DELEGATION, -1)]
-    report = prose.weighed(call.output[:_REPORT_CHARS], is_answer=True, factor=weights.REPORT)
+    report = prose.weighed(said[:_REPORT_CHARS], is_answer=True, factor=weights.REPORT)
     drafts += [(text, weight, needs + 1) for text, weight, needs in report]
-    drafts += [("", 0, -1)] * (len(call.output) > _REPORT_CHARS)
-    return _said(fact, "", drafts, task + call.output[:_REPORT_CHARS], count)
+    drafts += [("", 0, -1)] * (len(said) > _REPORT_CHARS)
+    return _said(fact, "", drafts, task + said[:_REPORT_CHARS], count)

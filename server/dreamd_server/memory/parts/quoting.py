@@ -14,6 +14,7 @@ from dreamd_server.memory.parts.passages import CUT
 
 _EDGE_CHARS = 12_000
 _SHORT_OUTPUT_CHARS = 160
+_OBJECTION_CHARS = 400
 _LINE_CHARS = 130
 _MOST_FAILURES = 3
 _FAILED_TEST = re.compile(r"\n[ \t]{0,8}((?:--- FAIL:|FAILED|FAIL:|not ok|✗|×|●) .*|test \S{1,200} \.\.\. FAILED)")
@@ -45,6 +46,8 @@ _SOUNDS_LIKE_AN_ORDER = re.compile(
 )
 _FIRST_SENTENCE = re.compile(r"\A.{0,400}?(?:[.!]\s|\n)\s*", re.S)
 _MESSAGE_KEYS = ("error", "errors", "message", "detail", "reason", "answer")
+_QUESTION_KEYS = ("question", "frage", "pregunta")
+_ANSWER_KEYS = ("answer", "reply", "response", "antwort", "respuesta")
 _MOST_PHRASES = 3
 _MOST_WORDS_IN_A_LIST = 3
 
@@ -55,6 +58,8 @@ def verdict(kind: Kind, call: Call) -> list[str]:
         return []
     if call.outcome is Outcome.REFUSED:
         return _rest_of_a_refusal(call) if kind is not Kind.LOOKUP else []
+    if kind is Kind.EDIT:  # only the harness writes an edit's result, and it may hold the user's objection
+        return [one_line(_PADDING.sub("", call.output[:_EDGE_CHARS]), _OBJECTION_CHARS)] if call.output else []
     runs_code = call.command or any(field.key == "code" for field in call.arguments)
     lines = _of_a_command(kind, call) if runs_code else _of_a_tool(kind, call)
     return [CUT if _SOUNDS_LIKE_AN_ORDER.search(line) else line for line in lines if line]
@@ -64,13 +69,16 @@ def _rest_of_a_refusal(call: Call) -> list[str]:
     """A reason that nothing marks as the user's."""
     rest = first_value(call.values, "reason") if call.values else _FIRST_SENTENCE.sub("", call.output, count=1)
     is_news = rest and rest != call.output and not (refusers_words(call) or harnesses.REFUSALS_OWN_WORDS.search(rest))
-    return [one_line(rest, 2 * _SHORT_OUTPUT_CHARS)] if is_news else []
+    return [one_line(rest, _OBJECTION_CHARS)] if is_news else []
 
 
 def _of_a_tool(kind: Kind, call: Call) -> list[str]:
     output, has_failed = call.output.strip(), call.outcome is Outcome.FAILED
     if kind is Kind.LOOKUP and call.origin is not Origin.PROGRAM:
         return []
+    if first_value(call.arguments, *_QUESTION_KEYS) and not has_failed:  # a person may have answered
+        answer = first_value(call.values, *_ANSWER_KEYS) if call.values else output
+        return [one_line(answer, _OBJECTION_CHARS)] if len(answer) <= _OBJECTION_CHARS or kind is Kind.ACTION else [CUT]
     if call.values:
         says = (
             field.value for field in call.values if field.key in _MESSAGE_KEYS and (has_failed or " " in field.value)

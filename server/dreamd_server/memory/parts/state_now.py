@@ -14,7 +14,7 @@ from dreamd_server.memory.facts import shell
 from dreamd_server.memory.facts.calls import is_closed
 from dreamd_server.memory.facts.edits import changes_of
 from dreamd_server.memory.facts.fact import Call, Fact, Kind, Origin, Outcome, Speaker, Todo
-from dreamd_server.memory.facts.json_fields import first_value
+from dreamd_server.memory.facts.json_fields import first_value, longest_value
 from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import actions, call_lines, prose
 from dreamd_server.memory.parts.passages import Draft, Passage, passage
@@ -157,7 +157,7 @@ class Update:
 
     def _take_plan(self, fact: Fact, call: Call) -> None:
         approved = harnesses.APPROVED_PLAN.search(call.output)  # the user may have edited it
-        text = call.output[approved.end() :] if approved else first_value(call.arguments, "plan")
+        text = call.output[approved.end() :] if approved else longest_value(call.arguments)
         is_accepted = call.outcome is Outcome.DONE
         verdict = (
             "which the user accepted" if is_accepted else f'proposed, with the result "{one_line(call.output, 160)}"'
@@ -165,6 +165,8 @@ class Update:
         drafts = list(prose.weighed(text, is_answer=True, factor=weights.PLAN / weights.LINE_LEAD))
         head = f"#{fact.sequence} The plan, {verdict}: "
         plan = passage(fact.sequence, fact.position, head, drafts or [("see there", 1, -1)], self._count)
+        if earlier := self._state.proposed_plan:  # it may have been no plan of work at all, but an action
+            self.displaced.append(structs.replace(earlier, pieces=earlier.pieces[:1]))
         self._state.plan, self._state.proposed_plan = (plan, None) if is_accepted else (self._state.plan, plan)
 
     def _take_edit(self, fact: Fact, call: Call) -> None:

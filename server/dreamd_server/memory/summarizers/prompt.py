@@ -53,7 +53,7 @@ class Part(Struct, frozen=True):
 
 
 def segment_parts(source: Source, room: int, tokenizer: Tokenizer) -> list[Part]:
-    facts, thread = read_facts(source.format, [*source.lead_in, *source.entries], Thread())
+    facts, thread = read_facts(source.format, [*source.lead_in, *source.entries], Thread(source.known_secrets))
     blocks = _blocks(facts, room, tokenizer.count)
     lead_in = [block for block in blocks if block.sequence < source.first_sequence]
     focus = quoted(Secrets(thread.secrets).masked(source.instructions, 0))
