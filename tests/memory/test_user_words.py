@@ -142,8 +142,9 @@ def test_a_date_that_the_harness_gives_stays_beside_the_words(beside, date):
 
 def test_an_attachment_leaves_a_mark():
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    words = said([user([{"type": "text", "text": "Like these."}, picture, picture])])
-    assert "#1 Like these.\n#1 [attached: 2 images or files]" in words
+    lease = {"type": "file", "file": {"filename": "lease.pdf", "file_data": "data:application/pdf;base64,AAAA"}}
+    words = said([user([{"type": "text", "text": "Like these."}, picture, lease])])
+    assert "#1 Like these.\n#1 [attached: 2 images or files (lease.pdf)]" in words
 
 
 @pytest.mark.parametrize(

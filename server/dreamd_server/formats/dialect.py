@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import ClassVar
 
 from dreamd_server.formats.json_text import Json
-from dreamd_server.formats.parts import ForeignShape, blocks_of, read_parts, type_of
+from dreamd_server.formats.parts import ForeignShape, blocks_of, file_names, read_parts, type_of
 from dreamd_server.formats.reading import Format, Reading, Role
 from dreamd_server.formats.shapes import telltale
 
@@ -30,7 +30,10 @@ class Dialect(ABC):
         mark = telltale(message)
         if mark and mark[0] is not self.format:
             raise ForeignShape(*mark)
-        return self._read(message)
+        reading = self._read(message)
+        if reading.media or reading.attached:
+            reading.file_names = file_names(message)
+        return reading
 
     @abstractmethod
     def _read(self, message: Json) -> Reading: ...

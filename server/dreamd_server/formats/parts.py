@@ -117,5 +117,12 @@ def gather(value: Any, into: Content, label: str = "") -> Content:
     return into
 
 
+def file_names(message: Json) -> list[str]:
+    content = message.get("content")
+    parts = [part.get("file", part) for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    names = (part.get("filename") or part.get("title") for part in parts if isinstance(part, dict))
+    return [name for name in names if isinstance(name, str)]
+
+
 def is_media(kind: str) -> bool:
     return kind.endswith(_MEDIA_WORDS) or kind.startswith(("image_", "audio_", "video_url"))

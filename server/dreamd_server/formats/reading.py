@@ -47,6 +47,7 @@ class Reading(Struct, kw_only=True):
     thinking: str = ""
     attached: str = ""  # text that is not its author's: documents, hosted tools' work, unknown items
     media: int = 0  # images, audio and files, outside results
+    file_names: list[str] = []  # of those, and of documents, that have one
     opaque_reasoning: int = 0  # encrypted or redacted blocks
     sealed_chars: int = 0  # of encrypted search results, which the provider opens for the model
     # Work that the provider itself finishes in a later reply. A round stays whole while any is open.

@@ -97,4 +97,5 @@ class Fact(Struct):
     occasion: str = ""  # of the user's words, such as "refusing"
     date: str = ""
     media: int = 0
+    file_names: str = ""
     call: Call | None = None

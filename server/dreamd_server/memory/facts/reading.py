@@ -72,7 +72,7 @@ class _Reader:
             is_the_users = reading.role in (Role.USER, Role.TOOL) and not entry.facts.is_text_output
             attachment = self._add(Kind.ATTACHMENT, Speaker.USER if is_the_users else Speaker.TOOL)
             attachment.text, attachment.media = self._masked(reading.attached), reading.media
-            attachment.name = name
+            attachment.name, attachment.file_names = name, one_line(self._masked(", ".join(reading.file_names)), 200)
         if reading.role in (Role.USER, Role.TOOL):
             self.last_reply, self._reply = "", None
 

@@ -62,7 +62,8 @@ def _about(fact: Fact) -> str:
 def _mark(attachment: Fact) -> str:
     media = {0: "", 1: "an image or file"}.get(attachment.media, f"{attachment.media} images or files")
     document = attachment.text and f"a document of {len(attachment.text):,} characters"
-    return f"[attached: {' and '.join(filter(None, [media, document]))}]"
+    names = attachment.file_names and f" ({attachment.file_names})"
+    return f"[attached: {' and '.join(filter(None, [media, document]))}{names}]"
 
 
 def _ends(text: str) -> str:
