@@ -73,6 +73,7 @@ def test_an_update_of_part_of_the_environment_keeps_the_rest():
         user(reminder("Note: /srv/a.py changed on disk since you read it:\n1\t- a\n2\t- b\n3\t- c")),
         user("<environment_details>\n# Open tabs\n- a\n- b\n- c\n</environment_details>"),
         user("Tool loaded."),
+        user("<command-name>/model</command-name>\n<command-message>model</command-message>"),
     ],
 )
 def test_a_routine_reminder_is_neither_carried_nor_the_users(routine):

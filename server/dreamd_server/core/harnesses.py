@@ -52,6 +52,7 @@ TAGS = {
 FRAMES_THE_REQUEST = _any("user_?(?:query|request)")
 # The user typed these to the harness, not to the model.
 TYPED_COMMAND_TAGS = _any("command_name|bash_input")
+OWN_COMMANDS = _any("/(?:exit|quit|ide|compact|clear|model|context|cost|status|resume|login|config|mcp|help)")
 
 # How a text without tags begins, in the user's turn.
 OPENINGS = {

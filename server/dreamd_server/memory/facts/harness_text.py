@@ -127,7 +127,8 @@ def _is_in_a_sentence(text: str, start: int, end: int) -> bool:
 def _tagged(name: str, use: Use | None, whole: str, inner: str) -> Iterator[Block]:
     """Nothing, if the tag turns out to be the user's own."""
     if harnesses.TYPED_COMMAND_TAGS.fullmatch(name):
-        yield Block(Use.OWN_WORDS, inner if inner.startswith("/") else f"! {inner}")
+        use = Use.ROUTINE if harnesses.OWN_COMMANDS.fullmatch(inner) else Use.OWN_WORDS
+        yield Block(use, inner if inner.startswith("/") else f"! {inner}")
     elif use is Use.INSTRUCTION or (use is None and _NAMES_INSTRUCTIONS.search(name)):
         yield Block(Use.INSTRUCTION, whole, _source_of_tag(name, whole))
     elif use in (Use.REMINDER, None):

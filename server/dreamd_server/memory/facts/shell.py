@@ -30,7 +30,7 @@ _ACTING = re.compile(
     r"|^git (?:-C \S+ )?(?:commit|push|pull|merge|rebase|reset|revert|restore|checkout|switch|cherry-pick|stash|tag"
     r"|rm|mv|clean|clone|init|worktree|am|branch (?:-[dDmMf]|--delete|\w))\b"
     r"|(?<![a-z])(?:deploy|publish|release|migrate|upload|send|restart|reboot|push|install|uninstall|apply|create|delete"
-    r"|drop|destroy|merge|comment|start|stop|rollback|backfill|charge|refund)(?![a-z])"
+    r"|drop|destroy|merge(?!-base)|comment|start|stop|rollback|backfill|charge|refund)(?![a-z])"
 )
 _CHECKING = re.compile(
     r"^(?:\S+ ){0,4}?(?:\S*/)?(?:\w+[:_-])?(?:(?:py|unit|vi|c|nex)?tests?|\w{0,9}lint|(?:type)?checks?|build|vet|verify"

@@ -19,6 +19,7 @@ _MOST_ARGUMENTS, _VALUE_CHARS = 12, 60
 _MOST_TELLING_KEYS = 2
 _MOST_IN_A_SHORT_SERIES = 40  # which has room for all that varies
 _VERDICT_KEYS = ("status", "state", "result", "outcome", "message", "sent", "delivered")
+_SHELL_WORD = re.compile(r"""(?:"[^"]*"?|'[^']*'?|[^\s"'])+""")
 _WITH_A_DIGIT = re.compile(r"[\w-]{0,40}\d[\w-]*")
 
 
@@ -36,7 +37,8 @@ Actions = dict[str, Series]  # the one that was added to last comes last
 
 def add(actions: Actions, fact: Fact, call: Call, line: Passage) -> None:
     if call.command:
-        pairs = [(f"word {place}", word) for place, word in enumerate(call.command.split(maxsplit=_MOST_ARGUMENTS), 1)]
+        words = _SHELL_WORD.findall(call.command[:4_000])[:_MOST_ARGUMENTS]
+        pairs = [(f"word {place}", word) for place, word in enumerate(words, 1)]
     else:
         pairs = [(f"{field.parent} {field.key}".strip(), field.value) for field in call.arguments[:_MOST_ARGUMENTS]]
     arguments: dict[str, str] = {}

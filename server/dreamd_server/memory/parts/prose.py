@@ -14,6 +14,7 @@ _CHARS_IN_A_TOKEN = 4
 _SHORT_HEADING_CHARS = 40
 _LINK = re.compile(r"\[([^\[\]\n]{1,200})\]\([^()\s]{1,400}\)")
 _RULE_OR_FENCE = re.compile(r"[ |:-]{3,400}\s*|```\w{0,20}\s*")
+_BOX_DRAWING = re.compile("[\u2500-\u257f]+")
 _MARKUP = re.compile(r"\*\*|`|\A(?:#{1,6}|[-*•>|]) | \|\Z")
 _FILLER = re.compile(
     r"(?:(?:ha|ah|oh), )?(?:(?:good|great) (?:question|point|catch|call|idea)s?|you.re (?:absolutely )?right|no worries"
@@ -55,7 +56,7 @@ def weighed(text: str, is_answer: bool, factor: float = 1) -> Iterator[Draft]:
 def _plain(sentence: Sentence) -> str:
     if _RULE_OR_FENCE.fullmatch(sentence.text):
         return ""
-    text = " ".join(sentence.text.split())
+    text = " ".join(_BOX_DRAWING.sub(" ", sentence.text).split())
     return text if sentence.is_code else _MARKUP.sub("", text).strip()
 
 

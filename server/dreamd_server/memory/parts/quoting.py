@@ -29,7 +29,7 @@ _TALLY = re.compile(
 )
 _STATE_OF_GIT = re.compile(
     r"\n[ \t]{0,3}(\[[^\]\n]{1,120} [0-9a-f]{7,12}\] .*|(?:On branch|Switched to (?:a new )?branch) \S+"
-    r"|[0-9a-f]{7,12}\.\.\.?[0-9a-f]{7,12} +\S+ -> \S+|\* \[new (?:branch|tag)\] +\S+)"
+    r"|[0-9a-f]{7,12}\.\.\.?[0-9a-f]{7,12} +\S+ -> \S+|\* \[new (?:branch|tag)\] +\S+ +-> (?!origin/)\S+)"
 )
 _LONE_URL = re.compile(r"\n(https?://\S{1,200})$", re.M)
 _PADDING = re.compile(r"</?tool_use_error>|[=-]{4,}")
