@@ -16,7 +16,7 @@ require(
 )
 
 from langchain.agents.middleware import before_model, dynamic_prompt, wrap_model_call  # noqa: E402
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, messages_from_dict  # noqa: E402
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage, messages_from_dict  # noqa: E402
 from langchain_core.runnables import RunnableConfig  # noqa: E402
 from langchain_core.tools import tool  # noqa: E402
 from langgraph.checkpoint.memory import InMemorySaver  # noqa: E402
@@ -344,9 +344,104 @@ def test_an_agent_that_is_a_node_keeps_one_session_from_turn_to_turn(client, sid
 
 
 @pytest.mark.parametrize("is_async", [False, True], ids=["invoke", "ainvoke"])
-def test_a_sidecar_that_is_down_stops_the_run(dead_address, is_async):
+def test_without_a_sidecar_the_model_gets_the_whole_list(dead_address, is_async, warnings):
     with dreamd.Client(dead_address, retry_seconds=0) as client:
         rig = Rig(client, "chat")
-        with pytest.raises(dreamd.Unavailable, match=f"dreamd at {dead_address} is unavailable"):
-            asyncio.run(rig.agent.ainvoke({"messages": "Hello."}, rig.config)) if is_async else rig.run("Hello.")
-    assert rig.inputs == []
+        rig.script(call(tokens=5), "Done.")
+        invoke = (lambda *given: asyncio.run(rig.agent.ainvoke(*given))) if is_async else rig.agent.invoke
+        state = invoke({"messages": "Hello."}, rig.config)["messages"]
+    assert rig.inputs[-1] == state[:-1]
+    (warning,) = warnings()
+    assert f"dreamd at {dead_address} is unavailable" in warning and "Hello" not in warning
+
+
+@pytest.mark.parametrize("store", ["dreamd.db", "memory"])
+def test_a_run_outlives_its_sidecar_and_the_log_catches_up(start_sidecar, warnings, pauses, store):
+    sidecar = start_sidecar(store=store)
+
+    @tool
+    def crash():
+        """Kills the sidecar."""
+        sidecar.kill()
+        return "killed"
+
+    with dreamd.Client(sidecar.address, retry_seconds=1) as client:
+        rig = Rig(client, "chat", tools=[crash])
+        for number in range(4):
+            rig.run(f"Check host-{number}.", call(tokens=600), "Checked.")
+            sidecar.settle("chat")
+        state = rig.run("Go.", call("crash"), call(tokens=5), call("recall", sequence=1), "Done.")
+        assert memories(rig.inputs[-4]) and rig.inputs[-1] == [*rig.inputs[-4], *state[-7:-1]]
+        assert "cannot be read just now" in state[-2].text
+        assert (len(warnings()), len(pauses)) == (1, 1)
+
+        sidecar.start()
+        state = rig.run("Back?", "Yes.")
+        assert [json.loads(message.json)["content"] for message in sidecar.history("chat")] == texts(state)
+        rig.run("Again.", call("crash"), "Done.")
+        assert len(warnings()) == 2
+
+
+def test_an_edit_during_an_outage_is_not_hidden_by_the_last_context(start_sidecar):
+    sidecar = start_sidecar()
+    with dreamd.Client(sidecar.address, retry_seconds=0) as client:
+        rig = Rig(client, "chat")
+        first, _ = rig.run("Secret.", "Noted.")
+        sidecar.kill()
+        rig.run([HumanMessage("Public.", id=first.id), "More."], "Done.")
+    assert texts(rig.inputs[-1]) == ["Public.", "Noted.", "More."]
+
+
+def test_a_wrong_token_is_no_outage(start_sidecar):
+    sidecar = start_sidecar(token="a-token-that-is-long-enough")
+    with dreamd.Client(sidecar.address, token="wrong") as client, pytest.raises(dreamd.Unauthenticated):
+        Rig(client, "chat").run("Hello.", "Hello.")
+
+
+def test_a_session_that_has_vanished_is_refilled(rig, run_tasks, client, session_id, log):
+    run_tasks(rig, 3)
+    client.session(session_id).delete()
+    state = rig.run("Go on.", "Going.")
+    assert log() == texts(state)
+
+
+def test_an_oversized_paste_stops_no_turn_and_stays_whole_in_the_log(rig, run_tasks, log, warnings):
+    run_tasks(rig, 3)
+    paste = f"Start.{bulk(9_000)} End."
+    rig.run(paste, call(tokens=5), "Read.")
+    assert "Check host-0." in memories(rig.inputs[-1])[0]
+    assert re.fullmatch(r"(?s)Start\..*#13 has all of it.* End\.", texts(rig.inputs[-1], "human")[-1])
+    run_tasks(rig, 3)
+    for messages in rig.inputs:
+        assert_valid(messages)
+    assert paste in log() and len(warnings()) == 1
+
+
+def test_another_process_goes_on_from_the_memory_after_an_oversized_paste(client, session_id, run_tasks):
+    saver = InMemorySaver()
+    run_tasks(Rig(client, session_id, checkpointer=saver), 8)
+    rig = Rig(client, session_id, checkpointer=saver)
+    rig.run(bulk(9_000), "Read.")
+    assert_valid(rig.inputs[0])
+    assert memories(rig.inputs[0]) and "Clipped here" in rig.inputs[0][-1].text
+
+
+@pytest.mark.parametrize("is_standard", [False, True])
+def test_a_custom_tools_shortened_output_keeps_its_item_type(rig, is_standard):
+    asking = call(tokens=0)
+    item = {"type": "custom_tool_call_output", "output": bulk(9_000)}
+    block = {"type": "non_standard", "value": item} if is_standard else item
+    rig.run(["Run it.", asking, ToolMessage([block], tool_call_id=asking.tool_calls[0]["id"])], "Done.")
+    (block,) = rig.inputs[0][-1].content
+    item = block["value"] if is_standard else block
+    assert item["type"] == "custom_tool_call_output" and "Clipped here" in item["output"]
+
+
+def test_a_screenshot_stays_an_image_when_it_is_new_and_when_it_gives_way(rig):
+    screen, messages = "data:image/png;base64," + "QUJD" * 50_000, ["Look."]
+    for asking in (call(tokens=0), call(tokens=0), call(tokens=0)):
+        marks = {"tool_call_id": asking.tool_calls[0]["id"], "additional_kwargs": {"type": "computer_call_output"}}
+        messages += [asking, ToolMessage(screen, **marks)]
+    rig.run(messages, "Done.")
+    oldest, *_, newest = texts(rig.inputs[0], "tool")
+    assert newest == screen != oldest and oldest.startswith("data:image/png;base64,")

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from tests.needs import require
 
 require(find_spec("agents"), "needs openai-agents")
 
-from agents import Agent, Runner, handoff  # noqa: E402
+from agents import Agent, Runner, function_tool, handoff  # noqa: E402
 from agents.extensions.handoff_filters import remove_all_tools  # noqa: E402
 from agents.run_internal.session_persistence import rewind_session_items  # noqa: E402
 
@@ -238,6 +239,48 @@ async def test_what_a_handoff_filter_hides_stays_hidden(rig):
     assert ["secret" in json.dumps(items) for items in rig.inputs] == [False, True, False, False]
 
 
+async def test_outputs_keep_to_the_budget_after_a_filtered_handoff_which_is_said_once(rig, warnings):
+    rig.agent.handoffs = [handoff(Agent("next", model=rig.model, tools=[read]), input_filter=remove_all_tools)]
+    steps = [call(tokens=1, label="secret")], [call("transfer_to_next")], [call(tokens=9_000)]
+    await rig.run("Read.", *steps, *([call(tokens=700)] for _ in range(12)), [say("Done.")])
+    for items in rig.inputs[2:]:
+        assert_valid(items)
+        assert "secret" not in json.dumps(items)
+    assert outputs(rig.last_input)[-1] == bulk(700)
+    pointed_at = int(re.search(r"#(\d+)", outputs(rig.last_input)[0])[1])
+    assert (await rig.session.get_items(100))[pointed_at - 1]["output"] == bulk(9_000)
+    assert len(warnings()) == 1
+
+
+async def test_a_budget_without_the_filter_is_refused_before_the_model_is_called(rig):
+    with pytest.raises(dreamd.InvalidInput, match="without the session's filter"):
+        await Runner.run(rig.agent, "Hello.", session=rig.session)
+    assert rig.inputs == []
+
+
+async def test_a_later_run_that_forgets_the_filter_is_refused_and_loses_nothing(rig):
+    await rig.run("One.", [say("1")])
+    rig.model.extend([[call(tokens=5)], [say("2")]])
+    with pytest.raises(dreamd.InvalidInput, match="without the session's filter"):
+        await Runner.run(rig.agent, "Two.", session=rig.session)
+    assert outputs(await rig.session.get_items(10)) == [bulk(5)]
+
+
+async def test_without_a_budget_no_filter_is_needed(client, session_id):
+    rig = Rig(client, session_id, max_context_tokens=None)
+    rig.model.extend([[call(tokens=5)], [say("Done.")]])
+    assert (await Runner.run(rig.agent, "Read.", session=rig.session)).final_output == "Done."
+
+
+async def test_a_session_that_has_vanished_is_an_error_once(rig, client, session_id):
+    await rig.run("One.", [say("1")])
+    await client.session(session_id).delete()
+    with pytest.raises(dreamd.NotFound):
+        await rig.run("Two.")
+    await rig.run("Two.", [say("2")])
+    assert questions(rig.last_input) == ["Two."]
+
+
 async def test_omitting_reasoning_ids_covers_what_was_stored_before(rig):
     await rig.run("One.", [think(), say("Yes.")])
     await rig.run("Two.", [think(), call(tokens=9_000)], [say("Yes.")], reasoning_item_id_policy="omit")
@@ -256,9 +299,75 @@ async def test_a_question_over_the_budget_fails_until_the_budget_is_raised(rig, 
 
 
 @both_ways
-async def test_a_sidecar_that_is_down_stops_the_run(dead_address, streamed):
+async def test_a_run_that_has_no_context_to_go_on_with_is_stopped_by_an_outage(dead_address, streamed):
     async with dreamd.AsyncClient(dead_address, retry_seconds=0) as client:
         rig = Rig(client, "chat")
         with pytest.raises(dreamd.Unavailable, match=f"dreamd at {dead_address} is unavailable"):
             await rig.run("Hello.", [say("Hello.")], streamed=streamed)
     assert rig.inputs == []
+
+
+@both_ways
+@pytest.mark.parametrize("is_same_object", [True, False])
+async def test_a_run_outlives_its_sidecar_and_the_log_catches_up(
+    start_sidecar, warnings, pauses, streamed, is_same_object
+):
+    sidecar = start_sidecar()
+
+    @function_tool
+    async def crash() -> str:
+        sidecar.kill()
+        return "killed"
+
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        rig = Rig(client, "chat")
+        rig.agent.tools.append(crash)
+        for number in range(4):
+            await rig.run(f"Check host-{number}.", [call(tokens=600)], [say("Checked.")])
+            sidecar.settle("chat")
+        steps = [call("crash")], [call(tokens=5)], [call("recall", sequence=1)], [say("Done.")]
+        await rig.run("Go.", *steps, streamed=streamed)
+        await rig.run("More.", [say("Still here.")], streamed=streamed)
+        assert_valid(rig.last_input)
+        assert memories(rig.last_input) and questions(rig.last_input)[-2:] == ["Go.", "More."]
+        assert outputs(rig.last_input)[-3:-1] == ["killed", bulk(5)]
+        assert (len(warnings()), len(pauses)) == (1, 1)
+        with pytest.raises(dreamd.Unavailable):
+            await rig.session.flush()
+
+        since = rig.last_input[-9:]
+        sidecar.start()
+        rig = rig if is_same_object else Rig(client, "chat")
+        await rig.run("Back?", [say("Yes.")], streamed=streamed)
+        log = await rig.session.get_items(1_000)
+        assert (log[16:25], len(log), questions(log)[-1]) == (since, 28, "Back?")
+
+
+async def test_a_run_catches_up_as_soon_as_the_sidecar_is_back_and_holds_the_budget_again(start_sidecar):
+    sidecar = start_sidecar()
+
+    @function_tool
+    async def switch(on: bool) -> str:
+        sidecar.start() if on else sidecar.kill()
+        return str(on)
+
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        rig = Rig(client, "chat")
+        rig.agent.tools.append(switch)
+        steps = [call("switch", on=False)], [call(tokens=9_000)], [call("switch", on=True)], [say("Done.")]
+        await rig.run("Go.", *steps)
+        assert_valid(rig.last_input)
+        assert outputs(await rig.session.get_items(100)) == ["False", bulk(9_000), "True"]
+
+
+async def test_bad_items_that_an_outage_held_back_raise_once_and_block_nothing(start_sidecar):
+    sidecar = start_sidecar()
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        session = Rig(client, "chat").session
+        sidecar.kill()
+        for role in ("robot", "user"):
+            await session.add_items([{"role": role, "content": "Hello."}])
+        sidecar.start()
+        with pytest.raises(dreamd.InvalidInput, match="robot"):
+            await session.flush()
+        assert await session.get_items() == [{"role": "user", "content": "Hello."}]

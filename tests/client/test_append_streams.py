@@ -1,21 +1,23 @@
 """From its third append on, a client uses a stream."""
 
 import asyncio
+import inspect
 import pickle
 import signal
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 import pytest
 
 import dreamd
 from dreamd import _append_streams
-from dreamd._messages import encode
+from dreamd._base import MOST_AT_ONCE
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
-from tests.chat import bulk, calls, result, user
+from tests.chat import bulk, result, user
 from tests.sidecar import as_message, eventually
 
 
@@ -43,7 +45,7 @@ def test_an_answer_that_is_lost_with_its_stream_doubles_nothing(sidecar, session
         session = streaming(client, session_id)
         (stream,) = client._appends._idle
         send = stream.append
-        monkeypatch.setattr(stream, "append", lambda request: send(request) and None)
+        monkeypatch.setattr(stream, "append", lambda *arguments: send(*arguments) and None)
         assert session.append(user("Once.")).messages[3:] == [user("Once.")]
     assert said(sidecar, session_id) == ["Once."]
 
@@ -115,18 +117,57 @@ def test_an_answer_that_came_while_the_event_loop_was_blocked_is_not_overdue(sid
     assert asyncio.run(run()) == 4
 
 
-def test_a_burst_of_tasks_opens_only_so_many_streams_and_close_ends_them(sidecar, session_id, monkeypatch):
-    monkeypatch.setattr(_append_streams, "_MOST_OPEN", 4)
+def test_2000_tasks_at_once_all_succeed_on_few_streams_which_close_ends(sidecar, session_id):
     client = dreamd.AsyncClient(sidecar.address)
 
     async def run():
-        contexts = await asyncio.gather(*(client.session(f"{session_id}-{n}").append(user(str(n))) for n in range(20)))
-        assert [context.messages for context in contexts] == [[user(str(n))] for n in range(20)]
-        assert len(client._appends._open) == 4
+        appends = (client.session(f"{session_id}-{n % 100}").append(user(str(n))) for n in range(2000))
+        contexts = await asyncio.gather(*appends)
+        assert [context.messages[-1] for context in contexts] == [user(str(n)) for n in range(2000)]
+        assert 0 < len(client._appends._open) <= MOST_AT_ONCE
         await client.close()
 
     asyncio.run(run())
     eventually(lambda: not client._appends._open)
+
+
+def test_2000_threads_at_once_all_succeed_on_few_streams(sidecar, session_id):
+    start = threading.Barrier(2000)
+
+    def append(number):
+        start.wait()
+        return client.session(f"{session_id}-{number % 100}").append(user(str(number))).messages[-1]
+
+    with dreamd.Client(sidecar.address) as client, ThreadPoolExecutor(2000) as pool:
+        assert list(pool.map(append, range(2000))) == [user(str(n)) for n in range(2000)]
+        assert 0 < len(client._appends._open) <= MOST_AT_ONCE
+
+
+def test_calls_that_wait_their_turn_behind_a_frozen_sidecar_meet_the_deadline(start_sidecar):
+    sidecar = start_sidecar()
+    sidecar.process.send_signal(signal.SIGSTOP)
+
+    async def run():
+        async with dreamd.AsyncClient(sidecar.address, timeout=1) as client:
+            appends = (client.session("s").append(user("Anyone?")) for _ in range(2000))
+            return await asyncio.gather(*appends, return_exceptions=True)
+
+    assert set(map(type, asyncio.run(run()))) == {dreamd.DeadlineExceeded}
+
+
+@pytest.mark.parametrize("kind", [dreamd.Client, dreamd.AsyncClient])
+def test_clients_that_are_dropped_without_close_leave_no_thread(sidecar, session_id, kind):
+    async def use():
+        session = kind(sidecar.address).session(session_id)
+        for _ in range(4):
+            if inspect.isawaitable(context := session.append(user("Hello."))):
+                await context
+        assert set(threading.enumerate()) - before
+
+    before = set(threading.enumerate())
+    for _ in range(20):
+        asyncio.run(use())
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 def test_a_context_can_be_pickled(client, session_id):
@@ -174,18 +215,3 @@ def test_only_so_many_streams_are_kept_and_none_that_holds_much(start_sidecar):
     extra = [answered("Hello.") for _ in range(3)]
     assert list(extra[-1]) == []
     assert kept[0].is_active()
-
-
-@pytest.mark.parametrize("appended", [[user("As foreseen.")], [calls("a"), user("This gets a filler.")]])
-def test_a_context_is_the_same_whether_or_not_the_guess_at_it_was_right(sidecar, session_id, appended):
-    with dreamd.Client(sidecar.address) as client:
-        session = streaming(client, session_id)
-        base = session._steps._latest
-        base.foresee(encode(appended))
-        answer = sidecar.append(session_id, [m.json for m in encode(appended)], cursor=base.cursor, return_context=True)
-        guessed, plain = base.followed_by(answer.context), base.followed_by(answer.context)
-
-    first = guessed.copy()
-    assert (first, guessed.facts) == (sidecar.prompt(session_id), plain.facts)
-    first[-1]["content"] = "Edited."
-    assert guessed.copy() == plain.copy()

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dreamd._context import Unparsed
+from dreamd import Context
 from dreamd.v1 import memory_pb2 as pb
 
 VALUES = st.recursive(
@@ -24,13 +24,14 @@ def wreck(value):
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 6), MESSAGES), min_size=1, max_size=4))
 def test_differences_rebuild_each_context_whatever_was_done_to_earlier_copies(differences):
-    history = [(Unparsed(pb.Context()), [])]
+    history = [(Context(pb.Context()), [])]
     for reused, new in differences:
-        parsed, expected = history[-1]
+        base, expected = history[-1]
         difference = pb.Context(
             cursor="c", reused=min(reused, len(expected)), messages=[pb.Message(json=json.dumps(m)) for m in new]
         )
-        history.append((parsed.followed_by(difference), expected[:reused] + new))
-        wreck(history[-1][0].copy())
-    for parsed, expected in history:
-        assert json.dumps(parsed.copy()) == json.dumps(expected)
+        history.append((context := Context(difference, base), expected[:reused] + new))
+        assert json.dumps(context.messages) == json.dumps(history[-1][1])
+        wreck(context.messages)
+    for base, expected in history:
+        assert json.dumps(Context(pb.Context(reused=len(expected)), base).messages) == json.dumps(expected)

@@ -1,21 +1,30 @@
 """SDK objects, built as each SDK builds them from a provider's answer."""
 
 import json
+from datetime import date
 
 import pytest
 from anthropic.types import Message
 from openai.types.chat import ChatCompletionMessage, ParsedChatCompletionMessage
-from openai.types.responses import ResponseCodeInterpreterToolCall, ResponseFunctionToolCall, ResponseReasoningItem
+from openai.types.responses import (
+    Response,
+    ResponseCodeInterpreterToolCall,
+    ResponseFunctionToolCall,
+    ResponseReasoningItem,
+)
 from openai.types.responses.response_compaction_item import ResponseCompactionItem
 
 import dreamd
 from dreamd._messages import encode
+from dreamd_server.formats import Format, request_messages
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "ls", "arguments": '{"path": null}'}}
 
 
 def sent(message):
-    return json.loads(encode([message])[0].json)
+    (wire,) = encode([message])
+    (text,) = request_messages(Format.OPENAI_CHAT, wire.json) if wire.is_response else [wire.json]
+    return json.loads(text)
 
 
 def test_chat_reply_loses_nulls_empty_calls_and_annotations():
@@ -31,7 +40,9 @@ def test_chat_reply_keeps_fields_that_the_sdk_does_not_know():
 
 def test_parsed_and_streamed_reply_loses_what_the_sdk_added():
     call = CALL | {"index": 0, "function": CALL["function"] | {"parsed_arguments": {"path": None}}}
-    reply = ParsedChatCompletionMessage[object].construct(role="assistant", parsed={"a": 1}, tool_calls=[call])
+    reply = ParsedChatCompletionMessage[object].construct(
+        role="assistant", parsed={"a": date(2020, 1, 1)}, tool_calls=[call]
+    )
     assert sent(reply) == {"role": "assistant", "tool_calls": [CALL]}
 
 
@@ -66,6 +77,14 @@ def test_anthropic_reply_becomes_role_and_content_and_nulls_in_tool_input_surviv
     expected = {"role": "assistant", "content": [*content, cited | {"citations": [citation]}]}
     assert sent(reply) == expected
     assert sent({"role": "assistant", "content": reply.content}) == expected
+
+
+def test_a_whole_response_is_stored_as_its_messages(client):
+    call = {"type": "function_call", "call_id": "c", "name": "ls", "arguments": "{}"}
+    output = [{"type": "reasoning", "id": "r", "summary": []}, call]
+    session = client.session("s", format="openai_responses")
+    session.append({"role": "user", "content": "Hi"}, Response.construct(id="x", output=output))
+    assert [entry.message for entry in session.log(2)] == output
 
 
 def test_plain_dict_goes_as_it_is():

@@ -37,8 +37,7 @@ def test_repeated_rewind_never_drops_what_another_writer_appended_since(connect,
     session.append(user("Hi"), answer("Wrong."))
     with dreamd.Client(sidecar.address) as other:
         wire.lose_answer["RewindSession"] = lambda: other.session("s").append(answer("Right."))
-        with pytest.raises(dreamd.Conflict):
-            session.rewind(1)
+        session.rewind(1)
     assert session.context().messages == [user("Hi"), answer("Right.")]
 
 

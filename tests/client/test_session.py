@@ -92,12 +92,25 @@ def test_system_prompt_comes_back_after_a_rewind_or_a_delete(client):
     assert session.append(user("Hi")).messages == expected
 
 
-def test_session_that_expired_under_its_object_gets_its_settings_back(client):
+def test_session_that_vanished_under_its_object_is_an_error_once_and_then_opens_anew(client):
     session = client.session("s", system="Be brief.", labels={"user": "u7"})
     session.append(user("Hi"), answer())
     client.session("s").delete()
-    assert system("Be brief.") in session.append(user("Still there?")).messages
+    with pytest.raises(dreamd.NotFound):
+        session.append(user("Still there?"))
+    assert session.append(user("Still there?")).messages == [system("Be brief."), user("Still there?")]
     assert session.info().labels == {"user": "u7"}
+
+
+def test_the_spec_is_sent_once_and_again_only_when_another_caller_has_changed_it(connect, wire):
+    client = connect(wire.address)
+    session = client.session("s", system="Mine.")
+    session.append(user("Hi"))
+    session.context()
+    client.session("s", system="Theirs.").context()
+    assert session.append(answer()).messages == [system("Mine."), user("Hi"), answer()]
+    sent = [getattr(request, "append", request) for _, request, _ in wire.calls]
+    assert [request.spec.system for request in sent] == ["Mine.", "", "Theirs.", "", "Mine."]
 
 
 def test_over_budget_says_that_the_messages_are_stored_and_where_to_rewind(client):
@@ -157,8 +170,7 @@ def test_compaction_shows_in_the_context_the_checkpoints_and_the_info(client):
 
 
 def test_iterators_read_every_page(client, monkeypatch):
-    monkeypatch.setattr("dreamd._session.PAGE_SIZE", 2)
-    monkeypatch.setattr("dreamd._store.PAGE_SIZE", 2)
+    monkeypatch.setattr("dreamd._steps._PAGE_SIZE", 2)
     for name in "abcde":
         client.session(name, labels={"vowel": str(name in "ae")}).append(*tasks(2, lines=1))
     assert [info.session_id for info in client.sessions(labels={"vowel": "False"})] == ["b", "c", "d"]
@@ -207,6 +219,6 @@ def test_a_refused_system_pin_leaves_the_one_before(client):
     session = client.session("s", system="Be brief.")
     with pytest.raises(dreamd.InvalidInput, match="unknown role"):
         session.pin("system", {"role": "sistem", "content": "Be long."})
-    with pytest.raises(dreamd.InvalidInput, match=r"message 2 .*message 1 is the system prompt"):
+    with pytest.raises(dreamd.InvalidInput, match="message 1 "):
         session.append({"role": "usr", "content": "Hi"})
     assert session.append(user("Hi")).messages == [system("Be brief."), user("Hi")]

@@ -61,6 +61,12 @@ def test_context_may_be_read_before_the_first_sync(client):
     Framework().sync(session, "abc")
 
 
+def test_a_list_that_fits_no_context_is_not_told_to_rewind(client):
+    with pytest.raises(dreamd.OverBudget, match="shorten the longest") as raised:
+        client.session("s", max_context_tokens=500).sync([("a", user("Hi")), ("b", user("word " * 2000))])
+    assert "rewind" not in str(raised.value)
+
+
 def test_system_argument_is_refused_because_it_would_shift_the_sequences(client):
     with pytest.raises(dreamd.InvalidInput, match="put the system prompt first"):
         client.session("s", system="Be brief.").sync([])

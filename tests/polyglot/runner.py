@@ -53,6 +53,10 @@ def carry_out(client, sessions, step):
             return of_context(session.context(**step))
         case "rewind":
             return {"last_sequence": session.rewind(**step)}
+        case "branches":
+            return {
+                "branches": [pick(each, "branch", "first_sequence", "last_sequence") for each in session.branches()]
+            }
         case "compact":
             return of_checkpoints(session.compact())
         case "checkpoints":
@@ -65,7 +69,7 @@ def carry_out(client, sessions, step):
             log = list(session.log(**step))
             return {"messages": [json.dumps(each.message) for each in log], "sequences": [e.sequence for e in log]}
         case "search":
-            return {"hits": [pick(hit, "sequence", "role", "snippet") for hit in session.search(**step)]}
+            return {"hits": [pick(hit, "sequence", "role", "snippet", "branch") for hit in session.search(**step)]}
         case "recall":
             return {"text": session.recall(**step)}
         case "recall_tool":

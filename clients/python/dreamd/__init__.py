@@ -16,13 +16,13 @@ from ._errors import (
     Unavailable,
     WrongState,
 )
-from ._recall import recall_tool
-from ._values import Checkpoint, Event, Format, Hit, Imported, LogEntry, Policy, SessionInfo, Usage
+from ._values import Branch, Checkpoint, Event, Format, Hit, Imported, LogEntry, Policy, SessionInfo, Usage, recall_tool
 
 __all__ = [
     "AlreadyExists",
     "AsyncClient",
     "AsyncSession",
+    "Branch",
     "Checkpoint",
     "Client",
     "Conflict",

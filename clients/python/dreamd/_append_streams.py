@@ -4,6 +4,7 @@ The async client uses threads for them too: a grpc.aio stream that outlives its 
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -18,7 +19,6 @@ from .v1 import memory_pb2 as pb
 
 _METHOD = "/dreamd.v1.MemoryService/StreamAppends"
 _IDLE_SECONDS = 120  # longer than most model calls
-_MOST_OPEN = 64  # each has a thread; any more appends at once are plain calls
 _PLAIN_CALLS_FIRST = 2  # a client that is made for one request never pays for a stream
 _ENDED = (grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.UNIMPLEMENTED)
 
@@ -28,30 +28,30 @@ class _Stream:
 
     def __init__(self, channel: Any, address: str, metadata: Any) -> None:
         self._address = address
-        self._outbox: SimpleQueue[Call | None] = SimpleQueue()
+        self._outbox: SimpleQueue[pb.AppendMessageRequest | None] = SimpleQueue()
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._wake: Callable[[], object] | None = None
         method = channel.stream_stream(_METHOD, pb.StreamAppendsRequest.SerializeToString, self._deliver)
         self.call = method(self._requests(), metadata=metadata)
         self.call.add_done_callback(self._end)
 
-    def append(self, step: Call) -> pb.AppendMessageResponse | None:
+    def append(self, request: Any, deadline: float) -> Any:
         """None if the stream has ended."""
-        self._outbox.put(step)
-        return self._response(step.timeout)
+        self._outbox.put(request)
+        return self._response(max(0, deadline - time.monotonic()))
 
-    async def append_async(self, step: Call) -> pb.AppendMessageResponse | None:
+    async def append_async(self, request: Any, deadline: float) -> Any:
         woken = asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
         with suppress(TimeoutError):  # on a loop that was blocked, the answer may be there all the same
-            async with asyncio.timeout(step.timeout):
-                self._outbox.put(step)
+            async with asyncio.timeout(deadline - time.monotonic()):
+                self._outbox.put(request)
                 while self._inbox.empty():
                     await woken.wait()
                     woken.clear()
         return self._response(0)
 
-    def _response(self, timeout: float | None) -> pb.AppendMessageResponse | None:
+    def _response(self, timeout: float | None) -> Any:
         try:
             data = self._inbox.get(timeout=timeout)
         except Empty:
@@ -63,12 +63,10 @@ class _Stream:
         return None
 
     def _requests(self) -> Iterator[pb.StreamAppendsRequest]:
-        """Runs in gRPC's sending thread, which has nothing else to do once a request has gone."""
+        """Runs in gRPC's sending thread, which also asks for each response."""
         with suppress(Empty, StopIteration, grpc.RpcError):
-            while step := self._outbox.get(timeout=_IDLE_SECONDS):
-                yield pb.StreamAppendsRequest(append=step.request)
-                if step.meanwhile:
-                    step.meanwhile()
+            while request := self._outbox.get(timeout=_IDLE_SECONDS):
+                yield pb.StreamAppendsRequest(append=request)
                 next(self.call)
 
     def _deliver(self, data: bytes | None) -> bytes | None:
@@ -98,17 +96,17 @@ class AppendStreams:
         self._appends += is_append
         return is_append and self._appends > _PLAIN_CALLS_FIRST
 
-    def append(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
+    def append(self, channel: grpc.Channel, request: Any, deadline: float) -> Any:
         stream, response = self._take(channel), None
         try:
-            return (response := stream.append(step) if stream else None)
+            return (response := stream.append(request, deadline))
         finally:
             self._put_back(stream, response)
 
-    async def append_async(self, channel: grpc.Channel, step: Call) -> pb.AppendMessageResponse | None:
+    async def append_async(self, channel: grpc.Channel, request: Any, deadline: float) -> Any:
         stream, response = self._take(channel), None
         try:
-            return (response := await stream.append_async(step) if stream else None)
+            return (response := await stream.append_async(request, deadline))
         finally:
             self._put_back(stream, response)
 
@@ -116,19 +114,17 @@ class AppendStreams:
         for stream in self._open.copy():
             stream.call.cancel()
 
-    def _take(self, channel: grpc.Channel) -> _Stream | None:
+    def _take(self, channel: grpc.Channel) -> _Stream:
         with suppress(IndexError):
             while (stream := self._idle.pop()) not in self._open:
                 pass
             return stream
-        if len(self._open) >= _MOST_OPEN:
-            return None
         self._open.add(stream := _Stream(channel, self._address, self._metadata))
         stream.call.add_done_callback(lambda _: self._open.discard(stream))
         return stream
 
-    def _put_back(self, stream: _Stream | None, response: object) -> None:
-        if stream and response:
+    def _put_back(self, stream: _Stream, response: object) -> None:
+        if response:
             self._idle.append(stream)
-        elif stream:  # its answer may still come, and must not reach the next append
+        else:  # its answer may still come, and must not reach the next append
             stream.call.cancel()

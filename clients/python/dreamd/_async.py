@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from functools import wraps
+from contextlib import suppress
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
-from ._base import BaseClient, BaseSession
+from ._base import MOST_AT_ONCE, BaseClient, BaseSession
 from ._errors import error_of
 from ._session import SessionSteps
 from ._steps import Call, Emit, Items, Steps
@@ -65,7 +66,7 @@ def _iterating(
                 elif isinstance(step, Call):
                     response = await client._call(step)
                 else:
-                    stream = await client._start(step, None)
+                    stream = client._start(step, None, await client._ready(step.pause))
                     try:
                         async for part in stream:
                             for item in step.items_of(part):
@@ -93,6 +94,7 @@ class AsyncSession(BaseSession):
     search = _returning(SessionSteps.search)
     recall = _returning(SessionSteps.recall)
     log = _iterating(SessionSteps.log)
+    branches = _iterating(SessionSteps.branches)
     checkpoints = _iterating(SessionSteps.checkpoints)
     watch = _iterating(SessionSteps.watch)
     export_lines = _iterating(SessionSteps.export_lines)
@@ -107,24 +109,35 @@ class AsyncClient(BaseClient[AsyncSession]):
     import_lines = _returning(StoreSteps.import_lines)
 
     async def _call(self, step: Call) -> Any:
-        timeout = step.timeout
-        if timeout and self._appends.takes(step):
-            started = time.monotonic()
-            if response := await self._appends.append_async(self._connected()[0], step):
-                return response
-            timeout -= time.monotonic() - started
-        return await (await self._start(step, timeout))
+        loop = await self._ready(step.pause)
+        if not (step.timeout and step.takes_a_turn):
+            return await self._start(step, step.timeout, loop)
+        time_left = partial(self._time_left, time.monotonic(), step.timeout)
+        turns, has_turn = self._turns[loop], False
+        while not has_turn:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(time_left() if turns.locked() else None):
+                    has_turn = await turns.acquire()
+        try:
+            deadline, appends = time.monotonic() + time_left(), self._appends
+            response = appends.takes(step) and await appends.append_async(self._connected()[0], step.request, deadline)
+            response = response or await self._start(step, deadline - time.monotonic(), loop)
+            self._answered_at = time.monotonic()
+            return response
+        finally:
+            turns.release()
 
-    async def _start(self, step: Call, timeout: float | None) -> Any:
-        if step.pause:
-            await asyncio.sleep(step.pause)
-        loop = asyncio.get_running_loop()
-        if loop not in self._channels:
-            await self._close_channels(lambda other: other and other.is_closed())
-        return self._method(step.method, loop)(step.request, timeout=timeout, metadata=self._metadata)
+    async def _ready(self, pause: float) -> asyncio.AbstractEventLoop:
+        if pause:
+            await asyncio.sleep(pause)
+        if (loop := asyncio.get_running_loop()) not in self._turns:
+            self._turns[loop] = asyncio.Semaphore(MOST_AT_ONCE)
+            await self._close_channels(lambda other: other.is_closed())
+        return loop
 
     async def _close_channels(self, of_loop: Callable[[Any], bool]) -> None:
-        for loop in filter(of_loop, list(self._channels)):
+        for loop in filter(of_loop, list(self._turns)):
+            self._turns.pop(loop, None)
             if opened := self._channels.pop(loop, None):
                 await opened[0].close()
 

@@ -1,18 +1,22 @@
 """What the blocking and the async client share: their settings, and how they open a session."""
 
+import time
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 import grpc
 
 from ._append_streams import AppendStreams
 from ._connection import CHANNEL_OPTIONS, File, address_of, credentials_of, metadata_of
-from ._errors import DreamdError
-from ._session import Content, SessionSteps
+from ._errors import DeadlineExceeded, DreamdError
+from ._session import Content, SessionSteps, spec_of
 from ._steps import Caller
 from ._store import StoreSteps
 from ._values import Format, Policy
 from .v1.memory_pb2_grpc import MemoryServiceStub
+
+MOST_AT_ONCE = 64  # any more calls wait their turn; a sidecar takes 256 from all of its clients
 
 
 class BaseSession:
@@ -53,10 +57,16 @@ class BaseClient(Generic[S]):
         self._credentials = credentials_of(tls_ca, tls_client_cert, tls_client_key)
         self._caller = Caller(timeout, retry_seconds)
         self._steps = StoreSteps(self._caller)
-        self._client = self
         self._is_closed = False
         self._channels: dict[object, tuple[Any, Any]] = {}  # with their stubs, by event loop; None for threads
+        self._turns: dict[object, Any] = {}  # semaphores, likewise
+        self._answered_at = 0.0
         self._appends = AppendStreams(self.address, self._metadata)
+        weakref.finalize(self, self._appends.close).atexit = False
+
+    @property
+    def _client(self) -> Self:
+        return self
 
     def session(
         self,
@@ -68,21 +78,28 @@ class BaseClient(Generic[S]):
         **policy: Unpack[Policy],
     ) -> S:
         """Names a session, new or old, without a call. The settings take effect at its first append or context."""
-        steps = SessionSteps(self._caller, session_id, system, format, labels, policy)
+        steps = SessionSteps(self._caller, session_id, spec_of(system, format, labels, policy))
         return self._session_type(self, session_id, steps)
 
-    def _method(self, name: str, loop: object = None) -> Any:
-        return getattr(self._connected(loop)[1], name)
+    def _start(self, step: Any, timeout: float | None, loop: object = None) -> Any:
+        return getattr(self._connected(loop)[1], step.method)(step.request, timeout=timeout, metadata=self._metadata)
+
+    def _time_left(self, started: float, timeout: float) -> float:
+        """Waiting for a turn costs a call nothing while the sidecar goes on answering those ahead of it."""
+        if (left := max(started, self._answered_at) + timeout - time.monotonic()) <= 0:
+            raise DeadlineExceeded(f"dreamd at {self.address} did not answer in time")
+        return left
+
+    def _new_channel(self, kind: Any = grpc) -> Any:
+        if self._credentials:
+            return kind.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
+        return kind.insecure_channel(self.address, CHANNEL_OPTIONS)
 
     def _connected(self, loop: object = None) -> tuple[Any, Any]:
         if self._is_closed:
             raise DreamdError("the client is closed")
         if loop not in self._channels:
-            kind: Any = grpc.aio if loop else grpc
-            if self._credentials:
-                channel = kind.secure_channel(self.address, self._credentials, CHANNEL_OPTIONS)
-            else:
-                channel = kind.insecure_channel(self.address, CHANNEL_OPTIONS)
+            channel = self._new_channel(grpc.aio if loop else grpc)
             # Of two threads that race here, one's channel is dropped before it has connected.
             self._channels.setdefault(loop, (channel, MemoryServiceStub(channel)))  # type: ignore[no-untyped-call]
         return self._channels[loop]

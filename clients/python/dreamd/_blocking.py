@@ -1,14 +1,15 @@
 """Carries out steps on a blocking channel."""
 
+import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 
-from ._base import BaseClient, BaseSession
+from ._base import MOST_AT_ONCE, BaseClient, BaseSession
 from ._errors import error_of
 from ._session import SessionSteps
 from ._steps import Call, Emit, Items, Steps
@@ -26,7 +27,7 @@ def _returning(steps_of: Callable[Concatenate[Any, P], Steps[T]]) -> Callable[Co
             call = next(steps)
             while True:
                 try:
-                    response = client._start(call, call.timeout)
+                    response = client._call(call)
                 except grpc.RpcError as failure:
                     error = error_of(failure, client.address)
                 else:
@@ -57,8 +58,9 @@ def _iterating(
                 if isinstance(step, Emit):
                     yield from step.items
                 elif isinstance(step, Call):
-                    response = client._start(step, step.timeout)
+                    response = client._call(step)
                 else:
+                    client._pause(step.pause)
                     stream = client._start(step, None)
                     try:
                         for part in stream:
@@ -87,6 +89,7 @@ class Session(BaseSession):
     search = _returning(SessionSteps.search)
     recall = _returning(SessionSteps.recall)
     log = _iterating(SessionSteps.log)
+    branches = _iterating(SessionSteps.branches)
     checkpoints = _iterating(SessionSteps.checkpoints)
     watch = _iterating(SessionSteps.watch)
     export_lines = _iterating(SessionSteps.export_lines)
@@ -100,18 +103,27 @@ class Client(BaseClient[Session]):
     sessions = _iterating(StoreSteps.sessions)
     import_lines = _returning(StoreSteps.import_lines)
 
-    def _start(self, step: Call, timeout: float | None) -> Any:
-        if step.pause:
-            self._pause(step.pause)
-        if timeout and self._appends.takes(step):
-            started = time.monotonic()
-            if response := self._appends.append(self._connected()[0], step):
-                return response
-            timeout -= time.monotonic() - started
-        return self._method(step.method)(step.request, timeout=timeout, metadata=self._metadata)
+    def _call(self, step: Call) -> Any:
+        self._pause(step.pause)
+        if not (step.timeout and step.takes_a_turn):
+            return self._start(step, step.timeout)
+        time_left = partial(self._time_left, time.monotonic(), step.timeout)
+        turns = self._turns.get(None) or self._turns.setdefault(None, threading.Semaphore(MOST_AT_ONCE))
+        while not turns.acquire(timeout=time_left()):
+            pass
+        try:
+            deadline = time.monotonic() + time_left()
+            response = self._appends.takes(step) and self._appends.append(self._connected()[0], step.request, deadline)
+            response = response or self._start(step, deadline - time.monotonic())
+            self._answered_at = time.monotonic()
+            return response
+        finally:
+            turns.release()
 
     def _pause(self, seconds: float) -> None:
         """Older grpcio reconnects promptly only while a call is waiting, so a health check does the waiting."""
+        if not seconds:
+            return
         until = time.monotonic() + seconds
         for channel, _ in list(self._channels.values()):
             with suppress(grpc.RpcError, ValueError):  # the latter if the channel was closed

@@ -77,6 +77,8 @@ def error_of(failure: grpc.RpcError, address: str) -> DreamdError:
         return Unavailable(f"dreamd at {address} is unavailable{advice}")
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return DeadlineExceeded(f"dreamd at {address} did not answer in time")
+    if "message larger than max" in details:  # gRPC's own refusal, with the code of a full store
+        return InvalidInput(f"the request is too large: {details}")
     if code in _ERROR_OF_CODE:
         return _ERROR_OF_CODE[code](details)
     return DreamdError(f"dreamd at {address} answered {code.name}: {details}")

@@ -1,25 +1,33 @@
 """Messages to and from the wire. The standard library's JSON keeps big integers, key order and lone surrogates."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._errors import InvalidInput
-from ._request_shape import request_shape
 from .v1 import memory_pb2 as pb
 
 Json = dict[str, Any]
 
 
-def _plain(value: Any) -> Json:
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "model_dump"):
-        return request_shape(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
+def dump(value: object, name: str) -> tuple[str, bool]:
+    """Its JSON text, and whether any of it is an SDK's object."""
+    objects = []
 
+    def plain(part: Any) -> Any:
+        if isinstance(part, Mapping):
+            return dict(part)
+        if not hasattr(part, "model_dump"):
+            raise TypeError(f"it holds a {type(part).__name__}")
+        objects.append(part)
+        is_pydantic_2 = hasattr(type(part), "model_fields")  # which warns of the values that an SDK left unchecked
+        return part.model_dump(mode="json", by_alias=True, warnings=not is_pydantic_2)
 
-_dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_plain).encode
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"{name} cannot be written as JSON: {error}") from None
+    return sendable(text), bool(objects)
 
 
 def sendable(text: str) -> str:
@@ -30,28 +38,17 @@ def sendable(text: str) -> str:
 def encode(messages: Iterable[object], first_number: int = 1, pin: str = "") -> list[pb.Message]:
     encoded = []
     for number, message in enumerate(messages, first_number):
-        try:
-            text = _dump(message)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidInput(f"message {number} cannot be written as JSON: {error}") from None
+        text, is_response = dump(message, f"message {number}")
         if text[0] != "{":
             hint = "pass several as append(*messages)" if text[0] == "[" else "it must be a dict or an SDK object"
             raise InvalidInput(f"message {number} is a {type(message).__name__}; {hint}")
-        encoded.append(pb.Message(json=sendable(text), pin=pin))
+        encoded.append(pb.Message(json=text, pin=pin, is_response=is_response))
     return encoded
 
 
 def decode(message: pb.Message) -> Json:
-    if text := message.json:
-        parsed: Json = json.loads(text)
-        return parsed
-    return typed_as_chat(message)  # a session that was opened with typed messages answers with them
-
-
-def decode_all(messages: Sequence[pb.Message]) -> list[Json]:
-    texts = [message.json for message in messages]
-    parsed: list[Json] = json.loads(f"[{','.join(texts)}]") if all(texts) else [decode(message) for message in messages]
-    return parsed
+    # A session that was opened with typed messages answers with them.
+    return json.loads(text) if (text := message.json) else typed_as_chat(message)
 
 
 def typed_as_chat(message: pb.Message) -> Json:

@@ -1,18 +1,18 @@
 """What can be done with one session, as steps. The docstrings here are those of Session and AsyncSession."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, Unpack
+from typing import Any, NoReturn, Unpack
 
-from . import _recall
-from ._context import Context, Parsed, Unparsed
-from ._errors import Conflict, InvalidInput, OverBudget, Unavailable, WrongState
-from ._messages import encode, sendable
-from ._steps import Backoff, Call, Caller, Items, Steps
+from ._context import Context
+from ._errors import DreamdError, InvalidInput, NotFound, OverBudget, WrongState
+from ._messages import dump, encode, sendable
+from ._steps import Caller, Items, Steps
 from ._values import (
     FORMATS,
     TASK_STATES,
+    Branch,
     Checkpoint,
     Event,
     Format,
@@ -21,17 +21,11 @@ from ._values import (
     Policy,
     SessionInfo,
     TaskState,
-    checkpoint_of,
-    entry_of,
-    event_of,
-    hit_of,
     policy_message,
-    session_of,
+    value_of,
 )
 from .v1 import memory_pb2 as pb
 
-SYSTEM_PIN = "system"
-PAGE_SIZE = 1000
 # With no earlier sync to go by, guess one step's worth: a reply and a few results.
 _GUESSED_NEW_MESSAGES = 4
 
@@ -39,45 +33,60 @@ Content = str | Sequence[object]
 Body = object | Callable[[], object]
 
 
-def _pin(name: str, message: object) -> list[pb.Message]:
-    return encode([{"role": "system", "content": message} if isinstance(message, str | list) else message], pin=name)
+def spec_of(
+    system: Content | None, format: Format | None, labels: Mapping[str, str] | None, policy: Policy
+) -> pb.SessionSpec:
+    spec = pb.SessionSpec(format=FORMATS.number(format), policy=policy_message(policy), labels=labels)
+    if system and isinstance(system, str):
+        spec.system = sendable(system)
+    elif system:
+        spec.system_blocks = dump(list(system), "the system prompt")[0]
+    return spec
+
+
+def _refuse(error: pb.ContextError, way_out: str) -> NoReturn:
+    advice = f"Raise max_context_tokens, or {way_out}"
+    raise OverBudget(f"the messages are stored, but no context fits: {error.reason}. {advice}", error.last_sequence)
 
 
 class SessionSteps:
-    """Needs no lock: each call builds on the one immutable context whose cursor it sent."""
+    """Needs no lock: each call builds on the one context whose cursor it sent."""
 
-    def __init__(
-        self,
-        caller: Caller,
-        session_id: str,
-        system: Content | None,
-        format: Format | None,
-        labels: Mapping[str, str] | None,
-        policy: Policy,
-    ) -> None:
+    def __init__(self, caller: Caller, session_id: str, spec: pb.SessionSpec) -> None:
         if sendable(session_id) != session_id:
             raise InvalidInput("the session id is not valid Unicode")
-        self._caller = caller
-        self._id = session_id
-        self._given_system = _pin(SYSTEM_PIN, system if isinstance(system, str) else list(system)) if system else []
-        self._system = self._given_system  # or what `pin` has put in its place
-        self._pinned_at = 0  # a rewind to before this may have taken that
-        self._format = FORMATS.number(format)
-        self._labels = dict(labels or {})
-        self._policy = policy_message(policy)
+        self._caller, self._id, self._spec = caller, session_id, spec
         self._forget()
 
     def _forget(self) -> None:
-        self._latest: Parsed | Unparsed = Unparsed(pb.Context())
+        self._spec_digest = ""
+        self._latest = Context(pb.Context())
         self._synced_keys: list[str] | None = None
-        self._is_open = False  # whether the sidecar has this object's system prompt, labels and policy
-        self._system = self._system or self._given_system
 
-    def _must_start_over(self) -> bool:
-        """For a session that turns out to have expired, or to have been deleted. Whether there is more to send it."""
-        was_open, had_system = self._is_open, bool(self._system)
-        self._forget()
-        return bool(self._system or self._labels) if was_open else bool(self._system) and not had_system
+    def _exchange(self, method: str, request: Any) -> Steps[tuple[Context | None, Any]]:
+        """Sends the spec or its digest, and keeps the context that comes back. Returns both that and the response."""
+        base, digest = self._latest, self._spec_digest
+        request.session_id, request.cursor = self._id, base.cursor
+        request.ClearField("spec")  # a sync sends its request again
+        while True:
+            request.spec_digest = digest
+            if not digest:
+                request.spec.CopyFrom(self._spec)
+            try:
+                response = yield from self._caller.call(method, request)
+            except NotFound:
+                self._forget()
+                raise
+            if not (digest and response.needs_spec):
+                break
+            digest = self._spec_digest = ""
+        if response.context.last_sequence and not response.spec_digest:
+            raise DreamdError("the sidecar is older than this client, and has ignored the session's settings")
+        self._spec_digest = response.spec_digest or digest
+        if not response.HasField("context"):
+            return None, response
+        context = self._latest = Context(response.context, base)
+        return context, response
 
     def append(
         self,
@@ -91,52 +100,25 @@ class SessionSteps:
         Raises Conflict if `expected_sequence` is not the end of the log, and OverBudget if the messages were
         stored but no context fits. A `request_id` of your own makes it safe to repeat the call yourself.
         """
-        return self._append(encode(messages), task_state, expected_sequence, request_id)
+        request = pb.AppendMessageRequest(
+            messages=encode(messages),
+            request_id=request_id,
+            expected_sequence=expected_sequence,
+            task_state=TASK_STATES.number(task_state),
+        )
+        return self._append(request)
 
     def pin(self, name: str, message: object) -> Steps[Context]:
         """Keeps a message at the head of every context, in place of the last of that name. Text is a system message."""
         if not name:
             raise InvalidInput("a pin needs a name")
-        pinned = _pin(name, message)
-        if name != SYSTEM_PIN:
-            return (yield from self._append(pinned))
-        before, self._system, self._is_open = self._system, pinned, False
-        try:
-            context = yield from self._append([])
-        except InvalidInput:
-            self._system = before
-            raise
-        except OverBudget as error:
-            self._pinned_at = (error.rewind_to or 0) + 1
-            raise
-        self._pinned_at = context.last_sequence
-        return context
+        pinned = {"role": "system", "content": message} if isinstance(message, str | list) else message
+        return self._append(pb.AppendMessageRequest(messages=encode([pinned], pin=name)))
 
-    def _append(
-        self,
-        messages: list[pb.Message],
-        task_state: TaskState | None = None,
-        expected_sequence: int | None = None,
-        request_id: str | None = None,
-    ) -> Steps[Context]:
-        base, opens = self._latest, not self._is_open
-        # A caller's own id must name the same messages when it is repeated, so the system prompt always goes with it.
-        request = pb.AppendMessageRequest(
-            session_id=self._id,
-            messages=self._system + messages if opens or request_id else messages,
-            format=self._format,
-            request_id=request_id or os.urandom(16).hex(),
-            expected_sequence=expected_sequence,
-            task_state=TASK_STATES.number(task_state),
-            policy=self._policy,
-            labels=self._labels if opens or request_id else None,
-            cursor=base.cursor,
-            return_context=True,
-        )
-        response = yield from self._caller.call("AppendMessage", request, meanwhile=partial(base.foresee, messages))
-        if response.last_sequence <= len(messages) and self._must_start_over():
-            return (yield from self._append([]))
-        return (yield from self._after_write(base, response, opens))
+    def _append(self, request: pb.AppendMessageRequest) -> Steps[Context]:
+        request.request_id, request.return_context = request.request_id or os.urandom(16).hex(), True
+        context, response = yield from self._exchange("AppendMessage", request)
+        return context or _refuse(response.context_error, f"rewind to {response.context_error.last_sequence}")
 
     def sync(self, messages: Iterable[tuple[str, Body]], *, task_state: TaskState | None = None) -> Steps[Context]:
         """Makes the log equal to a list of (key, body) pairs, and returns the next context.
@@ -155,29 +137,17 @@ class SessionSteps:
         self, keys: list[str], body_at: Callable[[int], object], task_state: TaskState | None
     ) -> Steps[Context]:
         """For adapters: a sync that makes no object for each old message."""
-        if self._system:
-            raise InvalidInput("sync takes the whole list: put the system prompt first in it, not in system=")
-        base, opens = self._latest, not self._is_open
-        request = pb.SyncSessionRequest(
-            session_id=self._id,
-            keys=keys,
-            format=self._format,
-            task_state=TASK_STATES.number(task_state),
-            policy=self._policy,
-            labels=self._labels,
-            cursor=base.cursor,
-            return_context=True,
-        )
+        request = pb.SyncSessionRequest(keys=keys, task_state=TASK_STATES.number(task_state), return_context=True)
         bodies: list[pb.Message] = []
         first_new = self._first_unsynced(keys)
         while True:
             bodies[:0] = encode(map(body_at, range(first_new, len(keys) - len(bodies))), first_new + 1)
             del request.messages[:]
             request.messages.extend(bodies)
-            response = yield from self._caller.call("SyncSession", request)
+            context, response = yield from self._exchange("SyncSession", request)
             if not response.needs_messages:
                 self._synced_keys = keys
-                return (yield from self._after_write(base, response, opens))
+                return context or _refuse(response.context_error, "shorten the longest messages in the list")
             first_new = response.matched
 
     def _first_unsynced(self, keys: list[str]) -> int:
@@ -188,85 +158,34 @@ class SessionSteps:
             return len(known)
         return next((at for at, (key, old) in enumerate(zip(keys, known, strict=False)) if key != old), len(keys))
 
-    def _after_write(self, base: Parsed | Unparsed, response: Any, opens: bool) -> Steps[Context]:
-        if opens and response.policy_differs:
-            yield from self._caller.call(
-                "UpdateSession", pb.UpdateSessionRequest(session_id=self._id, policy=self._policy)
-            )
-            self._is_open = True
-            return (yield from self._append([]) if self._synced_keys is None else self._read(0))
-        self._is_open = True
-        if response.HasField("context_error"):
-            error = response.context_error
-            raise OverBudget(
-                f"the messages are stored, but no context fits: {error.reason}. "
-                f"Raise max_context_tokens, or rewind to {error.last_sequence}",
-                error.last_sequence,
-            )
-        return self._adopt(base, response.context)
-
-    def _adopt(self, base: Parsed | Unparsed, difference: pb.Context) -> Context:
-        parsed = self._latest = base.followed_by(difference)
-        return Context(parsed, difference)
-
     def context(self, *, max_tokens: int | None = None) -> Steps[Context]:
         """What to send to the model now. `max_tokens` is a smaller budget for this call alone."""
-        if not self._is_open and (self._system or self._policy or self._labels):
-            context = yield from self._append([])
-            if not max_tokens:
-                return context
-        return (yield from self._read(max_tokens or 0))
-
-    def _read(self, max_tokens: int) -> Steps[Context]:
-        base = self._latest
-        request = pb.GetContextRequest(session_id=self._id, cursor=base.cursor, max_tokens=max_tokens)
         try:
-            response = yield from self._caller.call("GetContext", request)
+            context, _ = yield from self._exchange("GetContext", pb.GetContextRequest(max_tokens=max_tokens))
         except WrongState as error:
             raise OverBudget(str(error)) from None
-        if not response.context.cursor and self._must_start_over():
-            return (yield from self.context(max_tokens=max_tokens))
-        return self._adopt(base, response.context)
+        return context or Context(pb.Context())
 
-    def rewind(self, last_sequence: int, *, cursor: str = "") -> Steps[int]:
-        """Drops all messages after `last_sequence`, and returns the new end of the log.
+    def rewind(self, last_sequence: int = 0, *, branch: int = 0, cursor: str = "") -> Steps[int]:
+        """Sets the messages after `last_sequence` aside, or goes back to a branch. Returns the new end of the log.
 
         With the `cursor` of a context, raises Conflict if the log has changed since.
         """
-        end = yield from self._rewind(last_sequence, cursor)
-        if end < self._pinned_at:  # what is left of the log says which system prompt stands
-            self._system, self._pinned_at = [] if end else self._given_system, 0
-        return end
-
-    def _rewind(self, last_sequence: int, cursor: str) -> Steps[int]:
-        request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, cursor=cursor)
-        before = yield from self.info()
-        self._is_open, self._synced_keys = False, None  # the system prompt may be among what goes
-        backoff, pause = None, 0.0
-        while True:
-            try:
-                return int((yield Call("RewindSession", request, self._caller.timeout, pause)).last_sequence)
-            except Unavailable as error:
-                backoff = backoff or Backoff(self._caller.retry_seconds)
-                pause = backoff.pause_after(error)
-            # It may have been carried out, and a blind repeat would drop what others have appended since.
-            now = yield from self.info()
-            if now.last_sequence == last_sequence:
-                return last_sequence
-            if (now.last_sequence, now.update_time) != (before.last_sequence, before.update_time):
-                raise Conflict("the connection broke during the rewind, and the session has been written to since")
+        request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, branch=branch)
+        request.cursor, request.request_id = cursor, os.urandom(16).hex()
+        return int((yield from self._caller.call("RewindSession", request)).last_sequence)
 
     def update(self, *, labels: Mapping[str, str] | None = None, **policy: Unpack[Policy]) -> Steps[SessionInfo]:
         """Changes the given policy fields and labels. An empty value removes a label."""
         request = pb.UpdateSessionRequest(session_id=self._id, policy=policy_message(policy), labels=labels)
         response = yield from self._caller.call("UpdateSession", request)
-        # Or else opening again, after a rewind, would undo this.
-        merged = pb.Policy()
-        for part in filter(None, (self._policy, request.policy)):
-            merged.MergeFrom(part)
-        self._policy = merged if merged.ListFields() else None
-        self._labels = {key: value for key, value in (self._labels | dict(labels or {})).items() if value}
-        return session_of(response.session)
+        spec = pb.SessionSpec()
+        for part in (self._spec, pb.SessionSpec(policy=request.policy, labels=labels)):
+            spec.MergeFrom(part)
+        for name in [name for name, value in spec.labels.items() if not value]:
+            del spec.labels[name]
+        self._spec = spec  # or else sending the spec again would undo the update
+        return value_of(SessionInfo, response.session)
 
     def delete(self) -> Steps[bool]:
         """Erases the session and all that was derived from it. False if there was none."""
@@ -278,39 +197,46 @@ class SessionSteps:
         """Compacts all history before the kept tasks now. Returns no checkpoints if there was nothing to cut."""
         request = pb.CompactSessionRequest(session_id=self._id, wait=wait, instructions=sendable(instructions))
         response = yield from self._caller.call("CompactSession", request, timeout if wait else None)
-        return [checkpoint_of(checkpoint) for checkpoint in response.checkpoints]
+        return [value_of(Checkpoint, checkpoint) for checkpoint in response.checkpoints]
 
     def info(self) -> Steps[SessionInfo]:
         """The session's size, policy, labels and memory."""
         response = yield from self._caller.call("GetSession", pb.GetSessionRequest(session_id=self._id))
-        return session_of(response.session)
+        return value_of(SessionInfo, response.session)
 
-    def search(self, query: str, *, limit: int = 10) -> Steps[list[Hit]]:
-        """Searches the whole log, compacted or not. The best match is first."""
-        request = pb.SearchHistoryRequest(session_id=self._id, query=sendable(query), limit=limit)
+    def search(self, query: str, *, limit: int = 10, set_aside: bool = False) -> Steps[list[Hit]]:
+        """Searches the whole log, compacted or not, and with `set_aside` the branches too. The best match is first."""
+        request = pb.SearchHistoryRequest(session_id=self._id, query=sendable(query), limit=limit, set_aside=set_aside)
         response = yield from self._caller.call("SearchHistory", request)
-        return [hit_of(hit) for hit in response.hits]
+        return [value_of(Hit, hit) for hit in response.hits]
 
     def recall(self, arguments: object) -> Steps[str]:
         """Answers the model's call of the recall tool, given its arguments as a dict or as JSON text."""
-        return _recall.answer(self._caller, self._id, arguments)
+        fields = dict(arguments) if isinstance(arguments, Mapping) else arguments
+        text = arguments if isinstance(arguments, str) else json.dumps(fields, default=str, skipkeys=True)
+        request = pb.RecallRequest(session_id=self._id, arguments=sendable(text))
+        return str((yield from self._caller.call("Recall", request)).text)
 
-    def log(self, first_sequence: int = 0, last_sequence: int = 0) -> Items[LogEntry]:
-        """The messages as they were appended, compacted or not. Both ends are included; 0 leaves one open."""
+    def log(self, first_sequence: int = 0, last_sequence: int = 0, *, branch: int = 0) -> Items[LogEntry]:
+        """The messages of the log or of a branch, as they were appended. Both ends are included; 0 leaves one open."""
         request = pb.ListMessagesRequest(
-            session_id=self._id, first_sequence=first_sequence, last_sequence=last_sequence, page_size=PAGE_SIZE
+            session_id=self._id, first_sequence=first_sequence, last_sequence=last_sequence, branch=branch
         )
-        return self._caller.pages("ListMessages", request, lambda page: map(entry_of, page.messages))
+        return self._caller.pages("ListMessages", request, "messages", LogEntry)
+
+    def branches(self) -> Items[Branch]:
+        """What syncs and rewinds have set aside, by number."""
+        return self._caller.pages("ListBranches", pb.ListBranchesRequest(session_id=self._id), "branches", Branch)
 
     def checkpoints(self) -> Items[Checkpoint]:
         """All checkpoints by number, each after its scrapped attempts."""
-        request = pb.ListCheckpointsRequest(session_id=self._id, page_size=PAGE_SIZE)
-        return self._caller.pages("ListCheckpoints", request, lambda page: map(checkpoint_of, page.checkpoints))
+        request = pb.ListCheckpointsRequest(session_id=self._id)
+        return self._caller.pages("ListCheckpoints", request, "checkpoints", Checkpoint)
 
     def watch(self) -> Items[Event]:
         """The session's state at once and after each change, across restarts, until the iterator is closed."""
         request = pb.WatchSessionRequest(session_id=self._id)
-        return self._caller.stream("WatchSession", request, lambda event: [event_of(event)], resumes=True)
+        return self._caller.stream("WatchSession", request, lambda event: [value_of(Event, event)], resumes=True)
 
     def export_lines(self) -> Items[str]:
         """A lossless copy of the session: JSON objects, without line ends."""

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ._errors import InvalidInput, Unavailable
+from ._values import value_of
 
 T = TypeVar("T")
 
+_PAGE_SIZE = 1000
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.5
 
@@ -25,7 +27,11 @@ class Call:
     request: Any
     timeout: float | None
     pause: float = 0.0
-    meanwhile: Callable[[], None] | None = None  # worth doing, if a thread is idle until the response
+
+    @property
+    def takes_a_turn(self) -> bool:
+        """A call that may last for minutes must not hold up the others."""
+        return self.method not in ("CompactSession", "ImportSession")
 
 
 @dataclass(slots=True)
@@ -76,14 +82,12 @@ class Caller:
         if not (self.timeout > 0 and self.retry_seconds >= 0):
             raise InvalidInput("timeout must be above 0, and retry_seconds at least 0")
 
-    def call(
-        self, method: str, request: Any, timeout: float | None = None, meanwhile: Callable[[], None] | None = None
-    ) -> Steps[Any]:
+    def call(self, method: str, request: Any, timeout: float | None = None) -> Steps[Any]:
         timeout = timeout or self.timeout
         deadline, backoff, pause = time.monotonic() + timeout, None, 0.0
         while True:
             try:
-                return (yield Call(method, request, timeout, pause, meanwhile))
+                return (yield Call(method, request, timeout, pause))
             except Unavailable as error:
                 backoff = backoff or Backoff(self.retry_seconds)
                 pause = backoff.pause_after(error)
@@ -91,10 +95,11 @@ class Caller:
                 if timeout < _FIRST_PAUSE_SECONDS:
                     raise
 
-    def pages(self, method: str, request: Any, items_of: Callable[[Any], Iterable[T]]) -> Items[T]:
+    def pages(self, method: str, request: Any, field: str, cls: type[T]) -> Items[T]:
+        request.page_size = _PAGE_SIZE
         while True:
             page = yield from self.call(method, request)
-            yield Emit(items_of(page))
+            yield Emit(value_of(cls, item) for item in getattr(page, field))
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ._errors import Unavailable
 from ._messages import sendable
-from ._session import PAGE_SIZE
 from ._steps import Backoff, Call, Caller, Items, Steps
-from ._values import Imported, SessionInfo, imported_of, session_of
+from ._values import Imported, SessionInfo, value_of
 from .v1 import memory_pb2 as pb
 
 _PART_CHARS = 1 << 20
@@ -34,8 +33,7 @@ class StoreSteps:
 
     def sessions(self, *, labels: Mapping[str, str] | None = None) -> Items[SessionInfo]:
         """The sessions that have all of these labels, by id, without their memory."""
-        request = pb.ListSessionsRequest(page_size=PAGE_SIZE, labels=labels)
-        return self._caller.pages("ListSessions", request, lambda page: map(session_of, page.sessions))
+        return self._caller.pages("ListSessions", pb.ListSessionsRequest(labels=labels), "sessions", SessionInfo)
 
     def import_lines(self, lines: Iterable[str], *, dry_run: bool = False) -> Steps[Imported]:
         """Creates one session from the lines of its export, whole or not at all.
@@ -46,7 +44,7 @@ class StoreSteps:
         backoff, pause = None, 0.0
         while True:
             try:
-                return imported_of((yield Call("ImportSession", _parts(lines, dry_run, failures), None, pause)))
+                return value_of(Imported, (yield Call("ImportSession", _parts(lines, dry_run, failures), None, pause)))
             except BaseException as error:  # the async channel reports a failed iterator as a cancellation
                 if failures:
                     raise failures[0] from None

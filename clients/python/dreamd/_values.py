@@ -1,11 +1,12 @@
 """What calls return, as plain values, and the words for the proto's enums."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.resources import files
+from operator import attrgetter
 from typing import Any, Literal, TypedDict, TypeVar
-
-from google.protobuf.timestamp_pb2 import Timestamp
 
 from ._errors import InvalidInput
 from ._messages import Json, decode
@@ -52,7 +53,7 @@ class Policy(TypedDict, total=False):
     memory_role: Literal["system", "user", "merged"] | None
 
 
-def policy_message(policy: Mapping[str, Any]) -> pb.Policy | None:
+def policy_message(policy: Mapping[str, Any]) -> pb.Policy:
     if unknown := policy.keys() - Policy.__annotations__.keys():
         raise TypeError(
             f"unexpected keyword argument {min(unknown)!r}; a policy has {', '.join(Policy.__annotations__)}"
@@ -60,15 +61,13 @@ def policy_message(policy: Mapping[str, Any]) -> pb.Policy | None:
     fields = {name: value for name, value in policy.items() if value is not None}
     if "memory_role" in fields:
         fields["memory_role"] = _MEMORY_ROLES.number(fields["memory_role"])
-    return pb.Policy(**fields) if fields else None
+    return pb.Policy(**fields)
 
 
-def _time(time: Timestamp) -> datetime | None:
-    return time.ToDatetime(UTC) if time.seconds else None
-
-
-def _from_fields(cls: type[T], message: Any, **converted: Any) -> T:
-    return cls(*[converted[name] if name in converted else getattr(message, name) for name in cls.__annotations__])
+def recall_tool(format: Format = "openai_chat") -> Any:
+    """The tool's definition, for `tools=`. Answer its calls with `session.recall(arguments)`."""
+    FORMATS.number(format)
+    return json.loads(files(__package__).joinpath("recall_tool.json").read_bytes())[format or "openai_chat"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +132,17 @@ class Hit:
     sequence: int
     role: str
     snippet: str
+    branch: int = 0  # 0 if the log holds it
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    """Messages that a sync or a rewind took off the log."""
+
+    branch: int
+    first_sequence: int  # of the first that the log lacks
+    last_sequence: int
+    update_time: datetime | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,45 +161,28 @@ class Imported:
     last_sequence: int
 
 
-def usage_of(usage: pb.Usage) -> Usage:
-    return _from_fields(Usage, usage)
+def value_of(cls: type[T], message: Any) -> T:
+    """One of the classes above, from the proto's message that has the same fields."""
+    return cls(**_fields(cls, message))
 
 
-def entry_of(message: pb.Message) -> LogEntry:
-    return LogEntry(message.sequence, decode(message), message.tokens, message.pin)
+def _fields(cls: type, message: Any) -> dict[str, Any]:
+    return {name: _FIELDS.get(name, attrgetter(name))(message) for name in cls.__annotations__}
 
 
-def hit_of(hit: pb.Hit) -> Hit:
-    return _from_fields(Hit, hit)
+def _time(name: str) -> Callable[[Any], datetime | None]:
+    return lambda message: getattr(message, name).ToDatetime(UTC) if getattr(message, name).seconds else None
 
 
-def imported_of(response: pb.ImportSessionResponse) -> Imported:
-    return _from_fields(Imported, response)
-
-
-def session_of(session: pb.Session) -> SessionInfo:
-    policy = {name: getattr(session.policy, name) for name in Policy.__annotations__}
-    return _from_fields(
-        SessionInfo,
-        session,
-        format=FORMATS.word_of[session.format],
-        usage=usage_of(session.usage),
-        policy=policy | {"memory_role": _MEMORY_ROLES.word_of[session.policy.memory_role]},
-        labels=dict(session.labels),
-        create_time=_time(session.create_time),
-        update_time=_time(session.update_time),
-    )
-
-
-def checkpoint_of(checkpoint: pb.Checkpoint) -> Checkpoint:
-    return _from_fields(
-        Checkpoint,
-        checkpoint,
-        state=_STATES.word_of[checkpoint.state],
-        create_time=_time(checkpoint.create_time),
-        commit_time=_time(checkpoint.commit_time),
-    )
-
-
-def event_of(event: pb.WatchSessionResponse) -> Event:
-    return Event(event.last_sequence, usage_of(event.usage), [checkpoint_of(each) for each in event.checkpoints])
+# The fields that are not taken as they are.
+_FIELDS: dict[str, Callable[[Any], object]] = {
+    **{name: _time(name) for name in ("create_time", "update_time", "commit_time")},
+    "message": decode,
+    "format": lambda session: FORMATS.word_of[session.format],
+    "labels": lambda session: dict(session.labels),
+    "policy": lambda session: _fields(Policy, session.policy),
+    "memory_role": lambda policy: _MEMORY_ROLES.word_of[policy.memory_role],
+    "state": lambda checkpoint: _STATES.word_of[checkpoint.state],
+    "usage": lambda holder: value_of(Usage, holder.usage),
+    "checkpoints": lambda event: [value_of(Checkpoint, checkpoint) for checkpoint in event.checkpoints],
+}

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, Unpack
 
@@ -14,9 +13,8 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime
 
 from ..._blocking import Client
-from ..._errors import InvalidInput, OverBudget
-from ..._recall import recall_tool
-from ..._values import Policy, policy_message
+from ..._errors import InvalidInput
+from ..._values import Policy, policy_message, recall_tool
 from .._budget import budget_beside
 from ._chat import digest, history_of
 from ._conversation import Conversation
@@ -31,7 +29,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     """Gives the model dreamd's context in the place of the graph's messages, which stay as they are.
 
     A session is named by the run's `thread_id`. A list that has lost earlier messages raises Conflict, unless
-    `may_drop_history` lets the log lose them too.
+    `may_drop_history` lets the session set them aside.
     """
 
     def __init__(
@@ -51,7 +49,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         )
 
         def recall(runtime: ToolRuntime[Any, Any], **arguments: object) -> str:
-            return self._conversation(history_of(runtime.state["messages"])).session.recall(arguments)
+            return self._conversation(history_of(runtime.state["messages"])).recall(arguments)
 
         tool = recall_tool()["function"]
         self.tools = [
@@ -75,8 +73,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         """Stores the last reply and finishes the task, so that compaction runs before the user's next message."""
         history = history_of(state["messages"])
-        with suppress(OverBudget):  # it is stored, and the run needs no more contexts
-            self._conversation(history).sync(history, task_state="finished")
+        self._conversation(history).sync(history, task_state="finished")
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
@@ -88,8 +85,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         if self._budget is not None:
             system = request.system_message and request.system_message.content
             conversation.keep_within(budget_beside(system, self._budget, "the system prompt"))
-        context, keys = conversation.sync(history)
-        return Prompt(request, conversation.session.id, history, keys, context)
+        return Prompt(request, conversation.session.id, len(history), conversation.sync(history))
 
     def _conversation(self, history: list[AnyMessage]) -> Conversation:
         configurable = get_config().get("configurable", {})

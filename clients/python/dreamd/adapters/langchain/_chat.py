@@ -13,6 +13,9 @@ _ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "tool": "tool", "sys
 _CHAT_ROLES = ("assistant", "system", "developer")
 _REASONING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")  # also in tool_calls
+_BLANK_SCREEN = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
 _WRAPPED = "langchain"  # the sidecar refuses another provider's block in a Chat message
 
 _dump = json.JSONEncoder(default=lambda value: f"({type(value).__name__})", skipkeys=True).encode
@@ -45,6 +48,8 @@ def to_chat(message: AnyMessage) -> Json:
         chat["tool_calls"] = [_call(call) for call in calls]
     if role == "tool":
         chat["tool_call_id"] = get("tool_call_id")
+    if message.additional_kwargs.get("type") == "computer_call_output" and isinstance(message.content, str):
+        chat["content"] = [{"type": "image_url", "image_url": {"url": message.content}}]  # or it would count as text
     return chat
 
 
@@ -76,8 +81,25 @@ def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
         content = [part["block"] if part["type"] == _WRAPPED else part for part in content]
     if chat["role"] == "tool":
         if original:
-            return original.model_copy(update={"content": content})
+            return original.model_copy(update={"content": _as_output_of(original, content)})
         call_id = chat["tool_call_id"]
         return ToolMessage(content, tool_call_id=call_id, status="error", id=f"{_OWN_ID}{kind}-{call_id}")
     make = SystemMessage if chat["role"] == "system" else HumanMessage
     return make(content, id=f"{_OWN_ID}{kind}")
+
+
+def _as_output_of(original: AnyMessage, text: str) -> Any:
+    """LangChain tells the provider an output's item type by its blocks, and plain text would make it a function's."""
+    if original.additional_kwargs.get("type") == "computer_call_output":
+        return _BLANK_SCREEN
+    blocks: list[Any] = original.content if isinstance(original.content, list) else []
+    for block in blocks:
+        match block:
+            case {"type": "custom_tool_call_output"}:
+                return [block | {"output": text}]
+            case {"type": "non_standard", "value": {"type": "custom_tool_call_output"}}:
+                return [block | {"value": block["value"] | {"output": text}}]
+            case {"type": "non_standard", "value": {"type": "computer_call_output"}}:
+                screen = {"type": "input_image", "image_url": _BLANK_SCREEN}
+                return [block | {"value": block["value"] | {"output": screen}}]
+    return text

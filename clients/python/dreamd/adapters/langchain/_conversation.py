@@ -1,24 +1,25 @@
-"""Keeps one session's log equal to a graph's list, and refuses a list that would cost the log its history."""
+"""Keeps one session's log equal to a graph's list, and refuses a list with which the agent would forget its history."""
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import count, takewhile
 
 from langchain_core.messages import AnyMessage
 
 from ..._blocking import Client
-from ..._context import Context
-from ..._errors import Conflict, NotFound
+from ..._errors import Conflict, NotFound, OverBudget
 from ..._messages import Json
 from ..._values import Policy, TaskState
+from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
 from ._chat import to_chat
 from ._keys import Keyed
-from ._prompt import stamp_of
+from ._prompt import Line, clipped, lines_of, made_line, stamp_of
 
-_WAY_OUT = "Nothing was stored. To let the log follow the list all the same, set may_drop_history=True"
+_WAY_OUT = "Nothing was stored. To set aside what the list lacks and go on without it, set may_drop_history=True"
 
 
 class Conversation:
-    """Holds nothing that the sidecar lacks: another process starts from a new one."""
+    """Holds nothing that the sidecar or the graph lacks: another process starts from a new one."""
 
     def __init__(
         self,
@@ -31,25 +32,66 @@ class Conversation:
     ) -> None:
         labels = {**labels, "thread_id": thread_id}
         self._open = partial(client.session, session_id, format="openai_chat", labels=labels, **policy)
-        self._may_drop_history = may_drop_history
+        self._client, self._may_drop_history = client, may_drop_history
         self._budget: int | None = None
-        self._keyed = Keyed()
+        self._keyed, self._has_warned = Keyed(), False
+        self._latest: tuple[list[str], list[Line]] = [], []  # the last context, and the keys that it was made from
         self.session = self._open()
 
     def keep_within(self, budget: int) -> None:
         if budget != self._budget:
             self.session, self._budget = self._open(max_context_tokens=budget), budget
 
-    def sync(self, history: list[AnyMessage], task_state: TaskState | None = None) -> tuple[Context, list[str]]:
-        """The context, and each message's key."""
-        if not self._may_drop_history:
-            self._require_whole(history)
+    def sync(self, history: list[AnyMessage], task_state: TaskState | None = None) -> list[Line]:
+        """What to send to the model. If dreamd can give no context, the nearest thing to one."""
         keyed = self._keyed = self._keyed.followed_by(history)
+        keys = keyed.keys
 
         def body_at(index: int) -> Json:
             return to_chat(history[index]) if index else _opening(history[0])
 
-        return self.session._sync_keys(keyed.keys, body_at, task_state), keyed.keys
+        try:
+            probe(self._client)
+            if not self._may_drop_history:
+                self._require_whole(history)
+            try:
+                lines = lines_of(self.session._sync_keys(keys, body_at, task_state), history, keys)
+            except OverBudget:
+                lines = self._stand_in(history, keys)
+        except OUTAGES as error:
+            report(self._client, error)
+            return self._continued(history, keys) or list(map(Line, history, keys, count(1)))
+        cut_off.discard(self._client)
+        self._latest = keys, lines
+        return lines
+
+    def recall(self, arguments: object) -> str:
+        try:
+            probe(self._client)
+            return self.session.recall(arguments)
+        except OUTAGES as error:
+            report(self._client, error)
+            return NO_RECALL
+
+    def _continued(self, history: list[AnyMessage], keys: list[str]) -> list[Line]:
+        """The last context and what the list has gained since. Empty if there is none, or the list was edited."""
+        known, lines = self._latest
+        start = len(known)
+        if not known or keys[:start] != known:
+            return []
+        return [*lines, *map(Line, history[start:], keys[start:], count(start + 1))]
+
+    def _stand_in(self, history: list[AnyMessage], keys: list[str]) -> list[Line]:
+        """For a list of which no context fits. It cannot be rewound, since the graph would hand it over again."""
+        info = self.session.info()
+        if not self._has_warned:
+            log.warning("No context of session %r fits its budget: its longest messages are clipped", self.session.id)
+        self._has_warned = True
+        if not (lines := self._continued(history, keys)):
+            lines, end = list(map(Line, history, keys, count(1))), info.memory_last_sequence
+            memory = [made_line({"role": "user", "content": info.memory}, "memory")] if info.memory else []
+            lines[:end] = [*takewhile(lambda line: line.message.type == "system", lines[:end]), *memory]
+        return [clipped(line, info.usage.max_context_tokens // 2) for line in lines]
 
     def _require_whole(self, history: list[AnyMessage]) -> None:
         """Edits and forks leave a reply in its place. If the newest has moved up, messages before it are gone."""

@@ -7,12 +7,14 @@ of all that the model was sent: Anthropic refuses such thinking behind anything 
 from collections.abc import Mapping
 from dataclasses import replace
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage
 
 from ..._context import Context
+from ..._messages import Json
+from .._budget import estimate
 from ._chat import digest, from_chat
 
 _STAMP = "dreamd"
@@ -23,28 +25,53 @@ def stamp_of(message: AnyMessage) -> Mapping[str, Any]:
     return stamp
 
 
+class Line(NamedTuple):
+    """One message for the model."""
+
+    message: AnyMessage
+    key: str
+    sequence: int = 0  # 0 unless it is the graph's own object
+
+
+def made_line(chat: Json, kind: str, original: AnyMessage | None = None) -> Line:
+    return Line(from_chat(chat, kind, original), digest(chat))
+
+
+def lines_of(context: Context, history: list[AnyMessage], keys: list[str]) -> list[Line]:
+    return [
+        Line(history[sequence - 1], keys[sequence - 1], sequence)
+        if kind == "verbatim"
+        else made_line(context.messages[index], kind, history[sequence - 1] if sequence else None)
+        for index, (sequence, kind) in enumerate(zip(context.sequences, context.kinds, strict=True))
+    ]
+
+
+def clipped(line: Line, tokens: int) -> Line:
+    """Without the middle of its text, if it is longer than that."""
+    text = str(line.message.text)
+    if not line.sequence or line.message.type == "ai" or (size := estimate(text)) <= tokens:
+        return line
+    half = len(text) * tokens // size // 2
+    text = f"{text[:half]}\n[Clipped here. Message #{line.sequence} has all of it.]\n{text[-half:]}"
+    return Line(line.message.model_copy(update={"content": text}), digest(None, text))
+
+
 class Prompt:
-    def __init__(
-        self, request: ModelRequest[Any], session_id: str, history: list[AnyMessage], keys: list[str], context: Context
-    ) -> None:
+    def __init__(self, request: ModelRequest[Any], session_id: str, reply_index: int, lines: list[Line]) -> None:
         self.messages: list[AnyMessage] = []
-        self._stamp = {"session": session_id, "index": len(history)}
+        self._stamp = {"session": session_id, "index": reply_index}
         tools = [tool if isinstance(tool, dict) else [tool.name, tool.description] for tool in request.tools]
         self._sent = sha256(digest([tools, request.system_message and request.system_message.content]).encode())
         is_untouched = True  # so far, this is the graph's list
-        for index, (sequence, kind) in enumerate(zip(context.sequences, context.kinds, strict=True)):
-            is_untouched = is_untouched and kind == "verbatim" and sequence == index + 1
-            if kind == "verbatim":
-                is_untouched &= self._add_original(history[sequence - 1], keys[sequence - 1], is_untouched)
-            else:
-                chat = context.messages[index]
-                self._add(from_chat(chat, kind, history[sequence - 1] if sequence else None), digest(chat))
+        for place, (message, key, sequence) in enumerate(lines, 1):
+            is_untouched &= sequence == place
+            is_untouched &= self._add_checked(message, key, is_untouched)
 
     def _add(self, message: AnyMessage, key: str) -> None:
         self.messages.append(message)
         self._sent.update(key.encode())
 
-    def _add_original(self, message: AnyMessage, key: str, is_untouched: bool) -> bool:
+    def _add_checked(self, message: AnyMessage, key: str, is_untouched: bool) -> bool:
         """False if its thinking had to go."""
         if _has_signed_thinking(message):
             basis = stamp_of(message).get("basis")  # a reply from before dreamd has none

@@ -1,26 +1,49 @@
 """dreamd for the OpenAI Agents SDK."""
 
-from collections.abc import Mapping
-from typing import Any, Unpack
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import count
+from typing import Any, NamedTuple, Unpack
+from weakref import WeakKeyDictionary
 
 from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem
 from agents.run_config import CallModelData, ModelInputData
 
 from ..._async import AsyncClient
 from ..._context import Context
-from ..._errors import InvalidInput, NotFound, OverBudget
-from ..._recall import recall_tool
-from ..._values import Policy
-from .._budget import budget_beside
-from ._history import History, merged
+from ..._errors import InvalidInput, NotFound, OverBudget, WrongState
+from ..._values import Policy, TaskState, recall_tool
+from .._budget import budget_beside, estimate
+from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
+from ._history import History, Item, merged, result_sequences, with_outputs_of
 
 __all__ = ["DreamdSession"]
 
 Wrapper = RunContextWrapper[Any] | None  # the runner passes one only if all four methods of a session take it
 
+_NEEDS_THE_FILTER = (
+    "max_context_tokens cannot be held without the session's filter. Take `session.filter` before the run, "
+    "and give it as RunConfig(call_model_input_filter=...) or call it from your own"
+)
+_NOT_THE_HISTORY = (
+    "A model's input is not the history of session %r, as after a handoff's filter or in an agent that runs as a tool. "
+    "It may pass the budget, since dreamd can shorten only the tool outputs that it has stored"
+)
+
+
+class _Write(NamedTuple):
+    items: list[Item]
+    task_state: TaskState | None
+    request_id: str
+
+
+# By client and session id, so that it outlives a session object that was made for one request.
+_unsent: WeakKeyDictionary[AsyncClient, dict[str, list[_Write]]] = WeakKeyDictionary()
+
 
 class DreamdSession:
-    """A `Session` for one conversation. Give the run its `filter` too, or nothing holds the budget during a run."""
+    """A `Session` for one conversation. Give the run its `filter` too, which holds the budget during a run."""
 
     session_settings: SessionSettings | None = None
 
@@ -29,48 +52,80 @@ class DreamdSession:
     ) -> None:
         if not isinstance(client, AsyncClient):
             raise InvalidInput("DreamdSession needs a dreamd.AsyncClient, also for Runner.run_sync")
-        self.session_id = session_id
+        self.session_id, self._client, self._unsent = session_id, client, _unsent.setdefault(client, {})
         self._budget = policy.pop("max_context_tokens", None)  # the filter sets it, less the instructions
         self._session = client.session(session_id, format="openai_responses", labels=labels, **policy)
         self._history: History | None = None
-        self._fresh: Context | None = None  # from the last write, which spares the filter a call
+        self._latest: Context | None = None  # what a run goes on with in an outage
+        self._is_fresh = False  # it came from the last write, which spares the filter a call
+        self._outputs: dict[str, int] = {}  # the sequences of the run's results, by call id
+        self._is_filter_taken = self._has_warned = False
+        self._unfiltered: tuple[Wrapper, int] = None, 0  # a run that has yet to call it, and its model calls so far
         tool = recall_tool("openai_responses")
         self.recall_tool = FunctionTool(
             name=tool["name"],
             description=tool["description"],
             params_json_schema=tool["parameters"],
-            on_invoke_tool=lambda _, arguments: self._session.recall(arguments),
+            on_invoke_tool=self._recall,
             strict_json_schema=False,
         )
 
     async def get_items(self, limit: int | None = None, *, wrapper: Wrapper = None) -> list[TResponseInputItem]:
         """The context. With a limit, the end of the log: the runner compares that with what it wrote."""
-        if limit is not None:
-            return await self._log_tail(limit)
-        if wrapper is None:
-            return (await self._session.context()).messages
-        # A run begins. The one before is over, though it may have stopped on a tool and never answered.
+        if wrapper and self._budget is not None and not self._is_filter_taken:
+            raise InvalidInput(_NEEDS_THE_FILTER)
+        begins_a_run = wrapper is not None and limit is None
         try:
-            context = await self._session.append(task_state="finished")
-        except OverBudget:
-            if self._budget is None:
-                raise
-            context = await self._within(self._budget)  # it may have been raised since
-        self._history, self._fresh = History.handed_out(context), context
-        return list(context.messages)
+            # The run before is over, though it may have stopped on a tool and never answered.
+            await (self._write([], "finished", can_wait=bool(self._latest)) if begins_a_run else self.flush())
+            if limit is not None:
+                return await self._log_tail(limit)
+            context, unsent = await self._context(begins_a_run), []
+        except OUTAGES as error:
+            context = self._go_on(error)
+            unsent = [item for write in self._unsent.get(self.session_id, ()) for item in write.items]
+        if wrapper and begins_a_run:
+            self._history, self._unfiltered = History.handed_out(context), (wrapper, wrapper.usage.requests)
+            self._outputs = result_sequences(context.messages, context.sequences)
+        items = [*context.messages, *unsent]
+        return items if limit is None else items[max(0, len(items) - limit) :]
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
-        history, self._history, self._fresh = self._history, None, None
         try:
-            self._fresh = await self._session.append(*items)
-        except OverBudget:
-            return  # they are stored; it is an error only if the model is called again
-        if history and history.last_sequence + len(items) == self._fresh.last_sequence:
-            self._history = history.followed_by(items)
+            await self._write(list(items))
+        except OUTAGES as error:
+            report(self._client, error)
+        run, requests = self._unfiltered
+        if self._budget is not None and wrapper and wrapper is run and wrapper.usage.requests > requests:
+            raise InvalidInput(_NEEDS_THE_FILTER)
+
+    async def flush(self) -> None:
+        """Stores what an outage has held back, and raises if it is not over. Every other method does this first."""
+        if self._client in cut_off:
+            await asyncio.to_thread(probe, self._client)
+        while writes := self._unsent.get(self.session_id):
+            write, history, self._is_fresh = writes[0], self._history, False
+            try:
+                context = await self._session.append(
+                    *write.items, task_state=write.task_state, request_id=write.request_id
+                )
+            except OverBudget:  # they are stored; it is an error only if the model is called again
+                self._history = self._latest = None
+            except (InvalidInput, WrongState):  # it would be refused again, and hold up all behind it
+                self._settle(write)
+                raise
+            else:
+                first = context.last_sequence - len(write.items) + 1
+                self._history = history and history.followed_by(write.items, first)
+                self._outputs |= result_sequences(write.items, count(first))
+                self._latest, self._is_fresh = context, True
+            self._settle(write)
+            cut_off.discard(self._client)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
-        """Rewinds by one item. Raises Conflict rather than drop what another writer has just added."""
-        self._history = self._fresh = None
+        """Rewinds by one item. Raises Conflict rather than take what another writer has just added."""
+        await self.flush()
+        self._history, self._latest, self._is_fresh = None, None, False
         try:
             context = await self._session.context()
             last, cursor = context.last_sequence, context.cursor
@@ -83,38 +138,99 @@ class DreamdSession:
         return item
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
-        self._history = self._fresh = None
         await self._session.delete()
+        self._history, self._latest, self._is_fresh = None, None, False
+        self._unsent.pop(self.session_id, None)
 
-    async def filter(self, data: CallModelData[Any]) -> ModelInputData:
-        """For `RunConfig.call_model_input_filter`: puts the context in the place of the items that are stored.
+    @property
+    def filter(self) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
+        """For `RunConfig.call_model_input_filter`: puts the context in the place of the items that are stored."""
+        self._is_filter_taken = True
+        return self._filter
 
-        A list that is not this session's history stays as it is. An agent that runs as a tool inherits the filter
-        but not the session, and what a handoff's filter has hidden must not come back.
-        """
+    async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
         items, instructions = data.model_data.input, data.model_data.instructions
-        context, self._fresh = self._fresh or await self._session.context(), None
+        self._unfiltered = None, 0
+        try:
+            await self.flush()
+            context = await self._context(is_for_a_run=True)
+            self._is_fresh = False
+            budget = context.usage.max_context_tokens
+            stored = self._stored_in(items, context)
+            # An agent that runs as a tool inherits the filter, and its instructions are not this session's.
+            is_own = stored is not None or any(item.get("call_id") in self._outputs for item in items)
+            if self._budget is not None and is_own:
+                budget = budget_beside(instructions, self._budget, "the system prompt")
+                if context.last_sequence and budget != context.usage.max_context_tokens:
+                    context = await self._within(budget)
+            room = budget_beside([] if stored is None else items[stored:], budget, "the new input")
+            if room < context.usage.context_tokens:
+                context = await self._session.context(max_tokens=room)
+        except OUTAGES as error:
+            context = self._go_on(error)
+            budget, stored = context.usage.max_context_tokens, self._stored_in(items, context)
+        if stored is not None:
+            return ModelInputData(merged(context, items[:stored], items[stored:]), instructions)
+        # What a handoff's filter has hidden must not come back, so the list gets no memory.
+        if estimate(items) > budget:
+            items = with_outputs_of(context, items, self._outputs)
+            if not self._has_warned:
+                log.warning(_NOT_THE_HISTORY, self.session_id)
+            self._has_warned = True
+        return ModelInputData(items, instructions)
+
+    def _stored_in(self, items: list[Item], context: Context) -> int | None:
         history = self._history
         if not history or history.last_sequence != context.last_sequence:
             history = History.guessed(context)
-        stored = history.length_in(items)
-        if stored is None:
-            return data.model_data
-        self._history = History(items[:stored], context.last_sequence)
+        if (stored := history.length_in(items)) is not None:
+            self._history = History(items[:stored], context.last_sequence)
+        return stored
 
-        budget = context.usage.max_context_tokens
-        if self._budget is not None:
-            budget = budget_beside(instructions, self._budget, "the system prompt")
-            if context.last_sequence and budget != context.usage.max_context_tokens:
-                context = await self._within(budget)
-        unsaved = items[stored:]
-        if (room := budget_beside(unsaved, budget, "the new input")) < context.usage.context_tokens:
-            context = await self._session.context(max_tokens=room)
-        return ModelInputData(merged(context, items[:stored], unsaved), instructions)
+    async def _write(self, items: list[Item], task_state: TaskState | None = None, can_wait: bool = True) -> None:
+        write = _Write(items, task_state, os.urandom(16).hex())
+        self._unsent.setdefault(self.session_id, []).append(write)
+        try:
+            await self.flush()
+        except Exception as error:
+            if not (can_wait and isinstance(error, OUTAGES)):
+                self._settle(write)  # its caller hears that it was not stored
+            raise
+
+    def _settle(self, write: _Write) -> None:
+        """Another object of this session may have sent it too, which its request id makes harmless."""
+        if left := [other for other in self._unsent.pop(self.session_id, ()) if other is not write]:
+            self._unsent[self.session_id] = left
+
+    async def _context(self, is_for_a_run: bool) -> Context:
+        if is_for_a_run and self._is_fresh and self._latest:
+            return self._latest
+        try:
+            context = self._latest = await self._session.context()
+        except OverBudget:
+            if self._budget is None or not is_for_a_run:
+                raise
+            context = await self._within(self._budget)  # it may have been raised since
+        return context
+
+    def _go_on(self, error: Exception) -> Context:
+        if not self._latest:
+            raise error
+        report(self._client, error)
+        return self._latest
+
+    async def _recall(self, _: object, arguments: str) -> str:
+        try:
+            await self.flush()
+            return await self._session.recall(arguments)
+        except OUTAGES as error:
+            report(self._client, error)
+            return NO_RECALL
 
     async def _within(self, budget: int) -> Context:
         await self._session.update(max_context_tokens=budget)
-        return await self._session.context()
+        context = self._latest = await self._session.context()
+        return context
 
     async def _log(self, first: int, last: int) -> list[TResponseInputItem]:
         items: list[Any] = [entry.message async for entry in self._session.log(first, last)]

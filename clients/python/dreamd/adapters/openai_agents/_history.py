@@ -1,6 +1,6 @@
 """Finds the stored history in the runner's list: the context that its run began with, and all that came since."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,8 +31,10 @@ class History:
         kinds = {index: kind for index, kind in enumerate(context.kinds) if kind != "verbatim"}
         return cls(context.messages, context.last_sequence, kinds, is_whole=False)
 
-    def followed_by(self, items: Sequence[Item]) -> "History":
-        return History([*self.items, *items], self.last_sequence + len(items))
+    def followed_by(self, items: Sequence[Item], first_sequence: int) -> "History | None":
+        """None if another writer came in between."""
+        is_next = first_sequence == self.last_sequence + 1
+        return History([*self.items, *items], self.last_sequence + len(items)) if is_next else None
 
     def length_in(self, items: list[Item]) -> int | None:
         """How many leading items of the list are this history. None if the list leaves some out, or changes them."""
@@ -73,6 +75,23 @@ def merged(context: Context, stored: list[Item], unsaved: list[Item]) -> list[It
     if reasoning and not any("id" in item for item in reasoning):  # reasoning_item_id_policy="omit" covers history too
         return [_without_id(item) if item.get("type") == "reasoning" else item for item in items]
     return items
+
+
+def result_sequences(items: list[Item], sequences: Iterable[int]) -> dict[str, int]:
+    return {item["call_id"]: sequence for item, sequence in zip(items, sequences, strict=False) if _is_result(item)}
+
+
+def with_outputs_of(context: Context, items: list[Item], sequences: Mapping[str, int]) -> list[Item]:
+    """The list with each stored result as the context has it, or as a pointer if it has left the context."""
+    served = dict(zip(context.sequences, context.messages, strict=True))
+
+    def fitted(item: Item) -> Item:
+        if not (_is_result(item) and (sequence := sequences.get(item["call_id"]))):
+            return item
+        pointer = {"output": f"[Left out. This output is message #{sequence}.]"}
+        return served.get(sequence) or (item | pointer if isinstance(item.get("output"), str) else item)
+
+    return [fitted(item) for item in items]
 
 
 def _without_id(item: Item) -> Item:
