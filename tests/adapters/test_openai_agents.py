@@ -17,6 +17,7 @@ from agents import Agent, Runner, function_tool, handoff  # noqa: E402
 from agents.extensions.handoff_filters import remove_all_tools  # noqa: E402
 from agents.run_internal.session_persistence import rewind_session_items  # noqa: E402
 
+from dreamd.adapters.openai_agents import DreamdSession  # noqa: E402
 from tests.adapters.agents_rig import BUDGET, Rig, call, read, say, think  # noqa: E402
 
 pytestmark = pytest.mark.anyio
@@ -264,6 +265,16 @@ async def test_a_later_run_that_forgets_the_filter_is_refused_and_loses_nothing(
     with pytest.raises(dreamd.InvalidInput, match="without the session's filter"):
         await Runner.run(rig.agent, "Two.", session=rig.session)
     assert outputs(await rig.session.get_items(10)) == [bulk(5)]
+
+
+async def test_a_subclass_may_wrap_the_filter(rig, client, session_id):
+    class Own(DreamdSession):
+        async def filter(self, data):
+            return await super().filter(data)
+
+    rig.session = Own(client, session_id, max_context_tokens=BUDGET)
+    await rig.run("Read.", [call(tokens=9_000)], [say("Done.")])
+    assert_valid(rig.last_input)
 
 
 async def test_without_a_budget_no_filter_is_needed(client, session_id):

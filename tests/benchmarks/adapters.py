@@ -87,9 +87,9 @@ def openai_agents(sidecar, session_id, tokens):
 
         async def call(*arguments, wrapper=None):
             started = time.perf_counter()
-            result = await (method(*arguments) if name == "filter" else method(*arguments, wrapper=wrapper))
+            result = await (method(*arguments) if name == "_filter" else method(*arguments, wrapper=wrapper))
             seconds[-1] += time.perf_counter() - started
-            if name == "filter":
+            if name == "_filter":
                 seconds.append(0)
             return result
 
@@ -98,7 +98,7 @@ def openai_agents(sidecar, session_id, tokens):
     async def run(client):
         sidecar.settle(session_id)
         rig, seconds = agents_rig.Rig(client, session_id, **POLICY), [0]
-        for name in ("get_items", "add_items", "filter"):
+        for name in ("get_items", "add_items", "_filter"):
             timed(rig.session, name, seconds)
         calls = [[agents_rig.call(tokens=OUTPUT_TOKENS)] for _ in range(STEPS)]
         await rig.run("Go on.", *calls, [agents_rig.say("Done.")])

@@ -70,3 +70,12 @@ def test_a_list_that_fits_no_context_is_not_told_to_rewind(client):
 def test_system_argument_is_refused_because_it_would_shift_the_sequences(client):
     with pytest.raises(dreamd.InvalidInput, match="put the system prompt first"):
         client.session("s", system="Be brief.").sync([])
+
+
+def test_a_new_objects_policy_applies_within_its_sync_so_valid_thinking_stays(connect, wire):
+    thinking = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]}
+    thinking["content"].append({"type": "text", "text": "Hello."})
+    client, pairs = connect(wire.address), [("a", user("Hi")), ("b", thinking), ("c", user("More"))]
+    client.session("s", format="anthropic").sync(pairs[:1])
+    context = client.session("s", format="anthropic", max_context_tokens=5000).sync(pairs)
+    assert (context.messages[1], context.usage.max_context_tokens, len(wire.calls)) == (thinking, 5000, 2)

@@ -59,7 +59,8 @@ class DreamdSession:
         self._latest: Context | None = None  # what a run goes on with in an outage
         self._is_fresh = False  # it came from the last write, which spares the filter a call
         self._outputs: dict[str, int] = {}  # the sequences of the run's results, by call id
-        self._is_filter_taken = self._has_warned = False
+        self._is_filter_taken = type(self).filter is not DreamdSession.filter  # a subclass's is taken unseen
+        self._has_warned = False
         self._unfiltered: tuple[Wrapper, int] = None, 0  # a run that has yet to call it, and its model calls so far
         tool = recall_tool("openai_responses")
         self.recall_tool = FunctionTool(
