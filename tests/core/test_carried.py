@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from dreamd_server.core import recollection
 from dreamd_server.core.incoming import MEDIA_TOKENS
+from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried
 from dreamd_server.core.policy import MemoryRole
 from dreamd_server.core.serving import Kind
-from dreamd_server.store.archive import StoredArchive
 from tests.chat import answer, bulk, system, task, tool_round, user
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES
 from tests.model import oracle
@@ -32,15 +32,15 @@ def paste(sequence, name, tokens=10, **fields):
 @pytest.fixture
 def listed(monkeypatch):
     """Every memory lists those of these items that its checkpoint covers."""
-    items, stored = [], StoredArchive.memory
+    items, stored = [], Log.memory
 
-    def memory(archive, number):
-        (segment,) = archive.segments(range(number, number + 1))
+    def memory(log, number):
+        (segment,) = log.archive.segments(range(number, number + 1))
         covered = [each for each in items if each.sequence <= segment.last_sequence]
         own = tuple(each if each.stored_in == number else replace(each, text="") for each in covered)
-        return replace(stored(archive, number), carried=own)
+        return replace(stored(log, number), carried=own)
 
-    monkeypatch.setattr(StoredArchive, "memory", memory)
+    monkeypatch.setattr(Log, "memory", memory)
     return items
 
 
@@ -144,7 +144,7 @@ def test_a_budget_fit_reads_each_memory_once_and_builds_the_message_once(start, 
     listed.append(item(1, "rules", 500))
     agent, done = start(dream_tokens=0), []
     agent.play([*task("a"), *task("b"), *task("c", 3_000), user("Go."), *tool_round(3_000)])
-    for owner, name in [(StoredArchive, "memory"), (recollection, "carried_message")]:
+    for owner, name in [(Log, "memory"), (recollection, "carried_message")]:
         inner = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, name=name, inner=inner: done.append(name) or inner(*given))
     assert agent.sequences(Kind.SHORTENED, max_tokens=3_000) != []
