@@ -9,12 +9,33 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+
+	pb "dreamd/gen/dreamdv1"
 )
 
 const (
 	firstPause   = 20 * time.Millisecond
 	longestPause = 500 * time.Millisecond
+	callsAtOnce  = 64 // a quarter of what a sidecar admits from all of its clients
 )
+
+// turns holds one value for each call in flight. Further calls wait in order.
+type turns chan struct{}
+
+func (t turns) take(
+	ctx context.Context, name string, request, response any, connection *grpc.ClientConn, invoke grpc.UnaryInvoker,
+	options ...grpc.CallOption,
+) error {
+	if name != pb.MemoryService_CompactSession_FullMethodName { // it may wait minutes for a model
+		select {
+		case t <- struct{}{}:
+			defer func() { <-t }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return invoke(ctx, name, request, response, connection, options...)
+}
 
 // outage paces the retries of one call: growing pauses from the first failure on, for a limited time.
 type outage struct {

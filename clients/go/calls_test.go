@@ -69,7 +69,7 @@ func TestRepeatedRewindNeverDropsWhatAnotherWriterAppendedSince(t *testing.T) {
 	interfere := func() { must(other.Append(t.Context(), answer("Right.")))(t) }
 	session := connect(t, loseOnce(t, "RewindSession", true, interfere)).Session(other.ID())
 	must(session.Append(t.Context(), []any{user("Hi"), answer("Wrong.")}))(t)
-	wantError(t, errorOf(session.Rewind(t.Context(), 1)), dreamd.ErrConflict)
+	must(session.Rewind(t.Context(), 1))(t)
 	wantMessages(t, must(session.Context(t.Context()))(t).Messages, user("Hi"), answer("Right."))
 }
 

@@ -2,85 +2,45 @@ package dreamd
 
 import (
 	"context"
-	"maps"
-	"strings"
+	"crypto/rand"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	pb "dreamd/gen/dreamdv1"
 )
 
 const compactionTimeout = 10 * time.Minute
 
-// Rewind drops all messages after lastSequence, and returns the new end of the log.
+// Rewind sets all messages after lastSequence aside as a branch, and returns the new end of the log.
 func (s *Session) Rewind(ctx context.Context, lastSequence int64) (int64, error) {
-	return s.RewindIfUnchanged(ctx, lastSequence, "")
+	return s.rewind(ctx, &pb.RewindSessionRequest{LastSequence: lastSequence})
 }
 
 // RewindIfUnchanged is [Session.Rewind], but fails with [ErrConflict] if the log has changed since the context that
 // has this cursor.
 func (s *Session) RewindIfUnchanged(ctx context.Context, lastSequence int64, cursor string) (int64, error) {
-	ctx, cancel := withDefaultTimeout(ctx, s.client.timeout)
-	defer cancel()
-	before, err := s.Info(ctx)
-	if err != nil {
-		return 0, err
-	}
-	// The system prompt may be among what goes.
-	defer s.change(func(state *sessionState) { state.isOpen, state.syncedKeys = false, nil })
-	request := &pb.RewindSessionRequest{SessionId: s.id, LastSequence: lastSequence, Cursor: cursor}
-	var away outage
-	for {
-		response, err := s.client.service.RewindSession(ctx, request)
-		if err == nil {
-			return s.rewoundTo(response.LastSequence), nil
-		}
-		if err := away.rideOut(ctx, s.client, s.client.translate(ctx, err)); err != nil {
-			return 0, err
-		}
-		// It may have been carried out, and a blind repeat would drop what others have appended since.
-		switch now, err := s.Info(ctx); {
-		case err != nil:
-			return 0, err
-		case now.LastSequence == lastSequence:
-			return s.rewoundTo(lastSequence), nil
-		case now.LastSequence != before.LastSequence || !proto.Equal(now.UpdateTime, before.UpdateTime):
-			return 0, fail(ErrConflict, "the connection broke during the rewind, and the session has been written to since")
-		}
-	}
+	return s.rewind(ctx, &pb.RewindSessionRequest{LastSequence: lastSequence, Cursor: cursor})
 }
 
-// rewoundTo drops a system prompt that came from Pin and may be gone: what is left of the log says which one stands.
-func (s *Session) rewoundTo(end int64) int64 {
-	s.change(func(state *sessionState) {
-		if end < state.pinnedAt {
-			state.system, state.pinnedAt = nil, 0
-			if end == 0 {
-				state.system = s.system
-			}
-		}
-	})
-	return end
+// RewindToBranch makes a branch the log again, up to its message lastSequence, or whole if that is 0.
+func (s *Session) RewindToBranch(ctx context.Context, branch, lastSequence int64) (int64, error) {
+	return s.rewind(ctx, &pb.RewindSessionRequest{Branch: branch, LastSequence: lastSequence})
+}
+
+func (s *Session) rewind(ctx context.Context, request *pb.RewindSessionRequest) (int64, error) {
+	request.SessionId, request.RequestId = s.id, rand.Text()
+	response, err := call(ctx, s.client, s.client.service.RewindSession, request)
+	return response.GetLastSequence(), err
 }
 
 // Update changes the given policy fields and labels.
 func (s *Session) Update(ctx context.Context, settings ...Setting) (*SessionInfo, error) {
-	var changes Setting
-	for _, setting := range settings {
-		changes = changes.with(setting)
-	}
-	request := &pb.UpdateSessionRequest{SessionId: s.id, Policy: changes.policy, Labels: changes.labels}
+	changes := withSettings(nil, settings...)
+	request := &pb.UpdateSessionRequest{SessionId: s.id, Policy: changes.Policy, Labels: changes.Labels}
 	response, err := call(ctx, s.client, s.client.service.UpdateSession, request)
-	if err != nil {
-		return nil, err
+	if err == nil { // or else sending the spec again would undo this
+		s.change(func(state *sessionState) { state.spec = withSettings(state.spec, settings...) })
 	}
-	// Or else opening again, after a rewind, would undo this.
-	s.change(func(state *sessionState) {
-		state.settings = state.settings.with(changes)
-		maps.DeleteFunc(state.settings.labels, func(_, value string) bool { return value == "" })
-	})
-	return response.Session, nil
+	return response.GetSession(), err
 }
 
 // Delete erases the session and all that was derived from it, and reports whether there was one.
@@ -104,7 +64,7 @@ func (s *Session) StartCompaction(ctx context.Context, instructions string) ([]*
 }
 
 func (s *Session) compact(ctx context.Context, instructions string, wait bool) ([]*Checkpoint, error) {
-	request := &pb.CompactSessionRequest{SessionId: s.id, Wait: wait, Instructions: strings.ToValidUTF8(instructions, "\ufffd")}
+	request := &pb.CompactSessionRequest{SessionId: s.id, Wait: wait, Instructions: validText(instructions)}
 	response, err := call(ctx, s.client, s.client.service.CompactSession, request)
 	return response.GetCheckpoints(), err
 }

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"iter"
 	"math"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,7 @@ func NewClient(options ...ClientOption) (*Client, error) {
 		grpc.WithNoProxy(),
 		grpc.WithDisableServiceConfig(), // it would cost a DNS lookup
 		grpc.WithDisableRetry(),
+		grpc.WithChainUnaryInterceptor(make(turns, callsAtOnce).take),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			// gRPC's own pauses grow to two minutes, but a sidecar is back in a second or two.
@@ -67,16 +69,19 @@ func NewClient(options ...ClientOption) (*Client, error) {
 	if err != nil {
 		return nil, invalid("cannot use the address %q: %v", config.address, err)
 	}
-	return &Client{
+	client := &Client{
 		address:    config.address,
 		timeout:    config.timeout,
 		retryFor:   config.retryFor,
 		connection: connection,
 		service:    pb.NewMemoryServiceClient(connection),
-	}, nil
+	}
+	runtime.AddCleanup(client, func(connection *grpc.ClientConn) { connection.Close() }, connection)
+	return client, nil
 }
 
-// Close ends all calls and streams, which then fail with [ErrClosed].
+// Close ends all calls and streams, which then fail with [ErrClosed]. A client that is dropped without it is closed
+// when it is garbage collected.
 func (c *Client) Close() error {
 	if c.closed.Swap(true) {
 		return nil

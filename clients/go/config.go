@@ -48,8 +48,8 @@ func WithTLSClientCert(certPath, keyPath string) ClientOption {
 	return func(c *config) { c.certFile, c.keyFile = certPath, keyPath }
 }
 
-// WithTimeout limits a request with its retries, if its context has no deadline. The default is 30 seconds.
-// Streams have no such limit.
+// WithTimeout limits a request, with its wait for a turn and its retries, if its context has no deadline. The default
+// is 30 seconds. Streams have no such limit.
 func WithTimeout(timeout time.Duration) ClientOption {
 	return func(c *config) { c.timeout = timeout }
 }

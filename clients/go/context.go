@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tidwall/gjson"
-
 	pb "dreamd/gen/dreamdv1"
 )
 
@@ -52,28 +50,17 @@ func As[T any](messages []Message, wrap func(any) T) []T {
 	return wrapped
 }
 
-// known is a context as a session keeps it, to ask only for the difference. It is never changed or handed out.
-type known struct {
-	cursor   string
-	messages []Message
-}
-
-func (k known) followedBy(difference *pb.Context) (known, error) {
-	reused := int(difference.GetReused())
-	if difference == nil || reused < 0 || reused > len(k.messages) {
-		return known{}, fmt.Errorf("dreamd: the answer does not continue this session's context of %d messages", len(k.messages))
-	}
-	return known{difference.Cursor, slices.Concat(k.messages[:reused], decodeAll(difference.Messages))}, nil
-}
-
 func systemBlocks(messages []*pb.Message) []Message {
 	var blocks []Message
 	for _, message := range decodeAll(messages) {
-		for _, block := range gjson.Get(message.JSON, "content").Array() {
-			message.JSON = block.Raw
-			if block.Type == gjson.String {
-				message.JSON = `{"type":"text","text":` + block.Raw + `}`
-			}
+		var fields map[string]json.RawMessage
+		var content []json.RawMessage
+		json.Unmarshal([]byte(message.JSON), &fields) // the sidecar has checked it
+		if text := fields["content"]; text != nil && json.Unmarshal(text, &content) != nil {
+			content = append(content, fmt.Appendf(nil, `{"type":"text","text":%s}`, text))
+		}
+		for _, block := range content {
+			message.JSON = string(block)
 			blocks = append(blocks, message)
 			message.Tokens = 0
 		}

@@ -3,7 +3,6 @@ package dreamd
 import (
 	"context"
 	"iter"
-	"strings"
 
 	pb "dreamd/gen/dreamdv1"
 )
@@ -16,18 +15,42 @@ func (s *Session) Info(ctx context.Context) (*SessionInfo, error) {
 
 // Search searches the whole log, compacted or not. The best match is first. A limit of 0 means 10.
 func (s *Session) Search(ctx context.Context, query string, limit int32) ([]*Hit, error) {
-	request := &pb.SearchHistoryRequest{SessionId: s.id, Query: strings.ToValidUTF8(query, "\ufffd"), Limit: limit}
+	return s.search(ctx, query, limit, false)
+}
+
+// SearchWithBranches is [Session.Search], but also finds what was set aside. A hit's Branch is 0 if the log holds it.
+func (s *Session) SearchWithBranches(ctx context.Context, query string, limit int32) ([]*Hit, error) {
+	return s.search(ctx, query, limit, true)
+}
+
+func (s *Session) search(ctx context.Context, query string, limit int32, setAside bool) ([]*Hit, error) {
+	request := &pb.SearchHistoryRequest{SessionId: s.id, Query: validText(query), Limit: limit, SetAside: setAside}
 	response, err := call(ctx, s.client, s.client.service.SearchHistory, request)
 	return response.GetHits(), err
 }
 
 // Log iterates over the messages as they were appended, compacted or not. Both ends are included; 0 leaves one open.
 func (s *Session) Log(ctx context.Context, firstSequence, lastSequence int64) iter.Seq2[Message, error] {
+	return s.BranchLog(ctx, 0, firstSequence, lastSequence)
+}
+
+// BranchLog is [Session.Log] for a branch that was set aside. It starts at message 1 too.
+func (s *Session) BranchLog(ctx context.Context, branch, firstSequence, lastSequence int64) iter.Seq2[Message, error] {
 	return pages(func(token string) ([]Message, string, error) {
 		page, err := call(ctx, s.client, s.client.service.ListMessages, &pb.ListMessagesRequest{
-			SessionId: s.id, FirstSequence: firstSequence, LastSequence: lastSequence, PageSize: pageSize, PageToken: token,
+			SessionId: s.id, Branch: branch, FirstSequence: firstSequence, LastSequence: lastSequence,
+			PageSize: pageSize, PageToken: token,
 		})
 		return decodeAll(page.GetMessages()), page.GetNextPageToken(), err
+	})
+}
+
+// Branches iterates by number over the branches that syncs and rewinds have set aside.
+func (s *Session) Branches(ctx context.Context) iter.Seq2[*Branch, error] {
+	return pages(func(token string) ([]*Branch, string, error) {
+		request := &pb.ListBranchesRequest{SessionId: s.id, PageSize: pageSize, PageToken: token}
+		page, err := call(ctx, s.client, s.client.service.ListBranches, request)
+		return page.GetBranches(), page.GetNextPageToken(), err
 	})
 }
 

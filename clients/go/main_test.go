@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"log"
 	"path"
 	"reflect"
@@ -60,6 +61,15 @@ func must[T any](value T, err error) func(testing.TB) T {
 		}
 		return value
 	}
+}
+
+func all[T any](t *testing.T, items iter.Seq2[T, error]) []T {
+	t.Helper()
+	var collected []T
+	for item, err := range items {
+		collected = append(collected, must(item, err)(t))
+	}
+	return collected
 }
 
 func errorOf[T any](_ T, err error) error { return err }

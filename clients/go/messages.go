@@ -34,18 +34,9 @@ func isList(value any) bool {
 	return kind != nil && kind.Kind() == reflect.Slice && kind.Elem().Kind() != reflect.Uint8
 }
 
-// encodePin takes a message, or the content of a system message.
-func encodePin(name string, message any) ([]*pb.Message, error) {
-	if reflect.ValueOf(message).Kind() == reflect.String || isList(message) {
-		message = chatMessage{Role: "system", Content: message}
-	}
-	encoded, err := encode(message, 1)
-	if err != nil {
-		return nil, err
-	}
-	encoded.Pin = name
-	return []*pb.Message{encoded}, nil
-}
+func isText(value any) bool { return reflect.ValueOf(value).Kind() == reflect.String }
+
+func validText(text string) string { return strings.ToValidUTF8(text, "\ufffd") }
 
 func encode(message any, number int) (*pb.Message, error) {
 	text, err := jsonOf(message)
@@ -58,7 +49,8 @@ func encode(message any, number int) (*pb.Message, error) {
 	case !utf8.ValidString(text):
 		return nil, invalid("message %d is not valid UTF-8", number)
 	}
-	return &pb.Message{Json: text}, nil
+	_, isResponse := message.(sdkResponse)
+	return &pb.Message{Json: text, IsResponse: isResponse}, nil
 }
 
 func jsonOf(message any) (string, error) {
@@ -71,9 +63,29 @@ func jsonOf(message any) (string, error) {
 	case Message:
 		return message.JSON, nil
 	case sdkResponse:
-		return requestShape(message)
+		return responseJSON(message)
 	}
 	return marshal(message)
+}
+
+// sdkResponse is an SDK's response, or a part of one.
+type sdkResponse interface{ RawJSON() string }
+
+// responseJSON prefers what the SDK received, which also has the fields that the SDK does not know. That is out of date
+// for a value that was edited since, or put together from a stream.
+func responseJSON(response sdkResponse) (string, error) {
+	now, err := marshal(response)
+	unedited := reflect.New(reflect.TypeOf(response)).Interface()
+	if json.Unmarshal([]byte(response.RawJSON()), unedited) == nil {
+		if then, _ := marshal(unedited); then == now {
+			return response.RawJSON(), nil
+		}
+	}
+	toParam := reflect.ValueOf(response).MethodByName("ToParam") // each type's has another result, so no interface names it
+	if toParam.IsValid() && toParam.Type().NumIn() == 0 && toParam.Type().NumOut() == 1 {
+		return marshal(toParam.Call(nil)[0].Interface())
+	}
+	return now, err
 }
 
 func marshal(value any) (string, error) {

@@ -1,7 +1,10 @@
 package dreamd
 
 import (
+	"cmp"
 	"maps"
+	"reflect"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,15 +21,21 @@ func (o sessionOption) applyToSession(s *Session) { o(s) }
 // WithSystem sets the system prompt: text, or a slice of content blocks. It is the pin named "system".
 func WithSystem(content any) SessionOption {
 	return sessionOption(func(s *Session) {
-		if content != nil && content != "" {
-			s.state.system, s.state.systemErr = encodePin(systemPin, content)
+		if !isText(content) && content != nil {
+			blocks, err := marshal(content)
+			if err != nil || !strings.HasPrefix(blocks, "[") {
+				s.optionErr = invalid("the system prompt (a %T) must be text, or a slice that marshals as JSON", content)
+			}
+			s.state.spec.Prompt = &pb.SessionSpec_SystemBlocks{SystemBlocks: blocks}
+		} else if content != nil && content != "" {
+			s.state.spec.Prompt = &pb.SessionSpec_System{System: validText(reflect.ValueOf(content).String())}
 		}
 	})
 }
 
 // WithFormat names the provider whose messages the session holds. The first write fixes it.
 func WithFormat(format Format) SessionOption {
-	return sessionOption(func(s *Session) { s.format = format })
+	return sessionOption(func(s *Session) { s.state.spec.Format = format })
 }
 
 // Setting is a field of a session's policy, or its labels, for [Client.Session] and [Session.Update].
@@ -63,19 +72,16 @@ func WithKeepTasks(tasks int32) Setting { return Setting{policy: &pb.Policy{Keep
 func WithMemoryRole(role MemoryRole) Setting { return Setting{policy: &pb.Policy{MemoryRole: &role}} }
 
 func (s Setting) applyToSession(session *Session) {
-	session.state.settings = session.state.settings.with(s)
+	session.state.spec = withSettings(session.state.spec, s)
 }
 
-// with changes neither setting, since calls in flight may be reading them.
-func (s Setting) with(later Setting) Setting {
-	merged := Setting{policy: s.policy, labels: map[string]string{}}
-	if later.policy != nil {
-		merged.policy = &pb.Policy{}
-		proto.Merge(merged.policy, s.policy)
-		proto.Merge(merged.policy, later.policy)
+// withSettings returns a new spec, since calls in flight may be reading the old one.
+func withSettings(spec *pb.SessionSpec, settings ...Setting) *pb.SessionSpec {
+	merged := &pb.SessionSpec{}
+	proto.Merge(merged, spec)
+	for _, setting := range settings {
+		proto.Merge(merged, &pb.SessionSpec{Policy: setting.policy, Labels: setting.labels})
 	}
-	maps.Copy(merged.labels, s.labels)
-	maps.Copy(merged.labels, later.labels)
 	return merged
 }
 
@@ -95,7 +101,7 @@ func WithExpectedSequence(sequence int64) AppendOption {
 
 // WithRequestID makes it safe to repeat an append yourself, even from another process: a repeat stores nothing.
 func WithRequestID(id string) AppendOption {
-	return appendOption(func(request *pb.AppendMessageRequest) { request.RequestId = id })
+	return appendOption(func(request *pb.AppendMessageRequest) { request.RequestId = cmp.Or(id, request.RequestId) })
 }
 
 // WriteOption is an option of both [Session.Append] and [Session.Sync].

@@ -4,21 +4,19 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
 	pb "dreamd/gen/dreamdv1"
 )
 
-const systemPin = "system"
-
 // Session is one conversation. Keep it for as long as you can: only what changed since its last context crosses the
 // wire.
 type Session struct {
-	client *Client
-	id     string
-	format Format
-	system []*pb.Message // as given; the state has what Pin has put in its place
+	client    *Client
+	id        string
+	optionErr error
 
 	lock  sync.Mutex // never held during a call, which builds on a snapshot of the state
 	state sessionState
@@ -26,45 +24,31 @@ type Session struct {
 
 // sessionState's fields are replaced, never changed in place, so a copy is a snapshot.
 type sessionState struct {
-	system     []*pb.Message
-	systemErr  error
-	pinnedAt   int64 // a rewind to before this may have taken a system prompt that came from Pin
-	settings   Setting
-	isOpen     bool // whether the sidecar has the system prompt and the settings
-	latest     known
+	spec       *pb.SessionSpec
+	digest     string // the sidecar's name for this session with the spec, sent in its place
+	cursor     string // names the last context, whose messages follow
+	messages   []Message
 	syncedKeys []string // nil before the first sync
 }
 
 // Session names a session, new or old, without a call. The options take effect with its first write or context, where
 // they differ from what is stored.
 func (c *Client) Session(id string, options ...SessionOption) *Session {
-	session := &Session{client: c, id: id}
+	session := &Session{client: c, id: id, state: sessionState{spec: &pb.SessionSpec{}}}
 	for _, option := range options {
 		option.applyToSession(session)
 	}
-	session.system = session.state.system
 	return session
 }
 
 // ID returns the session's name.
 func (s *Session) ID() string { return s.id }
 
-func (s *Session) snapshot() sessionState {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	return s.state
-}
-
-func (s *Session) change(edit func(*sessionState)) {
-	s.lock.Lock()
-	defer s.lock.Unlock()
-	edit(&s.state)
-}
-
 // Append stores a message, or a slice of messages all or none, and returns the next context. nil is no message.
 //
-// A message is a [json.RawMessage], which is stored byte for byte; a part of a response from OpenAI's or Anthropic's
-// SDK, which is reduced to what the provider takes back; or any other value that marshals to a JSON object.
+// A message is a [json.RawMessage], which is stored byte for byte; a response from OpenAI's or Anthropic's SDK, or a
+// part of one, which the sidecar reduces to what the provider takes back; or any other value that marshals to a JSON
+// object.
 //
 // If the error is an [*OverBudgetError], the messages are stored.
 func (s *Session) Append(ctx context.Context, messages any, options ...AppendOption) (*Context, error) {
@@ -81,100 +65,26 @@ func (s *Session) Pin(ctx context.Context, name string, message any) (*Context, 
 	if name == "" {
 		return nil, invalid("a pin needs a name")
 	}
-	pinned, err := encodePin(name, message)
+	if isText(message) || isList(message) {
+		message = chatMessage{Role: "system", Content: message}
+	}
+	pinned, err := encode(message, 1)
 	if err != nil {
 		return nil, err
 	}
-	if name != systemPin {
-		return s.append(ctx, pinned)
-	}
-	before := s.snapshot().system
-	s.change(func(state *sessionState) { state.system, state.systemErr, state.isOpen = pinned, nil, false })
-	prompt, err := s.append(ctx, nil)
-	s.change(func(state *sessionState) {
-		if tooLarge, ok := errors.AsType[*OverBudgetError](err); ok {
-			state.pinnedAt = tooLarge.RewindTo + 1
-		} else if errors.Is(err, ErrInvalidInput) {
-			state.system = before
-		} else if err == nil {
-			state.pinnedAt = prompt.LastSequence
-		}
-	})
-	return prompt, err
-}
-
-// forget is for a session that was deleted or has expired. It reports whether there is more to send it.
-func (s *Session) forget() (hasMore bool) {
-	s.change(func(state *sessionState) {
-		wasOpen, hadSystem := state.isOpen, state.system != nil
-		state.latest, state.isOpen, state.syncedKeys = known{}, false, nil
-		if state.system == nil {
-			state.system = s.system
-		}
-		hasMore = wasOpen && len(state.system)+len(state.settings.labels) > 0 || !hadSystem && state.system != nil
-	})
-	return hasMore
+	pinned.Pin = name
+	return s.append(ctx, []*pb.Message{pinned})
 }
 
 func (s *Session) append(ctx context.Context, messages []*pb.Message, options ...AppendOption) (*Context, error) {
-	before := s.snapshot()
-	if before.systemErr != nil {
-		return nil, before.systemErr
-	}
-	request := &pb.AppendMessageRequest{
-		SessionId:     s.id,
-		Messages:      messages,
-		Format:        s.format,
-		Policy:        before.settings.policy,
-		Cursor:        before.latest.cursor,
-		ReturnContext: true,
-	}
+	request := &pb.AppendMessageRequest{SessionId: s.id, Messages: messages, RequestId: rand.Text(), ReturnContext: true}
 	for _, option := range options {
 		option.applyToAppend(request)
 	}
-	// A caller's own id must name the same messages when it is repeated, so the system prompt always goes with it.
-	if !before.isOpen || request.RequestId != "" {
-		request.Messages, request.Labels = slices.Concat(before.system, messages), before.settings.labels
-	}
-	if request.RequestId == "" {
-		request.RequestId = rand.Text()
-	}
-	response, err := call(ctx, s.client, s.client.service.AppendMessage, request)
-	if err != nil {
-		return nil, err
-	}
-	if response.LastSequence <= int64(len(messages)) && s.forget() {
-		return s.append(ctx, nil)
-	}
-	return s.afterWrite(ctx, before, response)
-}
-
-type writeResponse interface {
-	GetPolicyDiffers() bool
-	GetContext() *pb.Context
-	GetContextError() *pb.ContextError
-}
-
-func (s *Session) afterWrite(ctx context.Context, before sessionState, response writeResponse) (*Context, error) {
-	updates := !before.isOpen && response.GetPolicyDiffers()
-	if updates {
-		request := &pb.UpdateSessionRequest{SessionId: s.id, Policy: before.settings.policy}
-		if _, err := call(ctx, s.client, s.client.service.UpdateSession, request); err != nil {
-			return nil, err
-		}
-	}
-	s.change(func(state *sessionState) {
-		state.isOpen = state.isOpen || !before.isOpen && slices.Equal(state.system, before.system)
+	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {
+		request.Spec, request.SpecDigest, request.Cursor = spec, digest, cursor
+		return call(ctx, s.client, s.client.service.AppendMessage, request)
 	})
-	switch tooLarge := response.GetContextError(); {
-	case updates && s.snapshot().syncedKeys == nil:
-		return s.append(ctx, nil) // unlike a read, it says where to rewind to if nothing fits
-	case updates:
-		return s.read(ctx, 0)
-	case tooLarge != nil:
-		return nil, &OverBudgetError{tooLarge.Reason, tooLarge.LastSequence}
-	}
-	return s.adopt(before.latest, response.GetContext())
 }
 
 // Context returns what to send to the model now.
@@ -182,43 +92,77 @@ func (s *Session) Context(ctx context.Context) (*Context, error) { return s.Cont
 
 // ContextWithin is [Session.Context] with a smaller budget, for this call alone.
 func (s *Session) ContextWithin(ctx context.Context, maxTokens int64) (*Context, error) {
-	now := s.snapshot()
-	hasOptions := now.system != nil || now.systemErr != nil || now.settings.policy != nil || len(now.settings.labels) > 0
-	if !now.isOpen && hasOptions {
-		if opened, err := s.append(ctx, nil); err != nil || maxTokens == 0 {
-			return opened, err
+	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {
+		request := &pb.GetContextRequest{SessionId: s.id, MaxTokens: maxTokens, Spec: spec, SpecDigest: digest, Cursor: cursor}
+		response, err := call(ctx, s.client, s.client.service.GetContext, request)
+		if refusal, ok := errors.AsType[*failure](err); ok && refusal.kind == ErrWrongState {
+			refusal.kind = ErrOverBudget
 		}
-	}
-	return s.read(ctx, maxTokens)
+		return response, err
+	})
 }
 
-func (s *Session) read(ctx context.Context, maxTokens int64) (*Context, error) {
-	base := s.snapshot().latest
-	request := &pb.GetContextRequest{SessionId: s.id, Cursor: base.cursor, MaxTokens: maxTokens}
-	response, err := call(ctx, s.client, s.client.service.GetContext, request)
-	if refusal, ok := errors.AsType[*failure](err); ok && refusal.kind == ErrWrongState {
-		refusal.kind = ErrOverBudget
+// answer is the response to an append, a sync or a read.
+type answer interface {
+	GetNeedsSpec() bool
+	GetSpecDigest() string
+	GetContext() *pb.Context
+}
+
+// exchange makes a call with the digest, or with the spec if the sidecar needs that, and returns the next context.
+func (s *Session) exchange(send func(spec *pb.SessionSpec, digest, cursor string) (answer, error)) (*Context, error) {
+	if s.optionErr != nil {
+		return nil, s.optionErr
+	}
+	before := s.snapshot()
+	var response answer
+	var err error
+	if before.digest != "" {
+		response, err = send(nil, before.digest, before.cursor)
+	}
+	if before.digest == "" || err == nil && response.GetNeedsSpec() {
+		response, err = send(s.snapshot().spec, "", before.cursor)
+	}
+	if errors.Is(err, ErrNotFound) {
+		s.forget()
 	}
 	if err != nil {
 		return nil, err
 	}
-	if response.Context.GetCursor() == "" && s.forget() {
-		return s.ContextWithin(ctx, maxTokens)
+	s.change(func(state *sessionState) { state.digest = response.GetSpecDigest() })
+	if write, ok := response.(interface{ GetContextError() *pb.ContextError }); ok && write.GetContextError() != nil {
+		return nil, &OverBudgetError{write.GetContextError().Reason, write.GetContextError().LastSequence}
 	}
-	return s.adopt(base, response.Context)
+	return s.splice(before.messages, response.GetContext())
 }
 
-func (s *Session) adopt(base known, difference *pb.Context) (*Context, error) {
-	latest, err := base.followedBy(difference)
-	if err != nil {
-		return nil, err
+// splice builds the next context from the one whose cursor was sent, even if another call has finished since.
+func (s *Session) splice(base []Message, difference *pb.Context) (*Context, error) {
+	reused := int(difference.GetReused())
+	if difference == nil || reused < 0 || reused > len(base) {
+		return nil, fmt.Errorf("dreamd: the answer does not continue this session's context of %d messages", len(base))
 	}
-	s.change(func(state *sessionState) { state.latest = latest })
+	messages := slices.Concat(base[:reused], decodeAll(difference.Messages))
+	s.change(func(state *sessionState) { state.cursor, state.messages = difference.Cursor, messages })
 	return &Context{
-		Messages:     append([]Message{}, latest.messages...),
-		System:       systemBlocks(difference.System),
-		LastSequence: difference.LastSequence,
-		Usage:        difference.Usage,
-		Cursor:       difference.Cursor,
+		Messages: append([]Message{}, messages...), System: systemBlocks(difference.System),
+		LastSequence: difference.LastSequence, Usage: difference.Usage, Cursor: difference.Cursor,
 	}, nil
+}
+
+// forget is for a session that is gone: the next call opens it anew.
+func (s *Session) forget() {
+	s.change(func(state *sessionState) { *state = sessionState{spec: state.spec} })
+}
+
+func (s *Session) snapshot() sessionState {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	return s.state
+}
+
+func (s *Session) change(edit func(*sessionState)) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	edit(&s.state)
 }

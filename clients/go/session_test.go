@@ -71,6 +71,7 @@ func TestBadSessionOptionsFailAtTheFirstCall(t *testing.T) {
 	for _, session := range []*dreamd.Session{
 		client.Session("\xff"),
 		client.Session(newID(), dreamd.WithSystem(42)),
+		client.Session(newID(), dreamd.WithSystem([]any{func() {}})),
 		client.Session(newID(), dreamd.WithMaxContextTokens(-1)),
 	} {
 		wantError(t, errorOf(session.Context(t.Context())), dreamd.ErrInvalidInput)
@@ -100,13 +101,40 @@ func TestTypedSessionIsReadAsChatJSON(t *testing.T) {
 		[]byte(`{"role":"tool","content":"","tool_call_id":"c"}`))
 }
 
-func TestSystemPromptReturnsAfterADeleteElsewhere(t *testing.T) {
+func TestSpecCrossesTheWireOnlyWhenTheSidecarLacksIt(t *testing.T) {
+	var hadSpec []bool
+	session := connect(t, intercept("AppendMessage", func(request, _ any, send func() error) error {
+		hadSpec = append(hadSpec, request.(*pb.AppendMessageRequest).Spec != nil)
+		return send()
+	})).Session(newID(), dreamd.WithSystem("Mine."))
+	must(session.Append(t.Context(), user("A")))(t)
+	must(session.Append(t.Context(), answer("B")))(t)
+	must(connect(t).Session(session.ID(), dreamd.WithSystem("Theirs.")).Context(t.Context()))(t)
+	prompt := must(session.Append(t.Context(), user("C")))(t)
+	wantMessages(t, prompt.Messages, system("Mine."), user("A"), answer("B"), user("C"))
+	wantEqual(t, hadSpec, []bool{true, false, false, true})
+}
+
+func TestSessionThatWasDeletedElsewhereIsAnErrorOnce(t *testing.T) {
 	client := connect(t)
 	session := client.Session(newID(), dreamd.WithSystem("Be brief."))
+	for _, next := range []func() error{
+		func() error { return errorOf(session.Append(t.Context(), user("Unstored"))) },
+		func() error { return errorOf(session.Context(t.Context())) },
+	} {
+		wantMessages(t, must(session.Context(t.Context()))(t).Messages, system("Be brief."))
+		must(session.Append(t.Context(), user("Hi")))(t)
+		must(client.Session(session.ID()).Delete(t.Context()))(t)
+		wantError(t, next(), dreamd.ErrNotFound)
+	}
+	wantMessages(t, must(session.Append(t.Context(), user("Again")))(t).Messages, system("Be brief."), user("Again"))
+}
+
+func TestSessionGoesOnAfterItsOwnDelete(t *testing.T) {
+	session := connect(t).Session(newID(), dreamd.WithSystem("Be brief."))
 	must(session.Append(t.Context(), user("Hi")))(t)
-	must(client.Session(session.ID()).Delete(t.Context()))(t)
-	prompt := must(session.Append(t.Context(), []any{user("Again"), answer("Hello")}))(t)
-	wantMessages(t, prompt.Messages, system("Be brief."), user("Again"), answer("Hello"))
+	must(session.Delete(t.Context()))(t)
+	wantMessages(t, must(session.Append(t.Context(), user("Again")))(t).Messages, system("Be brief."), user("Again"))
 }
 
 func TestRewindUndoesAPinButNotAnUpdate(t *testing.T) {
@@ -164,11 +192,7 @@ func TestLogFetchesPagesAsTheLoopReachesThem(t *testing.T) {
 		break
 	}
 	wantEqual(t, pages, 1)
-	var read []dreamd.Message
-	for message, err := range session.Log(t.Context(), 0, 0) {
-		read = append(read, must(message, err)(t))
-	}
-	wantMessages(t, read, messages...)
+	wantMessages(t, all(t, session.Log(t.Context(), 0, 0)), messages...)
 }
 
 func TestWatchReportsACompactionThatWasOnlyStarted(t *testing.T) {
@@ -187,35 +211,4 @@ func TestWatchReportsACompactionThatWasOnlyStarted(t *testing.T) {
 			wantEqual(t, len(must(session.StartCompaction(t.Context(), "the \xff tables"))(t)), 1)
 		}
 	}
-}
-
-func TestSyncMakesOnlyTheBodiesThatTheSidecarMayLack(t *testing.T) {
-	client, id := connect(t), newID()
-	sync := func(session *dreamd.Session, list string) string {
-		keys, made := strings.Split(list, ""), ""
-		prompt := must(session.Sync(t.Context(), keys, func(i int) (any, error) {
-			made += keys[i]
-			return user(keys[i]), nil
-		}))(t)
-		var want []json.RawMessage
-		for _, key := range keys {
-			want = append(want, user(key))
-		}
-		wantMessages(t, prompt.Messages, want...)
-		return made
-	}
-	session := client.Session(id)
-	wantEqual(t, sync(session, "abcdef"), "cdefab")
-	wantEqual(t, sync(session, "abcdefg"), "g")
-	wantEqual(t, sync(session, "abXdefg"), "Xdefg")
-	wantEqual(t, sync(client.Session(id), "abXdefgh"), "efgh")
-	wantEqual(t, sync(session, "ab"), "")
-}
-
-func TestSyncReportsABodyThatFailsAndRefusesASystemPrompt(t *testing.T) {
-	broken := errors.New("broken")
-	client, body := connect(t), func(int) (any, error) { return nil, broken }
-	wantError(t, errorOf(client.Session(newID()).Sync(t.Context(), []string{"a"}, body)), broken)
-	withSystem := client.Session(newID(), dreamd.WithSystem("Be brief."))
-	wantError(t, errorOf(withSystem.Sync(t.Context(), []string{"a"}, body)), dreamd.ErrInvalidInput)
 }

@@ -12,43 +12,36 @@ const guessedNewMessages = 4
 
 // Sync makes the log equal to the caller's list, and returns the next context. keys[i] is a hash of the content of
 // message i, whose sequence is i+1. body(i) makes that message, and is called only if the sidecar may lack it.
+// What the list lacks is set aside as a branch.
 //
 // A session is either synced or appended to. Its system prompt is the first of the list, not [WithSystem].
 func (s *Session) Sync(
 	ctx context.Context, keys []string, body func(i int) (any, error), options ...WriteOption,
 ) (*Context, error) {
-	before := s.snapshot()
-	if before.system != nil || before.systemErr != nil {
-		return nil, invalid("Sync takes the whole list: put the system prompt first in it, not in WithSystem")
-	}
-	request := &pb.SyncSessionRequest{
-		SessionId:     s.id,
-		Keys:          append([]string{}, keys...),
-		Format:        s.format,
-		Policy:        before.settings.policy,
-		Labels:        before.settings.labels,
-		Cursor:        before.latest.cursor,
-		ReturnContext: true,
-	}
+	request := &pb.SyncSessionRequest{SessionId: s.id, Keys: append([]string{}, keys...), ReturnContext: true}
 	for _, option := range options {
 		request.TaskState = option.taskState
 	}
-	for firstNew := firstUnsynced(keys, before.syncedKeys); ; {
-		lacking, err := bodies(body, firstNew, len(keys)-len(request.Messages))
-		if err != nil {
-			return nil, err
+	firstNew := firstUnsynced(keys, s.snapshot().syncedKeys)
+	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {
+		request.Spec, request.SpecDigest, request.Cursor = spec, digest, cursor
+		for {
+			lacking, err := bodies(body, firstNew, len(keys)-len(request.Messages))
+			if err != nil {
+				return nil, err
+			}
+			request.Messages = append(lacking, request.Messages...)
+			response, err := call(ctx, s.client, s.client.service.SyncSession, request)
+			if err != nil || response.NeedsSpec {
+				return response, err
+			}
+			if !response.NeedsMessages {
+				s.change(func(state *sessionState) { state.syncedKeys = request.Keys })
+				return response, nil
+			}
+			firstNew = int(response.Matched)
 		}
-		request.Messages = append(lacking, request.Messages...)
-		response, err := call(ctx, s.client, s.client.service.SyncSession, request)
-		if err != nil {
-			return nil, err
-		}
-		if !response.NeedsMessages {
-			s.change(func(state *sessionState) { state.syncedKeys = request.Keys })
-			return s.afterWrite(ctx, before, response)
-		}
-		firstNew = int(response.Matched)
-	}
+	})
 }
 
 func firstUnsynced(keys, synced []string) int {

@@ -10,6 +10,8 @@ type (
 	SessionInfo = pb.Session
 	// Checkpoint is the compacted form of a run of messages, or an attempt at it.
 	Checkpoint = pb.Checkpoint
+	// Branch is a run of messages that a sync or a rewind took off the log.
+	Branch = pb.Branch
 	// Hit is a message that matches a search.
 	Hit = pb.Hit
 	// Event is a session's latest state, and the checkpoints that changed since the previous event.

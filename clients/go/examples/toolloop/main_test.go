@@ -89,7 +89,7 @@ func TestModelRecallsWhatWasCompactedAndGetsItsOwnFieldsBack(t *testing.T) {
 	}
 	last := <-requests
 	want(t, last.Get("tools.#.function.name").Raw, `["recall","clock"]`)
-	want(t, last.Get("messages.#.role").Raw, `["system","system","user","assistant","user","assistant","tool","tool"]`)
+	want(t, last.Get("messages.#.role").Raw, `["system","user","user","assistant","user","assistant","tool","tool"]`)
 	want(t, last.Get("messages.3").Raw, `{"role":"assistant","content":"You are welcome."}`)
 	want(t, last.Get("messages.5").Raw, `{"role":"assistant","tool_calls":`+calls+`,"seed":9007199254740993}`)
 	want(t, last.Get("messages.6.content").Str, "#3\nrole: assistant\n"+story)
@@ -116,6 +116,19 @@ func TestStreamedReplyIsStoredInItsRequestShape(t *testing.T) {
 	}
 	want(t, stored(t, dreamd.FormatOpenAIChat, streamed.Choices[0].Message),
 		`[{"tool_calls":[{"id":"a","function":{"arguments":"{}","name":"clock"},"type":"function"}],"role":"assistant"}]`)
+}
+
+func TestWholeResponseIsStoredAsItsMessage(t *testing.T) {
+	var completion openai.ChatCompletion
+	check(t, json.Unmarshal([]byte(`{"id":"1","choices":[{"message":{"role":"assistant","content":"Hi","extra":1}}]}`), &completion))
+	want(t, stored(t, dreamd.FormatOpenAIChat, &completion), `[{"role":"assistant","content":"Hi","extra":1}]`)
+}
+
+func TestEditedReplyIsStoredWithItsEdit(t *testing.T) {
+	var reply openai.ChatCompletionMessage
+	check(t, json.Unmarshal([]byte(`{"role":"assistant","content":"Hi"}`), &reply))
+	reply.Content = "Hello"
+	want(t, stored(t, dreamd.FormatOpenAIChat, reply), `[{"content":"Hello","role":"assistant"}]`)
 }
 
 func TestSpokenReplyIsStoredByItsID(t *testing.T) {

@@ -90,8 +90,14 @@ func ofCheckpoints(checkpoints []*dreamd.Checkpoint, err error) (object, error) 
 }
 
 func ofHit(hit *dreamd.Hit) any {
-	return object{"sequence": hit.Sequence, "role": hit.Role, "snippet": hit.Snippet}
+	return object{"sequence": hit.Sequence, "role": hit.Role, "snippet": hit.Snippet, "branch": hit.Branch}
 }
+
+func ofBranch(branch *dreamd.Branch) any {
+	return object{"branch": branch.Branch, "first_sequence": branch.FirstSequence, "last_sequence": branch.LastSequence}
+}
+
+func ofEnd(last int64, err error) (object, error) { return object{"last_sequence": last}, err }
 
 func word(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))

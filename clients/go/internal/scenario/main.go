@@ -27,6 +27,8 @@ type step struct {
 	FirstSequence                int64  `json:"first_sequence"`
 	LastSequence                 int64  `json:"last_sequence"`
 	MaxTokens                    int64  `json:"max_tokens"`
+	SetAside                     bool   `json:"set_aside"`
+	Branch                       int64
 }
 
 func main() {
@@ -74,8 +76,13 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 	case "context":
 		return ofContext(session.ContextWithin(ctx, s.MaxTokens))
 	case "rewind":
-		last, err := session.Rewind(ctx, s.LastSequence)
-		return object{"last_sequence": last}, err
+		if s.Branch != 0 {
+			return ofEnd(session.RewindToBranch(ctx, s.Branch, s.LastSequence))
+		}
+		return ofEnd(session.Rewind(ctx, s.LastSequence))
+	case "branches":
+		branches, err := collect(session.Branches(ctx))
+		return object{"branches": each(branches, ofBranch)}, err
 	case "compact":
 		return ofCheckpoints(session.Compact(ctx, ""))
 	case "checkpoints":
@@ -85,10 +92,14 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 	case "update":
 		return ofInfo(session.Update(ctx, s.settings()...))
 	case "log":
-		entries, err := collect(session.Log(ctx, s.FirstSequence, s.LastSequence))
+		entries, err := collect(session.BranchLog(ctx, s.Branch, s.FirstSequence, s.LastSequence))
 		return ofMessages(entries), err
 	case "search":
-		hits, err := session.Search(ctx, s.Query, 0)
+		search := session.Search
+		if s.SetAside {
+			search = session.SearchWithBranches
+		}
+		hits, err := search(ctx, s.Query, 0)
 		return object{"hits": each(hits, ofHit)}, err
 	case "recall":
 		text, err := session.Recall(ctx, s.Arguments)
