@@ -4,23 +4,26 @@ import { Readable, type Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import type { DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
-import { Client as Channel, type Metadata, type ServiceError } from "@grpc/grpc-js";
+import { Client as Channel, connectivityState, type ChannelCredentials, type Metadata, type ServiceError } from "@grpc/grpc-js";
 import { Backoff } from "./backoff.js";
 import { DreamdError, errorOf, InvalidInputError, UnavailableError } from "./errors.js";
 import { MemoryService } from "./gen/dreamd/v1/memory_pb.js";
 import { addressOf, credentialsOf, metadataOf, type ClientOptions } from "./settings.js";
+import { Turns } from "./turns.js";
 
 export interface CallOptions {
   /** Ends the call, which then rejects with the signal's reason. A write may have been stored. */
   signal?: AbortSignal;
   /** In place of the client's. Streams have no deadline. */
   timeoutMs?: number;
+  /** In place of the client's. */
+  retryMs?: number;
 }
 
 export const rpc = MemoryService.method;
 export type Request<M extends DescMethod> = MessageInitShape<M["input"]>;
 export type Response<M extends DescMethod> = MessageShape<M["output"]>;
-type Paged = typeof rpc.listMessages | typeof rpc.listCheckpoints | typeof rpc.listSessions;
+type Paged = (typeof rpc)["listMessages" | "listCheckpoints" | "listSessions" | "listBranches"];
 type Callback<T> = (error: ServiceError | null, response?: T) => void;
 interface Cancellable {
   cancel(): void;
@@ -32,10 +35,13 @@ const CHANNEL_OPTIONS = {
   "grpc.max_receive_message_length": -1,
   "grpc.enable_retries": 0, // the client has its own, and gRPC's keep a copy of each request
   "grpc.enable_channelz": 0,
-  "grpc.initial_reconnect_backoff_ms": 100,
-  "grpc.max_reconnect_backoff_ms": 500,
-  "grpc.use_local_subchannel_pool": 1, // a new client does not inherit another's back-off
+  "grpc.use_local_subchannel_pool": 1, // a new channel does not inherit another's back-off
 };
+
+// gRPC would keep the socket of a client that was dropped without `close`.
+const dropped = new FinalizationRegistry<Channel>((channel) => {
+  channel.close();
+});
 
 function encoded<M extends DescMethod>(method: M, request: Request<M>): Buffer {
   try {
@@ -57,8 +63,10 @@ export class Connection {
   readonly #timeoutMs: number;
   readonly #retryMs: number;
   readonly #metadata: Metadata;
-  readonly #channel: Channel;
+  readonly #credentials: ChannelCredentials;
+  readonly #turns = new Turns();
   readonly #running = new Set<Cancellable>();
+  #channel?: Channel;
   #isClosed = false;
 
   constructor(options: ClientOptions) {
@@ -69,35 +77,42 @@ export class Connection {
     }
     this.address = addressOf(options);
     this.#metadata = metadataOf(options);
-    this.#channel = new Channel(this.address, credentialsOf(options), CHANNEL_OPTIONS);
+    this.#credentials = credentialsOf(options);
   }
 
   close(): void {
     this.#isClosed = true;
     for (const call of this.#running) call.cancel();
-    this.#channel.close();
+    this.#channel?.close();
   }
 
-  backoff({ signal }: CallOptions, deadline?: number): Backoff {
-    return new Backoff(this.#retryMs, signal, deadline);
+  backoff({ signal, retryMs = this.#retryMs }: CallOptions, deadline?: number): Backoff {
+    return new Backoff(retryMs, signal, deadline);
   }
 
-  /** Makes a call that is safe to repeat, and repeats it while the sidecar is away. */
-  async call<M extends DescMethod>(method: M, request: Request<M>, options: CallOptions): Promise<Response<M>> {
-    const bytes = encoded(method, request);
-    const deadline = this.#deadline(options);
-    const backoff = this.backoff(options, deadline);
-    for (;;) {
-      try {
-        return await this.#unary(method, bytes, deadline, options.signal);
-      } catch (error) {
-        await backoff.pauseAfter(error);
+  /** Makes a call that is safe to repeat, and repeats it while the sidecar is away. A function runs at its turn. */
+  call<M extends DescMethod>(
+    method: M,
+    request: Request<M> | (() => Request<M>),
+    options: CallOptions,
+  ): Promise<Response<M>> {
+    const { signal, timeoutMs = this.#timeoutMs } = options;
+    const retrying = async (deadline: number) => {
+      const bytes = encoded(method, typeof request === "function" ? request() : request);
+      const backoff = this.backoff(options, deadline);
+      for (;;) {
+        try {
+          return await this.#answer<Response<M>>(signal, (callback) =>
+            this.#open().makeUnaryRequest(...wire(method), bytes, this.#metadata.clone(), { deadline }, callback),
+          );
+        } catch (error) {
+          await backoff.pauseAfter(error);
+        }
       }
-    }
-  }
-
-  callOnce<M extends DescMethod>(method: M, request: Request<M>, options: CallOptions): Promise<Response<M>> {
-    return this.#unary(method, encoded(method, request), this.#deadline(options), options.signal);
+    };
+    // A compaction would hold its turn for minutes.
+    if (method.name === rpc.compactSession.name) return retrying(Date.now() + timeoutMs);
+    return this.#turns.run(timeoutMs, signal, retrying);
   }
 
   async *pages<M extends Paged>(method: M, request: Request<M>, options: CallOptions): AsyncGenerator<Response<M>> {
@@ -151,7 +166,7 @@ export class Connection {
     const ended = new AbortController();
     try {
       return await this.#answer<Response<M>>(signal, (callback) => {
-        const call = this.#channel.makeClientStreamRequest(...wire(method), this.#metadata.clone(), callback);
+        const call = this.#open().makeClientStreamRequest(...wire(method), this.#metadata.clone(), callback);
         // The call's status reports every failure.
         pipeline(Readable.from(parts(call), { highWaterMark: 1 }), call as Writable, { signal: ended.signal }).catch(
           () => undefined,
@@ -165,14 +180,15 @@ export class Connection {
     }
   }
 
-  #deadline({ timeoutMs = this.#timeoutMs }: CallOptions): number {
-    return Date.now() + timeoutMs;
-  }
-
-  #unary<M extends DescMethod>(method: M, bytes: Buffer, deadline: number, signal?: AbortSignal): Promise<Response<M>> {
-    return this.#answer(signal, (callback) =>
-      this.#channel.makeUnaryRequest(...wire(method), bytes, this.#metadata.clone(), { deadline }, callback),
-    );
+  /** A channel that has failed refuses calls until its own next try, even if the sidecar is back. So it is replaced. */
+  #open(): Channel {
+    const state = this.#channel?.getChannel().getConnectivityState(false);
+    if (this.#channel && state !== connectivityState.TRANSIENT_FAILURE) return this.#channel;
+    this.#channel?.close();
+    dropped.unregister(this);
+    this.#channel = new Channel(this.address, this.#credentials, CHANNEL_OPTIONS);
+    dropped.register(this, this.#channel, this);
+    return this.#channel;
   }
 
   async #answer<T>(signal: AbortSignal | undefined, start: (callback: Callback<T>) => Cancellable): Promise<T> {
@@ -191,7 +207,7 @@ export class Connection {
 
   async *#stream<M extends DescMethod>(method: M, bytes: Buffer, signal?: AbortSignal): AsyncGenerator<Response<M>> {
     this.#checkWanted(signal);
-    const call = this.#channel.makeServerStreamRequest(...wire(method), bytes, this.#metadata.clone());
+    const call = this.#open().makeServerStreamRequest(...wire(method), bytes, this.#metadata.clone());
     const release = this.#track(call, signal);
     call.on("error", () => undefined); // cancelling emits one after the reader has gone
     try {

@@ -12,7 +12,7 @@ export class InvalidInputError extends DreamdError {
   override name = "InvalidInputError";
 }
 
-/** There is no such session. */
+/** There is no such session, or it has vanished since this object's last call. */
 export class NotFoundError extends DreamdError {
   override name = "NotFoundError";
 }

@@ -19,9 +19,10 @@ export {
 export type { JsonObject } from "./json.js";
 export type { MessageInput } from "./messages.js";
 export { recallTool } from "./recall-tool.js";
-export type { CompactOptions, LogOptions, Session } from "./session.js";
+export type { CompactOptions, LogOptions, RewindOptions, Session } from "./session.js";
 export type { ClientOptions } from "./settings.js";
 export type {
+  Branch,
   Checkpoint,
   Format,
   Hit,

@@ -3,13 +3,13 @@
 import { InvalidInputError } from "./errors.js";
 import type * as pb from "./gen/dreamd/v1/memory_pb.js";
 import { isObject, sendable, stringify } from "./json.js";
-import { requestShape } from "./request-shape.js";
 
 /** A provider's message: an object, or JSON text, which is stored byte for byte. */
 export type MessageInput = object | string;
 
 export interface Encoded {
   json: string;
+  isResponse?: boolean;
   pin?: string;
 }
 
@@ -19,7 +19,8 @@ export function encode(message: MessageInput, number: number): Encoded {
     throw new InvalidInputError(`message ${number} must be an object or JSON text, and not a list or a promise`);
   }
   try {
-    return { json: stringify(requestShape(message)) };
+    // An SDK's reply is a plain object like any other, so all that may be the model's is marked.
+    return { json: stringify(message), isResponse: (message.role ?? "assistant") === "assistant" };
   } catch (cause) {
     throw new InvalidInputError(`message ${number} cannot be written as JSON`, { cause });
   }

@@ -1,11 +1,11 @@
+import { randomUUID } from "node:crypto";
 import { rpc, type CallOptions, type Connection } from "./connection.js";
 import type { Context, RecentContexts } from "./context.js";
-import { ConflictError, InvalidInputError } from "./errors.js";
-import { sendable, type JsonObject } from "./json.js";
+import { InvalidInputError } from "./errors.js";
+import { sendable, stringify, type JsonObject } from "./json.js";
 import { encode, type MessageInput } from "./messages.js";
-import { answerRecall } from "./recall.js";
-import { checkpointOf, entryOf, int64, policyMessage, present, sessionOf, usageOf } from "./values.js";
-import type { Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
+import { branchOf, checkpointOf, entryOf, hitOf, int64, policyMessage, present, sessionOf, usageOf } from "./values.js";
+import type { Branch, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
 import { Writer, type AppendOptions, type Keyed, type SessionOptions, type SyncOptions } from "./writer.js";
 
 export interface CompactOptions extends CallOptions {
@@ -19,6 +19,15 @@ export interface CompactOptions extends CallOptions {
 export interface LogOptions extends CallOptions {
   firstSequence?: number;
   lastSequence?: number;
+  /** A branch to read instead of the log. */
+  branch?: number;
+}
+
+export interface RewindOptions extends CallOptions {
+  /** Fail with ConflictError if the log has changed since that context. */
+  cursor?: string;
+  /** A branch to go back to, up to its message `lastSequence`, or whole if that is 0. */
+  branch?: number;
 }
 
 const COMPACTION_TIMEOUT_MS = 600_000;
@@ -52,7 +61,10 @@ export class Session<M = JsonObject> {
 
   /** Keeps a message at the head of every context, in place of the last of that name. Text is a system message. */
   async pin(name: string, message: object | string, options: CallOptions = {}): Promise<Context<M>> {
-    return this.#writer.pin(name, message, options);
+    if (!name) throw new InvalidInputError("a pin needs a name");
+    const isContent = typeof message === "string" || Array.isArray(message);
+    const encoded = encode(isContent ? { role: "system", content: message } : message, 1);
+    return this.#writer.append([{ ...encoded, pin: name }], options);
   }
 
   /** Makes the log equal to a list, and returns the next context. Item number N has sequence N. */
@@ -70,31 +82,14 @@ export class Session<M = JsonObject> {
     return this.#writer.context(maxTokens, options);
   }
 
-  /**
-   * Drops all messages after `lastSequence`, and returns the new end of the log.
-   * @throws ConflictError if given the `cursor` of a context, and the log has changed since.
-   */
-  async rewind(lastSequence: number, options: CallOptions & { cursor?: string } = {}): Promise<number> {
-    const request = { sessionId: this.id, lastSequence: int64("lastSequence", lastSequence), cursor: options.cursor };
-    // Left out, it would go as 0 and drop everything.
-    if (request.lastSequence === undefined) throw new InvalidInputError("rewind needs the last sequence to keep");
-    const before = await this.info(options);
-    const backoff = this.#connection.backoff(options);
-    this.#writer.forget();
-    for (;;) {
-      try {
-        await this.#connection.callOnce(rpc.rewindSession, request, options);
-        return this.#writer.rewoundTo(lastSequence);
-      } catch (error) {
-        await backoff.pauseAfter(error);
-      }
-      // It may have been carried out, and a blind repeat would drop what others have appended since.
-      const now = await this.info(options);
-      if (now.lastSequence === lastSequence) return this.#writer.rewoundTo(lastSequence);
-      if (now.lastSequence !== before.lastSequence || now.updateTime?.getTime() !== before.updateTime?.getTime()) {
-        throw new ConflictError("the connection broke during the rewind, and the session has been written to since");
-      }
-    }
+  /** Sets all messages after `lastSequence` aside as a branch, and returns the new end of the log. */
+  async rewind(lastSequence: number, { cursor, branch, ...options }: RewindOptions = {}): Promise<number> {
+    const end = { lastSequence: int64("lastSequence", lastSequence), branch: int64("branch", branch) };
+    // Left out, it would go as 0 and empty the log.
+    if (end.lastSequence === undefined) throw new InvalidInputError("rewind needs the last sequence to keep");
+    this.#writer.forgetContext();
+    const request = { sessionId: this.id, ...end, cursor, requestId: randomUUID() };
+    return Number((await this.#connection.call(rpc.rewindSession, request, options)).lastSequence);
   }
 
   /** Changes the given policy fields and labels. An empty value removes a label. */
@@ -108,7 +103,7 @@ export class Session<M = JsonObject> {
   /** Erases the session and all that was derived from it. False if there was none. */
   async delete(options: CallOptions = {}): Promise<boolean> {
     const { existed } = await this.#connection.call(rpc.deleteSession, { sessionId: this.id }, options);
-    this.#writer.startOver();
+    this.#writer.forgetSession();
     return existed;
   }
 
@@ -124,16 +119,16 @@ export class Session<M = JsonObject> {
     return sessionOf(present((await this.#connection.call(rpc.getSession, { sessionId: this.id }, options)).session));
   }
 
-  /** Searches the whole log, compacted or not. The best match is first. */
-  async search(query: string, options: CallOptions & { limit?: number } = {}): Promise<Hit[]> {
-    const request = { sessionId: this.id, query: sendable(query), limit: options.limit };
-    const { hits } = await this.#connection.call(rpc.searchHistory, request, options);
-    return hits.map(({ sequence, role, snippet }) => ({ sequence: Number(sequence), role, snippet }));
+  /** Searches the whole log, compacted or not, and with `setAside` its branches too. The best match is first. */
+  async search(query: string, options: CallOptions & { limit?: number; setAside?: boolean } = {}): Promise<Hit[]> {
+    const request = { sessionId: this.id, query: sendable(query), limit: options.limit, setAside: options.setAside };
+    return (await this.#connection.call(rpc.searchHistory, request, options)).hits.map(hitOf);
   }
 
   /** Answers the model's call of the recall tool, given its arguments as an object or as JSON text. */
-  recall(input: unknown, options: CallOptions = {}): Promise<string> {
-    return answerRecall(this, input, options);
+  async recall(input: unknown, options: CallOptions = {}): Promise<string> {
+    const request = { sessionId: this.id, arguments: typeof input === "string" ? sendable(input) : stringify(input) };
+    return (await this.#connection.call(rpc.recall, request, options)).text;
   }
 
   /** The messages as they were appended, compacted or not. */
@@ -142,9 +137,17 @@ export class Session<M = JsonObject> {
       sessionId: this.id,
       firstSequence: int64("firstSequence", options.firstSequence),
       lastSequence: int64("lastSequence", options.lastSequence),
+      branch: int64("branch", options.branch),
     };
     for await (const page of this.#connection.pages(rpc.listMessages, request, options)) {
       yield* page.messages.map(entryOf<M>);
+    }
+  }
+
+  /** What syncs and rewinds have set aside, by number. */
+  async *branches(options: CallOptions = {}): AsyncGenerator<Branch, void> {
+    for await (const page of this.#connection.pages(rpc.listBranches, { sessionId: this.id }, options)) {
+      yield* page.branches.map(branchOf);
     }
   }
 

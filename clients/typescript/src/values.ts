@@ -1,9 +1,9 @@
 /** What calls take and return, as plain values, and the words for the proto's enums. */
 
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { timestampDate } from "@bufbuild/protobuf/wkt";
+import { create, type Message, type MessageInitShape } from "@bufbuild/protobuf";
+import { timestampDate, type Timestamp } from "@bufbuild/protobuf/wkt";
 import { InvalidInputError } from "./errors.js";
-import type * as pb from "./gen/dreamd/v1/memory_pb.js";
+import * as pb from "./gen/dreamd/v1/memory_pb.js";
 import type { JsonObject } from "./json.js";
 import { jsonOf } from "./messages.js";
 
@@ -104,6 +104,18 @@ export interface Hit {
   sequence: number;
   role: string;
   snippet: string;
+  /** The branch that holds it, or 0 if the log does. */
+  branch: number;
+}
+
+/** Messages that were taken off the log. */
+export interface Branch {
+  branch: number;
+  /** Its first message that the log lacks. */
+  firstSequence: number;
+  lastSequence: number;
+  /** When it was last the log. */
+  updateTime: Date | undefined;
 }
 
 /** A session's latest state, and the checkpoints that changed since the previous event. */
@@ -143,17 +155,23 @@ export function policyMessage(policy: Policy): PolicyMessage {
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 }
 
-export function usageOf(usage: pb.Usage | undefined): Usage {
-  return {
-    historyTokens: Number(usage?.historyTokens ?? 0),
-    contextTokens: Number(usage?.contextTokens ?? 0),
-    memoryTokens: Number(usage?.memoryTokens ?? 0),
-    pinnedTokens: Number(usage?.pinnedTokens ?? 0),
-    carriedTokens: Number(usage?.carriedTokens ?? 0),
-    maxContextTokens: Number(usage?.maxContextTokens ?? 0),
-    tokenizer: usage?.tokenizer ?? "",
-  };
+type PlainField<F> = F extends bigint ? number : F extends Timestamp ? Date : F;
+type Plain<T> = { [K in Exclude<keyof T, `$${string}`>]: PlainField<T[K]> };
+
+/** A message's own fields, with numbers for its 64-bit integers and dates for its times. */
+function plain<T extends Message>(message: T): Plain<T> {
+  const fields: JsonObject = {};
+  for (const [name, value] of Object.entries(message) as [string, unknown][]) {
+    if (name.startsWith("$")) continue;
+    if (name.endsWith("Time")) fields[name] = timestampDate(value as Timestamp);
+    else fields[name] = typeof value === "bigint" ? Number(value) : value;
+  }
+  return fields as Plain<T>;
 }
+
+export const usageOf = (usage = create(pb.UsageSchema)): Usage => plain(usage);
+export const hitOf: (hit: pb.Hit) => Hit = plain;
+export const branchOf: (branch: pb.Branch) => Branch = plain;
 
 export function entryOf<M>(message: pb.Message): LogEntry<M> {
   const { sequence, tokens, pin } = message;
@@ -162,45 +180,13 @@ export function entryOf<M>(message: pb.Message): LogEntry<M> {
 }
 
 export function sessionOf(session: pb.Session): SessionInfo {
-  const { policy } = session;
-  return {
-    sessionId: session.sessionId,
-    format: FORMATS.word(session.format),
-    lastSequence: Number(session.lastSequence),
-    usage: usageOf(session.usage),
-    policy: {
-      maxContextTokens: Number(policy?.maxContextTokens),
-      windowTokens: Number(policy?.windowTokens),
-      dreamTokens: Number(policy?.dreamTokens),
-      memoryTokens: Number(policy?.memoryTokens),
-      keepTasks: policy?.keepTasks,
-      memoryRole: MEMORY_ROLES.word(policy?.memoryRole ?? 0),
-    },
-    labels: session.labels,
-    createTime: session.createTime && timestampDate(session.createTime),
-    updateTime: session.updateTime && timestampDate(session.updateTime),
-    memory: session.memory,
-    memoryLastSequence: Number(session.memoryLastSequence),
-    pendingCheckpoints: session.pendingCheckpoints,
-    lastError: session.lastError,
-  };
+  const stored = present(session.policy);
+  const policy = { ...plain(stored), memoryRole: MEMORY_ROLES.word(stored.memoryRole ?? 0) };
+  return { ...plain(session), format: FORMATS.word(session.format), usage: usageOf(session.usage), policy };
 }
 
 export function checkpointOf(checkpoint: pb.Checkpoint): Checkpoint {
-  return {
-    name: checkpoint.name,
-    number: checkpoint.number,
-    state: STATES.word(checkpoint.state),
-    firstSequence: Number(checkpoint.firstSequence),
-    lastSequence: Number(checkpoint.lastSequence),
-    sourceTokens: Number(checkpoint.sourceTokens),
-    memoryTokens: Number(checkpoint.memoryTokens),
-    summarizer: checkpoint.summarizer,
-    notes: checkpoint.notes,
-    error: checkpoint.error,
-    createTime: checkpoint.createTime && timestampDate(checkpoint.createTime),
-    commitTime: checkpoint.commitTime && timestampDate(checkpoint.commitTime),
-  };
+  return { ...plain(checkpoint), state: STATES.word(checkpoint.state) };
 }
 
 /** The proto cannot say that a response always has this field. */

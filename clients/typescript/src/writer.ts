@@ -1,10 +1,10 @@
-/** A session's writes, and what they remember between calls. Each builds on the context whose cursor it sent. */
+/** A session's writes and contexts. Each builds on the context whose cursor it sent. */
 
 import { randomUUID } from "node:crypto";
-import { rpc, type CallOptions, type Connection } from "./connection.js";
+import { rpc, type CallOptions, type Connection, type Request, type Response } from "./connection.js";
 import { Context, type RecentContexts } from "./context.js";
-import { InvalidInputError, OverBudgetError, WrongStateError } from "./errors.js";
-import type * as pb from "./gen/dreamd/v1/memory_pb.js";
+import { NotFoundError, OverBudgetError, WrongStateError } from "./errors.js";
+import { sendable, stringify } from "./json.js";
 import { encode, type Encoded, type MessageInput } from "./messages.js";
 import { FORMATS, int64, policyMessage, present, TASK_STATES } from "./values.js";
 import type { Format, Labels, Policy, PolicyMessage, TaskState } from "./values.js";
@@ -17,17 +17,16 @@ export interface SessionOptions extends Policy {
   labels?: Labels;
 }
 
-export interface AppendOptions extends CallOptions {
+export interface SyncOptions extends CallOptions {
   /** The state after these messages, where it cannot be told from them. */
   taskState?: TaskState;
+}
+
+export interface AppendOptions extends SyncOptions {
   /** Fail with ConflictError unless the log ends here. */
   expectedSequence?: number;
   /** An id of your own makes it safe to repeat the call yourself. */
   requestId?: string;
-}
-
-export interface SyncOptions extends CallOptions {
-  taskState?: TaskState;
 }
 
 export interface Keyed {
@@ -37,120 +36,77 @@ export interface Keyed {
   message: MessageInput | (() => MessageInput);
 }
 
-const SYSTEM_PIN = "system";
+type WithSpec = typeof rpc.appendMessage | typeof rpc.syncSession | typeof rpc.getContext;
+
 // With no earlier sync to go by, guess one step's worth: a reply and a few results.
 const GUESSED_NEW_MESSAGES = 4;
 
-function pinned(pin: string, message: MessageInput): Encoded[] {
-  const isContent = typeof message === "string" || Array.isArray(message);
-  return [{ ...encode(isContent ? { role: "system", content: message } : message, 1), pin }];
-}
-
-function bodyOf({ message }: Keyed): MessageInput {
-  return typeof message === "function" ? (message as () => MessageInput)() : message;
+function specOf({ system, format, labels, ...policy }: SessionOptions) {
+  const prompt =
+    typeof system === "string"
+      ? { case: "system" as const, value: sendable(system) }
+      : { case: "systemBlocks" as const, value: stringify(system) };
+  const spec = { format: FORMATS.number(format), labels: { ...labels }, policy: policyMessage(policy) };
+  return { ...spec, prompt: system?.length ? prompt : undefined };
 }
 
 export class Writer<M> {
-  readonly #format: pb.Format;
-  readonly #givenSystem: Encoded[];
-  #system: Encoded[]; // or what `pin` has put in its place
-  #pinnedAt = 0; // a rewind to before this may have taken that
-  #labels: Labels;
-  #policy: PolicyMessage;
+  readonly #spec: ReturnType<typeof specOf>;
+  #specDigest = "";
   #latest?: Context<M>;
-  #syncedKeys?: string[];
-  #isOpen = false; // whether the sidecar has this object's system prompt, labels and policy
+  #syncedKeys?: readonly string[];
 
   constructor(
     private readonly connection: Connection,
     private readonly recent: RecentContexts,
     private readonly sessionId: string,
-    { system, format, labels, ...policy }: SessionOptions,
+    options: SessionOptions,
   ) {
-    this.#system = this.#givenSystem = system?.length ? pinned(SYSTEM_PIN, system) : [];
-    this.#format = FORMATS.number(format);
-    this.#labels = { ...labels };
-    this.#policy = policyMessage(policy);
+    this.#spec = specOf(options);
   }
 
-  /** After a delete, or on finding that the session has expired. */
-  startOver(): void {
-    if (!this.#system.length) this.#system = this.#givenSystem;
-    this.forget();
-  }
-
-  /** Before a rewind, which may take the system prompt too. */
-  forget(): void {
+  forgetContext(): void {
     this.#latest = this.#syncedKeys = undefined;
-    this.#isOpen = false;
     this.recent.delete(this.sessionId);
   }
 
-  /** If it took a system prompt that came from `pin`, what is left of the log says which one stands. */
-  rewoundTo(end: number): number {
-    if (end < this.#pinnedAt) [this.#system, this.#pinnedAt] = [end ? [] : this.#givenSystem, 0];
-    return end;
+  /** The next call opens the session anew. */
+  forgetSession(): void {
+    this.#specDigest = "";
+    this.forgetContext();
   }
 
-  /** Or else opening again, after a rewind, would undo an update. */
+  /** Or else sending the spec again would undo the update. */
   noteUpdate(policy: PolicyMessage, labels: Labels = {}): void {
-    this.#policy = Object.assign({}, this.#policy, policy);
-    this.#labels = Object.fromEntries(Object.entries({ ...this.#labels, ...labels }).filter(([, value]) => value));
-  }
-
-  async pin(name: string, message: MessageInput, options: CallOptions): Promise<Context<M>> {
-    if (!name) throw new InvalidInputError("a pin needs a name");
-    if (name !== SYSTEM_PIN) return this.append(pinned(name, message), options);
-    const before = this.#system;
-    this.#system = pinned(name, message);
-    this.#isOpen = false;
-    try {
-      const context = await this.append([], options);
-      this.#pinnedAt = context.lastSequence;
-      return context;
-    } catch (error) {
-      if (error instanceof OverBudgetError) this.#pinnedAt = (error.rewindTo ?? 0) + 1;
-      if (error instanceof InvalidInputError) this.#system = before;
-      throw error;
-    }
+    Object.assign(this.#spec.policy, policy);
+    Object.assign(this.#spec.labels, labels);
   }
 
   async append(messages: Encoded[], options: AppendOptions): Promise<Context<M>> {
-    const { taskState, expectedSequence, requestId, ...call } = options;
-    const base = this.#baseFor(messages);
-    const opens = !this.#isOpen;
     const request = {
-      ...this.#writeFields(base, taskState),
-      // A caller's own id must name the same messages when it is repeated, so the system prompt always goes with it.
-      messages: opens || requestId ? [...this.#system, ...messages] : messages,
-      requestId: requestId || randomUUID(),
-      expectedSequence: int64("expectedSequence", expectedSequence),
-      labels: opens || requestId ? this.#labels : {},
+      messages,
+      requestId: options.requestId || randomUUID(),
+      expectedSequence: int64("expectedSequence", options.expectedSequence),
+      taskState: TASK_STATES.number(options.taskState),
+      returnContext: true,
     };
-    const response = await this.connection.call(rpc.appendMessage, request, call);
-    if (response.lastSequence <= messages.length && this.#mustStartOver()) return this.append([], call);
-    if (opens && (await this.#open(response, call))) return this.append([], call);
-    return this.#written(base, response);
+    return this.#adopt(...(await this.#call(rpc.appendMessage, request, options, messages)));
   }
 
-  async sync(list: readonly Keyed[], { taskState, ...call }: SyncOptions): Promise<Context<M>> {
-    if (this.#system.length) {
-      throw new InvalidInputError("a synced session takes its system prompt from the caller, not from `system`");
-    }
-    const opens = !this.#isOpen;
+  async sync(list: readonly Keyed[], options: SyncOptions): Promise<Context<M>> {
     const keys = list.map(({ key }) => key);
+    const taskState = TASK_STATES.number(options.taskState);
     let messages: Encoded[] = [];
     for (let firstNew = this.#firstUnsynced(keys); ;) {
-      const lacking = list.slice(firstNew, list.length - messages.length);
-      messages = [...lacking.map((item, at) => encode(bodyOf(item), firstNew + at + 1)), ...messages];
-      const base = this.#baseFor(messages);
-      const request = { ...this.#writeFields(base, taskState), keys, messages, labels: this.#labels };
-      const response = await this.connection.call(rpc.syncSession, request, call);
+      const lacking = list.slice(firstNew, list.length - messages.length).map(({ message }, at) => {
+        return encode(typeof message === "function" ? (message as () => MessageInput)() : message, firstNew + at + 1);
+      });
+      messages = lacking.concat(messages);
+      const request = { keys, messages, taskState, returnContext: true };
+      const [response, base] = await this.#call(rpc.syncSession, request, options, messages);
       if (!response.needsMessages) {
         this.#syncedKeys = keys;
-        const policyChanged = opens && (await this.#open(response, call));
-        // Writing again, unlike a read, tells the sidecar which context the next reply will be made from.
-        return policyChanged ? this.sync(list, { taskState, ...call }) : this.#written(base, response);
+        return this.#adopt(response, base);
       }
       firstNew = Number(response.matched);
     }
@@ -158,26 +114,36 @@ export class Writer<M> {
 
   async matching(keys: readonly string[], options: CallOptions): Promise<number> {
     // A last key that no log has, and that lacks its body, makes this sync a read.
-    const request = { sessionId: this.sessionId, format: this.#format, keys: [...keys, randomUUID()] };
+    const request = { sessionId: this.sessionId, format: this.#spec.format, keys: [...keys, randomUUID()] };
     const matched = Number((await this.connection.call(rpc.syncSession, request, options)).matched);
     this.#syncedKeys = keys.slice(0, matched);
     return matched;
   }
 
   async context(maxTokens: number | undefined, options: CallOptions): Promise<Context<M>> {
-    const hasSettings = [this.#system, this.#labels, this.#policy].some((setting) => Object.keys(setting).length);
-    if (!this.#isOpen && hasSettings) {
-      const context = await this.append([], options);
-      if (!maxTokens) return context;
-    }
-    const base = this.#baseFor([]);
-    const request = { sessionId: this.sessionId, cursor: base?.cursor, maxTokens: int64("maxTokens", maxTokens) };
     try {
-      const { context } = await this.connection.call(rpc.getContext, request, options);
-      if (!context?.cursor && this.#mustStartOver()) return await this.context(maxTokens, options);
-      return this.#adopt(new Context(present(context), base));
+      return this.#adopt(...(await this.#call(rpc.getContext, { maxTokens: int64("maxTokens", maxTokens) }, options)));
     } catch (error) {
       throw error instanceof WrongStateError ? new OverBudgetError(error.message) : error;
+    }
+  }
+
+  /** Adds the spec or its digest, and a cursor. Returns the answer, and the context that the cursor names. */
+  async #call<W extends WithSpec>(method: W, fields: Request<W>, options: CallOptions, messages: Encoded[] = []) {
+    let base: Context<M> | undefined;
+    const request = (specDigest: string): Request<W> => {
+      base = this.#latest ?? this.#borrowedContext(messages);
+      const spec = specDigest ? undefined : this.#spec;
+      return { ...fields, sessionId: this.sessionId, cursor: base?.cursor, spec, specDigest };
+    };
+    try {
+      let response: Response<W> = await this.connection.call(method, () => request(this.#specDigest), options);
+      if (response.needsSpec) response = await this.connection.call(method, () => request(""), options);
+      this.#specDigest = response.specDigest;
+      return [response, base] as const;
+    } catch (error) {
+      if (error instanceof NotFoundError) this.forgetSession();
+      throw error;
     }
   }
 
@@ -185,32 +151,9 @@ export class Writer<M> {
    * A new object starts from the client's last context of this session. Not with thinking, though: its cursor must name
    * the context that the reply was made from, which another process may have fetched.
    */
-  #baseFor(messages: Encoded[]): Context<M> | undefined {
-    if (this.#latest || messages.some(({ json }) => json.includes('thinking"'))) return this.#latest;
+  #borrowedContext(messages: Encoded[]): Context<M> | undefined {
+    if (messages.some(({ json }) => json.includes('thinking"'))) return undefined;
     return this.recent.get(this.sessionId) as Context<M> | undefined;
-  }
-
-  /** For a session that turns out to have expired, or to have been deleted. Whether there is more to send it. */
-  #mustStartOver(): boolean {
-    const [wasOpen, hadSystem] = [this.#isOpen, this.#system.length > 0];
-    this.startOver();
-    return wasOpen ? this.#system.length + Object.keys(this.#labels).length > 0 : this.#system.length > 0 && !hadSystem;
-  }
-
-  #adopt(context: Context<M>): Context<M> {
-    this.recent.set(this.sessionId, context);
-    return (this.#latest = context);
-  }
-
-  #writeFields(base: Context<M> | undefined, taskState: TaskState | undefined) {
-    return {
-      sessionId: this.sessionId,
-      format: this.#format,
-      taskState: TASK_STATES.number(taskState),
-      policy: this.#policy,
-      cursor: base?.cursor,
-      returnContext: true,
-    };
   }
 
   #firstUnsynced(keys: string[]): number {
@@ -220,24 +163,18 @@ export class Writer<M> {
     return first < 0 ? keys.length : first;
   }
 
-  /** True if the policy had to change, which makes the response's context obsolete. */
-  async #open({ policyDiffers }: { policyDiffers: boolean }, options: CallOptions): Promise<boolean> {
-    if (policyDiffers) {
-      await this.connection.call(rpc.updateSession, { sessionId: this.sessionId, policy: this.#policy }, options);
-    }
-    this.#isOpen = true;
-    return policyDiffers;
-  }
-
-  #written(base: Context<M> | undefined, response: pb.AppendMessageResponse | pb.SyncSessionResponse): Context<M> {
-    if (response.contextError) {
+  #adopt(response: Response<WithSpec>, base: Context<M> | undefined): Context<M> {
+    if ("contextError" in response && response.contextError) {
       const rewindTo = Number(response.contextError.lastSequence);
+      const wayOut = "matched" in response ? `shorten the list's messages after` : "rewind to";
       throw new OverBudgetError(
         `the messages are stored, but no context fits: ${response.contextError.reason}. ` +
-          `Raise maxContextTokens, or rewind to ${rewindTo}`,
+          `Raise maxContextTokens, or ${wayOut} message ${rewindTo}`,
         rewindTo,
       );
     }
-    return this.#adopt(new Context(present(response.context), base));
+    this.#latest = new Context(present(response.context), base);
+    this.recent.set(this.sessionId, this.#latest);
+    return this.#latest;
   }
 }
