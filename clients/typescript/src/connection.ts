@@ -4,7 +4,13 @@ import { Readable, type Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import type { DescMethod, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
-import { Client as Channel, connectivityState, type ChannelCredentials, type Metadata, type ServiceError } from "@grpc/grpc-js";
+import {
+  Client as Channel,
+  connectivityState,
+  type ChannelCredentials,
+  type Metadata,
+  type ServiceError,
+} from "@grpc/grpc-js";
 import { Backoff } from "./backoff.js";
 import { DreamdError, errorOf, InvalidInputError, UnavailableError } from "./errors.js";
 import { MemoryService } from "./gen/dreamd/v1/memory_pb.js";

@@ -89,15 +89,13 @@ export class Context<M = JsonObject> {
 
 export type RecentContexts = LRUCache<string, Context<unknown>>;
 
-const RECENT_SESSIONS = 1000;
-const RECENT_CHARS = 16_000_000;
+export const RECENT_LIMITS = { max: 1000, maxSize: 16_000_000 }; // sessions, and characters
+
+export function sizeOf({ entries, systemEntries }: Context<unknown>): number {
+  return entries.concat(systemEntries).reduce((size, { json }) => size + json.length, 1);
+}
 
 /** The last context of each session in recent use, so that a handler which opens it anew gets a difference too. */
 export function recentContexts(): RecentContexts {
-  return new LRUCache({
-    max: RECENT_SESSIONS,
-    maxSize: RECENT_CHARS,
-    sizeCalculation: ({ entries, systemEntries }) =>
-      entries.concat(systemEntries).reduce((size, { json }) => size + json.length, 1),
-  });
+  return new LRUCache({ ...RECENT_LIMITS, sizeCalculation: sizeOf });
 }

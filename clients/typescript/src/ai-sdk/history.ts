@@ -15,6 +15,12 @@ export function historyAt(start: StepStart): readonly ModelMessage[] {
   ];
 }
 
+/** Leading system messages are instructions. They are passed on, and stay out of the log. */
+export function splitInstructions(list: readonly ModelMessage[]): [ModelMessage[], ModelMessage[]] {
+  const first = list.findIndex(({ role }) => role !== "system");
+  return first < 0 ? [[...list], []] : [list.slice(0, first), list.slice(first)];
+}
+
 /** What the last step added to the history. In version 6, each step also lists all that the run added before it. */
 export function lastResponse(steps: readonly Step[], isVersion6: boolean): readonly ModelMessage[] {
   const messages = steps.at(-1)?.response.messages ?? [];

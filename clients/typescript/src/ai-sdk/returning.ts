@@ -1,12 +1,12 @@
 /**
- * An application may save a context and hand it back as its history. Synced as it is, that would replace the log with
- * its own summary. So a context that differs from the history carries a mark, which says what it stands for.
+ * An application may save a context and hand it back as its history. The adapter finds the caller's own objects by their
+ * place in the log, so a context that differs from the history carries a mark, which says what it stands for.
  */
 
 import { ConflictError, NotFoundError } from "../errors.js";
-import type { LogOptions, Session } from "../session.js";
-import { partsOf, type ModelMessage } from "./shapes.js";
-import { digestOf, ItemCache, itemOf, type Item } from "./storing.js";
+import type { Session } from "../session.js";
+import { partsOf, type ModelMessage, type StoredMessage } from "./shapes.js";
+import { digestOfAll, ItemCache, itemOf, type Item } from "./storing.js";
 
 /** The first `messages` of a list stand for the log up to `lastSequence`. Providers ignore others' options. */
 interface Mark {
@@ -23,10 +23,6 @@ export interface Returned {
 }
 
 const OWN_OPENING = /^(<memory>\nThis is a record of earlier messages|<carried>\nInstructions and pasted material)/;
-
-function digestOfAll(items: readonly Item[]): string {
-  return digestOf(items.map(({ key }) => key).join());
-}
 
 function markOf({ providerOptions }: ModelMessage): Mark | undefined {
   return (providerOptions as { dreamd?: Mark } | undefined)?.dreamd;
@@ -50,10 +46,10 @@ export function mark(
   return context[at];
 }
 
-export async function loggedItems(session: Session, range: LogOptions): Promise<Item[]> {
+export async function loggedItems(session: Session<StoredMessage>, signal?: AbortSignal): Promise<Item[]> {
   const items: Item[] = [];
   try {
-    for await (const { json } of session.log(range)) items.push(itemOf(json, []));
+    for await (const { json, message } of session.log({ signal })) items.push(itemOf(json, [], message.key));
   } catch (error) {
     if (!(error instanceof NotFoundError)) throw error;
   }
@@ -62,7 +58,7 @@ export async function loggedItems(session: Session, range: LogOptions): Promise<
 
 /** Undefined if the list is an ordinary history. */
 export async function returnedContext(
-  session: Session,
+  session: Session<StoredMessage>,
   list: readonly ModelMessage[],
   signal: AbortSignal | undefined,
 ): Promise<Returned | undefined> {
@@ -71,7 +67,7 @@ export async function returnedContext(
   if (!marks.length && !opensWithMemory) return undefined;
 
   const cache = new ItemCache();
-  const log = await loggedItems(session, { signal });
+  const log = await loggedItems(session, signal);
   for (const { messages, messagesDigest, lastSequence, logDigest } of marks) {
     const held = cache.itemsOf(list.slice(0, messages));
     const items = log.slice(0, lastSequence);
@@ -85,13 +81,13 @@ export async function returnedContext(
   const through = founding.findIndex(({ originals }) => originals.some((message) => message === firstMarked));
   if (log.slice(0, through + 1).every(({ key }, at) => key === founding[at]?.key)) return undefined;
   throw new ConflictError(
-    `the list holds a context from dreamd that was changed, or that session "${session.id}" has moved away from. ` +
+    `the list holds a context from dreamd that was changed, or that session ${JSON.stringify(session.id)} has moved away from. ` +
       "Nothing was stored. Pass the original messages, not those that prepareStep returned",
   );
 }
 
 /** From the end, since equal messages are told apart only by their order, and a context keeps the newest. */
-function withOriginals(log: Item[], held: Item[]): Item[] {
+export function withOriginals(log: Item[], held: Item[]): Item[] {
   const byKey = new Map<string, Item[]>();
   for (const item of held) {
     const equals = byKey.get(item.key) ?? [];

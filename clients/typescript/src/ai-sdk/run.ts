@@ -1,56 +1,149 @@
 /** One call of `generateText` or `streamText`: its history as the log's items, and its contexts as messages. */
 
 import type { Context, ContextEntry } from "../context.js";
-import { InvalidInputError } from "../errors.js";
-import { mark, type Returned } from "./returning.js";
-import { served } from "./serving.js";
-import type { ModelMessage } from "./shapes.js";
-import { ItemCache, type Item } from "./storing.js";
+import { InvalidInputError, NotFoundError, OverBudgetError } from "../errors.js";
+import type { Session } from "../session.js";
+import type { TaskState } from "../values.js";
+import { checkDeparture } from "./departure.js";
+import { warn, type Outages, type Served } from "./outages.js";
+import { loggedItems, mark, returnedContext, withOriginals, type Returned } from "./returning.js";
+import { served, withParts } from "./serving.js";
+import { signatureOf, type ModelMessage, type StoredMessage } from "./shapes.js";
+import { clipped } from "./shortened.js";
+import { digestOfAll, ItemCache, unbound, type Item } from "./storing.js";
 
-/** Leading system messages are instructions. They stay out of the log, which a change to them would empty. */
-export function splitInstructions(list: readonly ModelMessage[]): [ModelMessage[], ModelMessage[]] {
-  const first = list.findIndex(({ role }) => role !== "system");
-  return first < 0 ? [[...list], []] : [list.slice(0, first), list.slice(first)];
+export interface Chat {
+  session: Session<StoredMessage>;
+  outages: Outages;
+  mayRestart: boolean;
+  signal?: AbortSignal;
 }
 
 export class Run {
-  /** As of the latest step. */
-  history: readonly ModelMessage[] = [];
+  readonly #inherited: ReadonlySet<ModelMessage>; // from before this run, so made from contexts that it does not know
   readonly #historyItems = new ItemCache();
   readonly #contextItems = new ItemCache();
   readonly #changed = new WeakMap<ContextEntry, ModelMessage[]>();
+  #hasSynced = false;
+  #last?: Served;
+  #returned?: Returned;
   #marked?: ModelMessage;
+  #textChars = Infinity; // the most of a user's text that the model gets
 
+  /** @param history As of the latest step. */
   constructor(
+    private readonly chat: Chat,
+    public history: readonly ModelMessage[],
     readonly isVersion6: boolean,
-    private readonly returned: Returned | undefined,
-  ) {}
+  ) {
+    this.#inherited = new Set(history);
+    this.#last = chat.outages.lastServed.get(chat.session.id);
+  }
 
-  itemsOf(history: readonly ModelMessage[]): Item[] {
+  /** The context of this history. If the sidecar gives none, the last one plus what is new. */
+  async prepare(history: readonly ModelMessage[]): Promise<ModelMessage[]> {
     if (this.#marked && history.includes(this.#marked)) {
       throw new InvalidInputError(
         "`messages` holds the previous context; hand dreamd the whole argument of prepareStep",
       );
     }
-    const { returned } = this;
-    if (!returned) return this.#historyItems.itemsOf(history);
-    return returned.items.concat(this.#historyItems.itemsOf(history.slice(returned.messages)));
+    const fresh = await this.store(history);
+    this.history = history;
+    const items = this.#itemsOf(history);
+    const base = fresh ?? this.#lastContextOf(items);
+    const end = base?.lastSequence ?? 0;
+    const added = items
+      .slice(end)
+      .flatMap(({ originals }, at) => originals.flatMap((one) => this.#asIs(one, end + at + 1)));
+    return this.#messagesOf(base?.entries ?? [], items.slice(0, end)).concat(added);
   }
 
-  messagesOf(context: Context, items: readonly Item[]): ModelMessage[] {
+  /** Undefined in an outage, or if no context fits. */
+  async store(history: readonly ModelMessage[], taskState?: TaskState): Promise<Context<unknown> | undefined> {
+    const { session, outages, signal } = this.chat;
+    try {
+      const isFollowing = this.#hasSynced && !outages.isDown;
+      const items = isFollowing ? this.#itemsOf(history) : await this.#takeOver(history);
+      const context = await this.#sync(items, taskState).catch((error: unknown) => this.#doWithout(error, items));
+      [this.#hasSynced, outages.isDown] = [true, false];
+      if (context && context.lastSequence !== items.length) {
+        // The sidecar has recognised a context of its own that lost its mark, and stored only what was new.
+        this.#returned = { messages: history.length, items: withOriginals(await loggedItems(session, signal), items) };
+      }
+      return context;
+    } catch (error) {
+      outages.rideOut(error);
+      return undefined;
+    }
+  }
+
+  /** Looks at the log before this run's first sync, and after an outage. */
+  async #takeOver(history: readonly ModelMessage[]): Promise<Item[]> {
+    const { session, outages, mayRestart, signal } = this.chat;
+    const end = await session.info({ ...outages.patience, signal }).then(
+      ({ lastSequence }) => lastSequence,
+      (error: unknown) => (error instanceof NotFoundError ? 0 : Promise.reject(error as Error)),
+    );
+    if (this.#hasSynced) return this.#itemsOf(history);
+    this.#returned = await returnedContext(session, history, signal);
+    const items = this.#itemsOf(history);
+    const keys = items.map(({ key }) => key);
+    const matched = await session.matching(keys, { signal });
+    if (matched < end) await checkDeparture(session, items, { matched, end, mayRestart, signal });
+    // The sidecar takes new thinking to be made from the context that it last served. Only the next reply can be.
+    const bound = matched && matched === end && !outages.isDown ? matched + 1 : matched;
+    return items.map((item, at) => (at < bound ? item : unbound(item)));
+  }
+
+  async #sync(items: readonly Item[], taskState?: TaskState): Promise<Context<unknown>> {
+    const { session, outages, signal } = this.chat;
+    const context = await session.sync(items, { taskState, signal });
+    this.#last = { context, digest: digestOfAll(items) };
+    outages.lastServed.set(session.id, this.#last);
+    return context;
+  }
+
+  /** When no context fits, as after a huge paste: the log has it whole, and the model gets its two ends. */
+  async #doWithout(error: unknown, items: readonly Item[]): Promise<undefined> {
+    if (!(error instanceof OverBudgetError)) throw error;
+    if (this.#textChars < Infinity) return;
+    const { session, signal } = this.chat;
+    warn("DREAMD_OVER_BUDGET", `no context of session ${JSON.stringify(session.id)} fits, so long texts are clipped`);
+    // At about four characters a token, that is a quarter of the budget.
+    this.#textChars = (await session.info({ signal })).usage.maxContextTokens;
+    if (this.#lastContextOf(items) || !error.rewindTo) return;
+    await this.#sync(items.slice(0, error.rewindTo)); // only to get the context of what came before
+    await this.#sync(items).catch((again: unknown) => this.#doWithout(again, items));
+  }
+
+  #lastContextOf(items: readonly Item[]): Context<unknown> | undefined {
+    const last = this.#last;
+    return last && digestOfAll(items.slice(0, last.context.lastSequence)) === last.digest ? last.context : undefined;
+  }
+
+  #itemsOf(history: readonly ModelMessage[]): Item[] {
+    const { messages = 0, items = [] } = this.#returned ?? {};
+    return items.concat(this.#historyItems.itemsOf(history.slice(messages)));
+  }
+
+  /** A message that the sidecar has not laid out. */
+  #asIs(message: ModelMessage, sequence: number): ModelMessage[] {
+    return withParts(message, (part) => {
+      if (signatureOf(part) && this.#inherited.has(message)) return [];
+      return [message.role === "user" ? clipped(part, this.#textChars, sequence) : part];
+    });
+  }
+
+  #messagesOf(entries: readonly ContextEntry[], items: readonly Item[]): ModelMessage[] {
     const messages: ModelMessage[] = [];
     let firstChanged: number | undefined;
-    for (const entry of context.entries) {
+    for (const entry of entries) {
       const item = items[entry.sequence - 1];
       const own = this.#changed.get(entry) ?? served(entry, items, messages);
       if (own !== item?.originals) {
         this.#changed.set(entry, own);
-        firstChanged ??=
-          messages.length +
-          Math.max(
-            0,
-            own.findIndex((message) => !item?.originals.includes(message)),
-          );
+        const changed = own.findIndex((message) => !item?.originals.includes(message));
+        firstChanged ??= messages.length + Math.max(0, changed);
       }
       messages.push(...own);
     }

@@ -3,6 +3,7 @@
 import type { ContextEntry } from "../context.js";
 import { blocksOf, partsOf, signatureOf, type Block, type ModelMessage, type Part } from "./shapes.js";
 import type { StoredMessage } from "./shapes.js";
+import { shortenedOutput } from "./shortened.js";
 import { mediaPart, type Item } from "./storing.js";
 
 const LOST_MEDIA = "[An attachment that is no longer available.]";
@@ -12,11 +13,11 @@ function textOf(content: Block["content"] = ""): string {
   return content.map((block) => (block.digest ? LOST_MEDIA : (block.text ?? ""))).join("\n");
 }
 
-function outputOf(result: Block): Part["output"] {
-  return { type: result.is_error ? "error-text" : "text", value: textOf(result.content) };
+function outputOf(result: Block, original?: Part["output"]): Part["output"] {
+  return shortenedOutput(textOf(result.content), result.is_error, original);
 }
 
-function withParts(message: ModelMessage, change: (part: Part) => Part[]): ModelMessage[] {
+export function withParts(message: ModelMessage, change: (part: Part) => Part[]): ModelMessage[] {
   const parts = partsOf(message);
   const content = parts.flatMap(change);
   if (content.length === parts.length && content.every((part, at) => part === parts[at])) return [message];
@@ -41,7 +42,7 @@ function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
       const at = left.findIndex((block) => block.tool_use_id === part.toolCallId);
       const [block] = at < 0 ? [] : left.splice(at, 1);
       if (!block) return [];
-      return [typeof block.content === "string" ? { ...part, output: outputOf(block) } : part];
+      return [typeof block.content === "string" ? { ...part, output: outputOf(block, part.output) } : part];
     }),
   );
   return [...tools, ...rebuilt({ role: "user", content: blocks.filter(({ type }) => type === "text") }, [], [])];

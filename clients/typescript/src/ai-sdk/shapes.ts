@@ -49,6 +49,8 @@ export interface Block {
 export interface StoredMessage {
   role: "system" | "user" | "assistant";
   content: string | Block[];
+  /** Only where it is not the digest of the message as stored. */
+  key?: string;
 }
 
 export function partsOf({ content }: ModelMessage): readonly Part[] {
@@ -57,6 +59,11 @@ export function partsOf({ content }: ModelMessage): readonly Part[] {
 
 export function blocksOf({ content }: StoredMessage): Block[] {
   return typeof content === "string" ? [{ type: "text", text: content }] : content;
+}
+
+/** The JSON output of OpenAI's computer tool. */
+export function isScreenshot(value: unknown): boolean {
+  return (value as { output?: { type?: unknown } } | null | undefined)?.output?.type === "computer_screenshot";
 }
 
 /** Anthropic's mark on its thinking, under whichever provider's name it came. */

@@ -7,7 +7,16 @@
 
 import { createHash } from "node:crypto";
 import { stringify } from "../json.js";
-import { partsOf, signatureOf, type Block, type ModelMessage, type Part, type StoredMessage } from "./shapes.js";
+import {
+  blocksOf,
+  isScreenshot,
+  partsOf,
+  signatureOf,
+  type Block,
+  type ModelMessage,
+  type Part,
+  type StoredMessage,
+} from "./shapes.js";
 
 /** One message of the log, with the SDK's messages that it stands for. */
 export interface Item {
@@ -17,12 +26,26 @@ export interface Item {
   originals: ModelMessage[];
 }
 
-export function digestOf(data: string | Uint8Array): string {
+function digestOf(data: string | Uint8Array): string {
   return createHash("sha256").update(data).digest("base64url").slice(0, 22);
 }
 
-export function itemOf(message: string, originals: ModelMessage[]): Item {
-  return { key: digestOf(message), message, originals };
+export function itemOf(message: string, originals: ModelMessage[], key = digestOf(message)): Item {
+  return { key, message, originals };
+}
+
+export function digestOfAll(items: readonly Item[]): string {
+  return digestOf(items.map(({ key }) => key).join());
+}
+
+/** For a reply whose context the sidecar cannot know: its thinking is stored as text, and never sent back. */
+export function unbound(item: Item): Item {
+  if (!item.originals.some((message) => partsOf(message).some(signatureOf))) return item;
+  const stored = JSON.parse(item.message) as StoredMessage;
+  const content = blocksOf(stored).map((block) =>
+    block.signature ? { type: "reasoning", text: block.thinking } : block,
+  );
+  return { ...item, message: stringify({ ...stored, content, key: item.key }) };
 }
 
 /** Media stay with the caller. The sidecar counts a flat allowance, and the digest notices an edit. */
@@ -48,6 +71,7 @@ export function mediaPart(digest: string, items: readonly Item[]): Part | undefi
 
 function outputBlocks({ output }: Part): Block[] {
   if (output?.type === "content") return (output.value as Part[]).map(contentBlock);
+  if (output && isScreenshot(output.value)) return [mediaBlock(output)];
   const value = output?.type === "execution-denied" ? (output.reason ?? "The call was denied.") : output?.value;
   return [{ type: "text", text: typeof value === "string" ? value : stringify(value ?? null) }];
 }
