@@ -29,10 +29,12 @@ npm pack --silent --ignore-scripts --pack-destination "$scratch"
 cd "$scratch"
 echo '{"type": "module"}' >package.json
 npm install --ignore-scripts --no-audit --no-fund --prefer-offline --loglevel=error ./dreamd-client-*.tgz
-node --input-type=module --eval '
+node --no-warnings --input-type=module --eval '
   import assert from "node:assert";
   import { Client, UnavailableError } from "dreamd-client";
   import { dreamdMemory } from "dreamd-client/ai-sdk";
-  const memory = dreamdMemory(new Client({ address: `unix:${process.cwd()}/absent`, retryMs: 0 }), "chat");
-  await assert.rejects(memory.prepareStep({ steps: [], messages: [{ role: "user", content: "Hi" }] }), UnavailableError);
+  const client = new Client({ address: `unix:${process.cwd()}/absent`, retryMs: 0 });
+  await assert.rejects(client.session("chat").context(), UnavailableError);
+  const messages = [{ role: "user", content: "Hi" }];
+  assert.deepEqual(await dreamdMemory(client, "chat").prepareStep({ steps: [], messages }), { messages });
 '

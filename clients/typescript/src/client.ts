@@ -4,7 +4,7 @@ import { InvalidInputError } from "./errors.js";
 import type { JsonObject } from "./json.js";
 import { Session } from "./session.js";
 import type { ClientOptions } from "./settings.js";
-import { sessionOf, type Imported, type Labels, type SessionInfo } from "./values.js";
+import { plain, sessionOf, type Imported, type Labels, type SessionInfo } from "./values.js";
 import type { SessionOptions } from "./writer.js";
 
 type Lines = Iterable<string> | AsyncIterable<string>;
@@ -65,9 +65,7 @@ export class Client {
     const backoff = this.#connection.backoff(options);
     for (;;) {
       try {
-        const response = await this.#connection.upload(rpc.importSession, parts(lines, dryRun), options);
-        const { sessionId, created, lastSequence } = response;
-        return { sessionId, created, lastSequence: Number(lastSequence) };
+        return plain(await this.#connection.upload(rpc.importSession, parts(lines, dryRun), options));
       } catch (error) {
         if (!Array.isArray(lines)) throw error;
         await backoff.pauseAfter(error);

@@ -12,9 +12,10 @@ import {
   type ServiceError,
 } from "@grpc/grpc-js";
 import { Backoff } from "./backoff.js";
-import { DreamdError, errorOf, InvalidInputError, UnavailableError } from "./errors.js";
+import { DreamdError, InvalidInputError, UnavailableError } from "./errors.js";
 import { MemoryService } from "./gen/dreamd/v1/memory_pb.js";
 import { addressOf, credentialsOf, metadataOf, type ClientOptions } from "./settings.js";
+import { errorOf } from "./statuses.js";
 import { Turns } from "./turns.js";
 
 export interface CallOptions {

@@ -1,7 +1,5 @@
 /** Every way that a call fails. */
 
-import { status, type ServiceError } from "@grpc/grpc-js";
-
 /** The base of all errors from the client. */
 export class DreamdError extends Error {
   override name = "DreamdError";
@@ -63,26 +61,4 @@ export class UnavailableError extends DreamdError {
 /** No answer came in time. A write may have been stored. */
 export class DeadlineExceededError extends DreamdError {
   override name = "DeadlineExceededError";
-}
-
-const ERROR_OF_CODE: Partial<Record<status, typeof DreamdError>> = {
-  [status.INVALID_ARGUMENT]: InvalidInputError,
-  [status.NOT_FOUND]: NotFoundError,
-  [status.ALREADY_EXISTS]: AlreadyExistsError,
-  [status.ABORTED]: ConflictError,
-  [status.FAILED_PRECONDITION]: WrongStateError,
-  [status.RESOURCE_EXHAUSTED]: ExhaustedError,
-  [status.UNAUTHENTICATED]: UnauthenticatedError,
-};
-
-export function errorOf({ code, details }: ServiceError, address: string): DreamdError {
-  // A server that is stopping cancels the calls that it holds.
-  if (code === status.UNAVAILABLE || code === status.CANCELLED) {
-    return new UnavailableError(`dreamd at ${address} is unavailable; is \`dreamd serve\` running there? (${details})`);
-  }
-  if (code === status.DEADLINE_EXCEEDED) {
-    return new DeadlineExceededError(`dreamd at ${address} did not answer in time`);
-  }
-  const Known = ERROR_OF_CODE[code];
-  return Known ? new Known(details) : new DreamdError(`dreamd at ${address} answered ${status[code]}: ${details}`);
 }

@@ -3,37 +3,12 @@
 export { Client, type ImportOptions } from "./client.js";
 export type { CallOptions } from "./connection.js";
 export type { Context, ContextEntry, TextBlock } from "./context.js";
-export {
-  AlreadyExistsError,
-  ConflictError,
-  DeadlineExceededError,
-  DreamdError,
-  ExhaustedError,
-  InvalidInputError,
-  NotFoundError,
-  OverBudgetError,
-  UnauthenticatedError,
-  UnavailableError,
-  WrongStateError,
-} from "./errors.js";
+export * from "./errors.js";
 export type { JsonObject } from "./json.js";
 export type { MessageInput } from "./messages.js";
 export { recallTool } from "./recall-tool.js";
 export type { CompactOptions, LogOptions, RewindOptions, Session } from "./session.js";
 export type { ClientOptions } from "./settings.js";
-export type {
-  Branch,
-  Checkpoint,
-  Format,
-  Hit,
-  Imported,
-  Kind,
-  Labels,
-  LogEntry,
-  Policy,
-  SessionEvent,
-  SessionInfo,
-  TaskState,
-  Usage,
-} from "./values.js";
+export type { Branch, Checkpoint, Hit, Imported, LogEntry, SessionEvent, SessionInfo, Usage } from "./values.js";
+export type { Format, Kind, Labels, Policy, TaskState } from "./values.js";
 export type { AppendOptions, Keyed, SessionOptions, SyncOptions } from "./writer.js";

@@ -4,7 +4,7 @@ import type { Context, RecentContexts } from "./context.js";
 import { InvalidInputError } from "./errors.js";
 import { sendable, stringify, type JsonObject } from "./json.js";
 import { encode, type MessageInput } from "./messages.js";
-import { branchOf, checkpointOf, entryOf, hitOf, int64, policyMessage, present, sessionOf, usageOf } from "./values.js";
+import { checkpointOf, entryOf, int64, plain, policyMessage, present, sessionOf, usageOf } from "./values.js";
 import type { Branch, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
 import { Writer, type AppendOptions, type Keyed, type SessionOptions, type SyncOptions } from "./writer.js";
 
@@ -122,7 +122,7 @@ export class Session<M = JsonObject> {
   /** Searches the whole log, compacted or not, and with `setAside` its branches too. The best match is first. */
   async search(query: string, options: CallOptions & { limit?: number; setAside?: boolean } = {}): Promise<Hit[]> {
     const request = { sessionId: this.id, query: sendable(query), limit: options.limit, setAside: options.setAside };
-    return (await this.#connection.call(rpc.searchHistory, request, options)).hits.map(hitOf);
+    return (await this.#connection.call(rpc.searchHistory, request, options)).hits.map(plain);
   }
 
   /** Answers the model's call of the recall tool, given its arguments as an object or as JSON text. */
@@ -147,7 +147,7 @@ export class Session<M = JsonObject> {
   /** What syncs and rewinds have set aside, by number. */
   async *branches(options: CallOptions = {}): AsyncGenerator<Branch, void> {
     for await (const page of this.#connection.pages(rpc.listBranches, { sessionId: this.id }, options)) {
-      yield* page.branches.map(branchOf);
+      yield* page.branches.map(plain);
     }
   }
 

@@ -46,49 +46,21 @@ export interface Policy {
   memoryRole?: "system" | "user" | "merged";
 }
 
+type PlainField<F> = F extends bigint ? number : F extends Timestamp ? Date : F;
+/** A message of the proto, with numbers for its 64-bit integers, dates for its times, and some fields replaced. */
+type Plain<T, Own = object> = { [K in keyof T as Exclude<K, `$${string}` | keyof Own>]: PlainField<T[K]> } & Own;
+
 /** A session's size, in tokens. */
-export interface Usage {
-  historyTokens: number;
-  contextTokens: number;
-  memoryTokens: number;
-  pinnedTokens: number;
-  /** A part of `pinnedTokens`. */
-  carriedTokens: number;
-  maxContextTokens: number;
-  tokenizer: string;
-}
-
-export interface SessionInfo {
-  sessionId: string;
-  format: Format;
-  lastSequence: number;
-  usage: Usage;
-  policy: Policy;
-  labels: Labels;
-  createTime: Date | undefined;
-  updateTime: Date | undefined;
-  /** Empty in a listing. */
-  memory: string;
-  memoryLastSequence: number;
-  pendingCheckpoints: number;
-  lastError: string;
-}
-
+export type Usage = Plain<pb.Usage>;
+export type SessionInfo = Plain<pb.Session, { format: Format; usage: Usage; policy: Policy }>;
 /** The compacted form of a run of messages, or an attempt at it. */
-export interface Checkpoint {
-  name: string;
-  number: number;
-  state: "pending" | "committed" | "scrap";
-  firstSequence: number;
-  lastSequence: number;
-  sourceTokens: number;
-  memoryTokens: number;
-  summarizer: string;
-  notes: string;
-  error: string;
-  createTime: Date | undefined;
-  commitTime: Date | undefined;
-}
+export type Checkpoint = Plain<pb.Checkpoint, { state: "pending" | "committed" | "scrap" }>;
+export type Hit = Plain<pb.Hit>;
+/** Messages that were taken off the log. */
+export type Branch = Plain<pb.Branch>;
+/** A session's latest state, and the checkpoints that changed since the previous event. */
+export type SessionEvent = Plain<pb.WatchSessionResponse, { usage: Usage; checkpoints: Checkpoint[] }>;
+export type Imported = Plain<pb.ImportSessionResponse>;
 
 /** A message as it was appended. */
 export interface LogEntry<M = JsonObject> {
@@ -98,38 +70,6 @@ export interface LogEntry<M = JsonObject> {
   json: string;
   tokens: number;
   pin: string;
-}
-
-export interface Hit {
-  sequence: number;
-  role: string;
-  snippet: string;
-  /** The branch that holds it, or 0 if the log does. */
-  branch: number;
-}
-
-/** Messages that were taken off the log. */
-export interface Branch {
-  branch: number;
-  /** Its first message that the log lacks. */
-  firstSequence: number;
-  lastSequence: number;
-  /** When it was last the log. */
-  updateTime: Date | undefined;
-}
-
-/** A session's latest state, and the checkpoints that changed since the previous event. */
-export interface SessionEvent {
-  lastSequence: number;
-  usage: Usage;
-  checkpoints: Checkpoint[];
-}
-
-export interface Imported {
-  sessionId: string;
-  /** False if the store already held these messages. */
-  created: boolean;
-  lastSequence: number;
 }
 
 export function int64(name: string, value: number | undefined): bigint | undefined {
@@ -155,11 +95,7 @@ export function policyMessage(policy: Policy): PolicyMessage {
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 }
 
-type PlainField<F> = F extends bigint ? number : F extends Timestamp ? Date : F;
-type Plain<T> = { [K in Exclude<keyof T, `$${string}`>]: PlainField<T[K]> };
-
-/** A message's own fields, with numbers for its 64-bit integers and dates for its times. */
-function plain<T extends Message>(message: T): Plain<T> {
+export function plain<T extends Message>(message: T): Plain<T> {
   const fields: JsonObject = {};
   for (const [name, value] of Object.entries(message) as [string, unknown][]) {
     if (name.startsWith("$")) continue;
@@ -170,8 +106,6 @@ function plain<T extends Message>(message: T): Plain<T> {
 }
 
 export const usageOf = (usage = create(pb.UsageSchema)): Usage => plain(usage);
-export const hitOf: (hit: pb.Hit) => Hit = plain;
-export const branchOf: (branch: pb.Branch) => Branch = plain;
 
 export function entryOf<M>(message: pb.Message): LogEntry<M> {
   const { sequence, tokens, pin } = message;

@@ -1,141 +1,17 @@
 import assert from "node:assert/strict";
-import { after, describe, test } from "node:test";
+import { describe, test } from "node:test";
 import { createAnthropic } from "@ai-sdk/anthropic";
+import { createOpenAI } from "@ai-sdk/openai";
 import * as ai7 from "ai";
-import * as ai6 from "ai6";
-import { Client, ConflictError, UnavailableError } from "dreamd-client";
-import { dreamdMemory, type Memory, type MemoryOptions } from "dreamd-client/ai-sdk";
+import { Client, ConflictError } from "dreamd-client";
+import { dreamdMemory } from "dreamd-client/ai-sdk";
 import { z } from "zod";
+import { chatOn, client, output, read, SDK_NAMES, sidecar, thoughts, tools, warnings, type Message } from "./chats.js";
 import { partsOf, ScriptedModel, textOf, type Reply } from "./scripted-model.js";
-import { all, Sidecar } from "./sidecar.js";
+import { all } from "./sidecar.js";
 import { provider } from "./stand-ins.js";
 
-type Message = ai7.ModelMessage;
-
-const sidecar = await new Sidecar().start();
-const client = new Client(sidecar.address);
-after(() => sidecar.remove());
-
-const output = (name: string, words: number) => `${name} begins. ${"lorem ipsum ".repeat(words / 2)}${name} ends.`;
-const file = z.object({ name: z.string(), words: z.number() });
-const tools = {
-  read: { inputSchema: file, execute: ({ name, words }: z.infer<typeof file>) => output(name, words) },
-  fail: {
-    inputSchema: file,
-    execute: ({ name, words }: z.infer<typeof file>): string => {
-      throw new Error(output(name, words));
-    },
-  },
-  erase: { inputSchema: z.object({}), needsApproval: true, execute: () => "erased" },
-  confirm: { inputSchema: z.object({}) }, // runs in the browser
-};
-const read = (name: string, words = 10): [string, object] => ["read", { name, words }];
-const thoughts = (model: ScriptedModel) => partsOf(model.last).filter(({ type }) => type === "reasoning").length;
-
-// The calls are written out for each version, so that the compiler holds the adapter to both.
-const SDKS = {
-  async "6 generateText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
-    const result = await ai6.generateText({
-      ...memory,
-      model: model as ai6.LanguageModel,
-      tools: { ...tools, ...memory.tools },
-      messages: messages as ai6.ModelMessage[],
-      allowSystemInMessages: messages[0]?.role === "system",
-      stopWhen: ai6.stepCountIs(steps),
-    });
-    return result.response.messages as Message[];
-  },
-  async "6 streamText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
-    const result = ai6.streamText({
-      ...memory,
-      model: model as ai6.LanguageModel,
-      tools: { ...tools, ...memory.tools },
-      messages: messages as ai6.ModelMessage[],
-      allowSystemInMessages: messages[0]?.role === "system",
-      stopWhen: ai6.stepCountIs(steps),
-      onError: () => undefined,
-    });
-    for await (const part of result.fullStream) if (part.type === "error") throw part.error;
-    return (await result.response).messages as Message[];
-  },
-  async "7 ToolLoopAgent"(memory: Memory, model: unknown, messages: Message[], steps: number) {
-    const agent = new ai7.ToolLoopAgent({
-      ...memory,
-      model: model as ai7.LanguageModel,
-      tools: { ...tools, ...memory.tools },
-      allowSystemInMessages: messages[0]?.role === "system",
-      stopWhen: ai7.isStepCount(steps),
-    });
-    return (await agent.generate({ messages })).responseMessages;
-  },
-  async "7 streamText"(memory: Memory, model: unknown, messages: Message[], steps: number) {
-    const result = ai7.streamText({
-      ...memory,
-      model: model as ai7.LanguageModel,
-      tools: { ...tools, ...memory.tools },
-      messages,
-      allowSystemInMessages: messages[0]?.role === "system",
-      stopWhen: ai7.isStepCount(steps),
-      onError: () => undefined,
-    });
-    for await (const part of result.stream) if (part.type === "error") throw part.error;
-    return result.responseMessages;
-  },
-};
-
-/** An application that keeps the whole list as JSON, and nothing else between requests. */
-function chatOn(sdk: keyof typeof SDKS, name: string, options: MemoryOptions = {}) {
-  const id = `${sdk} ${name}`;
-  const chat = {
-    session: client.session(id),
-    model: new ScriptedModel(sdk.startsWith("6") ? "v3" : "v4"),
-    messages: [] as Message[],
-    memory: () => dreamdMemory(client, id, options),
-    async resume(script: Reply[]) {
-      chat.model.script.splice(0, Infinity, ...script);
-      const added = await SDKS[sdk](chat.memory(), chat.model.model, chat.messages, script.length);
-      chat.messages = JSON.parse(JSON.stringify([...chat.messages, ...added])) as Message[];
-    },
-    async say(content: ai7.UserContent, ...script: Reply[]) {
-      chat.messages.push({ role: "user", content });
-      await chat.resume(script);
-    },
-    log: async () => (await all(chat.session.log())).map(({ json }) => json),
-    async compactTasks(count: number) {
-      for (let task = 1; task <= count; task++) {
-        await chat.say(`Task ${task}`, [read(`file-${task}`, 600)], `Done ${task}`);
-        await chat.session.compact();
-      }
-    },
-    /** Hands each step to a new adapter and client, as another process would get it. */
-    forgetEachStep() {
-      chat.memory = () => ({
-        ...dreamdMemory(client, id, options),
-        prepareStep: (step) => dreamdMemory(new Client(sidecar.address), id, options).prepareStep(step),
-      });
-    },
-    /** The application's list becomes the context of its last step, with the reply. */
-    async sayAndSaveContext(text: string) {
-      const fresh = chat.memory;
-      let context: Message[] = [];
-      chat.memory = () => {
-        const memory = fresh();
-        const prepareStep: Memory["prepareStep"] = async (step) => {
-          const prepared = await memory.prepareStep(step);
-          context = prepared.messages as Message[];
-          return prepared;
-        };
-        return { ...memory, prepareStep };
-      };
-      await chat.say(text, "Noted.");
-      chat.memory = fresh;
-      chat.messages = JSON.parse(JSON.stringify([...context, chat.messages.at(-1)])) as Message[];
-    },
-  };
-  return chat;
-}
-
-for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
+for (const sdk of SDK_NAMES) {
   describe(`ai ${sdk}`, () => {
     test("through several compactions the model gets one memory and the last task, and the log keeps all", async (t) => {
       const chat = chatOn(sdk, t.name);
@@ -272,9 +148,7 @@ for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
 
       const subAgent = chatOn(sdk, `${t.name} 2`);
       subAgent.messages = [...chat.messages];
-      await subAgent.say("Help.", "Yes.");
-      await subAgent.say("Again.", "Yes.");
-      assert.match(textOf(subAgent.model.last), /<memory>.*Three.*Help.*Again/);
+      await assert.rejects(subAgent.say("Help.", "Yes."), /sync the original messages/);
 
       chat.messages[1]!.content = "Changed";
       await assert.rejects(chat.say("Four", "No."), ConflictError);
@@ -296,7 +170,7 @@ for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
       const chat = chatOn(sdk, t.name);
       await chat.say("One", "Yes.");
       chat.messages = [];
-      await assert.rejects(chat.say("Two", "Yes."), /would drop all its history/);
+      await assert.rejects(chat.say("Two", "Yes."), ConflictError);
       assert.equal((await chat.log()).length, 2);
       await chatOn(sdk, t.name, { mayRestart: true }).say("Anew", "Yes.");
       assert.match((await chat.log())[0]!, /Anew/);
@@ -318,11 +192,17 @@ for (const sdk of Object.keys(SDKS) as (keyof typeof SDKS)[]) {
       assert.doesNotMatch((await chat.log()).join(), /JVBERi0xLjQK/);
     });
 
-    test("without the sidecar the run fails before the model is called", async (t) => {
-      const chat = chatOn(sdk, t.name);
-      chat.memory = () => dreamdMemory(new Client({ address: `unix:${sidecar.folder}/absent`, retryMs: 0 }), "chat");
-      await assert.rejects(chat.say("Hi", "Hello"), UnavailableError);
-      assert.deepEqual(chat.model.prompts, []);
+    test("an oversized paste fails no turn, and the log has it whole", async (t) => {
+      const [chat, warned] = [chatOn(sdk, t.name, { maxContextTokens: 4000 }), warnings(t)];
+      await chat.say("Never deploy on a Friday.", "Understood.");
+      await chat.say(output("paste", 20_000), [read("a")], "Read.");
+      assert.match(textOf(chat.model.last), /Friday.*paste begins.*message #3.*paste ends.*a ends/);
+      await chat.say("And now?", [read("b")], "Done");
+      await chat.say("Thanks.", "Yes.");
+      assert.ok(chat.model.prompts.every((prompt) => textOf(prompt).length < 16_000));
+      assert.ok((await chat.log())[2]!.includes(output("paste", 20_000)));
+      assert.equal((await chat.log()).length, chat.messages.length);
+      assert.deepEqual(warned(), ["DREAMD_OVER_BUDGET"]);
     });
   });
 }
@@ -429,3 +309,156 @@ test("Anthropic's provider sends signed thinking until a compaction changes what
   );
   assert.doesNotMatch(requests.join(), /dreamd/);
 });
+
+test("a list without the history is refused, whatever it has in common with the log", async (t) => {
+  const chat = chatOn("7 ToolLoopAgent", t.name);
+  const memory = chat.memory();
+  chat.memory = () => memory;
+  for (const text of ["Go on.", "Two", "Three"]) await chat.say(text, "Yes.");
+  const [first, reply, ...rest] = chat.messages as [Message, Message, ...Message[]];
+  for (const list of [[first], rest, [rest[0]!, reply, rest[2]!]]) {
+    chat.messages = list;
+    await assert.rejects(chat.resume(["No."]), ConflictError);
+  }
+  assert.deepEqual([chat.model.prompts.length, (await chat.log()).length], [3, 6]);
+});
+
+test("passing only the newest message is refused even if no reply was ever stored", async (t) => {
+  const prepare = (content: string) =>
+    dreamdMemory(client, t.name).prepareStep({ messages: [{ role: "user", content }], steps: [] });
+  await prepare("One");
+  await assert.rejects(prepare("Two"), ConflictError);
+});
+
+test("the first reply can be made again, with a warning, and a later one without", async (t) => {
+  const [chat, warned] = [chatOn("7 ToolLoopAgent", t.name), warnings(t)];
+  const regenerate = (reply: string) => (chat.messages.pop(), chat.resume([reply]));
+  await chat.say("One", "A");
+  await regenerate("B");
+  await chat.say("Two", "C");
+  await regenerate("D");
+  assert.match((await chat.log()).join(), /One.*"B".*Two.*"D"/);
+  assert.deepEqual(warned(), ["DREAMD_SET_ASIDE"]);
+});
+
+test("a stale tab is warned of, loses nothing, and the other tab goes on", async (t) => {
+  const [chat, warned] = [chatOn("7 ToolLoopAgent", t.name), warnings(t)];
+  await chat.compactTasks(4);
+  const fresh = chat.messages;
+  chat.messages = fresh.slice(0, 4);
+  await chat.say("From the stale tab.", "Yes.");
+  assert.deepEqual(warned(), ["DREAMD_SET_ASIDE"]);
+  const [aside, ...others] = await all(chat.session.branches());
+  assert.deepEqual([aside?.firstSequence, aside?.lastSequence, others], [5, 16, []]);
+
+  chat.messages = fresh;
+  await chat.say("From the fresh tab.", "Yes.");
+  assert.match(textOf(chat.model.last), /<memory>.*Task 4.*fresh tab/);
+  assert.equal((await chat.log()).length, 18);
+});
+
+test("a context without a memory that lost its mark is not stored as history", async (t) => {
+  const chat = chatOn("7 ToolLoopAgent", t.name);
+  await chat.say("Ask me.", [["confirm", {}]]);
+  await chat.sayAndSaveContext("Never mind.");
+  chat.messages = chat.messages.map(({ role, content }) => ({ role, content }) as Message);
+  await chat.say("Read it.", [read("a")], "Done");
+  await chat.say("Thanks.", "Yes.");
+  assert.match(textOf(chat.model.last), /Ask me.*interrupted.*Never mind.*Read it.*a ends.*Done.*Thanks/);
+  assert.doesNotMatch((await chat.log()).join(), /interrupted/);
+  assert.equal((await chat.log()).length, 10);
+});
+
+test("a paste that no context fits is clipped, on a process that has no context yet", async (t) => {
+  const chat = chatOn("7 streamText", t.name, { maxContextTokens: 4000 });
+  await chat.compactTasks(6);
+  chat.client = new Client(sidecar.address);
+  await chat.say(output("paste", 20_000), [["recall", { sequence: 25, query: "paste ends" }]], "Read.");
+  assert.match(textOf(chat.model.last), /<memory>.*paste begins.*message #25.*paste ends.*#25 \(characters/);
+  assert.ok(!textOf(chat.model.last).includes(output("file-1", 600)));
+  assert.equal((await chat.log()).length, 28);
+});
+
+test("settings that the adapter cannot enforce are refused at once", () => {
+  for (const [options, message] of [
+    [{ maxContextTokens: 0 }, /at least 200/],
+    [{ maxContextTokens: NaN }, /whole number/],
+    [{ maxTokens: 5000 }, /unknown option/],
+    [{ memoryRole: "system" }, /takes no/],
+    [{ system: "Be brief." }, /takes no/],
+  ] as const) {
+    assert.throws(() => dreamdMemory(client, "chat", options as object), { name: "InvalidInputError", message });
+  }
+});
+
+test("a run that replaces prepareStep is told that it had no budget", async (t) => {
+  const [chat, warned] = [chatOn("7 ToolLoopAgent", t.name, { maxContextTokens: 3000 }), warnings(t)];
+  const memory = chat.memory();
+  chat.memory = () => ({ ...memory, prepareStep: ({ messages }) => Promise.resolve({ messages: [...messages] }) });
+  await chat.say("Hi", "Hello");
+  assert.deepEqual(warned(), ["DREAMD_UNUSED"]);
+});
+
+const long = output("long", 8000);
+const imageUrl = `data:image/png;base64,${"AB/9".repeat(50_000)}`;
+for (const [toolName, input, value, expected] of [
+  [
+    "shell",
+    { action: { commands: ["make", "ls"] } },
+    { output: [2, 0].map((exitCode) => ({ stdout: long, stderr: long, outcome: { type: "exit", exitCode } })) },
+    /^{"type":"shell_call_output".*Clipped here.*"exit_code":2.*"exit_code":0/,
+  ],
+  [
+    "local_shell",
+    { action: { type: "exec", command: ["make"] } },
+    { output: long },
+    /^{"type":"local_shell_call_output".*Clipped here/,
+  ],
+  [
+    "apply_patch",
+    { callId: "c", operation: { type: "delete_file", path: "a" } },
+    { status: "failed", output: long },
+    /^{"type":"apply_patch_call_output".*"failed".*Clipped here/,
+  ],
+  [
+    "tool_search",
+    { arguments: {}, call_id: "c" },
+    { tools: [{ type: "function", name: "f", description: long }] },
+    /^{"type":"tool_search_output"/,
+  ],
+  [
+    "computer",
+    { actions: [{ type: "screenshot" }], pendingSafetyChecks: [], status: "completed" },
+    { output: { type: "computer_screenshot", imageUrl } },
+    /^{"type":"computer_call_output".*AB\/9AB\/9"/,
+  ],
+  ["read", {}, { rows: [long] }, /^{"type":"function_call_output".*Clipped here/],
+] as const) {
+  test(`a large output of ${toolName} keeps its item type at OpenAI`, async (t) => {
+    let sent = "";
+    const baseURL = await provider(t, (body) => {
+      sent = JSON.stringify((body as { input: object[] }).input.at(-1));
+      return { id: "r", output: [], usage: { input_tokens: 1, output_tokens: 1 } };
+    });
+    const openai = createOpenAI({ baseURL, apiKey: "unused" });
+    const call = { toolCallId: "c", toolName };
+    await ai7.generateText({
+      ...dreamdMemory(client, t.name, { maxContextTokens: 6000 }),
+      model: openai.responses("gpt-5"),
+      tools: {
+        shell: openai.tools.shell({}),
+        local_shell: openai.tools.localShell({}),
+        apply_patch: openai.tools.applyPatch({}),
+        tool_search: openai.tools.toolSearch({ execution: "client" }),
+        computer: openai.tools.computer({}),
+      },
+      messages: [
+        { role: "user", content: "Go." },
+        { role: "assistant", content: [{ type: "tool-call", ...call, input }] },
+        { role: "tool", content: [{ type: "tool-result", ...call, output: { type: "json", value: value as never } }] },
+      ],
+    });
+    assert.match(sent, expected);
+    assert.ok(!sent.includes(long));
+  });
+}

@@ -3,9 +3,12 @@ import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
+import { setImmediate } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { Client, DeadlineExceededError, UnauthenticatedError, UnavailableError } from "dreamd-client";
 import { Sidecar } from "./sidecar.js";
-import { silence } from "./stand-ins.js";
+import { relay, silence } from "./stand-ins.js";
 
 const hi = { role: "user", content: "Hi" };
 const sidecar = new Sidecar();
@@ -34,6 +37,21 @@ test("calls and a watch ride out a restart on a Unix socket", async (t) => {
   client.close();
   await assert.rejects(waiting, /the client is closed/);
   await assert.rejects(session.info(), /the client is closed/);
+});
+
+test("a client that is dropped without close gives up its socket", { timeout: 60_000 }, async (t) => {
+  sidecar.address = "127.0.0.1:0";
+  t.after(() => sidecar.stop());
+  const { address, seen } = await relay(t, (await sidecar.start()).address);
+  const kept = new Client(address).session("kept");
+  await Promise.all(Array.from({ length: 20 }, () => new Client(address).session("dropped").append(hi)));
+  await kept.append(hi);
+  setFlagsFromString("--expose-gc");
+  const collectGarbage = runInNewContext("gc") as () => void;
+  const closed = Promise.all(seen.closed.slice(0, 20)).then(() => true);
+  while (!t.signal.aborted && !(await Promise.race([closed, setImmediate(false)]))) collectGarbage();
+  assert.equal((await kept.append(hi)).lastSequence, 2);
+  assert.equal(seen.closed.length, 21);
 });
 
 test("a token and mutual TLS are taken from the variables", async (t) => {
@@ -88,6 +106,19 @@ test("a call that gets no answer ends at its deadline or its signal", async (t) 
   ];
   controller.abort(new RangeError("enough"));
   await Promise.all(calls.map((call) => assert.rejects(call, RangeError)));
+});
+
+test("a call that waits for its turn ends at its own deadline or signal", async (t) => {
+  const client = new Client(await silence(t));
+  const session = client.session("chat");
+  const ahead = Array.from({ length: 300 }, () => assert.rejects(session.append(hi), /the client is closed/));
+  await assert.rejects(session.append(hi, { timeoutMs: 50 }), DeadlineExceededError);
+  const controller = new AbortController();
+  const waiting = session.append(hi, { signal: controller.signal });
+  controller.abort(new RangeError("enough"));
+  await assert.rejects(waiting, RangeError);
+  client.close();
+  await Promise.all(ahead);
 });
 
 test("a bad setting is named", () => {

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { Client, ConflictError, InvalidInputError, NotFoundError, OverBudgetError } from "dreamd-client";
+import { Client, ConflictError, InvalidInputError, NotFoundError, OverBudgetError, type Branch } from "dreamd-client";
 import { all, Sidecar } from "./sidecar.js";
 import { provider, relay } from "./stand-ins.js";
 
@@ -76,12 +76,17 @@ test("SDK replies lose what a provider would refuse, and tool input keeps everyt
   const parsedCall = { ...call, index: 0, function: { ...call.function, parsed_arguments: {} } };
   const chat = { role: "assistant", content: null, refusal: null, annotations: [], parsed: null };
   const stored = await client.session(t.name).append([user("Hi"), { ...chat, tool_calls: [parsedCall] }]);
-  assert.deepEqual(stored.messages[1], { role: "assistant", content: null, tool_calls: [call] });
+  assert.deepEqual(stored.messages[1], { role: "assistant", tool_calls: [call] });
 
   const content = [{ type: "tool_use", id: "t", name: "f", input: { parsed: null, content: { parsed: 1 } } }];
   const reply = { id: "m", type: "message", role: "assistant", model: "claude", content, usage: {} };
   const anthropic = await client.session(`${t.name} 2`, { format: "anthropic" }).append([user("Hi"), reply]);
   assert.deepEqual(anthropic.messages[1], { role: "assistant", content });
+});
+
+test("an object that is not the model's is stored as it is", async (t) => {
+  const message = { role: "user", content: "Hi", name: null, parsed: 1 };
+  assert.deepEqual((await client.session(t.name).append(message)).messages, [message]);
 });
 
 test("bad input is named, and stores nothing", async (t) => {
@@ -107,12 +112,52 @@ test("concurrent appends each get a whole context", async (t) => {
   for (const context of contexts) assert.deepEqual(context.messages, log.slice(0, context.lastSequence));
 });
 
-test("the system prompt returns after someone else deletes the session", async (t) => {
+test("2,000 appends at once all succeed", async (t) => {
+  const kept = client.session(t.name, { system: "Be brief." });
+  const sessionOf = (n: number) => (n % 2 ? kept : client.session(`${t.name} ${n % 100}`));
+  await Promise.all(Array.from({ length: 2000 }, (_, n) => sessionOf(n).append(user(`note ${n}`))));
+  assert.equal(new Set((await all(kept.log())).map(({ json }) => json)).size, 1001);
+  assert.equal((await sessionOf(0).info()).lastSequence, 20);
+});
+
+test("a session that has vanished is an error once, and then opens anew", async (t) => {
   const session = client.session(t.name, { system: "Be brief." });
   await session.append([user("Hi"), answer("Hello")]);
   await client.session(t.name).delete();
-  const { messages } = await session.append(user("Again"));
-  assert.ok(messages.some(({ content }) => content === "Be brief."));
+  await assert.rejects(session.append(user("Again")), { name: "NotFoundError", message: /is gone/ });
+  assert.deepEqual((await session.append(user("Again"))).messages, [
+    { role: "system", content: "Be brief." },
+    user("Again"),
+  ]);
+});
+
+test("an object's own settings and updates return after another has changed them", async (t) => {
+  const session = client.session(t.name, { system: "Be brief.", keepTasks: 2, labels: { old: "yes" } });
+  await session.append([user("Hi"), answer("Hello")]);
+  await session.update({ keepTasks: 3, labels: { old: "" } });
+  await client.session(t.name, { system: "Be long.", keepTasks: 4 }).context();
+  assert.equal((await session.append(user("Again"))).messages[0]?.content, "Be brief.");
+  const { policy, labels } = await session.info();
+  assert.deepEqual([policy.keepTasks, labels], [3, {}]);
+});
+
+test("what a rewind sets aside can be listed, searched, read and gone back to", async (t) => {
+  const session = client.session(t.name);
+  const messages = [user("Hi"), answer("Hello"), user("A heron"), answer("An egret")];
+  await session.append(messages);
+  await session.rewind(2);
+  await session.append(user("A stork"));
+  const [{ branch, firstSequence, lastSequence, updateTime }] = (await all(session.branches())) as [Branch];
+  assert.deepEqual([firstSequence, lastSequence, updateTime instanceof Date], [3, 4, true]);
+  assert.deepEqual(await session.search("heron"), []);
+  const [hit] = await session.search("heron", { setAside: true });
+  assert.deepEqual([hit?.sequence, hit?.branch], [3, branch]);
+  assert.deepEqual(
+    (await all(session.log({ branch }))).map(({ message }) => message),
+    messages,
+  );
+  assert.equal(await session.rewind(0, { branch }), 4);
+  assert.deepEqual((await session.context()).messages, messages);
 });
 
 test("an append over budget is stored, and says where to rewind to", async (t) => {
@@ -160,16 +205,11 @@ test("an import is whole or nothing, from a file as people save it", async (t) =
   assert.deepEqual(await client.importLines(saved), { sessionId: t.name, created: true, lastSequence: 2 });
 });
 
-test("recall pages by code point, and helps a model that calls it wrongly", async (t) => {
+test("recall takes an object or text, and helps a model that calls it wrongly", async (t) => {
   const session = client.session(t.name);
-  await session.append(user(`${"😀".repeat(9000)} Needle (1)`));
-  assert.match(
-    await session.recall({ sequence: "#1" }),
-    /^#1 \(characters 0 to 8000 of 9022\)\nrole: user\n(😀){7989}\n/u,
-  );
-  assert.match(await session.recall('{"sequence": 1, "query": "needle (1"}'), /characters 8812 to 9022/);
-  assert.match(await session.recall({ sequence: -1 }), /^Error: `sequence` must be/);
-  assert.match(await session.recall("{"), /^Error: the arguments are not valid JSON/);
+  await session.append(user("A heron"));
+  for (const input of [{ sequence: 1 }, '{"sequence": 1}']) assert.match(await session.recall(input), /^#1\n[^]*heron/);
+  for (const input of ["{", undefined, 1n]) assert.match(await session.recall(input), /Call recall with/);
 });
 
 test("an append whose answer is lost is stored once", async (t) => {

@@ -36,11 +36,12 @@ export function silence(t: TestContext): Promise<string> {
 /** Relays to the sidecar. After `loseAnswerTo(text)`, it cuts the line when the request with that text is answered. */
 export async function relay(t: TestContext, target: string) {
   const HEADERS_FRAME = 1;
-  const seen = { bytesDown: 0, cuts: 0 };
+  const seen = { bytesDown: 0, cuts: 0, closed: [] as Promise<unknown>[] };
   let trigger: string | undefined;
   const server = createServer((client) => {
     const upstream = connect(Number(target.split(":")[1]), "127.0.0.1");
     let isLosing = false;
+    seen.closed.push(new Promise((resolve) => client.on("close", resolve)));
     client.on("data", (chunk) => {
       if (trigger && chunk.includes(trigger)) [isLosing, trigger] = [true, undefined];
       upstream.write(chunk);
