@@ -21,6 +21,8 @@ interface Step {
   max_tokens?: number;
   first_sequence?: number;
   last_sequence: number;
+  branch?: number;
+  set_aside?: boolean;
   query: string;
   arguments: string;
 }
@@ -80,7 +82,12 @@ const calls = {
   context: (session: Session, step: Step): Promise<object> =>
     session.context({ maxTokens: step.max_tokens }).then(context),
   rewind: async (session: Session, step: Step): Promise<object> => ({
-    last_sequence: await session.rewind(step.last_sequence),
+    last_sequence: await session.rewind(step.last_sequence, { branch: step.branch }),
+  }),
+  branches: async (session: Session) => ({
+    branches: (await all(session.branches())).map(({ branch, firstSequence, lastSequence }) =>
+      renamed({ branch, firstSequence, lastSequence }, snake),
+    ),
   }),
   compact: (session: Session) => session.compact().then(checkpoints),
   checkpoints: (session: Session) => all(session.checkpoints()).then(checkpoints),
@@ -88,10 +95,13 @@ const calls = {
   update: (session: Session, { labels, policy }: Step): Promise<object> =>
     session.update({ labels, ...renamed(policy, camel) }).then(info),
   async log(session: Session, step: Step): Promise<object> {
-    const log = await all(session.log({ firstSequence: step.first_sequence, lastSequence: step.last_sequence }));
+    const { first_sequence: firstSequence, last_sequence: lastSequence, branch } = step;
+    const log = await all(session.log({ firstSequence, lastSequence, branch }));
     return { messages: log.map(({ json }) => json), sequences: log.map(({ sequence }) => sequence) };
   },
-  search: async (session: Session, { query }: Step): Promise<object> => ({ hits: await session.search(query) }),
+  search: async (session: Session, step: Step): Promise<object> => ({
+    hits: await session.search(step.query, { setAside: step.set_aside }),
+  }),
   recall: async (session: Session, step: Step): Promise<object> => ({ text: await session.recall(step.arguments) }),
   recall_tool: (_: Session, { format = "openai_chat" }: Step): object => ({ tool: recallTool(format) }),
   async sessions(_: Session, { labels }: Step): Promise<object> {

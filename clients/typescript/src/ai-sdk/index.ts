@@ -82,7 +82,8 @@ export function dreamdMemory(client: Client, sessionId: string, options: MemoryO
 
     async onFinish({ steps }) {
       const run = runs.get(steps);
-      if (!run && steps.length) warn("DREAMD_UNUSED", "this adapter's prepareStep was not called, so it kept no budget and no log");
+      if (!run && steps.length)
+        warn("DREAMD_UNUSED", "this adapter's prepareStep was not called, so it kept no budget and no log");
       if (!run?.history.length) return;
       const history = [...run.history, ...lastResponse(steps, run.isVersion6)];
       // The sidecar takes a reply's results in one message, and would give up on the calls that it lacks.
