@@ -60,3 +60,19 @@ def test_thinking_that_comes_back_behind_an_edit_is_left_out(sidecar, session_id
     before = sync(sidecar, session_id, [user("Tides?"), reply, user("When?")], format="FORMAT_ANTHROPIC")
     after = sync(sidecar, session_id, [user("Winds?"), reply, user("When?")])
     assert ["thinking" in each.context.messages[1].json for each in (before, after)] == [True, False]
+
+
+def test_what_a_sync_sets_aside_can_be_listed_read_found_and_returned_to(sidecar, session_id):
+    lists = [[user("Tides?"), answer(text)] for text in ("Kraken.", "High.", "Low.")]
+    assert [sync(sidecar, session_id, messages).set_aside for messages in lists] == [0, 1, 1]
+    first = sidecar.call("ListBranches", session_id, page_size=1)
+    second = sidecar.call("ListBranches", session_id, page_token=first.next_page_token)
+    listed = [(each.branch, each.first_sequence, each.last_sequence) for each in (*first.branches, *second.branches)]
+    assert (listed, second.next_page_token) == ([(1, 2, 2), (2, 2, 2)], "")
+    assert [json.loads(each.json) for each in sidecar.call("ListMessages", session_id, branch=2).messages] == lists[1]
+    (hit,) = sidecar.call("SearchHistory", session_id, query="kraken", set_aside=True).hits
+    assert "Kraken" not in sidecar.call("Recall", session_id, arguments='{"query": "kraken"}').text
+    assert sidecar.call("RewindSession", session_id, branch=hit.branch).last_sequence == 2
+    assert sidecar.prompt(session_id) == lists[0]
+    with refused("NOT_FOUND", "no branch 9"):
+        sidecar.call("ListMessages", session_id, branch=9)

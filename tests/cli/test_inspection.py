@@ -69,6 +69,17 @@ def test_search_says_where_each_hit_stands(client, run, run_json):
     assert "No message matches" in run("search", "s", "absent").stdout
 
 
+def test_show_and_search_tell_of_branches(client, run, run_json):
+    session = client.session("s")
+    session.append(user("Go."), answer("Kraken."))
+    assert "--set-aside" not in run("search", "s", "kraken").stdout
+    session.rewind(1)
+    assert re.search(r"branch 1 +2-2", run("show", "s").stdout)
+    assert [branch["first_sequence"] for branch in run_json("show", "s")["branches"]] == [2]
+    assert "No message matches.\nThe session has branches" in run("search", "s", "kraken").stdout
+    assert "set aside in branch 1" in run("search", "s", "kraken", "--set-aside").stdout
+
+
 @pytest.mark.parametrize("role", ["user", "merged"])
 def test_show_and_search_tell_what_is_carried(client, run, run_json, role):
     session = client.session("s", memory_tokens=500, memory_role=role)

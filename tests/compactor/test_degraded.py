@@ -10,6 +10,7 @@ from dreamd_server.memory import building
 from dreamd_server.search import terms
 from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import browse
+from dreamd_server.store.records import DEFAULT_TENANT
 from tests.compactor.test_jobs import Panic
 from tests.faults.rig import Rig, inline, tasks
 from tests.looking import look_at
@@ -92,5 +93,5 @@ def test_messages_that_cannot_be_indexed_are_committed_and_still_found(failures,
     rig.append("s", [*tasks(1, "zeppelin"), *tasks(1, "other")])
     rig.drain()
     assert (rig.state("s").committed, degraded("index") - before) == (1, 1)
-    hits = browse(rig.database, "s", lambda record, archive: search(record, archive, query, 1))
+    hits = browse(rig.database, DEFAULT_TENANT, "s", lambda record, archive: search(record, archive, query, 1))
     assert "zeppelin0" in hits[0].snippet

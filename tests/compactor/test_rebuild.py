@@ -16,6 +16,7 @@ from dreamd_server.search.finding import search
 from dreamd_server.sessions.browsing import _Watcher, browse
 from dreamd_server.sessions.upgrading import Upgrade
 from dreamd_server.store import jobs, records
+from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_file
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.exporting import export
@@ -63,16 +64,21 @@ def listed(rig, session_id="s"):
 
 
 def found(rig, query):
-    return [hit.sequence for hit in browse(rig.database, "s", lambda *session: search(*session, query, 10))]
+    return [
+        hit.sequence for hit in browse(rig.database, DEFAULT_TENANT, "s", lambda *session: search(*session, query, 10))
+    ]
 
 
 def exported(rig):
-    return [lines.written(line) for line in export(rig.database, "s")]
+    return [lines.written(line) for line in export(rig.database, DEFAULT_TENANT, "s")]
 
 
 def test_the_old_memory_is_served_until_its_replacement_commits(database, built):  # noqa: F811
     rig = compacted(database)
-    old, before = memory(rig), (listed(rig), found(rig, "checking"), records.find(database, "s").updated_at)
+    old, before = (
+        memory(rig),
+        (listed(rig), found(rig, "checking"), records.find(database, DEFAULT_TENANT, "s").updated_at),
+    )
     rig.sessions.rebuild("s", rig.checkpoints("s")[1].segment.last_sequence)
     for pending in (2, 1):
         assert (rig.state("s").pending, memory(rig), memory(Rig(database))) == (pending, old, old)
@@ -80,7 +86,7 @@ def test_the_old_memory_is_served_until_its_replacement_commits(database, built)
         rig.compactor.step()
     assert built == [1, 2, 3, 2, 3]
     assert "Build 5." in memory(rig) == memory(Rig(database))
-    assert (listed(rig), found(rig, "checking"), records.find(database, "s").updated_at) == before
+    assert (listed(rig), found(rig, "checking"), records.find(database, DEFAULT_TENANT, "s").updated_at) == before
 
 
 def test_a_rebuild_keeps_the_models_notes_and_never_calls_it():
@@ -140,7 +146,7 @@ def test_a_restart_during_a_rebuild_finishes_it_and_adds_no_scrap(built):
 def test_a_watcher_is_not_told_of_reopened_checkpoints_as_new():
     rig = compacted()
     rig.sessions.rebuild("s", 1)
-    assert not _Watcher(rig.database, "s").next_event().checkpoints
+    assert not _Watcher(rig.database, DEFAULT_TENANT, "s").next_event().checkpoints
 
 
 def test_an_export_taken_during_a_rebuild_is_finished_where_it_is_imported(database, built):  # noqa: F811
@@ -211,11 +217,11 @@ def copies_of_chat(count):
 
 def test_an_upgrade_rebuilds_an_idle_session_once_and_keeps_its_times(upgraded):
     rig = upgraded()
-    before = listed(rig, "chat"), records.find(rig.database, "chat").updated_at
+    before = listed(rig, "chat"), records.find(rig.database, DEFAULT_TENANT, "chat").updated_at
     Upgrade(rig.sessions).step()
     rig.drain()
     assert is_current(rig) and "as the stand-in model tell" in memory(rig, "chat")
-    assert (listed(rig, "chat"), records.find(rig.database, "chat").updated_at) == before
+    assert (listed(rig, "chat"), records.find(rig.database, DEFAULT_TENANT, "chat").updated_at) == before
     Upgrade(Rig(rig.database).sessions).step()
     assert not rig.compactor.step()
 

@@ -10,6 +10,7 @@ from dreamd_server.limits import MIB
 from dreamd_server.memory.protocol import Source
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import branches
 from dreamd_server.tokens import EXACT, by_name
 from tests.looking import look_at
 
@@ -28,6 +29,7 @@ class ScriptedSummarizer:
     name = "scripted"
 
     def __init__(self):
+        self.drafts = 0
         self.failure = None  # raised by every draft
         self.meanwhile = None  # called once, while a draft is under way
 
@@ -37,6 +39,7 @@ class ScriptedSummarizer:
             meanwhile()
         if self.failure:
             raise self.failure
+        self.drafts += 1
         marks = [mark for entry in source.entries for mark in MARK.findall(entry.json)]
         return " ".join(["Saw", *dict.fromkeys(marks)])
 
@@ -67,8 +70,15 @@ class Rig:
 
         return look_at(self.sessions, session_id, listed)
 
-    def log(self, session_id):
-        return look_at(self.sessions, session_id, lambda held: held.archive.entries(1, held.session.log.last_sequence))
+    def log(self, session_id, number=0):
+        """Of that branch, if one is given."""
+
+        def read(held):
+            if branch := number and branches.by_number(held.archive, number):
+                return held.archive.along(branch.path).entries(1, branch.last)
+            return held.archive.entries(1, held.session.log.last_sequence)
+
+        return look_at(self.sessions, session_id, read)
 
     def memory_last_sequence(self, session_id):
         return look_at(self.sessions, session_id, lambda held: held.record.state.view.checkpoint.last_sequence)

@@ -2,8 +2,8 @@
 
 import pytest
 
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.serving import Kind
-from dreamd_server.core.session import TaskState
 from dreamd_server.memory.protocol import Outage
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 from tests.core.speakers import RESPONSES

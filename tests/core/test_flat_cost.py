@@ -2,8 +2,8 @@
 
 import pytest
 
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.log import Log
-from dreamd_server.core.session import TaskState
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dreamd_server.core.policy import MemoryRole
+from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
@@ -102,7 +103,7 @@ def test_an_import_finds_loads_and_pointers_again(start, rig, speaker):
     agent = start(speaker, dream_tokens=0)
     agent.play(loading_task(speaker, "tracker") + speaker.task("a", "the tariff") + speaker.task("b"))
     agent.play(speaker.user("Again.") + speaker.round("File unchanged since last read."))
-    before, exported = agent.request(), [lines.written(line) for line in export(rig.database, agent.id)]
+    before, exported = agent.request(), [lines.written(line) for line in export(rig.database, DEFAULT_TENANT, agent.id)]
     rig.sessions.delete(agent.id)
     import_session(rig.sessions, lambda function, *arguments: function(*arguments), exported, dry_run=False)
     assert agent.request() == before and loaded(agent, "tracker") and "the tariff" in json.dumps(before[-1])

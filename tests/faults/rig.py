@@ -12,6 +12,7 @@ from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Statement
+from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_in_memory
 from tests.chat import task
 
@@ -59,17 +60,21 @@ class Rig:
         raise AssertionError("the compactor never ran out of work")
 
     def state(self, session_id):
-        return records.find(self.database, session_id).state
+        return records.find(self.database, DEFAULT_TENANT, session_id).state
 
     def history(self, session_id):
-        if not (record := records.find(self.database, session_id)):
+        if not (record := records.find(self.database, DEFAULT_TENANT, session_id)):
             return None
-        pages = StoredArchive(self.database, record.key).pages(1, 2**31)
+        pages = StoredArchive(self.database, record).pages(1, record.state.log.last_sequence)
         return [json.loads(entry.json) for page in pages for entry in page]
 
     def checkpoints(self, session_id):
-        record = records.find(self.database, session_id)
-        return StoredArchive(self.database, record.key).checkpoints(range(1, 2**31)) if record else []
+        record = records.find(self.database, DEFAULT_TENANT, session_id)
+        return (
+            StoredArchive(self.database, record).checkpoints(range(1, record.state.last_cut.number + 1))
+            if record
+            else []
+        )
 
     def pass_time(self):
         """Enough for any back-off or delay."""

@@ -7,7 +7,7 @@ from copy import deepcopy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dreamd_server.core.session import TaskState
+from dreamd_server.core.batches import TaskState
 from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.formats import Format, read
 from dreamd_server.store.sqlite import database as sqlite

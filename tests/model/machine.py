@@ -11,9 +11,9 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.session import TaskState
 from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.sessions.requests import Posted, Write

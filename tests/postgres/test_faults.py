@@ -5,7 +5,6 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dreamd_server.core.session import Changes
 from dreamd_server.errors import Exhausted, Unavailable
 from dreamd_server.store import records
 from dreamd_server.store.database import Conflict
@@ -149,7 +148,7 @@ def test_a_conflict_puts_no_value_in_the_databases_log(postgres, name, url, open
     pod.append("a", [chat.user("later")])
     old.labels = {"label": "private words"}
     with pytest.raises(Conflict):
-        pod.database.write([*records.saving(old, Changes()), records.labelling(old)])
+        pod.database.write([records.saving(old), records.labelling(old)])
     assert "another dreamd wrote first" in postgres.log
     assert "private words" not in postgres.log
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from dreamd_server.store import jobs, records
+from dreamd_server.store import branches, jobs, records
+from dreamd_server.store.records import DEFAULT_TENANT
 from tests import chat
 from tests.looking import context_of
 from tests.store.pod import Pod
@@ -16,6 +17,7 @@ CREATE TEMPORARY TABLE many AS
 SELECT key, n, committed FROM dreamd_sessions, generate_series(1, {DEPTH}) AS n WHERE id LIKE 'z%';
 INSERT INTO dreamd_messages SELECT key, n, 0, 'pin', NULL, '', '' FROM many;
 INSERT INTO dreamd_requests SELECT key, n, n, '' FROM many;
+INSERT INTO dreamd_runs (key, session, first, digest) SELECT key, key, 1, '' FROM many WHERE n = 1;
 INSERT INTO dreamd_terms SELECT key, n, '{{10}}' FROM many;
 INSERT INTO dreamd_checkpoints (session_key, number, first_sequence, last_sequence, tokens, covered_tokens,
   created_at, committed_at, ends_task, instructions, not_before)
@@ -49,10 +51,13 @@ def live_a_life(pod):
     pod.sessions.rebuild("a", 1)
     assert not records.outdated(pod.database, 0, 8)
     assert context_of(Pod(pod.database).sessions, "a").messages
-    assert pod.archive("a").postings("0000000a", 9) and pod.log("a") and pod.checkpoint_names("a")
-    assert jobs.backlog(pod.database) and records.page(pod.database, "", {}, 1)
+    assert pod.postings("a", "0000000a") and pod.log("a") and pod.checkpoint_names("a")
+    assert jobs.backlog(pod.database) and records.page(pod.database, DEFAULT_TENANT, "", {}, 1)
     assert not records.hidden_keys(pod.database, 1)
     pod.sessions.rewind("a", 1)
+    pod.append("a", [chat.answer("Another."), *chat.task("more")])
+    assert pod.commit(pod.claim(), {1: "0000000a"}) and branches.set_aside(Pod(pod.database).archive("a"))
+    pod.sessions.rewind("a", 0, branch=1)
     assert pod.sessions.delete("a")
 
 
@@ -60,7 +65,9 @@ def live_a_life(pod):
 def test_no_call_reads_other_sessions_rows(postgres, name, url, open_store, monkeypatch, statistics):
     pod = Pod(open_store(url))
     pod.append("b", chat.task("x"))
-    postgres.sql("VACUUM ANALYZE dreamd_sessions, dreamd_messages, dreamd_checkpoints, dreamd_requests", name)
+    postgres.sql(
+        "VACUUM ANALYZE dreamd_sessions, dreamd_messages, dreamd_checkpoints, dreamd_requests, dreamd_runs", name
+    )
     for _ in range(6):  # after five runs, a prepared statement may keep its plan
         live_a_life(pod)
     with postgres.connect(name) as operator:

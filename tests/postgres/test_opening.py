@@ -5,6 +5,7 @@ import pytest
 
 from dreamd_server.errors import CannotStart
 from dreamd_server.store import records
+from dreamd_server.store.records import DEFAULT_TENANT
 from tests import chat
 from tests.postgres.servers import PASSWORD
 from tests.store.pod import Pod
@@ -42,14 +43,14 @@ def test_the_search_path_chooses_the_schema(postgres, name, open_store):
     Pod(open_store(postgres.url(name))).append("a", [])
     other = Pod(open_store(postgres.url(name) + "?options=-csearch_path%3Dother"))
     other.append("b", [])
-    assert [record.id for record in records.page(other.database, "", {}, 9)] == ["b"]
+    assert [record.id for record in records.page(other.database, DEFAULT_TENANT, "", {}, 9)] == ["b"]
 
 
 def test_ids_keep_their_order_under_a_languages_collation(postgres, open_store):
     pod = Pod(open_store(postgres.url(postgres.create_database("LOCALE_PROVIDER icu ICU_LOCALE 'en'"))))
     for id in "aBc":
         pod.append(id, [])
-    assert [record.id for record in records.page(pod.database, "B", {}, 9)] == ["a", "c"]
+    assert [record.id for record in records.page(pod.database, DEFAULT_TENANT, "B", {}, 9)] == ["a", "c"]
 
 
 def test_a_database_that_cannot_hold_every_id_is_refused(postgres, open_store):

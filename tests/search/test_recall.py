@@ -13,6 +13,7 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 from dreamd_server.search import recall as tool
+from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_file
 from tests.chat import answer, calls, result, task, user
 from tests.polyglot import recall_definitions
@@ -29,7 +30,7 @@ def recall(sidecar, session_id, tmp_path):
         ):
             store.backup(copy)
         with closing(open_file(tmp_path / "copy")) as database:
-            return tool.answer(database, id, given if isinstance(given, str) else json.dumps(given))
+            return tool.answer(database, DEFAULT_TENANT, id, given if isinstance(given, str) else json.dumps(given))
 
     return answered
 

@@ -14,6 +14,7 @@ from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
 from dreamd_server.store.database import Statement
+from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_in_memory
 from tests.chat import answer, task, user
 from tests.sidecar import eventually
@@ -66,12 +67,12 @@ def test_only_sessions_that_no_caller_changed_for_the_ttl_expire(sessions, monke
         say(sessions, session_id)
     monkeypatch.setattr("time.time", lambda: 1_100)
     assert (expiry.sweep(sessions, None), expiry.sweep(sessions, 60)) == (0, 1)
-    assert [record.id for record in records.page(sessions.database, "", {}, 10)] == ["active"]
+    assert [record.id for record in records.page(sessions.database, DEFAULT_TENANT, "", {}, 10)] == ["active"]
 
 
 def test_a_damaged_session_can_be_deleted(sessions):
     say(sessions, "s", times=4_500)
-    key = records.find(sessions.database, "s").key
+    key = records.find(sessions.database, DEFAULT_TENANT, "s").key
     sessions.database.write([Statement("delete_messages_after", [(key, 4_499)])])
     restarted = Sessions(SessionCache(sessions.database, len, 1 << 20, lambda: None), sessions.tokenizer, Policy())
     assert restarted.delete("s")

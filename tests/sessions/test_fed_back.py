@@ -6,10 +6,10 @@ from hashlib import sha256
 
 import pytest
 
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.policy import MemoryRole
 from dreamd_server.core.serving import Kind
-from dreamd_server.core.session import TaskState
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.requests import Posted, Write
 from tests.chat import answer, bulk, calls, system, task, user
@@ -104,7 +104,7 @@ def test_a_changed_system_prompt_at_its_head_is_taken():
     framework = Framework().compacted()
     framework.sync([system("Be bold."), *framework.held[1:], answer("This.")])
     assert bodies(context_of(framework.rig.sessions, "s").messages)[0] == system("Be bold.")
-    assert framework.rig.history("s") == [*framework.said, system("Be bold."), answer("This.")]
+    assert framework.rig.history("s") == [system("Be bold."), *framework.said[1:], answer("This.")]
 
 
 @pytest.mark.parametrize("edited", [-1, -2])

@@ -12,7 +12,7 @@ from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.jobs import LeaseLost, Model
+from dreamd_server.store.jobs import LeaseLost, Model, SetAside
 from tests import chat
 
 BUILT = Built(Memory((Section("notes", "Notes", (Line("It was checked.", 5, 1.0),)),)), 5, b"\0state\xff")
@@ -41,22 +41,30 @@ class Pod:
     def commit(self, job, terms=None):
         try:
             self.sessions.commit(job, BUILT, terms or {})
-        except LeaseLost:
+        except (LeaseLost, SetAside):
             return False
         return True
 
     def record(self, session_id):
-        return records.find(self.database, session_id)
+        return records.find(self.database, self.sessions.tenant, session_id)
 
     def archive(self, session_id):
-        return StoredArchive(self.database, self.record(session_id).key)
+        return StoredArchive(self.database, self.record(session_id))
 
     def log(self, session_id):
-        return [entry for page in self.archive(session_id).pages(1, 2**31) for entry in page]
+        return [
+            entry
+            for page in self.archive(session_id).pages(1, self.record(session_id).state.log.last_sequence)
+            for entry in page
+        ]
+
+    def postings(self, session_id, term, most=9):
+        archive = self.archive(session_id)
+        return [sequence for _, sequence in archive.postings(archive.message_runs.runs, term, most)]
 
     def said(self, session_id):
         return [json.loads(entry.json)["content"] for entry in self.log(session_id)]
 
     def checkpoint_names(self, session_id):
-        checkpoints = self.archive(session_id).checkpoints(range(1, 1_000))
+        checkpoints = self.archive(session_id).checkpoints(range(1, self.record(session_id).state.last_cut.number + 1))
         return [checkpoint.name.removeprefix("session.compression.") for checkpoint in checkpoints]

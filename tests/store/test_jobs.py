@@ -6,6 +6,7 @@ import pytest
 from dreamd_server.store import jobs
 from dreamd_server.store.database import Conflict
 from dreamd_server.store.jobs import JobState, LeaseLost, Model
+from tests import chat
 from tests.store.pod import BUILT, EXPIRED
 
 
@@ -40,14 +41,14 @@ def test_a_lease_that_ran_out_can_write_nothing(pod):
     late = pod.claim(EXPIRED)
     jobs.renew(pod.database, [late], 600)
     with pytest.raises(Conflict):
-        pod.database.write(jobs.committing(late, BUILT, {}))
+        pod.database.write(jobs.committing(late, BUILT, {}, pod.archive("a")))
     heir = pod.claim()
     assert heir.was_abandoned and not late.was_abandoned
     for write in (jobs.release, partial(jobs.release_rejected, summarizer=""), jobs.scrap_abandoned_attempt):
         with pytest.raises(LeaseLost):
             write(pod.database, late)
     with pytest.raises(Conflict):
-        pod.database.write(jobs.committing(late, BUILT, {}))
+        pod.database.write(jobs.committing(late, BUILT, {}, pod.archive("a")))
     jobs.scrap_abandoned_attempt(pod.database, heir)
     assert not pod.commit(late) and pod.commit(heir)
     assert pod.checkpoint_names("a") == ["1.scrap", "1"]
@@ -77,7 +78,7 @@ def test_a_job_that_was_put_off_waits_and_shows_why(pod):
     job.failure = "the server said \0 and more"
     jobs.release(pod.database, job, delay_seconds=600)
     assert not pod.claim()
-    assert pod.archive("a").pending_error(0).endswith("and more")
+    assert pod.archive("a").pending_error().endswith("and more")
 
 
 @pytest.mark.parametrize("state", JobState)
@@ -126,7 +127,6 @@ def test_a_job_cannot_commit_into_a_history_that_replaced_its_own(pod, undo):
     pod.cut("a")
     job = pod.claim()
     undo(pod.sessions)
-    pod.cut("a")
-    with pytest.raises(Conflict):
-        pod.database.write(jobs.committing(job, BUILT, {}))
+    pod.append("a", [*chat.task("other"), *chat.task("words")])
+    assert not pod.commit(job)
     assert pod.checkpoint_names("a") == ["1.pending"]

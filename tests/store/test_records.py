@@ -2,15 +2,15 @@ import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from dreamd_server.core.session import Changes
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.requests import Posted
 from dreamd_server.store import records
-from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Statement
+from dreamd_server.store.records import DEFAULT_TENANT
 from tests import chat
 from tests.looking import context_of
 from tests.store.pod import Pod
@@ -47,13 +47,13 @@ def test_a_save_from_an_old_version_writes_nothing(pod):
     pod.append("a", [chat.user("two")])
     old.labels = {"stale": "yes"}
     with pytest.raises(Conflict):
-        pod.database.write([records.labelling(old), *records.saving(old, Changes()), records.labelling(old)])
+        pod.database.write([records.labelling(old), records.saving(old), records.labelling(old)])
     assert (pod.record("a").labels, pod.record("a").state.log.last_sequence) == ({}, 2)
 
 
 def test_a_broken_constraint_undoes_the_whole_write(pod):
     pod.append("a", [chat.user("one")])
-    request = records.remembering_request(pod.record("a"), "twice", b"digest", 0)
+    request = records.remembering_request(pod.record("a"), records.Request("twice", b"digest", 0, was_looked_up=False))
     with pytest.raises(Conflict):
         pod.database.write([request, request])
     assert pod.archive("a").request("twice") is None
@@ -67,8 +67,8 @@ def test_a_write_returns_the_rows_of_every_run_of_its_last_statement(database):
 
 def test_one_id_names_one_session(pod):
     pod.append("a", [chat.user("first")])
-    rival = records.new_record("a", pod.record("a").state, 0)
-    records.reserve(pod.database, rival)
+    rival = records.new_record(DEFAULT_TENANT, "a", pod.record("a").state, 0)
+    rival.key = records.reserve_key(pod.database)
     with pytest.raises(Conflict):
         pod.database.write([records.naming(rival)])
     assert pod.said("a") == ["first"]
@@ -79,7 +79,7 @@ def test_pages_are_in_the_order_of_the_ids_bytes(pod):
     for id in ids:
         pod.append(id, [])
     found = [""]
-    while page := records.page(pod.database, found[-1], {}, 3):
+    while page := records.page(pod.database, DEFAULT_TENANT, found[-1], {}, 3):
         found += [record.id for record in page]
     assert found[1:] == sorted(ids, key=str.encode)
 
@@ -89,7 +89,8 @@ def test_a_filter_needs_every_label_exactly(pod):
     for id, labels in {"none": {}, "one": {"n": "1"}, "both": {"n": "1", **odd}, "other": {"n": "1.0"}}.items():
         pod.append(id, [], labels=labels)
     found = [
-        [record.id for record in records.page(pod.database, "", labels, 9)] for labels in ({"n": "1"}, odd | {"n": "1"})
+        [record.id for record in records.page(pod.database, DEFAULT_TENANT, "", labels, 9)]
+        for labels in ({"n": "1"}, odd | {"n": "1"})
     ]
     assert found == [["both", "one"], ["both"]]
 
@@ -104,26 +105,46 @@ def test_postings_are_a_sessions_own_and_newest_first(pod):
     for id in ("a", "b"):
         pod.cut(id)
         assert pod.commit(pod.claim(), {1: f"ffffffff 0000000{id} 80000000", 2: "00000000 ffffffff"})
-    postings = pod.archive("a").postings
+    postings = partial(pod.postings, "a")
     assert [postings(term, 9) for term in ("ffffffff", "0000000a", "0000000b")] == [[2, 1], [1], []]
     assert (postings("ffffffff", 1), postings("80000000", 9), postings("00000000", 9)) == ([2], [1], [2])
-    pod.sessions.rewind("a", 1)
-    assert (postings("ffffffff", 9), pod.archive("b").postings("ffffffff", 9)) == ([], [2, 1])
 
 
-def test_a_delete_leaves_no_row_and_no_key_to_reuse(pod):
+def test_a_delete_leaves_no_row_of_any_branch_and_no_key_to_reuse(pod):
     pod.cut("a", 2)
     pod.append("a", [chat.user(str(number)) for number in range(2_100)], "request")
     assert pod.commit(pod.claim(), {1: "0000000a"})
-    old = StoredArchive(pod.database, pod.record("a").key)
+    for number in range(3):
+        pod.sessions.rewind("a", 1)
+        pod.append("a", [chat.answer(f"Try {number}."), *chat.task("more")])
+        assert pod.commit(pod.claim(), {1: "0000000a", 2: "0000000a"})
+    key = pod.record("a").key
+    runs = [key, *(run for run, *_ in pod.database.read("runs", key))]
+
+    def rows():
+        spans = [(run, 1, 9_999) for run in runs]
+        found = [pod.database.read_each(query, spans) for query in ("messages", "checkpoints", "indexed")]
+        found.append(pod.database.read_each("memory", [(run, 1) for run in runs]))
+        return [*found, pod.database.read("request", key, "request"), pod.database.read("runs", key)]
+
+    assert all(rows()) and len(runs) == 7
     assert pod.sessions.delete("a")
-    pod.database.scrub()
-    left = old.page(1, 9_999), old.checkpoints(range(9)), old.request("request"), old.postings("0000000a", 9)
-    assert not any(left)
-    assert not pod.database.read("memory", old.key, 1)
+    assert not any(rows())
     assert not records.hidden_keys(pod.database, float("inf"))
     pod.append("a", [])
-    assert pod.record("a").key > old.key
+    assert pod.record("a").key > max(runs)
+
+
+def test_tenants_with_the_same_id_have_sessions_of_their_own(pod):
+    other = Pod(pod.database)
+    other.sessions = pod.sessions.of("other")
+    pod.append("a", [chat.user("Mine.")])
+    other.cut("a")
+    assert other.commit(other.claim())
+    assert (pod.said("a"), other.checkpoint_names("a")) == (["Mine."], ["1"])
+    assert [record.tenant for record in records.page(pod.database, "other", "", {}, 9)] == ["other"]
+    assert expiry.sweep(other.sessions, ttl=1e-9) == 1
+    assert (pod.said("a"), other.record("a")) == (["Mine."], None)
 
 
 def test_a_sweep_erases_what_expired_or_was_half_deleted(pod):
@@ -131,10 +152,10 @@ def test_a_sweep_erases_what_expired_or_was_half_deleted(pod):
         pod.append(id, [chat.user(id)])
     old = pod.record("old")
     old.updated_at = time.time() - 7_200
-    pod.database.write(records.saving(old, Changes()))
+    pod.database.write([records.saving(old)])
     records.hide(pod.database, pod.record("hidden"))
     assert expiry.sweep(Pod(pod.database).sessions, ttl=3_600) == 2
-    assert [record.id for record in records.page(pod.database, "", {}, 9)] == ["fresh"]
+    assert [record.id for record in records.page(pod.database, DEFAULT_TENANT, "", {}, 9)] == ["fresh"]
 
 
 def test_appends_from_many_threads_are_all_kept(pod):

@@ -9,14 +9,16 @@ from msgspec import structs
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import typed
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.serving import Served, verbatim
-from dreamd_server.core.session import TaskState, Usage
+from dreamd_server.core.session import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
 from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
+from dreamd_server.store.branches import SetAside
 from dreamd_server.store.records import Record
 
 E = TypeVar("E", bound=IntEnum)
@@ -163,6 +165,16 @@ def session(record: Record, tokenizer: str, last_error: str, memory: str = "") -
         pending_checkpoints=state.pending,
         format=f"FORMAT_{state.format.name}",
         memory_last_sequence=state.view.checkpoint.last_sequence,
+    )
+
+
+def branch(found: SetAside) -> pb.Branch:
+    stored, first_sequence = found
+    return pb.Branch(
+        branch=stored.number,
+        first_sequence=first_sequence,
+        last_sequence=stored.last,
+        update_time=_time(stored.left_at),
     )
 
 

@@ -137,8 +137,6 @@ def method_handlers(
     handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
     for descriptor in SERVICE.methods:
         name = descriptor.name
-        if not hasattr(service, name):  # gRPC answers UNIMPLEMENTED
-            continue
         lasts = descriptor.client_streaming or descriptor.server_streaming or name == _WAITS_FOR_A_SUMMARIZER
         method = _Method(descriptor, getattr(service, name), streams if lasts and name != _APPENDS else requests)
         encode = message_factory.GetMessageClass(descriptor.output_type).SerializeToString

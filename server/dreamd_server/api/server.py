@@ -42,7 +42,7 @@ class Serving(NamedTuple):
 
 def _is_reachable(database: Database) -> bool:
     try:
-        database.read("session_version", "")
+        database.read("session_version", "", "")
     except Refusal:
         return False
     return True

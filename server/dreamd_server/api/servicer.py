@@ -21,9 +21,10 @@ from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import records
+from dreamd_server.store import branches, records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
-from dreamd_server.store.records import Record
+from dreamd_server.store.database import StaleRead
+from dreamd_server.store.records import DEFAULT_TENANT, Record
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
@@ -32,6 +33,15 @@ Call = grpc.ServicerContext
 
 _EXPORT_PART_CHARS = limits.MIB // 2
 _CHECKPOINTS_IN_A_REPLY = 100
+
+
+def _cut(numbers: range, record: Record) -> range:
+    """Those that the log has."""
+    return range(numbers.start, min(numbers.stop, record.state.last_cut.number + 1))
+
+
+def _tenant(call: Call) -> str:
+    return DEFAULT_TENANT
 
 
 def _ending_of(call: Call) -> threading.Event:
@@ -53,50 +63,63 @@ class MemoryService:
 
     def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
         response = pb.AppendMessageResponse()
-        conversions.fill_written(response, self._sessions.write(conversions.write(request)), self._tokenizer)
+        conversions.fill_written(response, self._sessions_of(call).write(conversions.write(request)), self._tokenizer)
         return response
 
     def StreamAppends(self, request: pb.StreamAppendsRequest, call: Call) -> pb.StreamAppendsResponse:
         """One append of the stream."""
-        response, answer = pb.StreamAppendsResponse(), self._sessions.write(conversions.write(request.append))
+        response, answer = pb.StreamAppendsResponse(), self._sessions_of(call).write(conversions.write(request.append))
         conversions.fill_written(response.append, answer, self._tokenizer)
         return response
 
     def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
-        answer = self._sessions.write(conversions.write(request))
-        response = pb.SyncSessionResponse(matched=answer.matched, needs_messages=answer.needs_messages)
+        answer = self._sessions_of(call).write(conversions.write(request))
+        response = pb.SyncSessionResponse(
+            matched=answer.matched, needs_messages=answer.needs_messages, set_aside=answer.set_aside
+        )
         conversions.fill_written(response, answer, self._tokenizer)
         return response
 
     def GetContext(self, request: pb.GetContextRequest, call: Call) -> pb.GetContextResponse:
-        answer = self._sessions.context(conversions.empty_write(request))
+        answer = self._sessions_of(call).context(conversions.empty_write(request))
         response = pb.GetContextResponse(spec_digest=answer.spec_digest, needs_spec=answer.needs_spec)
         if answer.context:
             conversions.fill_context(response.context, answer.context, self._usage(answer.context.usage))
         return response
 
     def CompactSession(self, request: pb.CompactSessionRequest, call: Call) -> pb.CompactSessionResponse:
-        numbers = self._sessions.compact(request.session_id, request.instructions)
+        numbers = self._sessions_of(call).compact(request.session_id, request.instructions)
 
         def is_pending(record: Record, _: StoredArchive) -> bool:
             return record.state.pending > 0 and record.state.committed < numbers.stop - 1
 
         def outcome(record: Record, archive: StoredArchive) -> pb.CompactSessionResponse:
-            checkpoints = archive.checkpoints(numbers[-_CHECKPOINTS_IN_A_REPLY:])
+            checkpoints = archive.checkpoints(_cut(numbers, record)[-_CHECKPOINTS_IN_A_REPLY:])
             return pb.CompactSessionResponse(
                 usage=self._usage(record.state.usage),
                 checkpoints=[conversions.checkpoint(stored) for stored in checkpoints if not stored.is_scrap],
             )
 
         ended = _ending_of(call)
-        while request.wait and browse(self._database, request.session_id, is_pending):
+        while request.wait and browse(self._database, _tenant(call), request.session_id, is_pending):
             if ended.wait(pause_seconds(self._open_streams())):
                 break
-        return browse(self._database, request.session_id, outcome)
+        return browse(self._database, _tenant(call), request.session_id, outcome)
 
     def RewindSession(self, request: pb.RewindSessionRequest, call: Call) -> pb.RewindSessionResponse:
-        self._sessions.rewind(request.session_id, request.last_sequence, request.cursor, request.request_id)
-        return pb.RewindSessionResponse(last_sequence=request.last_sequence)
+        end = self._sessions_of(call).rewind(
+            request.session_id, request.last_sequence, request.cursor, request.request_id, request.branch
+        )
+        return pb.RewindSessionResponse(last_sequence=end)
+
+    def ListBranches(self, request: pb.ListBranchesRequest, call: Call) -> pb.ListBranchesResponse:
+        first, size = paging.position(request.page_token, 1), paging.bounded("page_size", request.page_size)
+        every = browse(
+            self._database, _tenant(call), request.session_id, lambda _, archive: branches.set_aside(archive)
+        )
+        found = [each for each in every if each.branch.number >= first]
+        token = str(found[size].branch.number) if found[size:] else ""
+        return pb.ListBranchesResponse(branches=map(conversions.branch, found[:size]), next_page_token=token)
 
     def ListMessages(self, request: pb.ListMessagesRequest, call: Call) -> pb.ListMessagesResponse:
         if request.first_sequence < 0 or request.last_sequence < 0:
@@ -106,6 +129,8 @@ class MemoryService:
 
         def page(record: Record, archive: StoredArchive) -> pb.ListMessagesResponse:
             end = record.state.log.last_sequence
+            if branch := branches.by_number(archive, request.branch) if request.branch else None:
+                archive, end = archive.along(branch.path), branch.last
             last = min(request.last_sequence or end, end)
             entries = archive.page(first, min(last, first + size - 1)) if first <= last else []
             return pb.ListMessagesResponse(
@@ -113,14 +138,18 @@ class MemoryService:
                 next_page_token=str(entries[-1].sequence + 1) if entries and entries[-1].sequence < last else "",
             )
 
-        return browse(self._database, request.session_id, page)
+        return browse(self._database, _tenant(call), request.session_id, page)
 
     def SearchHistory(self, request: pb.SearchHistoryRequest, call: Call) -> pb.SearchHistoryResponse:
         check_size("query", request.query, limits.TEXT_ARGUMENT_BYTES)
         limit = paging.bounded("limit", request.limit, default=10, most=100)
-        hits = browse(self._database, request.session_id, partial(search, query=request.query, limit=limit))
+        find = partial(search, query=request.query, limit=limit, set_aside=request.set_aside)
+        hits = browse(self._database, _tenant(call), request.session_id, find)
         return pb.SearchHistoryResponse(
-            hits=[pb.Hit(sequence=hit.sequence, snippet=hit.snippet, role=hit.role.name.lower()) for hit in hits]
+            hits=[
+                pb.Hit(sequence=hit.sequence, snippet=hit.snippet, role=hit.role.name.lower(), branch=hit.branch)
+                for hit in hits
+            ]
         )
 
     def GetRecallTool(self, request: pb.GetRecallToolRequest, call: Call) -> pb.GetRecallToolResponse:
@@ -129,16 +158,18 @@ class MemoryService:
 
     def Recall(self, request: pb.RecallRequest, call: Call) -> pb.RecallResponse:
         check_name("session_id", request.session_id)
-        return pb.RecallResponse(text=recall.answer(self._database, request.session_id, request.arguments))
+        return pb.RecallResponse(
+            text=recall.answer(self._database, _tenant(call), request.session_id, request.arguments)
+        )
 
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Call) -> pb.ListCheckpointsResponse:
         first = paging.position(request.page_token, 1)
         numbers = range(first, first + paging.bounded("page_size", request.page_size))
 
         def read(record: Record, archive: StoredArchive) -> tuple[list[Checkpoint], int]:
-            return archive.checkpoints(numbers), record.state.last_cut.number
+            return archive.checkpoints(_cut(numbers, record)), record.state.last_cut.number
 
-        found, last = browse(self._database, request.session_id, read)
+        found, last = browse(self._database, _tenant(call), request.session_id, read)
         page = paging.within_bytes(map(conversions.checkpoint, found))
         while len(page) > 1 and page[-1].state == pb.STATE_SCRAP:  # scraps stay on the page of their checkpoint
             page.pop()
@@ -146,30 +177,30 @@ class MemoryService:
         return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
     def GetSession(self, request: pb.GetSessionRequest, call: Call) -> pb.GetSessionResponse:
-        return pb.GetSessionResponse(session=self._described(request.session_id))
+        return pb.GetSessionResponse(session=self._described(request.session_id, call))
 
     def UpdateSession(self, request: pb.UpdateSessionRequest, call: Call) -> pb.UpdateSessionResponse:
-        self._sessions.update(request.session_id, conversions.policy_fields(request.policy), request.labels)
-        return pb.UpdateSessionResponse(session=self._described(request.session_id))
+        self._sessions_of(call).update(request.session_id, conversions.policy_fields(request.policy), request.labels)
+        return pb.UpdateSessionResponse(session=self._described(request.session_id, call))
 
     def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
         check_name("page_token", request.page_token, may_be_empty=True)
         if relabelled({}, request.labels) != dict(request.labels):
             raise InvalidInput("a label to filter by has an empty value")
         size = paging.bounded("page_size", request.page_size)
-        found = records.page(self._database, request.page_token, dict(request.labels), size + 1)
+        found = records.page(self._database, _tenant(call), request.page_token, dict(request.labels), size + 1)
         page = paging.within_bytes(self._session(record) for record in found[:size])
         return pb.ListSessionsResponse(sessions=page, next_page_token=page[-1].session_id if found[len(page) :] else "")
 
     def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
-        existed = self._sessions.delete(request.session_id)
+        existed = self._sessions_of(call).delete(request.session_id)
         if not existed:  # this may be the retry of a delete that was cut short
             finish_deletes(self._database)
         self._database.scrub()
         return pb.DeleteSessionResponse(existed=existed)
 
     def WatchSession(self, request: pb.WatchSessionRequest, call: Call) -> Iterator[pb.WatchSessionResponse]:
-        for event in watch(self._database, request.session_id, self._open_streams, _ending_of(call)):
+        for event in watch(self._database, _tenant(call), request.session_id, self._open_streams, _ending_of(call)):
             yield pb.WatchSessionResponse(
                 usage=self._usage(event.usage),
                 last_sequence=event.last_sequence,
@@ -178,7 +209,7 @@ class MemoryService:
 
     def ExportSession(self, request: pb.ExportSessionRequest, call: Call) -> Iterator[pb.ExportSessionResponse]:
         part, size = pb.ExportSessionResponse(), 0
-        for line in map(lines.written, export(self._database, request.session_id)):
+        for line in map(lines.written, export(self._database, _tenant(call), request.session_id)):
             if size and size + len(line) > _EXPORT_PART_CHARS:
                 yield part
                 part, size = pb.ExportSessionResponse(), 0
@@ -189,18 +220,29 @@ class MemoryService:
     def ImportSession(self, parts: Iterator[pb.ImportSessionRequest], call: Call) -> pb.ImportSessionResponse:
         first = next(parts, pb.ImportSessionRequest())
         texts = (line for part in chain([first], parts) for line in part.lines)
-        return pb.ImportSessionResponse(**import_session(self._sessions, self._offload, texts, first.dry_run)._asdict())
+        return pb.ImportSessionResponse(
+            **import_session(self._sessions_of(call), self._offload, texts, first.dry_run)._asdict()
+        )
+
+    def _sessions_of(self, call: Call) -> Sessions:
+        return self._sessions.of(_tenant(call))
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)
 
     @retried
-    def _described(self, session_id: str) -> pb.Session:
-        with self._sessions.existing(session_id) as held:
+    def _described(self, session_id: str, call: Call) -> pb.Session:
+        with self._sessions_of(call).existing(session_id) as held:
             return self._session(held.record, held.session.context.memory)
+
+    def _pending_error(self, record: Record) -> str:
+        try:
+            return StoredArchive(self._database, record).pending_error()
+        except StaleRead:  # it has just been deleted
+            return ""
 
     def _session(self, record: Record, memory: str = "") -> pb.Session:
         error = ""
         if record.state.pending:
-            error = StoredArchive(self._database, record.key).pending_error(record.state.committed) or self._outage()
+            error = self._pending_error(record) or self._outage()
         return conversions.session(record, self._tokenizer, error, memory)

@@ -12,7 +12,7 @@ from dreamd_server.cli.json_output import json_option, print_json
 if TYPE_CHECKING:
     import dreamd
 
-Place = Literal["raw", "shortened", "carried", "checkpoint", "left_out"]
+Place = Literal["raw", "shortened", "carried", "checkpoint", "left_out", "set_aside"]
 
 _CARRIED = re.compile("<carried>.*?</carried>", re.DOTALL)
 
@@ -24,15 +24,19 @@ class PlacedHit:
     snippet: str
     place: Place
     checkpoint: str | None  # its name, if the place is a checkpoint
+    branch: int = 0  # if it is set aside
 
 
 @click.command("search")
 @click.argument("session_id", metavar="SESSION")
 @click.argument("words", metavar="TEXT", nargs=-1, required=True)
 @click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True, help="At most this many hits.")
+@click.option("--set-aside", is_flag=True, help="Also search the branches that syncs and rewinds have set aside.")
 @json_option
 @connection_options()
-def command(connection: Connection, session_id: str, words: tuple[str, ...], limit: int, as_json: bool) -> None:
+def command(
+    connection: Connection, session_id: str, words: tuple[str, ...], limit: int, set_aside: bool, as_json: bool
+) -> None:
     """Search a session's whole history.
 
     Each hit says what the model sees of that message now: all of it, a shortened copy, a carried copy, what a
@@ -41,14 +45,15 @@ def command(connection: Connection, session_id: str, words: tuple[str, ...], lim
     query = " ".join(words)
     with connection.open() as client:
         session = client.session(session_id)
-        hits = _placed(session, session.search(query, limit=limit))
+        hits = _placed(session, session.search(query, limit=limit, set_aside=set_aside))
+        skipped_branches = not (set_aside or as_json) and next(iter(session.branches()), None) is not None
     if as_json:
         print_json(hits)
         return
     from dreamd_server.cli.views.listing import hits_page
     from dreamd_server.cli.views.terminal import console
 
-    console().print(hits_page(hits, query))
+    console().print(hits_page(hits, query, skipped_branches))
 
 
 def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedHit]:
@@ -60,6 +65,8 @@ def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedH
     adopted = [each for each in session.checkpoints() if each.state == "committed" and each.last_sequence <= covered_to]
 
     def placed(hit: "dreamd.Hit") -> PlacedHit:
+        if hit.branch:
+            return PlacedHit(hit.sequence, hit.role, hit.snippet, "set_aside", None, hit.branch)
         place, name = in_context.get(hit.sequence), None
         # By its words, since only a part of a message may be carried.
         if place != "raw" and hit.role != "assistant" and carried and hit.snippet.strip("…") in carried:

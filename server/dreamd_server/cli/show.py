@@ -20,6 +20,7 @@ _WATCH_RETRY_SECONDS = 60
 class Snapshot:
     session: "dreamd.SessionInfo | None"  # None while a watched session does not exist
     checkpoints: "list[dreamd.Checkpoint]"
+    branches: "list[dreamd.Branch]"
 
 
 @click.command("show")
@@ -30,7 +31,7 @@ class Snapshot:
 @json_option
 @connection_options()
 def command(connection: Connection, session_id: str, watch: bool, as_json: bool) -> None:
-    """Show a session's size, checkpoints and memory."""
+    """Show a session's size, checkpoints, branches and memory."""
     with connection.open() as client:
         first = _snapshot(client.session(session_id), may_be_absent=watch)
     if not watch:
@@ -44,7 +45,9 @@ def command(connection: Connection, session_id: str, watch: bool, as_json: bool)
         else:
             from dreamd_server.cli.views.session import keep_showing
 
-            keep_showing(session_id, ((snapshot.session, snapshot.checkpoints) for snapshot in snapshots))
+            keep_showing(
+                session_id, ((snapshot.session, snapshot.checkpoints, snapshot.branches) for snapshot in snapshots)
+            )
 
 
 def _print(session_id: str, snapshot: Snapshot, as_json: bool) -> None:
@@ -54,17 +57,17 @@ def _print(session_id: str, snapshot: Snapshot, as_json: bool) -> None:
     from dreamd_server.cli.views.session import session_page
     from dreamd_server.cli.views.terminal import console
 
-    console().print(session_page(session_id, snapshot.session, snapshot.checkpoints))
+    console().print(session_page(session_id, snapshot.session, snapshot.checkpoints, snapshot.branches))
 
 
 def _snapshot(session: "dreamd.Session", may_be_absent: bool) -> Snapshot:
     import dreamd
 
     try:
-        return Snapshot(session.info(), list(session.checkpoints()))
+        return Snapshot(session.info(), list(session.checkpoints()), list(session.branches()))
     except dreamd.NotFound:
         if may_be_absent:
-            return Snapshot(None, [])
+            return Snapshot(None, [], [])
         raise
 
 

@@ -24,8 +24,7 @@ from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import StaleRead
-from dreamd_server.store.jobs import Job, JobState, LeaseLost, Model
-from dreamd_server.store.records import Record
+from dreamd_server.store.jobs import Job, JobState, LeaseLost, Model, SetAside
 
 _MOST_CRASHES = 2  # then the checkpoint gets a plain memory
 
@@ -92,16 +91,22 @@ class Compactor:
         may_use_model = job.state is not JobState.BUILD_WITHOUT_MODEL
         model = ModelInTurn(self._model, self._backoff, call) if self._model and may_use_model else None
         try:
-            record = records.find(database, job.session_id)
+            record = records.find(database, job.tenant, job.session_id)
             if not record or record.key != job.session_key:
                 raise LeaseLost
+            # The index holds the system prompt as it was first stored, whichever version the log has.
+            archive = StoredArchive(database, record).along(structs.replace(record.path, prompt={}))
+            jobs.check_on_log(job, archive)
             if job.was_abandoned:
                 jobs.scrap_abandoned_attempt(database, job)
             if model and job.state is JobState.DRAFT:
-                return self._draft(job, record, model)
-            return self._build(job, record, model)
+                return self._draft(job, archive, model)
+            return self._build(job, archive, model)
         except (LeaseLost, NotFound):
             raise LeaseLost from None
+        except SetAside:
+            jobs.release(database, job)
+            return "stale"
         except StaleRead:
             jobs.release(database, job, wait_seconds(1))
             return "stale"
@@ -114,8 +119,8 @@ class Compactor:
         except BaseException as error:  # a panic in a Rust library is no Exception
             return setbacks.after_fault(database, job, error)
 
-    def _draft(self, job: Job, record: Record, model: Summarizer) -> str:
-        archive, segment = StoredArchive(self._database, record.key), job.segment
+    def _draft(self, job: Job, archive: StoredArchive, model: Summarizer) -> str:
+        record, segment = archive.record, job.segment
         source = _source(job, record.state, archive.entries(segment.first_sequence, segment.last_sequence))
         if before := segment.first_sequence - 1:
             last_round = archive.entries(archive.entries(before, before)[0].place.round, before)
@@ -128,13 +133,13 @@ class Compactor:
         jobs.release(self._database, job)
         return "drafted"
 
-    def _build(self, job: Job, record: Record, condenser: Condenser | None) -> str:
-        archive, segment, state = StoredArchive(self._database, record.key), job.segment, record.state
+    def _build(self, job: Job, archive: StoredArchive, condenser: Condenser | None) -> str:
+        record, segment, state = archive.record, job.segment, archive.record.state
         if state.committed != segment.number - 1:  # a rebuild began as the job was claimed
             raise StaleRead
         previous = archive.merge_state(state.committed) if state.committed else None
         if previous is not None and not building.is_current(previous):
-            self._sessions.rebuild(job.session_id, 1)  # which ends this lease
+            self._sessions.of(job.tenant).rebuild(job.session_id, 1)  # which ends this lease
             return "deferred"
 
         entries = archive.entries(segment.first_sequence, segment.last_sequence)

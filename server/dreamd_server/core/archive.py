@@ -31,4 +31,7 @@ class Archive(Protocol):
 
     def newest_segment(self, numbers: range, before_sequence: int, ending_task: bool = False) -> Segment | None: ...
 
+    def newest_built(self, numbers: range, and_not_reopened: bool = False) -> Segment | None:
+        """The newest that has a memory."""
+
     def memory(self, number: int) -> Memory: ...

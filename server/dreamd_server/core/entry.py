@@ -79,3 +79,5 @@ class Entry(Struct, frozen=True, gc=False):
     pin: str = ""
     key: str = ""  # the caller's content hash, in a synced session
     basis: bytes = b""  # the digest of the context that its bound thinking was generated from
+    digest: bytes = b""  # of the keys up to it, in a synced session
+    view_before: bytes = b""  # the view of the context that was served just before it, if one was

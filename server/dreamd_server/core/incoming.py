@@ -29,6 +29,7 @@ class Incoming(Struct, frozen=True):
     replaces_state: bool = False
     pointers: tuple[int, ...] = ()  # the positions of results that only point at an earlier one
     name: str = "a message"  # in errors, by the caller's own numbering
+    digest: bytes = b""  # of a sync's keys up to it
 
 
 def incoming(

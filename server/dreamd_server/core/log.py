@@ -30,6 +30,9 @@ class LogState(Struct):
     pins: dict[str, int] = {}
     abandoned: list[tuple[str, int]] = []  # a call's id, and the message that abandoned it
 
+    def copy(self) -> "LogState":
+        return structs.replace(self, pins=dict(self.pins))
+
 
 class Log:
     def __init__(self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = ()) -> None:
@@ -75,7 +78,7 @@ class Log:
 
     def as_of(self, sequence: int) -> "Log":
         """A copy, rewound to a message that has been saved."""
-        copy = Log(structs.replace(self.state), self.dialect, self.archive, self.at_hand.values())
+        copy = Log(self.state.copy(), self.dialect, self.archive, self.at_hand.values())
         copy.memories_at_hand = self.memories_at_hand
         copy.rewind(sequence)
         return copy
@@ -108,6 +111,15 @@ class Log:
             start = earlier
         return start or 1
 
+    def prompt_growth(self) -> int:
+        """What the opening pins have beyond the tokens that later places count for them. A sync may replace them."""
+        pinned = set(self.state.pins.values())
+        opening = self.entries(1, next(sequence for sequence in count(1) if sequence not in pinned) - 1)
+        return sum(entry.facts.tokens for entry in opening) - self.place(len(opening)).history_tokens
+
+    def starts_round(self, sequence: int) -> bool:
+        return 1 <= sequence <= self.last_sequence and self.place(sequence).round == sequence
+
     def repeats_a_pin(self, message: Incoming) -> bool:
         """Clients write the same system prompt as different JSON, so that pin is compared by what it says."""
         if message.pin not in self.state.pins:
@@ -118,7 +130,7 @@ class Log:
     def memory(self, number: int) -> Memory:
         return self.memories_at_hand.get(number) or self.archive.memory(number)
 
-    def add(self, message: Incoming, basis: bytes, model_goes_on: bool) -> Entry:
+    def add(self, message: Incoming, basis: bytes, model_goes_on: bool, view_before: bytes = b"") -> Entry:
         """Raises InvalidInput, worded to follow "message 3"; the log is then of no further use."""
         sequence, before = self.state.last_sequence + 1, self.end
         if pin := message.pin or self._implied_pin(message, sequence):
@@ -138,7 +150,7 @@ class Log:
                 facts = structs.replace(facts, abandons_spans=tuple(sorted(abandoned)))
             if not message.is_unknown:
                 self.state.phase = self._phase_after(facts, model_goes_on)
-        entry = Entry(sequence, message.json, facts, place, pin, message.key, basis)
+        entry = Entry(sequence, message.json, facts, place, pin, message.key, basis, message.digest, view_before)
         if message.pointers:
             entry = self._with_originals(entry, message.pointers)
         self.state.last_sequence = sequence
@@ -268,6 +280,11 @@ class Log:
             return self.state.phase
         finishes = facts.is_answer and not (self._round.is_waiting or model_goes_on)
         return Phase.BETWEEN_TASKS if finishes else Phase.RUNNING
+
+
+def is_prompt_pin(name: str) -> bool:
+    """Whether it is a name that the opening system messages get."""
+    return name.partition(".")[0] == SYSTEM_PIN
 
 
 def _firm_tokens(facts: Facts) -> int:

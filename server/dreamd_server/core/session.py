@@ -4,34 +4,24 @@ After an exception it may be half changed, and must be loaded again.
 """
 
 from collections.abc import Iterable, Sequence
-from enum import IntEnum
-from itertools import takewhile
 
 from msgspec import Struct, field
 
 from dreamd_server.core import adoption
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Archive, Segment
+from dreamd_server.core.batches import Batch, TaskState
 from dreamd_server.core.budget import fitted, last_that_fits, within_reach
 from dreamd_server.core.context import Context
-from dreamd_server.core.cursors import Cursor, chained
-from dreamd_server.core.entry import Entry
+from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.entry import Entry, Phase
 from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log, LogState
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.view import View
-from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import DIALECTS, Dialect, Format, Role
-
-
-class TaskState(IntEnum):
-    """Numbered as in the proto."""
-
-    UNSPECIFIED = 0
-    RUNNING = 1
-    FINISHED = 2
+from dreamd_server.formats import DIALECTS, Format
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -48,7 +38,7 @@ class State(Struct):
 
     format: Format
     policy: Policy
-    epoch: int  # a rewind starts another, which voids cursors
+    epoch: int  # any change to the log but an append starts another, which voids cursors
     is_typed: bool = False
     is_live: bool = True  # not just imported; such sessions are compacted first
     log: LogState = field(default_factory=LogState)
@@ -59,10 +49,11 @@ class State(Struct):
     adopt_through: int = 0  # checkpoints up to this message are adopted at commit
     appended_digest: bytes = b""  # of the context at the previous append
     fits_through: int = 0  # where to rewind to if no context fits
-    keys_digest: bytes = b""  # of a synced session's keys
     usage: Usage = Usage()
     reopened_through: int = 0  # checkpoints up to this number keep their memory while they are built again
-    keys_offset: int = 0  # how much longer the log is than the last synced list, if that was a context fed back
+    fed_back_digest: bytes = b""  # of the keys of the last synced list, if that was a context fed back
+    keys_offset: int = 0  # how much longer the log is than that list
+    prompt_growth: int = 0  # the tokens that the synced system prompt has gained since it was first stored
     synced_context_length: int = 0  # how many messages the context had after the last sync
     spec_revision: str = ""  # see sessions/specs.py
     spec_prompt: int = 0  # the latest system prompt that came from a spec
@@ -76,20 +67,30 @@ class State(Struct):
     def pending(self) -> int:
         return self.last_cut.number - self.committed
 
+    def count_built(self, archive: Archive, last_number: int) -> None:
+        """Branches share checkpoints, so only the archive knows how far those up to that number have come."""
+        numbers = range(1, last_number + 1)
+        remembered = archive.newest_built(numbers) or Segment()
+        self.committed = (archive.newest_built(numbers, and_not_reopened=True) or Segment()).number
+        self.committed_through = remembered.last_sequence
+        self.reopened_through = remembered.number if remembered.number > self.committed else 0
 
-class Remainder(Struct, frozen=True):
-    """What a rewind leaves."""
 
-    last_sequence: int
-    last_cut: int
-    committed_through: int  # the last message of a committed checkpoint
+class Standing(Struct, frozen=True, array_like=True):
+    """The part of the state that belongs to one branch. How far its checkpoints are built is read from them."""
+
+    log: LogState
+    last_cut: Segment
+    view: bytes  # packed
+    adopt_through: int
+    appended_digest: bytes
 
 
 class Changes(Struct):
-    rewound_to: Remainder | None = None
+    has_moved: bool = False
     entries: list[Entry] = []
     segments: list[Segment] = []
-    reopened: range = range(0)  # checkpoints to build again
+    reopened_from: int = 0  # the message from which checkpoints are to be built again
     budget_steps: list[str] = []
 
 
@@ -113,35 +114,24 @@ class Session:
             self.log.keep_at_hand(view.start - 1, (*view.pins, *(served.sequence for served in self.context.history)))
             self._trimmed_for = view
 
-    def append(self, messages: Sequence[Incoming], task_state: TaskState, cursor: Cursor | None) -> None:
-        # A reply was generated from the cursor's context, and whatever precedes it in this append.
-        basis = cursor.digest if cursor else self.state.appended_digest
-        binds = any(message.facts.bound_thinking_tokens for message in messages)
-        goes_on = _model_goes_on(messages, task_state)
-        is_mid_task = task_state is TaskState.RUNNING and not self.log.is_between_tasks
-        command = _text_command(messages, self.log.dialect) if is_mid_task else None
-        for index, message in enumerate(messages):
-            if message.pin and self.log.repeats_a_pin(message):
-                continue
-            was_running = not self.log.is_between_tasks
-            own_basis = basis if message.facts.bound_thinking_tokens else b""
-            try:
-                entry = self.log.add(message, own_basis, goes_on[index] or index == command)
-            except InvalidInput as error:
-                raise InvalidInput(f"{message.name} {error}") from None
+    def batch(self, messages: Sequence[Incoming], task_state: TaskState, cursor: Cursor | None) -> Batch:
+        return Batch(messages, task_state, self.log, cursor.digest if cursor else self.state.appended_digest)
+
+    def append(self, batch: Batch) -> None:
+        state, log = self.state, self.log
+        while True:
+            was_running = not log.is_between_tasks
+            served = views.packed(state.view, state.policy) if batch.follows_a_context else b""
+            if not (entry := batch.add_next(log, served)):
+                break
             self.changes.entries.append(entry)
-            basis = chained(basis, entry.sequence, entry.json) if binds else basis
             self._decide(was_running)
-            if index == command:
-                self.log.mark_running()
-        if task_state is TaskState.RUNNING:
-            self.log.mark_running()
-        elif task_state is TaskState.FINISHED and not self.log.is_between_tasks:
-            self.log.mark_finished()
-            self._decide(was_running=True)
+        batch.finish(log)
+        if was_running and log.is_between_tasks:
+            self._decide(was_running)
         self._lay_out()
         self._find_way_back()
-        self.state.appended_digest = self.context.digest
+        state.appended_digest = self.context.digest
 
     def commit(self, checkpoint: Segment, memory: Memory) -> None:
         state = self.state
@@ -156,11 +146,22 @@ class Session:
             state.view = adoption.between_tasks(state.view, self.log, state.policy, state.remembered)
         self._lay_out_if_it_fits()
 
+    def take_up(self, number: int) -> None:
+        """The newest cuts up to that one turn out to be stored already, and may have been committed."""
+        state, archive = self.state, self.log.archive
+        was_just_appended, was_committed = state.appended_digest == self.context.digest, state.committed
+        state.count_built(archive, number)
+        committed, state.committed = state.committed, was_committed
+        for checkpoint in archive.segments(range(was_committed + 1, committed + 1)):
+            self.commit(checkpoint, archive.memory(checkpoint.number))
+        if was_just_appended:
+            state.appended_digest = self.context.digest
+
     def reopen(self, sequence: int) -> None:
         """Makes the committed checkpoints from that message on due again. Each memory stands until it is replaced."""
         state = self.state
         untouched = self.log.archive.newest_segment(range(1, state.committed + 1), sequence) or Segment()
-        self.changes.reopened = range(untouched.number + 1, state.committed + 1)
+        self.changes.reopened_from = sequence
         state.reopened_through, state.committed = state.remembered, untouched.number
 
     def compact(self) -> None:
@@ -171,23 +172,39 @@ class Session:
         state.view = adoption.adopting_before(kept_start, state.view, self.log, state.remembered)
         self._lay_out_if_it_fits()
 
-    def rewind(self, last_sequence: int) -> None:
+    def standing(self) -> Standing:
         state = self.state
-        if not 0 <= last_sequence <= self.log.last_sequence:
-            raise InvalidInput(f"cannot rewind to {last_sequence}: the log runs from 0 to {self.log.last_sequence}")
-        # A cut depends on the message after it, so one that ends right at this point goes too.
-        state.last_cut = (
-            self.log.archive.newest_segment(range(1, state.last_cut.number + 1), last_sequence) or Segment()
-        )
-        self.log.rewind(last_sequence)
-        state.committed = min(state.committed, state.last_cut.number)
-        state.reopened_through = min(state.reopened_through, state.last_cut.number)
-        state.committed_through = min(state.committed_through, state.last_cut.last_sequence)
-        state.adopt_through = min(state.adopt_through, state.last_cut.last_sequence)
+        view = views.packed(state.view, state.policy)
+        return Standing(state.log.copy(), state.last_cut, view, state.adopt_through, state.appended_digest)
+
+    def go_to(self, branch: Standing, last_sequence: int, at_hand: Iterable[Entry], phase: Phase | None = None) -> None:
+        """Makes the log that branch up to that message, with the view that was served there if it still fits.
+
+        The archive must already read that branch, and `at_hand` be of it. `phase` overrides what the branch had.
+        """
+        state, archive = self.state, self.log.archive
+        state.log = branch.log.copy()
+        log = self.log = Log(state.log, self.log.dialect, archive, at_hand)
+        served = log[last_sequence + 1].view_before if last_sequence < log.last_sequence else branch.view
+        log.rewind(last_sequence)
+        if phase is not None and phase is not state.log.phase:
+            state.log.phase, served = phase, b""
+        # A cut depends on the message after it, so one that ends right at this point is left behind too.
+        state.last_cut = archive.newest_segment(range(1, branch.last_cut.number + 1), last_sequence) or Segment()
+        state.count_built(archive, state.last_cut.number)
+        kept_start = log.kept_start(state.policy.keep_tasks)
+        state.adopt_through = min(branch.adopt_through, state.last_cut.last_sequence, kept_start - 1)
         state.epoch += 1
-        state.keys_digest, state.keys_offset = b"", 0
-        self.changes.rewound_to = Remainder(last_sequence, state.last_cut.number, state.committed_through)
-        self._rebuild()
+        state.fed_back_digest, state.keys_offset, state.prompt_growth = b"", 0, log.prompt_growth()
+        self.changes, self._trimmed_for = Changes(has_moved=True), None
+
+        if view := views.unpacked(served, log, state.policy, state.remembered):
+            state.view = view
+            self.context = self._context(state.policy)
+        if view and self.context.fits:
+            self._fit()
+        else:
+            self._rebuild()
         state.appended_digest = self.context.digest
 
     def change_policy(self, policy: Policy) -> None:
@@ -208,7 +225,7 @@ class Session:
         return cursor is not None and (cursor.epoch, cursor.last_sequence) == (self.state.epoch, self.log.last_sequence)
 
     def usage(self, context: Context) -> Usage:
-        history, budget = self.log.end.history_tokens, context.policy.max_context_tokens
+        history, budget = self.log.end.history_tokens + self.state.prompt_growth, context.policy.max_context_tokens
         return Usage(
             history, context.tokens, context.memory_tokens, context.pinned_tokens, budget, context.carried_tokens
         )
@@ -242,7 +259,7 @@ class Session:
         self._find_way_back()
 
     def _find_way_back(self) -> None:
-        """A rewind rebuilds the view, so a context that fitted at some point may not fit there again."""
+        """A rewind may have to rebuild the view, so a context that fitted at some point may not fit there again."""
         state, log = self.state, self.log
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
@@ -273,27 +290,3 @@ class Session:
         state.view, state.usage = self.context.view, self.usage(self.context)
         if self.context.fits:
             state.fits_through = self.log.last_sequence
-
-
-def _model_goes_on(messages: Sequence[Incoming], task_state: TaskState) -> list[bool]:
-    """For each message: whether more model output follows in this append, so that an answer finishes nothing."""
-    follows, answers = task_state is TaskState.RUNNING, []
-    for message in reversed(messages):
-        answers.append(follows)
-        if _takes_a_turn(message):
-            follows = message.facts.role is Role.ASSISTANT
-    return answers[::-1]
-
-
-def _text_command(messages: Sequence[Incoming], dialect: Dialect) -> int | None:
-    """The index at which the reply ends, if these are one reply without calls and then only user messages."""
-    turns = {index: message.facts for index, message in enumerate(messages) if _takes_a_turn(message)}
-    reply = list(takewhile(lambda index: turns[index].role is Role.ASSISTANT, turns))
-    if not reply or {facts.role for index, facts in turns.items() if index > reply[-1]} != {Role.USER}:
-        return None
-    is_one = len(reply) == 1 or (dialect.reply_is_several_items and not any(turns[i].is_answer for i in reply[:-1]))
-    return reply[-1] if is_one and not any(turns[index].calls for index in reply) else None
-
-
-def _takes_a_turn(message: Incoming) -> bool:
-    return not (message.pin or message.is_unknown or message.facts.role is Role.SYSTEM)

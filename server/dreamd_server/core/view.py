@@ -2,14 +2,16 @@
 
 from enum import IntEnum
 from math import inf
+from zlib import crc32
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct, msgpack
 from msgspec.structs import replace
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry, Output
 from dreamd_server.core.incoming import STUB_TOKENS
 from dreamd_server.core.log import SYSTEM_PIN, Log
+from dreamd_server.core.policy import Policy
 
 _LABEL_TOKENS = 20  # ahead of an earlier output that is served again
 
@@ -53,6 +55,35 @@ class View(Struct, frozen=True, array_like=True):
         reach = max(self.start - 1, self.checkpoint.last_sequence, self.stubbed_through, self.clipped_round)
         is_cut = self.memory_limit is not None or self.carried_limit is not None or not self.keeps_tool_loads
         return reach >= sequence or is_cut or self.bridge is not Bridge.WHOLE
+
+
+_decode_packed = msgpack.Decoder(tuple[int, View]).decode
+
+
+def packed(view: View, policy: Policy) -> bytes:
+    """To be stored, so that the same context can be served again."""
+    return msgpack.encode((crc32(msgpack.encode(policy)), view))
+
+
+def unpacked(data: bytes, log: Log, policy: Policy, remembered: int) -> View | None:
+    """None unless it was made under this policy, from messages and a checkpoint that the log has."""
+    try:
+        policy_digest, view = _decode_packed(data)
+    except DecodeError:
+        return None
+    return matched(view, log, remembered) if policy_digest == crc32(msgpack.encode(policy)) else None
+
+
+def matched(view: View, log: Log, remembered: int) -> View | None:
+    """With the log's own checkpoint, whose tokens an import has counted anew. None if the view is not of this log."""
+    wanted = view.checkpoint
+    if not 0 <= wanted.number <= remembered:
+        return None
+    (checkpoint,) = log.archive.segments(range(wanted.number, wanted.number + 1)) if wanted.number else [Segment()]
+    is_same = (checkpoint.last_sequence, checkpoint.ends_task) == (wanted.last_sequence, wanted.ends_task)
+    has_pins = all(1 <= pin <= log.last_sequence and log[pin].pin for pin in view.pins)
+    has_start = view.start == 1 or log.starts_round(view.start)
+    return replace(view, checkpoint=checkpoint) if is_same and has_pins and has_start else None
 
 
 def bridged(view: View, log: Log) -> tuple[int, ...]:

@@ -2,8 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,9 +9,11 @@ from msgspec.structs import replace
 from dreamd_server.core.entry import Entry
 from dreamd_server.formats import Reading, Role, read
 from dreamd_server.search import ranking
+from dreamd_server.search.scope import Scope, Stored
 from dreamd_server.search.terms import folded, hashed, readable, terms
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.records import Record
+from dreamd_server.store.runs import Path, Span
 
 _MOST_TERMS = 48
 _MOST_POSTINGS = 20_000  # the newest, for each term
@@ -28,78 +28,79 @@ class Hit(Struct, frozen=True):
     role: Role
     snippet: str
     is_echo: bool = False  # it matches only in a call or a result of the recall tool
+    branch: int = 0  # if it is set aside
 
 
-def search(record: Record, archive: StoredArchive, query: str, limit: int) -> list[Hit]:
-    return _Search(record, archive, readable(query).strip()).best(limit)
+def search(record: Record, archive: StoredArchive, query: str, limit: int, set_aside: bool = False) -> list[Hit]:
+    return _Search(record, archive, Scope(archive, set_aside), readable(query).strip()).best(limit)
 
 
 class _Search:
-    def __init__(self, record: Record, archive: StoredArchive, query: str) -> None:
-        self._record, self._archive, self._query = record, archive, query
+    def __init__(self, record: Record, archive: StoredArchive, scope: Scope, query: str) -> None:
+        self._record, self._archive, self._scope, self._query = record, archive, scope, query
         self._terms = sorted(terms(query), key=lambda term: (-len(term), term))[:_MOST_TERMS]
-        self._weights: defaultdict[int, dict[str, float]] = defaultdict(dict)  # by message, of the terms that it has
-        self._judged: dict[int, tuple[tuple[bool, int, float, int], Hit]] = {}
+        self._weights: defaultdict[Stored, dict[str, float]] = defaultdict(dict)  # of the terms that a message has
+        self._judged: dict[Stored, tuple[tuple[bool, int, float, bool, int], Hit]] = {}
         self._exact_hits = 0
 
     def best(self, limit: int) -> list[Hit]:
-        state = self._record.state
-        if not self._query:
+        if not (self._query and self._scope.size):
             return []
         exact_in_tail = self._weigh_terms()
-        by_weight = sorted(self._weights, key=lambda sequence: (-sum(self._weights[sequence].values()), -sequence))
-        for position, sequence in enumerate(by_weight[:_MOST_READ]):
-            may_be_exact = self._exact_hits < limit and len(self._weights[sequence]) == len(self._terms)
+        by_weight = sorted(self._weights, key=lambda message: (-sum(self._weights[message].values()), -message[1]))
+        for position, message in enumerate(by_weight[:_MOST_READ]):
+            may_be_exact = self._exact_hits < limit and len(self._weights[message]) == len(self._terms)
             if position >= max(_LEAST_READ, 2 * limit) and not may_be_exact:
                 break
-            self._judge(sequence)
-        for sequence in exact_in_tail[-_LEAST_READ - limit :]:
-            self._judge(sequence)
+            self._judge(message)
+        for message in exact_in_tail[-_LEAST_READ - limit :]:
+            self._judge(message)
         if self._exact_hits < limit and len(self._query.split()) == 1:
             # A piece of a word, such as the start of a hash, is in no index.
-            for sequence in self._containing_query(state.committed_through)[-_LEAST_READ - limit :]:
-                self._judge(sequence)
+            for message in self._indexed_containing_query()[-_LEAST_READ - limit :]:
+                self._judge(message)
         return [hit for _, hit in sorted(self._judged.values(), key=lambda judged: judged[0], reverse=True)[:limit]]
 
-    def _weigh_terms(self) -> list[int]:
+    def _weigh_terms(self) -> list[Stored]:
         """Returns the unindexed messages that have the whole query."""
-        state, wanted = self._record.state, folded(self._query)
-        having = {
-            term: set(self._archive.postings(hashed(term, self._record.salt), _MOST_POSTINGS)) for term in self._terms
-        }
+        wanted, having = folded(self._query), {term: self._postings(term) for term in self._terms}
         exact = []
-        for entry in self._entries(state.committed_through + 1, state.log.last_sequence):
+        for run, entry in self._archive.scan(self._scope.unindexed):
             text = self._text(entry)
             plain = folded(text)
             if wanted in plain:
-                exact.append(entry.sequence)
+                exact.append((run, entry.sequence))
             if any(ranking.needle(term) in plain for term in self._terms):
                 for term in terms(text).intersection(self._terms):
-                    having[term].add(entry.sequence)
-        for term, sequences in having.items():
-            weight = ranking.rarity(len(sequences), max(state.log.last_sequence, len(sequences)))
-            for sequence in sequences:
-                self._weights[sequence][term] = weight
+                    having[term].add((run, entry.sequence))
+        for term, messages in having.items():
+            weight = ranking.rarity(len(messages), self._scope.size)
+            for message in messages:
+                self._weights[message][term] = weight
         return exact
 
-    def _containing_query(self, last: int) -> list[int]:
+    def _postings(self, term: str) -> set[Stored]:
+        found = self._archive.postings(self._scope.runs, hashed(term, self._record.salt), _MOST_POSTINGS)
+        return {message for message in found if self._scope.branch(message) is not None}
+
+    def _indexed_containing_query(self) -> list[Stored]:
         wanted = folded(self._query)
         # Parsing is most of the cost, and JSON spells letters and digits as they are unless it has \u escapes.
         piece = max(re.findall(r"[^\W_]+", wanted), key=len, default="")
-        likely = (e for e in self._entries(1, last) if "\\u" in e.json or piece in folded(readable(e.json)))
-        return [entry.sequence for entry in likely if wanted in folded(self._text(entry))]
-
-    def _entries(self, first: int, last: int) -> Iterator[Entry]:
-        return chain.from_iterable(self._archive.pages(first, last))
+        return [
+            (run, entry.sequence)
+            for run, entry in self._archive.scan(self._scope.indexed)
+            if ("\\u" in entry.json or piece in folded(readable(entry.json))) and wanted in folded(self._text(entry))
+        ]
 
     def _text(self, entry: Entry) -> str:
         return readable(read(self._record.state.format, entry.json).full_text)
 
-    def _without_recall(self, entry: Entry, reading: Reading) -> Reading:
+    def _without_recall(self, run: int, entry: Entry, reading: Reading) -> Reading:
         calls = reading.calls
         if reading.results:
             first = entry.place.round
-            reply = self._archive.entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
+            reply = self._archive.along(Path(run)).entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
             asking = (read(self._record.state.format, e.json) for e in reply if e.facts.calls and RECALL in e.json)
             calls = [call for item in asking for call in item.calls]
         recalls = {call.id for call in calls if call.name == RECALL}
@@ -112,15 +113,16 @@ class _Search:
     def _matches(self, text: str) -> bool:
         return folded(self._query) in folded(text) or not terms(text).isdisjoint(self._terms)
 
-    def _judge(self, sequence: int) -> None:
-        if sequence in self._judged:
+    def _judge(self, message: Stored) -> None:
+        if message in self._judged:
             return
-        (entry,) = self._archive.entries(sequence, sequence)
+        (run, sequence), branch = message, self._scope.branch(message) or 0
+        ((_, entry),) = self._archive.scan([Span(run, sequence, sequence)])
         reading = read(self._record.state.format, entry.json)
-        own = self._without_recall(entry, reading)
+        own = self._without_recall(run, entry, reading)
         is_source = own == reading or self._matches(readable(own.full_text))
         text = readable((own if is_source else reading).full_text)
-        match = ranking.match(self._query, text, self._weights.get(sequence, {}))
+        match = ranking.match(self._query, text, self._weights.get(message, {}))
         self._exact_hits += is_source and match.exactness > 0
-        rank = (is_source, match.exactness, match.score, sequence)
-        self._judged[sequence] = rank, Hit(sequence, entry.facts.role, match.snippet, is_echo=not is_source)
+        rank = (is_source, match.exactness, match.score, not branch, sequence)
+        self._judged[message] = rank, Hit(sequence, entry.facts.role, match.snippet, not is_source, branch)

@@ -47,7 +47,7 @@ def tool_definition(format: Format) -> str:
     return dump(DIALECTS[format].tool_definition(RECALL, _DESCRIPTION, _SCHEMA))
 
 
-def answer(database: Database, session_id: str, arguments: str) -> str:
+def answer(database: Database, tenant: str, session_id: str, arguments: str) -> str:
     """The model's mistakes get a text that helps it on. An outage or a bad session id is the caller's, and raises."""
     try:
         fields = _fields(arguments)
@@ -63,7 +63,7 @@ def answer(database: Database, session_id: str, arguments: str) -> str:
     except InvalidInput as error:
         return f"Error: {error}. {_HOW}"
     try:
-        return _sendable(browse(database, session_id, action))
+        return _sendable(browse(database, tenant, session_id, action))
     except NotFound:
         return "This conversation has no earlier messages."
 

@@ -11,12 +11,15 @@ from cachetools import LRUCache
 
 from dreamd_server import metrics
 from dreamd_server.core.incoming import Count
-from dreamd_server.core.session import Session, State
+from dreamd_server.core.session import Session
 from dreamd_server.errors import Unavailable
-from dreamd_server.store import records
+from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Database, StaleRead, Statement
-from dreamd_server.store.records import Record
+from dreamd_server.store.records import Record, Request
+from dreamd_server.store.tree import Tree
+
+Name = tuple[str, str]  # a tenant, and a session's id
 
 _SESSION_OVERHEAD_BYTES = 8_000
 _MEMORY_BYTES_PER_TOKEN = 12  # as text, and as JSON
@@ -47,7 +50,11 @@ class Held:
 
     def __init__(self, record: Record, database: Database, count: Count, outdated: "Held | None" = None) -> None:
         self.record = record
-        self.archive = StoredArchive(database, record.key)
+        is_same = outdated and outdated.record.database_started == record.database_started
+        self.archive: StoredArchive = StoredArchive(
+            database, record, outdated.archive if outdated and is_same else None
+        )
+        self.tree = Tree(self.archive)
         only_grew = outdated and _history(outdated.record) == _history(record)
         at_hand = outdated.session.log.at_hand.values() if outdated and only_grew else ()
         self.session: Session = Session(record.state, self.archive, count, at_hand)
@@ -64,19 +71,19 @@ class SessionCache:
         self._count = count
         self._on_work = on_work
         # A session larger than the whole cache has it to itself, rather than being loaded for each request.
-        self._held: LRUCache[str, Held] = LRUCache(most_bytes, lambda held: min(held.size(), most_bytes))
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._held: LRUCache[Name, Held] = LRUCache(most_bytes, lambda held: min(held.size(), most_bytes))
+        self._locks: WeakValueDictionary[Name, threading.Lock] = WeakValueDictionary()
         self._guard = threading.Lock()
 
     @contextmanager
-    def locked(self, session_id: str) -> Iterator[Held | None]:
+    def locked(self, name: Name) -> Iterator[Held | None]:
         """Locks and loads a session. Use it in a `retried` function, and let nothing mutable leave the block.
 
         An exception may leave the session half changed, so it is then dropped from the cache.
         """
-        with self._lock_of(session_id):
+        with self._lock_of(name):
             try:
-                held = self._current(session_id)
+                held = self._current(name)
                 version = held.record.version if held else 0
                 yield held
                 if held:
@@ -85,78 +92,86 @@ class SessionCache:
                         raise StaleRead
                     self._keep(held)
             except BaseException:
-                self._drop(session_id)
+                self._drop(name)
                 raise
 
-    def glance(self, session_id: str) -> State | None:
-        """The session's state without its lock: good for a guess, since it may be changing or out of date."""
+    def glance(self, name: Name) -> Record | None:
+        """The session's record without its lock: good for a guess, since it may be changing or out of date."""
         with self._guard:
-            held = self._held.get(session_id)
-        record = held.record if held else records.find(self.database, session_id)
-        return record.state if record else None
+            held = self._held.get(name)
+        return held.record if held else records.find(self.database, *name)
 
     def create(self, record: Record) -> Held:
         """It exists once it is saved."""
         return Held(record, self.database, self._count)
 
-    def save(self, held: Held, more: Sequence[Statement] = (), instructions: str = "") -> None:
+    def save(
+        self, held: Held, more: Sequence[Statement] = (), instructions: str = "", request: Request | None = None
+    ) -> None:
         """Writes the session's changes and `more` in one durable transaction. A new one needs `reserve` first."""
-        record, changes = held.record, held.session.changes
-        record.is_outdated &= record.state.committed > 0
+        record, changes, tree = held.record, held.session.changes, held.tree
+        tree.add_messages(changes.entries)
+        if shared := tree.add_checkpoints(changes.segments, instructions, may_share=not instructions):
+            held.session.take_up(shared)
+        if changes.reopened_from:
+            tree.reopen(changes.reopened_from)
+            record.is_outdated &= changes.reopened_from > 1
         is_new = record.version == 0
         naming = [records.naming(record)] if is_new else []
-        self.database.write([*naming, *records.saving(record, changes, instructions), *more])
+        remembering = [records.remembering_request(record, request)] if request else []
+        self.database.write([*naming, *tree.saving(), *more, *remembering])
         record.version += 1
         held.session.saved()
         if is_new:
             self._keep(held)
         for step in changes.budget_steps:
             metrics.BUDGET_STEPS.labels(step).inc()
-        if changes.segments or changes.reopened or changes.budget_steps:
+        if record.state.pending and (
+            changes.segments or changes.reopened_from or changes.budget_steps or changes.has_moved
+        ):
             self._on_work()
 
     def reserve(self, held: Held) -> None:
         """Gives a new session the key that its rows need."""
-        records.reserve(self.database, held.record)
-        held.archive.key = held.record.key
+        held.record.key = records.reserve_key(self.database, held.record.salt)
 
-    def erase(self, session_id: str, unchanged_since: float) -> bool:
+    def erase(self, name: Name, unchanged_since: float) -> bool:
         """It reads no message, so that a damaged session can be erased too."""
-        if key := self._hide(session_id, unchanged_since):
-            records.erase(self.database, key)
+        if key := self._hide(name, unchanged_since):
+            erasing.erase(self.database, key)
         return key is not None
 
     @retried
-    def _hide(self, session_id: str, unchanged_since: float) -> int | None:
-        with self._lock_of(session_id):
-            record = records.find(self.database, session_id)
+    def _hide(self, name: Name, unchanged_since: float) -> int | None:
+        with self._lock_of(name):
+            record = records.find(self.database, *name)
             if not record or record.updated_at >= unchanged_since:
                 return None
-            self._drop(session_id)
+            self._drop(name)
             records.hide(self.database, record)
             return record.key
 
-    def _lock_of(self, session_id: str) -> threading.Lock:
+    def _lock_of(self, name: Name) -> threading.Lock:
         with self._guard:
-            return self._locks.setdefault(session_id, threading.Lock())
+            return self._locks.setdefault(name, threading.Lock())
 
-    def _drop(self, session_id: str) -> None:
+    def _drop(self, name: Name) -> None:
         with self._guard:
-            self._held.pop(session_id, None)
+            self._held.pop(name, None)
 
     def _is_current(self, held: Held) -> bool:
         return not self.database.is_shared or records.is_current(self.database, held.record)
 
-    def _current(self, session_id: str) -> Held | None:
+    def _current(self, name: Name) -> Held | None:
         with self._guard:
-            held = self._held.get(session_id)
+            held = self._held.get(name)
         if held and self._is_current(held):
             return held
         if held:
-            self._drop(session_id)
-        record = records.find(self.database, session_id)
+            self._drop(name)
+        record = records.find(self.database, *name)
         return Held(record, self.database, self._count, outdated=held) if record else None
 
     def _keep(self, held: Held) -> None:
         with self._guard:
-            self._held[held.record.id] = held
+            self._held[held.record.tenant, held.record.id] = held

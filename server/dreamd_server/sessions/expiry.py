@@ -5,7 +5,7 @@ import time
 
 from dreamd_server.errors import CannotStart
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import records
+from dreamd_server.store import erasing, records
 from dreamd_server.store.database import Database
 
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
@@ -25,15 +25,15 @@ def ttl_seconds(text: str) -> float | None:
 def finish_deletes(database: Database) -> int:
     hidden = records.hidden_keys(database, time.time() - _HIDDEN_SECONDS)
     for key in hidden:
-        records.erase(database, key)
+        erasing.erase(database, key)
     return len(hidden)
 
 
 def sweep(sessions: Sessions, ttl: float | None) -> int:
-    """Returns how many it erased."""
+    """Returns how many it erased. Only this tenant's sessions expire."""
     database, now = sessions.database, time.time()
     erased, after = finish_deletes(database), ""
-    while ttl and (ids := records.ids_unchanged_since(database, now - ttl, after, _AT_ONCE)):
+    while ttl and (ids := records.ids_unchanged_since(database, sessions.tenant, now - ttl, after, _AT_ONCE)):
         erased += sum(sessions.delete(id, unchanged_since=now - ttl) for id in ids)
         after = ids[-1]
     if erased:

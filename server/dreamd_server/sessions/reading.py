@@ -5,11 +5,11 @@ from contextlib import contextmanager, suppress
 
 from dreamd_server.core.incoming import Count, Incoming, incoming
 from dreamd_server.core.log import SYSTEM_PIN
-from dreamd_server.core.session import State
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import ForeignShape, Format, request_messages
+from dreamd_server.formats import ForeignShape, Format, Role, read, request_messages
 from dreamd_server.sessions import fed_back
 from dreamd_server.sessions.requests import Posted, Write, check_name
+from dreamd_server.store.records import Record
 
 
 def read_message(format: Format, name: str, message: Posted, count: Count) -> Incoming:
@@ -28,9 +28,11 @@ class Reader:
         self._messages: dict[tuple[Format, int], list[Incoming]] = {}
         self._prompts: dict[Format, Incoming] = {}
 
-    def read_ahead(self, state: State | None) -> None:
-        """Reads what a session in that state would need. The state may be out of date, so errors are left for later."""
-        write = self._write
+    def read_ahead(self, record: Record | None) -> None:
+        """Reads what that session would need. The record may be out of date, so errors are left for later."""
+        write, state = self._write, record.state if record else None
+        if record and record.branches and write.keys is not None:  # another branch may have them all
+            return
         format = state.format if state else write.format or Format.OPENAI_CHAT
         first = state.log.last_sequence - state.keys_offset if state and write.keys is not None else 0
         with suppress(InvalidInput):
@@ -51,14 +53,22 @@ class Reader:
             write, name = self._write, f"message {position + 1}"
             pin, key = write.messages[position - write.first_body].pin, write.keys[position] if write.keys else ""
             texts = self.texts(format, position)
-            read = [read_message(format, name, Posted(text, pin, key), self._count) for text in texts]
+            messages = [read_message(format, name, Posted(text, pin, key), self._count) for text in texts]
             if not pin and any(fed_back.is_memory(format, text) for text in texts):
                 raise InvalidInput(
                     f"{name} is dreamd's own memory or carried message, which is never stored as history; "
                     "send only what is new, not the context that you were given"
                 )
-            self._messages[format, position] = read
+            self._messages[format, position] = messages
         return self._messages[format, position]
+
+    def is_prompt(self, format: Format, position: int) -> bool:
+        """Whether it can be part of the system prompt that opens a list. It is not counted for that."""
+        text = self.texts(format, position)[0]
+        with _naming(f"message {position + 1}", format):
+            reading = read(format, text)
+        is_plain = reading.role is Role.SYSTEM and not reading.state_name
+        return is_plain and bool(reading.text.strip()) and not fed_back.is_memory(format, text)
 
     def texts(self, format: Format, position: int) -> list[str]:
         """The JSON to store, not yet checked or counted."""

@@ -26,5 +26,5 @@ def write_digest(write: Write) -> bytes:
     return hasher.digest()[:16]
 
 
-def rewind_digest(last_sequence: int) -> bytes:
-    return sha256(f"rewind,{last_sequence}".encode()).digest()[:16]
+def rewind_digest(branch: int, last_sequence: int) -> bytes:
+    return sha256(f"rewind,{branch},{last_sequence}".encode()).digest()[:16]

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from dreamd_server import limits
+from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.serving import Served
-from dreamd_server.core.session import TaskState, Usage
+from dreamd_server.core.session import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 
@@ -92,6 +93,7 @@ class Answer(Struct, kw_only=True):
     policy_differs: bool = False
     spec_digest: str = ""
     matched: int = 0  # how many leading keys of a sync the session knew
+    set_aside: int = 0  # how many messages a sync took off the log
     # With either of these nothing was done, and the caller must send more.
     needs_spec: bool = False
     needs_messages: bool = False

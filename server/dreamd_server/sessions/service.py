@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 
 from dreamd_server import limits, metrics
 from dreamd_server.core.cursors import Cursor
@@ -13,28 +14,41 @@ from dreamd_server.core.session import Changes, State, Usage
 from dreamd_server.errors import Exhausted, InvalidInput, MovedOn, NotFound, WrongState
 from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Built
-from dreamd_server.sessions import answers, repeats, specs, syncing
-from dreamd_server.sessions.cache import Held, SessionCache, retried
+from dreamd_server.sessions import answers, moving, repeats, specs, syncing
+from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, records
 from dreamd_server.store.database import Conflict, StaleRead
+from dreamd_server.store.records import DEFAULT_TENANT, Request
 from dreamd_server.tokens import Tokenizer
 
 
 class Sessions:
+    """Those of one tenant. `of` gives another's."""
+
     def __init__(self, cache: SessionCache, tokenizer: Tokenizer, default_policy: Policy) -> None:
         self.database = cache.database
         self.tokenizer = tokenizer
         self.default_policy = default_policy
-        self.outdated_in_use: set[str] = set()  # ids, for the upgrade to take first
+        self.outdated_in_use: set[Name] = set()  # for the upgrade to take first
+        self.tenant = DEFAULT_TENANT
         self._cache = cache
+
+    def of(self, tenant: str) -> "Sessions":
+        if tenant == self.tenant:
+            return self
+        other = copy(self)
+        other.tenant = tenant
+        return other
 
     def write(self, write: Write) -> Answer:
         """An append or a sync, in one transaction."""
         write.check()
         reader = Reader(write, self.tokenizer.count)
-        reader.read_ahead(self._cache.glance(write.session_id))  # before the lock, so that nobody waits for it
+        reader.read_ahead(
+            self._cache.glance((self.tenant, write.session_id))
+        )  # before the lock, so that nobody waits for it
         if write.request_id and not all(message.pin for message in write.messages):
             # Looking up the id costs 6% of a step, and repeats are rare. Taken for new, a repeat breaks the store's
             # unique key or is refused sooner, and is then recognised below.
@@ -45,7 +59,7 @@ class Sessions:
     def _write(self, write: Write, reader: Reader, expects_new_id: bool) -> Answer:
         """Lock, check, apply, save, answer."""
         digest = repeats.write_digest(write) if write.request_id else b""
-        with self._cache.locked(write.session_id) as found:
+        with self._cache.locked((self.tenant, write.session_id)) as found:
             if write.keys is None:  # a sync brings the history with it
                 specs.check_not_gone(write.spec_digest, write.session_id, found)
             if not write.spec and specs.is_stale(write.spec_digest, found):
@@ -55,7 +69,7 @@ class Sessions:
             self._admit(write, held)
             prompt = reader.prompt(state.format)
 
-            may_be_repeat = found and not (expects_new_id and session.is_as_seen(write.cursor))
+            may_be_repeat = found is not None and not (expects_new_id and session.is_as_seen(write.cursor))
             if may_be_repeat and (earlier_end := repeats.earlier_end(held, write.request_id, digest)) is not None:
                 answer = answers.answer(held, write)
                 answer.last_sequence = earlier_end
@@ -66,7 +80,7 @@ class Sessions:
                 raise MovedOn(f"expected_sequence is {write.expected_sequence}, but the log ends at {end}")
 
             if write.keys is None:
-                plan = syncing.Plan(end, [m for at in range(write.length) for m in reader.messages(state.format, at)])
+                plan = syncing.Plan([m for at in range(write.length) for m in reader.messages(state.format, at)])
             elif (plan := syncing.plan(write, write.keys, held, reader)).needs_messages:
                 return Answer(matched=plan.matched, needs_messages=True, spec_digest=write.spec_digest)
 
@@ -74,26 +88,24 @@ class Sessions:
             state_before, labels_before = packing.encode(state), record.labels
             if write.messages and end == int(state.spec_prompt == 1):  # the caller's first messages choose the form
                 state.is_typed = write.is_typed
-            if plan.kept < end:
-                # Replies that come back behind an edit were not generated from what the rewind leaves.
-                served = state.appended_digest
-                session.rewind(plan.kept)
-                state.appended_digest = served
+            kept, cursor = syncing.move(plan, held, write.cursor)
             record.labels = relabelled(record.labels, write.labels)
             if write.spec:
                 specs.apply(write.spec, prompt, held)
-            session.append([prompt, *plan.new] if prompt else plan.new, write.task_state, write.cursor)
+            batch = session.batch([prompt, *plan.new] if prompt else plan.new, write.task_state, cursor)
+            session.append(moving.retrace(held, batch) if write.keys is None else batch)
             if write.keys is not None:
-                syncing.remember(write.keys, held)
+                syncing.remember(write.keys, plan, held)
 
             # Save. A stateless caller repeats its spec with every call, which should cost no write.
             tokens = sum(entry.facts.tokens for entry in session.changes.entries)
             is_unchanged = session.changes == Changes() and packing.encode(state) == state_before
             if not (found and is_unchanged and record.labels == labels_before):
-                self._save(held, labels_before, write.request_id, digest, session.log.last_sequence)
+                request = Request(write.request_id, digest, session.log.last_sequence, may_be_repeat)
+                self._save(held, labels_before, request)
 
             answer = answers.answer(held, write)
-            answer.matched = plan.matched
+            answer.matched, answer.set_aside = plan.matched, end - kept
         metrics.APPENDED_TOKENS.inc(tokens)
         answers.observe(answer)
         return answer
@@ -110,19 +122,24 @@ class Sessions:
         return answer
 
     @retried
-    def rewind(self, session_id: str, last_sequence: int, cursor: str = "", request_id: str = "") -> None:
+    def rewind(
+        self, session_id: str, last_sequence: int, cursor: str = "", request_id: str = "", branch: int = 0
+    ) -> int:
+        """Returns where that left the log."""
         check_name("request_id", request_id, may_be_empty=True)
-        digest = repeats.rewind_digest(last_sequence)
+        digest = repeats.rewind_digest(branch, last_sequence)
         with self.existing(session_id) as held:
             log = held.session.log
             if repeats.earlier_end(held, request_id, digest) is not None:
-                return
+                return (
+                    moving.for_rewind(held, branch, 0).last_sequence if branch and not last_sequence else last_sequence
+                )
             if cursor and not held.session.is_as_seen(Cursor.parse(cursor)):
                 raise MovedOn(f"the session has changed since that cursor; its log ends at {log.last_sequence}")
-            had_prompt = SYSTEM_PIN in log.state.pins
-            held.session.rewind(last_sequence)
-            specs.note_rewind(held, had_prompt, has_prompt=SYSTEM_PIN in log.state.pins)
-            self._save(held, held.record.labels, request_id, digest)
+            to, had_prompt = moving.for_rewind(held, branch, last_sequence), SYSTEM_PIN in log.state.pins
+            specs.note_rewind(held, moving.move(held, to), had_prompt)
+            self._save(held, held.record.labels, Request(request_id, digest, 0))
+            return to.last_sequence
 
     @retried
     def update(self, session_id: str, policy: Mapping[str, int], labels: Mapping[str, str]) -> None:
@@ -146,7 +163,7 @@ class Sessions:
     def delete(self, session_id: str, unchanged_since: float = float("inf")) -> bool:
         """Its bytes may linger in the database's files until `scrub`."""
         check_name("session_id", session_id)
-        return self._cache.erase(session_id, unchanged_since)
+        return self._cache.erase((self.tenant, session_id), unchanged_since)
 
     @retried
     def rebuild(self, session_id: str, from_sequence: int) -> None:
@@ -161,7 +178,7 @@ class Sessions:
     @retried
     def upgrade(self, session_id: str, is_in_use: bool) -> None:
         """Rebuilds the whole session if it is still outdated. An idle one then waits behind the live ones."""
-        with self._cache.locked(session_id) as held:
+        with self._cache.locked((self.tenant, session_id)) as held:
             if held and held.record.is_outdated:
                 state = held.record.state
                 state.is_live = is_in_use or (state.is_live and state.pending > 0)
@@ -170,31 +187,32 @@ class Sessions:
 
     @retried
     def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> None:
-        """Raises LeaseLost if the job is stale. The store checks its lease again in the same transaction."""
-        with self._cache.locked(job.session_id) as held:
+        """Raises LeaseLost or SetAside for a stale job. The store checks its lease again in the same transaction."""
+        with self._cache.locked((job.tenant, job.session_id)) as held:
             if not held or held.record.key != job.session_key:
                 raise jobs.LeaseLost
             jobs.check_lease(self.database, job)
+            jobs.check_on_log(job, held.archive)
             held.session.commit(job.segment, built.memory)
-            self._cache.save(held, jobs.committing(job, built, terms))
+            self._cache.save(held, jobs.committing(job, built, terms, held.archive))
 
     @contextmanager
     def existing(self, session_id: str) -> Iterator[Held]:
         """`SessionCache.locked`, for a session that must exist."""
         check_name("session_id", session_id)
-        with self._cache.locked(session_id) as held:
+        with self._cache.locked((self.tenant, session_id)) as held:
             if not held:
                 raise no_such_session(session_id)
             yield held
 
     def new_record(self, session_id: str, format: Format | None, policy: Mapping[str, int]) -> records.Record:
         state = State(format or Format.OPENAI_CHAT, self.default_policy.changed(policy), epoch=secrets.randbits(31))
-        return records.new_record(session_id, state, time.time())
+        return records.new_record(self.tenant, session_id, state, time.time())
 
     @retried
     def _read(self, request: Write) -> Answer:
         request.check()
-        with self._cache.locked(request.session_id) as held:
+        with self._cache.locked((self.tenant, request.session_id)) as held:
             specs.check_not_gone(request.spec_digest, request.session_id, held)
             if not request.spec and specs.is_stale(request.spec_digest, held):
                 return Answer(needs_spec=True)
@@ -216,20 +234,16 @@ class Sessions:
         if write.policy:  # a bad one is refused even where it has no effect
             state.policy.changed(write.policy)
         if held.record.is_outdated:
-            self.outdated_in_use.add(held.record.id)
+            self.outdated_in_use.add((self.tenant, held.record.id))
 
-    def _save(
-        self, held: Held, labels_before: Mapping[str, str], request_id: str = "", digest: bytes = b"", end: int = 0
-    ) -> None:
-        """Saves what a caller changed. Its request id is remembered until a rewind to before `end`."""
+    def _save(self, held: Held, labels_before: Mapping[str, str], request: Request | None = None) -> None:
+        """Saves what a caller changed."""
         record = held.record
         record.updated_at, record.state.is_live = time.time(), True
         if not record.key:
             self._cache.reserve(held)
         more = [records.labelling(record)] if record.labels != labels_before else []
-        if request_id:
-            more.append(records.remembering_request(record, request_id, digest, end))
-        self._cache.save(held, more)
+        self._cache.save(held, more, request=request if request and request.id else None)
 
 
 def no_such_session(session_id: str) -> NotFound:

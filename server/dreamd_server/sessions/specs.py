@@ -8,6 +8,7 @@ import secrets
 from hashlib import sha256
 
 from dreamd_server.core.incoming import Incoming
+from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.errors import NotFound
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.requests import Spec, relabelled
@@ -57,10 +58,10 @@ def apply(spec: Spec, prompt: Incoming | None, held: Held) -> None:
         record.state.spec_prompt = session.log.last_sequence + 1
 
 
-def note_rewind(held: Held, had_prompt: bool, has_prompt: bool) -> None:
+def note_rewind(held: Held, kept: int, had_prompt: bool) -> None:
     """Asks callers for their specs again if the rewind took the prompt that one of them gave, or the only one."""
     state = held.record.state
-    if state.spec_prompt > state.log.last_sequence or (had_prompt and not has_prompt):
+    if state.spec_prompt > kept or (had_prompt and SYSTEM_PIN not in state.log.pins):
         state.spec_revision, state.spec_prompt = secrets.token_hex(4), 0
 
 

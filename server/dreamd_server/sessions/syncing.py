@@ -1,4 +1,4 @@
-"""Compares a caller's whole list with the log, and says what of the log stays and what of the list is new."""
+"""Compares a caller's whole list with the session, and says where the log must go and what of the list is new."""
 
 from collections.abc import Sequence
 from hashlib import sha256
@@ -7,11 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server import limits
+from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Incoming
-from dreamd_server.core.log import SYSTEM_PIN
+from dreamd_server.core.log import SYSTEM_PIN, is_prompt_pin
 from dreamd_server.errors import WrongState
-from dreamd_server.sessions import fed_back
+from dreamd_server.sessions import fed_back, matching, moving
 from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.moving import Destination
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.requests import Write, check_name
 from dreamd_server.store import packing
@@ -20,37 +22,74 @@ from dreamd_server.store import packing
 class Plan(Struct, frozen=True):
     """What a write does to the log."""
 
-    kept: int  # the last message of the log that stays
     new: list[Incoming]
     matched: int = 0  # how many leading keys of a sync the session knew
+    destination: Destination | None = None  # where the log goes first
+    new_prompt: list[tuple[int, Incoming]] = []  # by sequence
+    is_fed_back: bool = False
     needs_messages: bool = False  # the bodies start too late to tell
 
 
 def plan(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> Plan:
-    state, end = held.record.state, held.session.log.last_sequence
-    known = end - state.keys_offset  # the length of the previous sync's list
-    if known <= len(keys) and _digest(keys[:known]) == state.keys_digest:
-        matched, kept = known, end
-    else:
-        matched = kept = _common_prefix(held, keys)
-    if matched < write.first_body:
-        return Plan(end, [], matched, needs_messages=True)
-    for key in keys[matched:]:
-        check_name("a key", key, limits.KEY_BYTES)
+    state, log = held.record.state, held.session.log
+    end = log.last_sequence
+    if end and not log[end].key:
+        raise WrongState("the session holds appended messages, which a sync would drop; use another session id")
 
-    unmatched = {position: reader.texts(state.format, position)[0] for position in range(matched, len(keys))}
-    if news := fed_back.news(unmatched, held.session, kept, write.cursor):
-        new = [message for position in news.positions for message in reader.messages(state.format, position)]
-        if news.has_new_prompt:
-            new.insert(0, replace(reader.messages(state.format, 0)[0], pin=SYSTEM_PIN))
-        return Plan(end, new, matched)
-    return Plan(kept, [message for at in unmatched for message in reader.messages(state.format, at)], matched)
+    known = end - state.keys_offset  # the length of the previous list, if that was a context
+    goes_on_fed_back = bool(state.fed_back_digest) and _digest(keys[:known]) == state.fed_back_digest
+    prompt_length = 0 if goes_on_fed_back else _prompt_length(write, keys, held, reader)
+    digests = matching.Digests(keys, prompt_length)
+    found = moving.on_log(held, end) if goes_on_fed_back else matching.deepest(held, digests)
+    matched = known if goes_on_fed_back else found.last_sequence
+    found, changed = _with_stored_prompt(found, keys[: min(prompt_length, matched)], held)
+
+    unmatched = [*changed, *range(matched, len(keys))]
+    if (first := min(unmatched[:1], default=matched)) < write.first_body:
+        return Plan([], first, needs_messages=True)
+    for position in unmatched:
+        check_name("a key", keys[position], limits.KEY_BYTES)
+
+    def read(position: int) -> Incoming:
+        return reader.messages(state.format, position)[0]
+
+    kept = min(found.last_sequence, moving.shared_with_log(held, found.path))
+    texts = {position: reader.texts(state.format, position)[0] for position in unmatched}
+    if news := fed_back.news(texts, held.session, kept, write.cursor):
+        new = [read(position) for position in news.positions]
+        if news.has_new_prompt and changed == [0] and log.state.pins.get(SYSTEM_PIN) == 1:
+            return Plan(new, matched, moving.on_log(held, end), [(1, read(0))], is_fed_back=True)
+        prompt = [replace(read(0), pin=SYSTEM_PIN)] if news.has_new_prompt else []
+        return Plan([*prompt, *new], matched, is_fed_back=True)
+    if goes_on_fed_back:
+        return Plan([read(position) for position in unmatched], matched, is_fed_back=True)
+
+    positions = zip(range(matched, len(keys)), digests.starting_at(matched + 1), strict=False)
+    new = [replace(read(position), digest=digest) for position, digest in positions]
+    stays = not changed and (found.path, found.last_sequence) == (held.record.path, end)
+    return Plan(new, matched, None if stays else found, [(position + 1, read(position)) for position in changed])
 
 
-def remember(keys: Sequence[str], held: Held) -> None:
-    """Notes that the log now ends as this list does, so that a list which extends it needs no comparing."""
+def move(plan: Plan, held: Held, cursor: Cursor | None) -> tuple[int, Cursor | None]:
+    """Returns the last message that stays in the log, and the cursor that names what new replies were made from."""
+    state, to = held.record.state, plan.destination
+    if not to:
+        return state.log.last_sequence, cursor
+    served, was_latest = state.appended_digest, cursor and cursor.epoch == state.epoch
+    kept = moving.move(held, to, plan.new_prompt)
+    if kept < to.last_sequence == to.standing.log.last_sequence:
+        # Back at the end of a branch, as after a side request: a reply answers that branch's last context.
+        state.appended_digest = to.standing.appended_digest
+        return kept, None if was_latest else cursor
+    state.appended_digest = served  # replies that come back behind an edit were not made from what the edit leaves
+    return kept, cursor
+
+
+def remember(keys: Sequence[str], plan: Plan, held: Held) -> None:
+    """A context that was fed back has other keys than the log, so a list that extends it is known by its digest."""
     state = held.record.state
-    state.keys_digest, state.keys_offset = _digest(keys), state.log.last_sequence - len(keys)
+    state.fed_back_digest = _digest(keys) if plan.is_fed_back else b""
+    state.keys_offset = state.log.last_sequence - len(keys)
     state.synced_context_length = len(held.session.context.messages)
 
 
@@ -58,9 +97,31 @@ def _digest(keys: Sequence[str]) -> bytes:
     return sha256(packing.encode(keys)).digest()[:16]
 
 
-def _common_prefix(held: Held, keys: Sequence[str]) -> int:
-    stored = held.archive.sync_keys() if held.session.log.last_sequence else []
-    if None in stored:
-        raise WrongState("the session holds appended messages, which a sync would drop; use another session id")
-    pairs = enumerate(zip(stored, keys, strict=False))
-    return next((index for index, (old, new) in pairs if old != new), min(len(stored), len(keys)))
+def _prompt_length(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> int:
+    """How many leading messages are the system prompt. One that is unknown and has no body will be asked for."""
+    log = held.session.log
+    for position, key in enumerate(keys[: limits.PINS]):
+        if position < log.last_sequence and log[position + 1].key == key:
+            is_prompt = is_prompt_pin(log[position + 1].pin)
+        elif position >= write.first_body:
+            is_prompt = reader.is_prompt(held.record.state.format, position)
+        else:
+            is_prompt = held.tree.prompt_version(position + 1, key) is not None
+        if not is_prompt:
+            return position
+    return min(len(keys), limits.PINS)
+
+
+def _with_stored_prompt(found: Destination, keys: Sequence[str], held: Held) -> tuple[Destination, list[int]]:
+    """With the versions of the prompt that have these keys. Also returns the positions of those that are new."""
+    is_log = found.path == held.record.path
+    present = (held.session.log if is_log else held.archive.along(found.path)).entries(1, len(keys))
+    new = []
+    for position, (key, entry) in enumerate(zip(keys, present, strict=True)):
+        if key == entry.key:
+            continue
+        if version := held.tree.prompt_version(entry.sequence, key):
+            found = found.with_prompt(entry.sequence, version.prompt_holder)
+        else:
+            new.append(position)
+    return found, new

@@ -16,7 +16,7 @@ class Upgrade:
         """Reopens the outdated sessions that were used, and others as far as the queue has room for them."""
         used = self._sessions.outdated_in_use
         for _ in range(len(used)):
-            self._reopen(used.pop(), is_in_use=True)
+            self._reopen(*used.pop(), is_in_use=True)
         if self._after_key is None:
             return
         found = records.outdated(self._database, self._after_key, _SESSIONS_AT_ONCE)
@@ -24,16 +24,16 @@ class Upgrade:
             self._after_key = None
             return
         room = max(_SESSIONS_AT_ONCE - jobs.backlog(self._database).rebuilding_sessions, 0)
-        for key, session_id in found[:room]:
-            self._reopen(session_id, is_in_use=False)
+        for key, tenant, session_id in found[:room]:
+            self._reopen(tenant, session_id, is_in_use=False)
             self._after_key = key
 
     def start_over(self) -> None:
         """For the sessions that the last pass could not reopen."""
         self._after_key = self._after_key or 0
 
-    def _reopen(self, session_id: str, is_in_use: bool) -> None:
+    def _reopen(self, tenant: str, session_id: str, is_in_use: bool) -> None:
         try:
-            self._sessions.upgrade(session_id, is_in_use)
+            self._sessions.of(tenant).upgrade(session_id, is_in_use)
         except Exception as error:  # a damaged session must not hold up the rest
             log.error("session not upgraded", session_id=session_id, error=described(error))

@@ -1,9 +1,9 @@
-"""Reads one session's messages and checkpoints."""
+"""Reads the messages and checkpoints along one path of a session."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from msgspec import Struct
+from msgspec import Struct, json, structs
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
@@ -11,6 +11,8 @@ from dreamd_server.core.memory_text import Memory
 from dreamd_server.limits import MIB
 from dreamd_server.store import packing
 from dreamd_server.store.database import Database, Row, StaleRead
+from dreamd_server.store.records import Record
+from dreamd_server.store.runs import Chain, Path, Span
 
 PAGE_BYTES = 3 * MIB  # under the 4 MiB that gRPC clients take by default
 _PAGE_MESSAGES = 1_000
@@ -29,6 +31,7 @@ class Checkpoint(Struct, frozen=True):
     instructions: str = ""
     notes: str = ""
     is_scrap: bool = False
+    is_reopened: bool = False  # its memory stands until it has been built again
 
     @property
     def error(self) -> str:
@@ -46,66 +49,117 @@ def row_segment(row: Row) -> Segment:
 
 
 class StoredArchive:
-    """Each read stands alone, so it raises StaleRead if a rewind or a delete has taken a row that must be there."""
+    """It follows the record's path as that changes. What lies past the log's end is set aside, so callers stop there.
 
-    def __init__(self, database: Database, session_key: int) -> None:
-        self._database = database
-        self.key = session_key
+    Each read stands alone, so it raises StaleRead if a delete has taken a row that must be there.
+    """
+
+    def __init__(self, database: Database, record: Record, near: "StoredArchive | None" = None) -> None:
+        """`near` is an archive of the same session, whose runs need not be read again."""
+        self.database, self.record = database, record
+        self._messages: Chain | None = near._messages if near else None
+        self._checkpoints: Chain | None = near._checkpoints if near else None
+
+    def along(self, path: Path) -> "StoredArchive":
+        return StoredArchive(self.database, structs.replace(self.record, path=path), near=self)
+
+    @property
+    def message_runs(self) -> Chain:
+        self._messages = self._chain(self._messages, self.record.path.messages)
+        return self._messages
+
+    @property
+    def checkpoint_runs(self) -> Chain:
+        self._checkpoints = self._chain(self._checkpoints, self.record.path.checkpoints)
+        return self._checkpoints
+
+    def fork_messages(self, run: int, first_sequence: int) -> None:
+        """Takes the path into a run that is not saved yet."""
+        self._messages = self.message_runs.extended(run, first_sequence)
+        self.record.path = structs.replace(self.record.path, messages=run, stored_through=0)
+
+    def fork_checkpoints(self, run: int, first_number: int) -> None:
+        self._checkpoints = self.checkpoint_runs.extended(run, first_number)
+        self.record.path = structs.replace(self.record.path, checkpoints=run)
+
+    def spans(self, first_sequence: int, last_sequence: int) -> list[Span]:
+        """Where those messages are stored, with the path's version of the system prompt."""
+        spans = []
+        for sequence, run in sorted(self.record.path.prompt.items()):
+            if first_sequence <= sequence <= last_sequence:
+                spans += [*self.message_runs.spans(first_sequence, sequence - 1), Span(run, sequence, sequence)]
+                first_sequence = sequence + 1
+        return spans + self.message_runs.spans(first_sequence, last_sequence)
 
     def entries(self, first_sequence: int, last_sequence: int) -> list[Entry]:
-        rows = self._read("messages", first_sequence, last_sequence)
+        rows = self.database.read_each("messages", self.spans(first_sequence, last_sequence))
         if len(rows) < last_sequence - first_sequence + 1:
             raise StaleRead
         return [packing.row_entry(row) for row in rows]
 
     def page(self, first_sequence: int, last_sequence: int) -> list[Entry]:
         """As many from the start of the range as fit a page, and at least one if there is any."""
-        sizes = accumulate(size for (size,) in self._read("message_sizes", first_sequence, last_sequence))
-        fitting = max(sum(total <= PAGE_BYTES for total in sizes), 1)
-        rows = self._read("messages", first_sequence, min(first_sequence + fitting - 1, last_sequence))
-        return [packing.row_entry(row) for row in rows]
+        return next(self.pages(first_sequence, last_sequence), [])
 
     def pages(self, first_sequence: int, last_sequence: int) -> Iterator[list[Entry]]:
-        while page := self.page(first_sequence, min(last_sequence, first_sequence + _PAGE_MESSAGES - 1)):
-            yield page
-            first_sequence = page[-1].sequence + 1
+        for rows in self._row_pages(self.spans(first_sequence, last_sequence)):
+            yield [packing.row_entry(row) for row in rows]
+
+    def scan(self, spans: Sequence[Span]) -> Iterator[tuple[int, Entry]]:
+        """Messages from anywhere in the session, each with its run."""
+        return ((row[0], packing.row_entry(row)) for rows in self._row_pages(spans) for row in rows)
 
     def pins(self, last_sequence: int) -> dict[str, int]:
-        return {name: sequence for name, sequence in self._read("pins", last_sequence)}  # noqa: C416
+        rows = self.database.read_each("pins", self.message_runs.spans(1, last_sequence))
+        return {name: sequence for name, sequence in rows}  # noqa: C416
 
-    def sync_keys(self) -> list[str | None]:
-        return [key for (key,) in self._read("sync_keys")]
+    def sync_keys(self, last_sequence: int) -> Sequence[Row]:
+        """The key and the pin of each message."""
+        return self.database.read_each("sync_keys", self.message_runs.spans(1, last_sequence))
+
+    def digest(self, sequence: int) -> bytes:
+        for (digest,) in self.database.read("message_digest", self.message_runs.holder(sequence), sequence):
+            return digest or b""
+        raise StaleRead
 
     def request(self, request_id: str) -> tuple[bytes, int] | None:
-        """The digest of the append that had this id, and where it left the log."""
-        return next(((digest, sequence) for digest, sequence in self._read("request", request_id)), None)
+        """The digest of the call that had this id, and where it left the log. None if that has been set aside."""
+        for digest, sequence, run in self.database.read("request", self.record.key, request_id):
+            is_on_log = sequence <= self.record.state.log.last_sequence and self.message_runs.holder(sequence) == run
+            if is_on_log or not sequence:
+                return digest, sequence
+        return None
 
     def segments(self, numbers: range) -> list[Segment]:
-        return [row_segment(row) for row in self._read("segments", numbers.start, numbers.stop - 1)]
+        return [row_segment(row) for row in self._about_checkpoints("segments", numbers)]
 
     def newest_segment(self, numbers: range, before_sequence: int, ending_task: bool = False) -> Segment | None:
-        rows = self._read("newest_segment", numbers.start, numbers.stop - 1, before_sequence, ending_task)
-        return row_segment(rows[0]) if rows else None
+        return self._newest("newest_segment", numbers, before_sequence, ending_task)
+
+    def newest_built(self, numbers: range, and_not_reopened: bool = False) -> Segment | None:
+        return self._newest("newest_built", numbers, and_not_reopened)
 
     def checkpoints(self, numbers: range) -> list[Checkpoint]:
         """By number, each after its scraps."""
-        bounds = (numbers.start, numbers.stop - 1)
         scraps: dict[int, list[Row]] = {}
-        for number, *scrap in self._read("scraps", *bounds):
+        for number, *scrap in self._about_checkpoints("scraps", numbers):
             scraps.setdefault(number, []).append(scrap)
         found = []
-        for row in self._read("checkpoints", *bounds):
+        for row in self._about_checkpoints("checkpoints", numbers):
             segment = row_segment(row)
             found += [
                 Checkpoint(segment, at, None, by, failure=why, is_scrap=True) for at, by, why in scraps.get(row[0], ())
             ]
-            created_at, committed_at, summarizer, fallback, failure, tokens, instructions, notes = row[6:]
+            created_at, committed_at, summarizer, fallback, failure, tokens, instructions, notes, state = row[6:]
+            about = created_at, committed_at, summarizer, fallback, failure, tokens
             texts = packing.unpack_text(instructions), packing.unpack_text(notes or b"")
-            found.append(Checkpoint(segment, created_at, committed_at, summarizer, fallback, failure, tokens, *texts))
+            found.append(Checkpoint(segment, *about, *texts, is_reopened=bool(committed_at) and state != "committed"))
         return found
 
-    def pending_error(self, committed: int) -> str:
-        return next((error for (error,) in self._read("pending_error", committed)), "")
+    def pending_error(self) -> str:
+        state = self.record.state
+        pending = range(state.committed + 1, state.last_cut.number + 1)
+        return next((error for (error,) in self._about_checkpoints("pending_error", pending)), "")
 
     def memory(self, number: int) -> Memory:
         return packing.unpack_memory(self._blob("memory", number))
@@ -113,14 +167,58 @@ class StoredArchive:
     def merge_state(self, number: int) -> bytes:
         return packing.decompress(self._blob("merge_state", number))
 
-    def postings(self, hashed_term: str, most: int) -> list[int]:
-        """The newest indexed messages that have the term."""
-        return [sequence for (sequence,) in self._read("postings", hashed_term, most)]
+    def indexed(self, segment: Segment) -> Container[int]:
+        """The messages of a segment that another branch's checkpoint has indexed."""
+        spans = self.message_runs.spans(segment.first_sequence, segment.last_sequence) if self.record.branches else []
+        return {sequence for (sequence,) in self.database.read_each("indexed", spans)}
+
+    def postings(self, runs: Iterable[int], hashed_term: str, most: int) -> list[tuple[int, int]]:
+        """The runs and sequences of the newest indexed messages that have the term."""
+        rows = self.database.read("postings", json.encode(sorted(runs)).decode(), hashed_term, most)
+        return [(run, sequence) for run, sequence in rows]
+
+    def _chain(self, known: Chain | None, tip: int) -> Chain:
+        root = self.record.key
+        chain = known if known and known.runs[0] == root else Chain((root,))
+        return chain if chain.tip == (tip or root) else chain.to(self.database, tip or root)
+
+    def _row_pages(self, spans: Sequence[Span]) -> Iterator[Sequence[Row]]:
+        unread = list(reversed(spans))
+        while unread:
+            fitting = self._fitting(_leading(reversed(unread), _PAGE_MESSAGES))
+            taken = _leading(reversed(unread), fitting)
+            if len(rows := self.database.read_each("messages", taken)) < fitting:
+                raise StaleRead
+            yield rows
+            rest = unread[-len(taken)]._replace(first=taken[-1].last + 1)
+            unread[-len(taken) :] = [rest] if rest.first <= rest.last else []
+
+    def _fitting(self, spans: list[Span]) -> int:
+        if len(spans) == 1 and spans[0].first == spans[0].last:
+            return 1
+        sizes = accumulate(size for (size,) in self.database.read_each("message_sizes", spans))
+        return max(sum(total <= PAGE_BYTES for total in sizes), 1)
+
+    def _about_checkpoints(self, query: str, numbers: range) -> Sequence[Row]:
+        return self.database.read_each(query, self.checkpoint_runs.spans(numbers.start, numbers.stop - 1))
+
+    def _newest(self, query: str, numbers: range, *conditions: object) -> Segment | None:
+        for span in reversed(self.checkpoint_runs.spans(numbers.start, numbers.stop - 1)):
+            for row in self.database.read(query, *span, *conditions):
+                return row_segment(row)
+        return None
 
     def _blob(self, query: str, number: int) -> bytes:
-        for (blob,) in self._read(query, number):
+        for (blob,) in self.database.read(query, self.checkpoint_runs.holder(number), number):
             return bytes(blob)
         raise StaleRead
 
-    def _read(self, query: str, *arguments: object) -> list[Row]:
-        return list(self._database.read(query, self.key, *arguments))
+
+def _leading(spans: Iterable[Span], messages: int) -> list[Span]:
+    """So many messages from the start of the spans."""
+    taken = []
+    for run, first, last in spans:
+        taken.append(Span(run, first, min(last, first + messages - 1)))
+        if (messages := messages - (last - first + 1)) <= 0:
+            break
+    return taken

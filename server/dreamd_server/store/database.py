@@ -37,6 +37,9 @@ class Database(Protocol):
 
     def read(self, query: str, *arguments: Any) -> Sequence[Row]: ...
 
+    def read_each(self, query: str, arguments: Sequence[Row]) -> Sequence[Row]:
+        """The rows of the query for each set of arguments in turn, in one round trip."""
+
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
         """Runs all or none, and returns the last one's rows. A broken constraint is a Conflict.
 

@@ -10,8 +10,8 @@ from msgspec import Struct
 from dreamd_server.core.archive import Segment
 from dreamd_server.memory.protocol import Built
 from dreamd_server.store import packing
-from dreamd_server.store.archive import row_segment
-from dreamd_server.store.database import Conflict, Database, Statement
+from dreamd_server.store.archive import StoredArchive, row_segment
+from dreamd_server.store.database import Conflict, Database, Row, Statement
 
 _DRAFTED_AHEAD = 16  # of one session's last commit
 
@@ -32,7 +32,11 @@ class Model(StrEnum):
 
 
 class LeaseLost(Exception):
-    """The job is no longer its holder's: the lease ran out, or a rewind, delete or rebuild ended it."""
+    """The job is no longer its holder's: the lease ran out, or a delete or a rebuild ended it."""
+
+
+class SetAside(Exception):
+    """The job's checkpoint is no longer on the log. It waits there, with any draft, in case the log comes back."""
 
 
 class Job(Struct):
@@ -43,7 +47,9 @@ class Job(Struct):
     notes: str | None  # a model's
     was_abandoned: bool  # by its previous holder
     session_key: int
+    tenant: str
     session_id: str
+    run: int  # that holds its row
     age_seconds: float
     summarizer: str
     fallback: str  # why the notes are not the model's; stored as `error`
@@ -54,7 +60,7 @@ class Job(Struct):
 
     @property
     def fence(self) -> tuple[int, int, bytes]:
-        return self.session_key, self.segment.number, self.lease
+        return self.run, self.segment.number, self.lease
 
 
 def claim(database: Database, lease_seconds: float, model: Model) -> Job | None:
@@ -62,15 +68,23 @@ def claim(database: Database, lease_seconds: float, model: Model) -> Job | None:
     lease = secrets.token_bytes(16)
     arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1)
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
-        state, instructions, notes, was_abandoned, *plain_columns = row[6:]
+        state, instructions, notes, was_abandoned, run, *plain_columns = row[6:]
         texts = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
-        return Job(row_segment(row), lease, JobState(state), *texts, bool(was_abandoned), *plain_columns)
+        key, tenant, id = next(iter(database.read("session_of_run", run)), (0, "", ""))  # it may just have been erased
+        rest: Row = [bool(was_abandoned), key, tenant, id or "", run, *plain_columns]
+        return Job(row_segment(row), lease, JobState(state), *texts, *rest)
     return None
 
 
 def check_lease(database: Database, job: Job) -> None:
     if not database.read("lease", *job.fence):
         raise LeaseLost
+
+
+def check_on_log(job: Job, archive: StoredArchive) -> None:
+    number = job.segment.number
+    if number > archive.record.state.last_cut.number or archive.checkpoint_runs.holder(number) != job.run:
+        raise SetAside
 
 
 def renew(database: Database, jobs: Iterable[Job], lease_seconds: float) -> None:
@@ -100,7 +114,7 @@ def _write_as_holder(database: Database, *statements: Statement) -> None:
 
 
 def _scrapping(job: Job, attempt: int, summarizer: str, error: str) -> Statement:
-    return Statement("insert_scrap", [(job.session_key, job.segment.number, attempt, summarizer, error)])
+    return Statement("insert_scrap", [(job.run, job.segment.number, attempt, summarizer, error)])
 
 
 def _releasing(job: Job, delay_seconds: float) -> Statement:
@@ -110,30 +124,35 @@ def _releasing(job: Job, delay_seconds: float) -> Statement:
     return Statement("release_job", [row], must_match=True)
 
 
-def committing(job: Job, built: Built, terms: Mapping[int, str]) -> list[Statement]:
+def committing(job: Job, built: Built, terms: Mapping[int, str], archive: StoredArchive) -> list[Statement]:
     row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.fallback, job.failure, built.tokens)
-    return [Statement("commit_job", [row], must_match=True), *remembering(job.session_key, job.segment, built, terms)]
+    return [Statement("commit_job", [row], must_match=True), *remembering(job.segment, built, terms, archive)]
 
 
-def remembering(key: int, segment: Segment, built: Built, terms: Mapping[int, str]) -> list[Statement]:
-    """Stores a checkpoint's memory in place of any that it had, and indexes its messages."""
-    memory = (key, segment.number, packing.pack_memory(built.memory), packing.compress(built.merge_state))
-    return [
-        Statement("insert_memory", [memory]),
-        Statement("insert_terms", [(key, sequence, text) for sequence, text in terms.items()]),
-    ]
+def remembering(segment: Segment, built: Built, terms: Mapping[int, str], archive: StoredArchive) -> list[Statement]:
+    """Stores a checkpoint's memory in place of any that it had, and indexes the messages that no other branch has."""
+    run = archive.checkpoint_runs.holder(segment.number)
+    memory = (run, segment.number, packing.pack_memory(built.memory), packing.compress(built.merge_state))
+    indexed, holder = archive.indexed(segment) if terms else (), archive.message_runs.holder
+    rows = [(holder(sequence), sequence, text) for sequence, text in terms.items() if sequence not in indexed]
+    return [Statement("insert_memory", [memory]), Statement("insert_terms", rows)]
+
+
+def reopening(runs: Iterable[int], from_sequence: int) -> list[Statement]:
+    rows = [(run, from_sequence) for run in runs]
+    return [Statement("reopen_checkpoints", rows), Statement("revoke_builds", rows)]
 
 
 def restoring_commit(
-    key: int, segment: Segment, created_at: float, at: float, built: Built, summarizer: str, fallback: str, failure: str
+    run: int, segment: Segment, created_at: float, at: float, built: Built, summarizer: str, fallback: str, failure: str
 ) -> Statement:
     texts = packing.pack_text(built.notes), summarizer, fallback, failure
-    return Statement("restore_commit", [(key, segment.number, created_at, at, *texts, built.tokens)])
+    return Statement("restore_commit", [(run, segment.number, created_at, at, *texts, built.tokens)])
 
 
-def restoring_scrap(key: int, segment: Segment, attempt: int, at: float, summarizer: str, error: str) -> Statement:
+def restoring_scrap(run: int, segment: Segment, attempt: int, at: float, summarizer: str, error: str) -> Statement:
     """Imported attempts are numbered below zero, out of the way of those still to come."""
-    return Statement("restore_scrap", [(key, segment.number, attempt, at, summarizer, error)])
+    return Statement("restore_scrap", [(run, segment.number, attempt, at, summarizer, error)])
 
 
 class Backlog(NamedTuple):

@@ -9,11 +9,12 @@ from dreamd_server.core.entry import Entry, Facts, Place
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.session import State
 from dreamd_server.store.database import Row
+from dreamd_server.store.runs import Path
 
 _WORTH_COMPRESSING_BYTES = 1_024
 
 encode = msgspec.msgpack.Encoder().encode
-decode_state = msgspec.msgpack.Decoder(State).decode
+_decode_state = msgspec.msgpack.Decoder(State | tuple[State, Path, int]).decode
 _decode_memory = msgspec.msgpack.Decoder(Memory).decode
 _decode_facts = msgspec.msgpack.Decoder(tuple[Facts, Place, bytes]).decode
 
@@ -53,14 +54,24 @@ def unpack_memory(data: bytes) -> Memory:
     return _decode_memory(decompress(data))
 
 
-def entry_row(session_key: int, entry: Entry) -> Row:
+def pack_state(state: State, path: Path, branches: int) -> bytes:
+    """A server of schema 1 cannot read the state of a session that has branched, and so cannot damage that session."""
+    return encode((state, path, branches) if branches else state)
+
+
+def unpack_state(data: bytes) -> tuple[State, Path, int]:
+    found: State | tuple[State, Path, int] = _decode_state(data)
+    return found if isinstance(found, tuple) else (found, Path(), 0)
+
+
+def entry_row(run: int, entry: Entry) -> Row:
     json = entry.json
     size = len(json) if json.isascii() else len(json.encode())
-    facts = encode((entry.facts, entry.place, entry.basis))
-    return (session_key, entry.sequence, size, entry.pin or None, entry.key or None, facts, pack_text(json))
+    content = (entry.pin or None, entry.key or None, encode((entry.facts, entry.place, entry.basis)), pack_text(json))
+    return (run, entry.sequence, size, *content, entry.digest or None, entry.view_before or None)
 
 
 def row_entry(row: Row) -> Entry:
-    sequence, pin, key, packed_facts, body = row
+    _, sequence, pin, key, packed_facts, body, digest, view = row
     facts, place, basis = _decode_facts(packed_facts)
-    return Entry(sequence, unpack_text(body), facts, place, pin or "", key or "", basis)
+    return Entry(sequence, unpack_text(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"")

@@ -1,4 +1,4 @@
-"""Finds, saves and erases sessions."""
+"""Finds and saves a session's own row."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -6,122 +6,113 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from dreamd_server.core.session import Changes, State
-from dreamd_server.errors import Exhausted
+from dreamd_server.core.session import State
 from dreamd_server.store import packing
 from dreamd_server.store.database import Database, Row, Statement
+from dreamd_server.store.runs import Path, Span
 
-_ERASED_AT_ONCE = 2_000  # messages; other writes get their turn in between
+DEFAULT_TENANT = "default"
 
 
 class Record(Struct):
     """A session's own row."""
 
     key: int  # 0 until it is first saved
-    id: str
+    tenant: str
+    id: str  # unique within the tenant
     version: int  # every save counts it up, and fails if someone else has
     salt: bytes
     labels: dict[str, str]
     created_at: float
     updated_at: float
     state: State
+    path: Path = Path()
+    branches: int = 0  # the highest number so far; 0 until something is first set aside
     is_outdated: bool = False  # an older dreamd built its committed memories
     database_started: float = 0  # after a restore or a failover, the same version may hold another history
 
 
-def new_record(session_id: str, state: State, now: float) -> Record:
-    return Record(0, session_id, 0, secrets.token_bytes(16), {}, now, now, state)
+class Request(Struct, frozen=True):
+    """A call that must not be carried out twice."""
+
+    id: str
+    digest: bytes
+    last_sequence: int  # the id counts while this message is on the log; if 0, for good
+    was_looked_up: bool = True  # if not, an earlier call with its id makes the write a Conflict
+
+
+def new_record(tenant: str, session_id: str, state: State, now: float) -> Record:
+    return Record(0, tenant, session_id, 0, secrets.token_bytes(16), {}, now, now, state)
 
 
 def _record(row: Row) -> Record:
-    key, id, version, salt, labels, created_at, updated_at, packed_state, is_outdated, started = row
-    state = packing.decode_state(packed_state)
-    return Record(
-        key,
-        id,
-        version,
-        salt,
-        msgspec.json.decode(labels),
-        created_at,
-        updated_at,
-        state,
-        bool(is_outdated and state.committed),
-        started,
-    )
+    key, tenant, id, version, salt, labels, created_at, updated_at, packed_state, is_outdated, started = row
+    state, path, branches = packing.unpack_state(packed_state)
+    record = Record(key, tenant, id, version, salt, msgspec.json.decode(labels), created_at, updated_at, state, path)
+    record.branches, record.database_started = branches, started
+    record.is_outdated = bool(is_outdated and (state.committed or branches))
+    return record
 
 
 def _labels_text(labels: Mapping[str, str]) -> str:
     return msgspec.json.encode(labels).decode()
 
 
-def find(database: Database, session_id: str) -> Record | None:
-    return next(map(_record, database.read("session", session_id)), None)
+def find(database: Database, tenant: str, session_id: str) -> Record | None:
+    return next(map(_record, database.read("session", tenant, session_id)), None)
 
 
 def is_current(database: Database, record: Record) -> bool:
-    found = [tuple(row) for row in database.read("session_version", record.id)]
+    found = [tuple(row) for row in database.read("session_version", record.tenant, record.id)]
     return found == [(record.key, record.version, record.database_started)]
 
 
-def page(database: Database, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
-    return [_record(row) for row in database.read("sessions", after_id, _labels_text(labels), most)]
+def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
+    return [_record(row) for row in database.read("sessions", after_id, _labels_text(labels), most, tenant)]
 
 
-def ids_unchanged_since(database: Database, moment: float, after_id: str, most: int) -> list[str]:
-    return [id for (id,) in database.read("sessions_unchanged_since", moment, after_id, most)]
+def ids_unchanged_since(database: Database, tenant: str, moment: float, after_id: str, most: int) -> list[str]:
+    return [id for (id,) in database.read("sessions_unchanged_since", tenant, moment, after_id, most)]
 
 
-def outdated(database: Database, after_key: int, most: int) -> list[tuple[int, str]]:
-    """Keys and ids, in the order of the keys."""
-    return [(key, id) for key, id in database.read("outdated_sessions", after_key, most)]
+def outdated(database: Database, after_key: int, most: int) -> list[tuple[int, str, str]]:
+    """Keys, tenants and ids, in the order of the keys."""
+    return [(key, tenant, id) for key, tenant, id in database.read("outdated_sessions", after_key, most)]
 
 
-def reserve(database: Database, record: Record) -> None:
-    """Gives a new session its key. It stays hidden until a write includes `naming`."""
-    ((record.key,),) = database.write([Statement("reserve_session", [(record.salt,)])], durable=False)
+def reserve_key(database: Database, salt: bytes = b"") -> int:
+    """Adds a hidden session, which a sweep erases unless a write includes `naming` or `releasing_key`."""
+    ((key,),) = database.write([Statement("reserve_session", [(salt,)])], durable=False)
+    return int(key)
 
 
 def naming(record: Record) -> Statement:
-    return Statement("name_session", [(record.key, record.id, record.created_at)], must_match=True)
+    return Statement("name_session", [(record.key, record.tenant, record.id, record.created_at)], must_match=True)
+
+
+def releasing_key(key: int) -> Statement:
+    """Leaves the key to a run. No session will get it."""
+    return Statement("delete_session", [(key,)])
 
 
 def labelling(record: Record) -> Statement:
     return Statement("save_labels", [(record.key, _labels_text(record.labels))])
 
 
-def remembering_request(record: Record, request_id: str, digest: bytes, last_sequence: int) -> Statement:
-    """A rewind to before `last_sequence` forgets the id."""
-    return Statement("insert_request", [(record.key, request_id, digest, last_sequence)])
+def remembering_request(record: Record, request: Request) -> Statement:
+    row = (record.key, request.id, request.digest, request.last_sequence, record.path.messages or None)
+    return Statement("replace_request" if request.was_looked_up else "insert_request", [row])
 
 
-def saving(record: Record, changes: Changes, instructions: str = "") -> list[Statement]:
-    """The session's row comes first: its lock and its version guard the rest."""
-    key, state = record.key, record.state
+def saving(record: Record, next_jobs: Span | None = None) -> Statement:
+    """It must come first in a write: its lock and its version guard the rest."""
+    state = record.state
     left_out_through = state.view.left_out[-1] if state.view.left_out else 0
     job_columns = (state.last_cut.number, state.committed, left_out_through, state.is_live, record.is_outdated)
-    row = (key, record.version, packing.encode(state), record.updated_at, *job_columns)
-    statements = [Statement("save_session", [row], must_match=True)]
-    if rewound := changes.rewound_to:
-        statements += _dropping(key, rewound.last_sequence, rewound.last_cut, rewound.committed_through)
-    if reopened := changes.reopened:
-        statements.append(Statement("reopen_checkpoints", [(key, reopened[0], reopened[-1])]))
-        statements.append(Statement("revoke_build", [(key, reopened.stop)]))
-    if changes.entries:
-        statements.append(Statement("insert_message", [packing.entry_row(key, entry) for entry in changes.entries]))
-    if changes.segments:
-        focus = packing.pack_text(instructions)
-        rows = [(key, *msgspec.structs.astuple(segment), focus) for segment in changes.segments]
-        statements.append(Statement("insert_checkpoint", rows))
-    return statements
-
-
-def _dropping(key: int, last_sequence: int, last_cut: int, indexed_through: int) -> list[Statement]:
-    return [
-        Statement("delete_checkpoints_after", [(key, last_cut)]),
-        Statement("delete_terms_after", [(key, indexed_through)]),
-        Statement("delete_requests_after", [(key, last_sequence)]),
-        Statement("delete_messages_after", [(key, last_sequence)]),
-    ]
+    job_run = (next_jobs.run, next_jobs.last) if next_jobs else (None, None)
+    packed = packing.pack_state(state, record.path, record.branches)
+    row = (record.key, record.version, packed, record.updated_at, *job_columns, *job_run)
+    return Statement("save_session", [row], must_match=True)
 
 
 def hide(database: Database, record: Record) -> None:
@@ -131,18 +122,3 @@ def hide(database: Database, record: Record) -> None:
 
 def hidden_keys(database: Database, unchanged_since: float) -> Sequence[int]:
     return [key for (key,) in database.read("hidden_sessions", unchanged_since)]
-
-
-def erase(database: Database, key: int) -> None:
-    ((left,),) = database.read("last_sequence", key)
-    at_once = _ERASED_AT_ONCE
-    while left:
-        kept = max(left - at_once, 0)
-        queries = ("delete_terms_after", "delete_messages_after")
-        try:
-            database.write([Statement(query, [(key, kept)]) for query in queries], durable=False)
-            left = kept
-        except Exhausted:  # erasing overwrites, so a full disk has room only for a little at a time
-            if not (at_once := (left - kept) // 2):
-                raise
-    database.write([*_dropping(key, -1, 0, 0), Statement("delete_session", [(key,)])])

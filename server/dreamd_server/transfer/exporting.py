@@ -1,68 +1,163 @@
-"""Writes a session as it stood at one moment, a page at a time, while it stays in use."""
+"""Writes a session as it stood at one moment, a page at a time, while it stays in use.
 
+The log comes first and whole. Each branch follows with only what nothing before it has.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterator
 
 from msgspec import structs
 
-from dreamd_server.core.session import State
+from dreamd_server.core.entry import Entry
 from dreamd_server.errors import MovedOn
 from dreamd_server.sessions.browsing import browse
-from dreamd_server.store import records
+from dreamd_server.sessions.matching import StoredDigests
+from dreamd_server.store import branches, records
 from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.branches import Branch, SetAside
 from dreamd_server.store.database import Database, StaleRead
-from dreamd_server.store.records import Record
+from dreamd_server.store.runs import Span
 from dreamd_server.transfer import lines
 
+_LOG = 0
 
-def export(database: Database, session_id: str) -> Iterator[lines.Line]:
-    record, archive = browse(database, session_id, lambda *found: found)
-    state = record.state
+
+def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
+    record, archive = browse(database, tenant, session_id, lambda *found: found)
     interrupted = MovedOn(f"session {session_id!r} was rewound or deleted during its export; export it again")
-    yield _heading(record)
+    end = lines.EndLine(messages=0)
     try:
-        for page in archive.pages(1, state.log.last_sequence):
-            for entry in page:
-                yield lines.MessageLine(
-                    sequence=entry.sequence,
-                    json=entry.json,
-                    pin=entry.pin,
-                    key=entry.key,
-                    phase_before=lines.word(entry.place.phase_before),
-                    basis=entry.basis,
-                )
-        for number in range(1, state.last_cut.number + 1):
-            yield _checkpoint(archive, number, state)
+        for line in _Export(archive).all_lines():
+            end.count(line)
+            yield line
     except StaleRead:
         raise interrupted from None
-    latest = records.find(database, session_id)
-    if not latest or (latest.key, latest.state.epoch) != (record.key, state.epoch):
+    latest = records.find(database, tenant, session_id)
+    if not latest or (latest.key, latest.state.epoch) != (record.key, record.state.epoch):
         raise interrupted
-    yield lines.EndLine(messages=state.log.last_sequence, checkpoints=state.last_cut.number)
+    yield end
 
 
-def _heading(record: Record) -> lines.SessionLine:
-    state = record.state
-    return lines.SessionLine(
-        version=lines.VERSION,
-        session_id=record.id,
-        format=lines.word(state.format),
-        is_typed=state.is_typed,
-        policy=structs.asdict(state.policy),
-        labels=record.labels,
-        created_at=record.created_at,
-        updated_at=record.updated_at,
-        standing=lines.Standing(
-            lines.word(state.log.phase),
-            state.view,
-            state.adopt_through,
-            state.appended_digest,
-            state.fits_through,
-            state.keys_digest,
-        ),
+class _Export:
+    def __init__(self, archive: StoredArchive) -> None:
+        self._archive = archive
+        every = branches.every(archive)
+        self._numbers = {branch.run: branch.number for branch in every}
+        self._prompts: defaultdict[int, dict[int, Branch]] = defaultdict(dict)  # by sequence, then by holder
+        for version in (branch for branch in every if branch.is_prompt):
+            self._prompts[version.last][version.prompt_holder] = version
+        self._written: dict[int, tuple[int, int]] = {}  # by run: its last checkpoint so far, and whose that is
+        self._committed: dict[int, int] = {}  # by branch: how many of its checkpoints were written as committed
+
+    def all_lines(self) -> Iterator[lines.Line]:
+        archive, state = self._archive, self._archive.record.state
+        aside = [each for each in branches.set_aside(archive) if not each.branch.is_prompt]
+        tip = archive.message_runs.tip
+        yield self._heading()
+        yield from self._messages(archive, 1, state.log.last_sequence)
+        yield from self._checkpoints(archive, _LOG, _LOG, 0, state.last_cut.number)
+        # What goes on where the log ends comes first, and parents before their children.
+        for each in sorted(aside, key=lambda each: (each.branch.run != tip, each.branch.run)):
+            archive = archive.along(each.branch.path)
+            yield from self._branch(archive, each)
+
+    def _heading(self) -> lines.SessionLine:
+        record, state = self._archive.record, self._archive.record.state
+        return lines.SessionLine(
+            version=lines.VERSION,
+            session_id=record.id,
+            format=lines.word(state.format),
+            is_typed=state.is_typed,
+            policy=structs.asdict(state.policy),
+            labels=record.labels,
+            created_at=record.created_at,
+            updated_at=record.updated_at,
+            branch=self._numbers.get(self._archive.message_runs.tip, 0),
+            standing=lines.Standing(
+                lines.word(state.log.phase),
+                state.view,
+                state.adopt_through,
+                state.appended_digest,
+                state.fits_through,
+                state.fed_back_digest,
+                state.keys_offset,
+                self._prompt(self._archive, state.log.last_sequence),
+            ),
+        )
+
+    def _branch(self, archive: StoredArchive, found: SetAside) -> Iterator[lines.Line]:
+        branch, standing = found.branch, found.branch.left.standing
+        first = max(branch.first, found.first_sequence)
+        source, shared = self._shared_checkpoints(archive, standing.last_cut.number)
+        yield lines.BranchLine(
+            branch=branch.number,
+            parent=_LOG if first == found.first_sequence else self._numbers[branch.parent or 0],
+            first_sequence=first,
+            updated_at=branch.left_at,
+            phase=lines.word(standing.log.phase),
+            checkpoints_from=source,
+            shared_checkpoints=shared,
+            view=standing.view,
+            adopt_through=standing.adopt_through,
+            appended_digest=standing.appended_digest,
+            prompt=self._prompt(archive, branch.last),
+        )
+        yield from self._messages(archive, first, branch.last)
+        yield from self._checkpoints(archive, branch.number, source, shared, standing.last_cut.number)
+
+    def _messages(self, archive: StoredArchive, first: int, last: int) -> Iterator[lines.Line]:
+        for page in archive.pages(first, last):
+            for entry in page:
+                if entry.sequence == first > 1 and entry.key and not entry.digest:  # a sync finds a branch by this
+                    entry = structs.replace(entry, digest=StoredDigests(archive, first).digest(first))
+                yield _message(entry)
+        for sequence in sorted(sequence for sequence in self._prompts if first <= sequence <= last):
+            in_use, parent = archive.spans(sequence, sequence)[0].run, archive.message_runs.holder(sequence)
+            for holder, version in self._prompts[sequence].items():
+                if version.parent == parent:
+                    ((_, entry),) = archive.scan([Span(holder, sequence, sequence)])
+                    json = "" if holder == in_use else entry.json
+                    yield lines.PromptLine(branch=version.number, sequence=sequence, key=entry.key, json=json)
+
+    def _prompt(self, archive: StoredArchive, last_sequence: int) -> dict[int, int]:
+        holders = ((at, archive.spans(at, at)[0].run) for at in sorted(self._prompts) if at <= last_sequence)
+        return {at: self._prompts[at][run].number for at, run in holders if run in self._prompts[at]}
+
+    def _shared_checkpoints(self, archive: StoredArchive, count: int) -> tuple[int, int]:
+        """Which earlier branch has the most of these, and how many."""
+        for span in reversed(archive.checkpoint_runs.spans(1, count)):
+            if span.run in self._written:
+                last, branch = self._written[span.run]
+                return branch, min(last, span.last)
+        return _LOG, 0
+
+    def _checkpoints(
+        self, archive: StoredArchive, branch: int, source: int, shared: int, count: int
+    ) -> Iterator[lines.Line]:
+        committed = min(self._committed.get(source, 0), shared)
+        for number in range(shared + 1, count + 1):
+            # One that is committed meanwhile must not follow one that was written as pending.
+            line = _checkpoint(archive, number, may_be_committed=committed == number - 1)
+            committed += line.committed is not None
+            self._written[archive.checkpoint_runs.holder(number)] = (number, branch)
+            yield line
+        self._committed[branch] = committed
+
+
+def _message(entry: Entry) -> lines.MessageLine:
+    return lines.MessageLine(
+        sequence=entry.sequence,
+        json=entry.json,
+        pin=entry.pin,
+        key=entry.key,
+        phase_before=lines.word(entry.place.phase_before),
+        basis=entry.basis,
+        digest=entry.digest,
+        view_before=entry.view_before,
     )
 
 
-def _checkpoint(archive: StoredArchive, number: int, state: State) -> lines.CheckpointLine:
+def _checkpoint(archive: StoredArchive, number: int, may_be_committed: bool) -> lines.CheckpointLine:
     if not (found := archive.checkpoints(range(number, number + 1))):
         raise StaleRead
     *scraps, stored = found
@@ -72,8 +167,8 @@ def _checkpoint(archive: StoredArchive, number: int, state: State) -> lines.Chec
         instructions=stored.instructions,
         scraps=[lines.Scrap(scrap.created_at, scrap.summarizer, scrap.error) for scrap in scraps],
     )
-    if stored.segment.last_sequence <= state.committed_through and stored.committed_at:
+    if may_be_committed and stored.committed_at:
         about = (stored.committed_at, stored.notes, stored.summarizer, stored.fallback, stored.memory_tokens)
         built = archive.memory(number), archive.merge_state(number)
-        line.committed = lines.Committed(*about, *built, stored.failure, is_reopened=number > state.committed)
+        line.committed = lines.Committed(*about, *built, stored.failure, stored.is_reopened)
     return line

@@ -1,19 +1,22 @@
 """Creates a session from the lines of an export, whole or not at all."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from typing import NamedTuple
 
 from dreamd_server.errors import AlreadyExists, InvalidInput, MovedOn, Refusal
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import records
+from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.transfer import lines
-from dreamd_server.transfer.staging import Replaying, Restoring
+from dreamd_server.transfer.restoring import Restoring
+from dreamd_server.transfer.staging import Replaying
 
 
 class Imported(NamedTuple):
@@ -28,7 +31,7 @@ def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], d
     assert isinstance(heading, lines.SessionLine)
     check_name("session_id", heading.session_id)
     try:
-        if existing := records.find(sessions.database, heading.session_id):
+        if existing := records.find(sessions.database, sessions.tenant, heading.session_id):
             return Imported(existing.id, False, _compared(sessions.database, existing, body))
         staging = Restoring(sessions, heading, offload) if heading.standing else Replaying(sessions, heading)
         with _erased_unless_published(sessions.database, staging.record):
@@ -50,44 +53,44 @@ def _erased_unless_published(database: Database, record: Record) -> Iterator[Non
         # The store is asked, because a write can land although its answer is lost.
         with suppress(Refusal):  # then the next sweep erases it
             if record.key in records.hidden_keys(database, float("inf")):
-                records.erase(database, record.key)
+                erasing.erase(database, record.key)
                 database.scrub()
 
 
 def _checked(texts: Iterable[str]) -> Iterator[lines.Line]:
-    """The heading, the messages and the checkpoints, in that order and with none missing."""
-    messages = checkpoints = 0
-    end = None
+    """The heading, and then for the log and each branch its messages ahead of the rest, with none missing."""
+    counted, end = lines.EndLine(messages=0), None
+    due, is_past_messages = 1, False
     for number, text in enumerate(texts, 1):
         try:
             line = lines.read(text)
             if end or isinstance(line, lines.SessionLine) != (number == 1):
                 raise InvalidInput("is out of place: a session runs from its `dreamd.session` line to its `end` line")
-            if isinstance(line, lines.MessageLine):
-                messages += 1
-                if line.sequence != messages or checkpoints:
-                    raise InvalidInput(f"is message {line.sequence}, but message {messages} is missing or out of place")
+            if isinstance(line, lines.MessageLine) and (line.sequence != due or is_past_messages):
+                raise InvalidInput(f"is message {line.sequence}, but message {due} is missing or out of place")
         except InvalidInput as error:
             raise InvalidInput(f"the session's line {number} {error}") from None
-        checkpoints += isinstance(line, lines.CheckpointLine)
+        due = line.first_sequence if isinstance(line, lines.BranchLine) else due + isinstance(line, lines.MessageLine)
+        is_past_messages = isinstance(line, lines.CheckpointLine | lines.PromptLine)
+        counted.count(line)
         if isinstance(line, lines.EndLine):
             end = line
         else:
             yield line
-    if end != lines.EndLine(messages=messages, checkpoints=checkpoints):
-        raise InvalidInput(
-            f"the export is incomplete: it stops after {messages} messages and {checkpoints} checkpoints"
-        )
+    if end != counted:
+        so_far = f"{counted.messages} messages and {counted.checkpoints} checkpoints"
+        raise InvalidInput(f"the export is incomplete: it stops after {so_far}")
 
 
 def _compared(database: Database, existing: Record, body: Iterator[lines.Line]) -> int:
-    """How many messages there are, if the session starts with all of them."""
-    pages = StoredArchive(database, existing.key).pages(1, existing.state.log.last_sequence)
+    """How many messages there are, if the session starts with all those of the log."""
+    pages = StoredArchive(database, existing).pages(1, existing.state.log.last_sequence)
     stored = (entry.json for page in pages for entry in page)
-    count = 0
-    for count, line in enumerate((line for line in body if isinstance(line, lines.MessageLine)), 1):
+    count, of_log = 0, takewhile(lambda line: not isinstance(line, lines.BranchLine), body)
+    for count, line in enumerate((line for line in of_log if isinstance(line, lines.MessageLine)), 1):
         if line.json != next(stored, None):
             raise AlreadyExists(
                 f"session {existing.id!r} exists, and differs at message {count}; delete it to replace it"
             )
+    deque(body, maxlen=0)  # the rest must be whole too
     return count

@@ -14,6 +14,7 @@ VERSION = 2
 
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 PhaseName = Literal["between_tasks", "running", "awaiting_text_output"]
+Number = Annotated[int, Meta(ge=0, lt=2**31)]
 FormatName = Literal["openai_chat", "openai_responses", "anthropic"]
 
 
@@ -29,7 +30,9 @@ class Standing(Struct):
     adopt_through: int
     appended_digest: bytes
     fits_through: int
-    keys_digest: bytes
+    fed_back_digest: bytes = b""
+    keys_offset: int = 0
+    prompt: dict[int, int] = {}  # by sequence, the branches whose version of the system prompt it has
 
 
 class SessionLine(_Line, tag="dreamd.session"):
@@ -42,6 +45,7 @@ class SessionLine(_Line, tag="dreamd.session"):
     created_at: Seconds | None = None
     updated_at: Seconds | None = None
     standing: Standing | None = None  # without it, the messages are compacted as if they were appended
+    branch: Number = 0  # the number of the branch that the log is on, if there are any
 
 
 class MessageLine(_Line, tag="message"):
@@ -51,6 +55,8 @@ class MessageLine(_Line, tag="message"):
     key: str = ""
     phase_before: PhaseName = "running"
     basis: bytes = b""
+    digest: bytes = b""
+    view_before: bytes = b""
 
 
 class Scrap(Struct):
@@ -64,7 +70,7 @@ class Committed(Struct):
     notes: str
     summarizer: str
     error: str  # why its notes are not the model's
-    memory_tokens: Annotated[int, Meta(ge=0, lt=2**31)]
+    memory_tokens: Number
     memory: Memory
     merge_state: bytes
     failure: str = ""  # why its memory is a plain one
@@ -79,14 +85,45 @@ class CheckpointLine(_Line, tag="checkpoint"):
     committed: Committed | None = None
 
 
+class PromptLine(_Line, tag="prompt"):
+    """A version of a synced system message, after the log or branch that has the message."""
+
+    branch: Number
+    sequence: Number
+    key: str
+    json: str = ""  # empty for the version that its `message` line has
+
+
+class BranchLine(_Line, tag="branch"):
+    """Opens a branch that is set aside. Its own messages and checkpoints follow. As a source, 0 stands for the log."""
+
+    branch: Number
+    parent: Number  # has the messages before `first_sequence`
+    first_sequence: Number
+    updated_at: Seconds
+    phase: PhaseName
+    checkpoints_from: Number = 0  # has its first `shared_checkpoints`
+    shared_checkpoints: Number = 0
+    view: bytes = b""
+    adopt_through: int = 0
+    appended_digest: bytes = b""
+    prompt: dict[int, int] = {}
+
+
 class EndLine(_Line, tag="end"):
     """Shows that nothing was cut off."""
 
     messages: int
     checkpoints: int = 0
+    branches: int = 0  # with the versions of the prompt
+
+    def count(self, line: "Line") -> None:
+        self.messages += isinstance(line, MessageLine)
+        self.checkpoints += isinstance(line, CheckpointLine)
+        self.branches += isinstance(line, BranchLine | PromptLine)
 
 
-Line = SessionLine | MessageLine | CheckpointLine | EndLine
+Line = SessionLine | MessageLine | CheckpointLine | PromptLine | BranchLine | EndLine
 
 
 class _Heading(Struct):

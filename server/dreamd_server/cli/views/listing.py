@@ -20,6 +20,7 @@ _PLACES = {
     "carried": ("carried in the context", "green"),
     "checkpoint": ("covered by", "magenta"),
     "left_out": ("left out", "red"),
+    "set_aside": ("set aside in branch", "blue"),
 }
 
 
@@ -57,15 +58,18 @@ def sessions_table(sessions: list[dreamd.SessionInfo], has_more: bool, is_filter
     return rows
 
 
-def hits_page(hits: "list[PlacedHit]", query: str) -> RenderableType:
+def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool) -> RenderableType:
+    hint = [
+        Text("The session has branches that were set aside: --set-aside searches them too.", "dim")
+    ] * skipped_branches
     if not hits:
-        return Text("No message matches.")
+        return Group(Text("No message matches."), *hint)
     terms = sorted({query, *re.findall(r"\w{3,}", query)}, key=len, reverse=True)
     matches = re.compile("|".join(map(re.escape, terms)), re.IGNORECASE)
     parts: list[RenderableType] = []
     for hit in hits:
         words, style = _PLACES[hit.place]
-        place = one_line(f"{words} {hit.checkpoint or ''}", style)
+        place = one_line(f"{words} {hit.checkpoint or hit.branch or ''}", style)
         snippet = one_line(hit.snippet)
         snippet.highlight_regex(matches, "bold yellow")
         parts += [
@@ -74,4 +78,4 @@ def hits_page(hits: "list[PlacedHit]", query: str) -> RenderableType:
         ]
     if any(hit.place == "checkpoint" for hit in hits):
         parts += ["", Text("Of a covered message, the model sees only what the memory kept: see `dreamd show`.", "dim")]
-    return Group(*parts)
+    return Group(*parts, *[""] * skipped_branches, *hint)

@@ -1,6 +1,6 @@
-"""One session: its size against the budget, its checkpoints and its memory."""
+"""One session: its size against the budget, its checkpoints, its branches and its memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
@@ -15,6 +15,7 @@ from dreamd_server.cli.views.terminal import console, counted, one_line, plain, 
 _STATE_STYLES = {"committed": "green", "pending": "yellow", "scrap": "red"}
 _CHECKPOINTS_SHOWN = 20
 _CHECKPOINTS_SHOWN_LIVE = 6
+_BRANCHES_SHOWN = 5
 _USUAL_WIDTH = 80
 
 
@@ -61,8 +62,20 @@ def checkpoints_table(checkpoints: list[dreamd.Checkpoint], most: int = _CHECKPO
         )
         if checkpoint.error:
             errors.append(Text.assemble(one_line(checkpoint.name, style), ": ", one_line(checkpoint.error)))
-    hidden = len(checkpoints) - len(shown)
-    return Group(rows, *errors, *([Text(f"and {hidden:,} earlier; --json has them all", "dim")] if hidden else []))
+    return Group(rows, *errors, *_earlier(len(checkpoints) - most))
+
+
+def branches_table(branches: Sequence[dreamd.Branch]) -> RenderableType:
+    rows = table("Set aside", ">Messages", ">Left")
+    for branch in branches[-_BRANCHES_SHOWN:]:
+        rows.add_row(
+            f"branch {branch.branch}", f"{branch.first_sequence}-{branch.last_sequence}", ago(branch.update_time)
+        )
+    return Group(rows, *_earlier(len(branches) - _BRANCHES_SHOWN))
+
+
+def _earlier(hidden: int) -> list[Text]:
+    return [Text(f"and {hidden:,} earlier; --json has them all", "dim")] if hidden > 0 else []
 
 
 def memory_panel(session: dreamd.SessionInfo) -> RenderableType:
@@ -79,6 +92,7 @@ def session_page(
     session_id: str,
     session: dreamd.SessionInfo | None,
     checkpoints: list[dreamd.Checkpoint],
+    branches: Sequence[dreamd.Branch] = (),
     most_checkpoints: int = _CHECKPOINTS_SHOWN,
 ) -> RenderableType:
     name = one_line(session_id, "bold")
@@ -103,10 +117,14 @@ def session_page(
         parts += [Text.assemble(("Compaction is held up: ", "bold red"), one_line(session.last_error)), ""]
     if checkpoints:
         parts += [checkpoints_table(checkpoints, most_checkpoints), ""]
+    if branches:
+        parts += [branches_table(branches), ""]
     return Group(*parts, memory_panel(session))
 
 
-def keep_showing(session_id: str, states: Iterable[tuple[dreamd.SessionInfo | None, list[dreamd.Checkpoint]]]) -> None:
+def keep_showing(
+    session_id: str, states: Iterable[tuple[dreamd.SessionInfo | None, list[dreamd.Checkpoint], list[dreamd.Branch]]]
+) -> None:
     terminal = console()
     pages = (session_page(session_id, *state, _CHECKPOINTS_SHOWN_LIVE) for state in states)
     if not terminal.is_terminal:

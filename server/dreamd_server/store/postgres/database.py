@@ -68,6 +68,10 @@ class PostgresDatabase:
     def read(self, query: str, *arguments: Any) -> Sequence[Row]:
         return self._transact([(QUERIES[query], arguments)])[0]
 
+    def read_each(self, query: str, arguments: Sequence[Row]) -> Sequence[Row]:
+        calls = [(QUERIES[query], row) for row in arguments]
+        return [row for rows in self._transact(calls) for row in rows] if calls else ()
+
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
         """Every write is durable: a crash that took back a session's key would let two servers hold the same one."""
         calls = [

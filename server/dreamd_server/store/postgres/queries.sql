@@ -23,8 +23,8 @@ WHERE application_name = 'dreamd' AND pg_get_userbyid(usesysid) = session_user
   AND backend_xid IS NOT NULL AND wait_event_type = 'Client' AND date_part('epoch', query_start) < {now} - $1;
 
 -- name: sessions
-SELECT key, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
-WHERE id > $1 AND labels::jsonb @> $2
+SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
+WHERE tenant = $4 AND id > $1 AND labels::jsonb @> $2
 ORDER BY id LIMIT $3;
 
 -- name: insert_terms
@@ -32,9 +32,14 @@ INSERT INTO dreamd_terms (session_key, sequence, terms)
 VALUES ($1, $2, ARRAY(SELECT ('x' || term)::bit(32)::integer FROM unnest(string_to_array($3, ' ')) AS term));
 
 -- name: postings
-SELECT sequence FROM dreamd_terms
-WHERE session_key = $1 AND (SELECT ('x' || $2)::bit(32)::integer) = ANY (terms)
-ORDER BY sequence DESC LIMIT $3;
+-- $1 is a JSON array of runs.
+SELECT session_key, sequence FROM dreamd_terms
+WHERE session_key = ANY (ARRAY(SELECT jsonb_array_elements_text($1)::bigint))
+  AND (SELECT ('x' || $2)::bit(32)::integer) = ANY (terms)
+ORDER BY session_key DESC, sequence DESC LIMIT $3;
+
+-- name: indexed
+SELECT sequence FROM dreamd_terms WHERE session_key = $1 AND sequence BETWEEN $2 AND $3;
 
 -- name: delete_terms_after
 DELETE FROM dreamd_terms WHERE session_key = $1 AND sequence > $2;

@@ -79,13 +79,16 @@ class SqliteDatabase:
             self._readers.put(reader)
 
     def read(self, query: str, *arguments: Any) -> Sequence[Row]:
+        return self.read_each(query, [arguments])
+
+    def read_each(self, query: str, arguments: Sequence[Row]) -> Sequence[Row]:
         try:
             if not self._reader_count:
                 with self._writing:
-                    return self._writer.execute(_QUERIES[query], arguments).fetchall()
+                    return self._writer.executemany(_QUERIES[query], arguments).fetchall()
             reader = self._readers.get()
             try:
-                return reader.execute(_QUERIES[query], arguments).fetchall()
+                return reader.executemany(_QUERIES[query], arguments).fetchall()
             finally:
                 self._readers.put(reader)
         except apsw.Error as error:
@@ -199,9 +202,10 @@ def _prepare(writer: apsw.Connection, version: int) -> None:
     writer.pragma("wal_autocheckpoint", _WAL_PAGES)
     writer.pragma("journal_size_limit", _WAL_BYTES_KEPT)
     writer.pragma("secure_delete", True)
-    writer.pragma("foreign_keys", True)
     writer.pragma("temp_store", "MEMORY")
+    writer.pragma("foreign_keys", False)  # a migration may replace a table that others refer to
     schema.migrate(writer, version)
+    writer.pragma("foreign_keys", True)
     writer.execute(_QUERIES["free_leases"])  # the lock shows that their holder is gone
 
 

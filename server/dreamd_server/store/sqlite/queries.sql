@@ -2,13 +2,13 @@
 UPDATE dreamd_checkpoints SET lease = NULL, leased_until = 0, not_before = 0
 WHERE (session_key, number) IN (
   SELECT c.session_key, c.number FROM dreamd_sessions AS s CROSS JOIN dreamd_checkpoints AS c
-  WHERE s.cuts > s.committed AND c.session_key = s.key AND c.number > s.committed
+  WHERE s.cuts > s.committed AND c.session_key = coalesce(s.job_run, s.key) AND c.number > s.committed
 );
 
 -- name: sessions
 -- Looking for one value as text first spares most rows the parsing.
-SELECT key, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
-WHERE id > $1 AND ($2 = '{{}}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
+SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
+WHERE tenant = $4 AND id > $1 AND ($2 = '{{}}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
   SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
 ))
 ORDER BY id LIMIT $3;
@@ -17,9 +17,14 @@ ORDER BY id LIMIT $3;
 INSERT INTO dreamd_terms (rowid, terms) VALUES (($1 << 32) + $2, $3);
 
 -- name: postings
-SELECT rowid - ($1 << 32) FROM dreamd_terms
-WHERE dreamd_terms MATCH '"' || $2 || '"' AND rowid > ($1 << 32) AND rowid < (($1 + 1) << 32)
+-- $1 is a JSON array of runs, in order.
+SELECT rowid >> 32, rowid & 0xffffffff FROM dreamd_terms
+WHERE dreamd_terms MATCH '"' || $2 || '"' AND rowid > (($1 ->> 0) << 32) AND rowid < ((($1 ->> -1) + 1) << 32)
+  AND rowid >> 32 IN (SELECT value FROM json_each($1))
 ORDER BY rowid DESC LIMIT $3;
+
+-- name: indexed
+SELECT rowid - ($1 << 32) FROM dreamd_terms WHERE rowid BETWEEN ($1 << 32) + $2 AND ($1 << 32) + $3;
 
 -- name: delete_terms_after
 DELETE FROM dreamd_terms WHERE rowid > ($1 << 32) + $2 AND rowid < (($1 + 1) << 32);

@@ -1,0 +1,38 @@
+"""Erases a hidden session with all its branches, in many small writes."""
+
+from dreamd_server.errors import Exhausted
+from dreamd_server.store.database import Database, Statement
+from dreamd_server.store.runs import Span
+
+_MESSAGES_AT_ONCE = 2_000  # other writes get their turn in between
+
+
+def erase(database: Database, key: int) -> None:
+    """Safe to run again if it was cut short: the list of runs goes last."""
+    runs = [(key, 1, False), *database.read("runs", key)]
+    of_messages = [(run, first) for run, first, holds_checkpoints in runs if not holds_checkpoints]
+    lasts = database.read_each("last_sequence", [(run,) for run, _ in of_messages])
+    spans = [Span(run, first, last) for (run, first), (last,) in zip(of_messages, lasts, strict=True)]
+    _erase_messages(database, [span for span in spans if span.first <= span.last])
+    of_checkpoints = [(key,), *((run,) for run, _, holds_checkpoints in runs if holds_checkpoints)]
+    rest = [Statement(query, [(key,)]) for query in ("delete_requests", "delete_runs", "delete_session")]
+    terms = Statement("delete_terms_after", [(key, 0)])  # of messages that a damaged session lacks
+    database.write([terms, Statement("delete_checkpoints", of_checkpoints), *rest])
+
+
+def _erase_messages(database: Database, spans: list[Span]) -> None:
+    at_once = _MESSAGES_AT_ONCE
+    while spans:
+        ends, room = [], at_once  # for each of the last spans, the last message that stays for now
+        for run, first, last in reversed(spans):
+            ends.append((run, kept := max(last - room, first - 1)))
+            if not (room := room - (last - kept)):
+                break
+        try:
+            database.write([Statement(query, ends) for query in ("delete_terms_after", "delete_messages_after")], False)
+        except Exhausted:  # erasing overwrites, so a full disk has room only for a little at a time
+            if not (at_once := (at_once - room) // 2):
+                raise
+            continue
+        rest = spans[-len(ends)]._replace(last=kept)
+        spans[-len(ends) :] = [rest] if rest.first <= rest.last else []

@@ -1,0 +1,54 @@
+-- Rows take the new columns' defaults without being rewritten. Only those of pending checkpoints are.
+-- Servers of schema 1 that are still running go on serving, except a session that has branched, whose state they cannot
+-- read. They lose their leases, and without `delays` take no more.
+
+ALTER TABLE dreamd_sessions
+  ADD tenant text COLLATE "C" NOT NULL DEFAULT 'default',
+  ADD is_outdated boolean NOT NULL DEFAULT true,  -- whether an older dreamd built the committed memories, if there are any
+  ADD job_run bigint,  -- the run of the first pending checkpoint; NULL for the session's own
+  ADD job_run_last bigint,  -- the log's last checkpoint in that run
+  DROP CONSTRAINT dreamd_sessions_id_key,
+  ADD UNIQUE (tenant, id);
+CREATE INDEX dreamd_session_ids ON dreamd_sessions (id);  -- for hidden sessions, and for those servers
+CREATE INDEX dreamd_outdated_sessions ON dreamd_sessions (key) WHERE is_outdated AND committed > 0;
+
+-- store/runs.py explains this table. A session that has never branched has no row in it.
+CREATE TABLE dreamd_runs (
+  key bigint PRIMARY KEY,
+  session bigint NOT NULL REFERENCES dreamd_sessions,
+  parent bigint,
+  first bigint NOT NULL,
+  -- These are NULL for a run of checkpoints, and so is `standing`.
+  branch bigint,
+  last bigint,
+  left_at double precision,
+  is_prompt boolean,
+  digest bytea NOT NULL,
+  standing bytea,
+  UNIQUE (session, branch)
+);
+CREATE INDEX dreamd_run_starts ON dreamd_runs (session, first, digest);
+
+-- `session_key` now names a run in these tables. A NULL in `ends_in` or `run` stands for the session's own.
+ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey, ADD digest bytea, ADD view_before bytea;
+ALTER TABLE dreamd_checkpoints DROP CONSTRAINT dreamd_checkpoints_session_key_fkey, ADD ends_in bigint;
+ALTER TABLE dreamd_terms DROP CONSTRAINT dreamd_terms_session_key_fkey;
+ALTER TABLE dreamd_requests ADD run bigint;
+
+-- `Job` in store/jobs.py says what these mean.
+ALTER TABLE dreamd_checkpoints
+  ADD state text NOT NULL DEFAULT 'committed',
+  ADD failure text NOT NULL DEFAULT '',
+  ADD crashes bigint NOT NULL DEFAULT 0,
+  ADD reopened_at double precision;
+ALTER TABLE dreamd_checkpoints ALTER state SET DEFAULT 'draft';  -- for what those servers cut
+ALTER TABLE dreamd_checkpoints RENAME delays TO failures;
+
+-- A model's draft is kept, and a built-in one is not.
+UPDATE dreamd_checkpoints AS c
+SET state = CASE WHEN notes IS NULL OR summarizer = 'builtin' THEN 'draft' ELSE 'build' END,
+  notes = CASE WHEN summarizer <> 'builtin' THEN notes END,
+  failure = CASE WHEN summarizer <> 'builtin' THEN error ELSE '' END,
+  error = '', failures = 0, lease = NULL, leased_until = 0, not_before = 0
+FROM dreamd_sessions AS s
+WHERE s.cuts > s.committed AND c.session_key = s.key AND c.number > s.committed;

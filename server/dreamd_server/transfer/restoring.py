@@ -1,0 +1,190 @@
+"""Imports an export: its branches, cuts, checkpoints and views stand as they were. Tokens are counted anew."""
+
+from typing import NamedTuple
+
+from msgspec.structs import astuple, replace
+
+from dreamd_server import limits
+from dreamd_server.core import view as views
+from dreamd_server.core.archive import Segment
+from dreamd_server.core.entry import Phase
+from dreamd_server.core.incoming import Incoming
+from dreamd_server.core.log import Log, LogState, is_prompt_pin
+from dreamd_server.core.segments import cut_before
+from dreamd_server.core.session import Session, Standing
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import DIALECTS, Role
+from dreamd_server.memory.building import is_current
+from dreamd_server.memory.protocol import Built, Offload
+from dreamd_server.search.indexing import search_terms
+from dreamd_server.sessions.requests import Posted, check_name
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import jobs
+from dreamd_server.store.database import Statement
+from dreamd_server.store.runs import Path
+from dreamd_server.transfer import lines
+from dreamd_server.transfer.staging import Staging
+
+_LOG = 0
+
+
+class _Restored(NamedTuple):
+    path: Path
+    log: LogState
+    last_cut: Segment
+
+
+class Restoring(Staging):
+    """The record's state and path are those of the branch that is being read, until `finish`."""
+
+    def __init__(self, sessions: Sessions, heading: lines.SessionLine, offload: Offload) -> None:
+        super().__init__(sessions, heading)
+        assert heading.standing
+        self._standing, self._offload = heading.standing, offload
+        self._log = Log(self._state.log, DIALECTS[self._state.format], self._archive)
+        self._branch: lines.BranchLine | None = None  # None for the log
+        self._restored: dict[int, _Restored] = {}
+        self._prompts: dict[int, tuple[int, int, int]] = {}  # by branch: the sequence, its run, and the text's run
+        if heading.branch:
+            self._tree.add_root(heading.branch)
+
+    def finish(self) -> None:
+        super().finish()
+        self._end_branch()
+        state, standing = self._state, self._standing
+        self.record.path, state.log, state.last_cut = self._restored[_LOG]
+        state.count_built(self._archive, state.last_cut.number)
+        log = Log(state.log, self._log.dialect, self._archive)
+        if not (view := views.matched(standing.view, log, state.remembered)):
+            raise InvalidInput("the view in the export's first line does not fit its messages and checkpoints")
+        state.view, state.adopt_through, state.fits_through = view, standing.adopt_through, standing.fits_through
+        state.appended_digest, state.fed_back_digest = standing.appended_digest, standing.fed_back_digest
+        state.keys_offset, state.prompt_growth = standing.keys_offset, log.prompt_growth()
+        Session(state, self._archive, self._count)  # lays out the context, for its usage
+
+    def _add_messages(self, batch: list[tuple[lines.MessageLine, Incoming]]) -> None:
+        entries = []
+        for line, message in batch:
+            check_name("a key", line.key, limits.KEY_BYTES, may_be_empty=True)
+            self._state.log.phase = Phase[line.phase_before.upper()]
+            try:
+                entries.append(self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before))
+            except InvalidInput as error:
+                raise InvalidInput(f"message {line.sequence} {error}") from None
+        self._tree.add_messages(entries, self._branch.branch if self._branch else 0)
+        self._save()
+        self._log.keep_at_hand(self._log.last_sequence, ())
+
+    def _add_other(self, line: lines.Line) -> None:
+        if isinstance(line, lines.CheckpointLine):
+            self._add_checkpoint(line)
+        elif isinstance(line, lines.PromptLine):
+            self._add_prompt(line)
+        elif isinstance(line, lines.BranchLine):
+            self._end_branch()
+            self._begin_branch(line)
+
+    def _begin_branch(self, line: lines.BranchLine) -> None:
+        record, state, fork = self.record, self._state, line.first_sequence - 1
+        unfit = InvalidInput(f"branch {line.branch} does not follow from the lines before it")
+        parent, source = self._restored.get(line.parent), self._restored.get(line.checkpoints_from)
+        if not (parent and source and self._is_free(line.branch) and line.shared_checkpoints <= source.last_cut.number):
+            raise unfit
+        end = parent.log.last_sequence
+        if line.branch == self._heading.branch:  # it goes on where the log ends
+            is_placed = len(self._restored) == 1 and fork == end
+        else:
+            is_placed = 0 <= fork <= end and fork < (parent.path.stored_through or end)
+        if not is_placed:
+            raise unfit
+
+        self._branch, state.log = line, parent.log.copy()
+        record.path = Path(parent.path.messages, source.path.checkpoints, {}, parent.path.stored_through)
+        self._log = Log(state.log, self._log.dialect, self._archive)
+        self._log.rewind(fork)
+        self._tree.cut_path(end, fork, line.shared_checkpoints)
+        shared = range(1, line.shared_checkpoints + 1)
+        state.last_cut = self._archive.segments(shared[-1:])[0] if shared else Segment()
+        state.count_built(self._archive, state.last_cut.number)
+        source_runs = self._archive.along(source.path).message_runs
+        if state.last_cut.last_sequence > min(fork, source_runs.shared_with(self._archive.message_runs)):
+            raise unfit
+
+    def _end_branch(self) -> None:
+        record, state, line = self.record, self._state, self._branch
+        about = line or self._standing
+        if line and state.log.last_sequence < max(line.first_sequence, state.last_cut.last_sequence + 1):
+            raise InvalidInput(f"branch {line.branch} lacks its messages")
+        state.log.phase = Phase[about.phase.upper()]
+        record.path = replace(record.path, prompt=dict(map(self._prompt_in_use, about.prompt.items())))
+        if record.branches:
+            view, left_at = (line.view, line.updated_at) if line else (b"", 0)
+            self._tree.leave(
+                Standing(state.log, state.last_cut, view, about.adopt_through, about.appended_digest), left_at
+            )
+            self._save()
+        self._restored[line.branch if line else _LOG] = _Restored(record.path, state.log, state.last_cut)
+        if line and line.branch == self._heading.branch:
+            log = self._restored[_LOG]
+            self._restored[_LOG] = log._replace(path=replace(log.path, stored_through=state.log.last_sequence))
+
+    def _is_free(self, number: int) -> bool:
+        return bool(number and self.record.branches) and number not in self._restored and number not in self._prompts
+
+    def _add_prompt(self, line: lines.PromptLine) -> None:
+        check_name("a key", line.key, limits.KEY_BYTES)
+        is_free = self._is_free(line.branch) and line.branch not in (
+            self._heading.branch,
+            self._branch and self._branch.branch,
+        )
+        entry = self._log[line.sequence] if 1 <= line.sequence <= self._log.last_sequence else None
+        message = self._read(line.sequence, Posted(line.json)) if line.json else None
+        if not (is_free and entry and is_prompt_pin(entry.pin)) or (message and message.facts.role is not Role.SYSTEM):
+            raise InvalidInput(f"branch {line.branch} is no version of a system prompt in the lines before it")
+        if message:
+            entry = replace(entry, json=message.json, facts=message.facts, key=line.key)
+        parent = self._archive.message_runs.holder(line.sequence)
+        holder = self._tree.add_prompt_version(parent, entry, is_first=not message, number=line.branch)
+        self._prompts[line.branch] = (line.sequence, parent, holder)
+        self._save()
+
+    def _prompt_in_use(self, choice: tuple[int, int]) -> tuple[int, int]:
+        sequence, branch = choice
+        at, parent, holder = self._prompts.get(branch, (0, 0, 0))
+        if not (0 < at == sequence <= self._log.last_sequence and parent == self._archive.message_runs.holder(at)):
+            raise InvalidInput(f"the system prompt of branch {branch} is used where the export lacks it")
+        return sequence, holder
+
+    def _add_checkpoint(self, line: lines.CheckpointLine) -> None:
+        state, after = self._state, line.last_sequence + 1
+        segment = cut_before(after, self._log, state.last_cut) if self._log.starts_round(after) else None
+        if not segment or (line.committed and state.remembered < state.last_cut.number):
+            raise InvalidInput(f"checkpoint {state.last_cut.number + 1} does not follow from the lines before it")
+        state.last_cut = segment
+        self._tree.add_checkpoints([segment], line.instructions, may_share=False)
+        run = self._archive.checkpoint_runs.tip
+        more = [jobs.restoring_scrap(run, segment, -n, *astuple(scrap)) for n, scrap in enumerate(line.scraps, 1)]
+        if line.committed:
+            more += self._restoring_commit(run, segment, line.created_at, line.committed)
+        self._save(more)
+
+    def _restoring_commit(
+        self, run: int, segment: Segment, created_at: float, done: lines.Committed
+    ) -> list[Statement]:
+        for carried in done.memory.carried:
+            if not (0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= segment.last_sequence):
+                raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
+        state, built = self._state, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
+        terms = search_terms(
+            self.record, self._archive.entries(segment.first_sequence, segment.last_sequence), self._offload
+        )
+        statements = [
+            *jobs.remembering(segment, built, terms, self._archive),
+            jobs.restoring_commit(run, segment, created_at, done.at, built, done.summarizer, done.error, done.failure),
+        ]
+        state.committed_through = segment.last_sequence
+        if done.is_reopened or state.reopened_through or not is_current(done.merge_state):
+            state.reopened_through = segment.number
+            return [*statements, *jobs.reopening([run], segment.last_sequence)]
+        state.committed = segment.number
+        return statements
