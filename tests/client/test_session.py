@@ -113,6 +113,19 @@ def test_the_spec_is_sent_once_and_again_only_when_another_caller_has_changed_it
     assert [request.spec.system for request in sent] == ["Mine.", "", "Theirs.", "", "Mine."]
 
 
+def test_what_a_rewind_sets_aside_can_be_listed_searched_read_and_gone_back_to(client):
+    session = client.session("s")
+    session.append(user("Which bird?"), answer("A heron."))
+    session.rewind(1)
+    session.append(answer("An egret."))
+    (branch,) = session.branches()
+    assert (branch.first_sequence, branch.last_sequence, session.search("heron")) == (2, 2, [])
+    assert [hit.branch for hit in session.search("heron", set_aside=True)] == [branch.branch]
+    assert [entry.message for entry in session.log(2, branch=branch.branch)] == [answer("A heron.")]
+    assert session.rewind(branch=branch.branch) == 2
+    assert session.context().messages == [user("Which bird?"), answer("A heron.")]
+
+
 def test_over_budget_says_that_the_messages_are_stored_and_where_to_rewind(client):
     session = client.session("s", max_context_tokens=500)
     session.append(user("Hi"), answer())
