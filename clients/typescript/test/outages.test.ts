@@ -96,6 +96,15 @@ test("a list that was edited during an outage does not get the last context", as
   assert.doesNotMatch(textOf(chat.model.last), /swordfish/);
 });
 
+test("thinking from an outage is left out once the paste before it is clipped", async (t) => {
+  const [chat, warned] = [chatOn("7 ToolLoopAgent", t.name, { maxContextTokens: 4000 }), warnings(t)];
+  chat.client = impatient();
+  beforeSteps(chat, { 0: () => sidecar.stop(), 1: () => sidecar.start() });
+  await chat.say(output("paste", 20_000), [read("a")], [read("b")], "Done");
+  assert.equal(thoughts(chat.model), 1);
+  assert.deepEqual(warned(), ["DREAMD_OUTAGE", "DREAMD_OVER_BUDGET"]);
+});
+
 test("a session that vanishes during a run is refilled", async (t) => {
   const chat = chatOn("6 generateText", t.name, { maxContextTokens: 50_000 });
   await chat.compactTasks(3);

@@ -20,10 +20,10 @@ export interface Chat {
 }
 
 export class Run {
-  readonly #inherited: ReadonlySet<ModelMessage>; // from before this run, so made from contexts that it does not know
   readonly #historyItems = new ItemCache();
   readonly #contextItems = new ItemCache();
   readonly #changed = new WeakMap<ContextEntry, ModelMessage[]>();
+  #stale: ReadonlySet<ModelMessage>; // their thinking was not made from what this run would put before them
   #hasSynced = false;
   #last?: Served;
   #returned?: Returned;
@@ -36,7 +36,7 @@ export class Run {
     public history: readonly ModelMessage[],
     readonly isVersion6: boolean,
   ) {
-    this.#inherited = new Set(history);
+    this.#stale = new Set(history);
     this.#last = chat.outages.lastServed.get(chat.session.id);
   }
 
@@ -111,6 +111,7 @@ export class Run {
     warn("DREAMD_OVER_BUDGET", `no context of session ${JSON.stringify(session.id)} fits, so long texts are clipped`);
     // At about four characters a token, that is a quarter of the budget.
     this.#textChars = (await session.info({ signal })).usage.maxContextTokens;
+    this.#stale = new Set(items.flatMap(({ originals }) => originals));
     if (this.#lastContextOf(items) || !error.rewindTo) return;
     await this.#sync(items.slice(0, error.rewindTo)); // only to get the context of what came before
     await this.#sync(items).catch((again: unknown) => this.#doWithout(again, items));
@@ -129,7 +130,7 @@ export class Run {
   /** A message that the sidecar has not laid out. */
   #asIs(message: ModelMessage, sequence: number): ModelMessage[] {
     return withParts(message, (part) => {
-      if (signatureOf(part) && this.#inherited.has(message)) return [];
+      if (signatureOf(part) && this.#stale.has(message)) return [];
       return [message.role === "user" ? clipped(part, this.#textChars, sequence) : part];
     });
   }
