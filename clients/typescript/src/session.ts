@@ -72,7 +72,7 @@ export class Session<M = JsonObject> {
     return this.#writer.sync(list, options);
   }
 
-  /** How many leading keys the log has: what a `sync` of them would keep. Changes nothing. */
+  /** How many leading keys the session has, in its log or on a branch. Changes nothing. */
   matching(keys: readonly string[], options: CallOptions = {}): Promise<number> {
     return this.#writer.matching(keys, options);
   }

@@ -341,6 +341,22 @@ test("the first reply can be made again, with a warning, and a later one without
   assert.deepEqual(warned(), ["DREAMD_SET_ASIDE"]);
 });
 
+test("a stale tab is warned of, loses nothing, and the other tab goes on", async (t) => {
+  const [chat, warned] = [chatOn("7 ToolLoopAgent", t.name), warnings(t)];
+  await chat.compactTasks(4);
+  const fresh = chat.messages;
+  chat.messages = fresh.slice(0, 4);
+  await chat.say("From the stale tab.", "Yes.");
+  assert.deepEqual(warned(), ["DREAMD_SET_ASIDE"]);
+  const [aside, ...others] = await all(chat.session.branches());
+  assert.deepEqual([aside?.firstSequence, aside?.lastSequence, others], [5, 16, []]);
+
+  chat.messages = fresh;
+  await chat.say("From the fresh tab.", "Yes.");
+  assert.match(textOf(chat.model.last), /<memory>.*Task 4.*fresh tab/);
+  assert.equal((await chat.log()).length, 18);
+});
+
 test("a context without a memory that lost its mark is not stored as history", async (t) => {
   const chat = chatOn("7 ToolLoopAgent", t.name);
   await chat.say("Ask me.", [["confirm", {}]]);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { after, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { Client, ConflictError, InvalidInputError, NotFoundError, OverBudgetError } from "dreamd-client";
+import { Client, ConflictError, InvalidInputError, NotFoundError, OverBudgetError, type Branch } from "dreamd-client";
 import { all, Sidecar } from "./sidecar.js";
 import { provider, relay } from "./stand-ins.js";
 
@@ -139,6 +139,25 @@ test("an object's own settings and updates return after another has changed them
   assert.equal((await session.append(user("Again"))).messages[0]?.content, "Be brief.");
   const { policy, labels } = await session.info();
   assert.deepEqual([policy.keepTasks, labels], [3, {}]);
+});
+
+test("what a rewind sets aside can be listed, searched, read and gone back to", async (t) => {
+  const session = client.session(t.name);
+  const messages = [user("Hi"), answer("Hello"), user("A heron"), answer("An egret")];
+  await session.append(messages);
+  await session.rewind(2);
+  await session.append(user("A stork"));
+  const [{ branch, firstSequence, lastSequence, updateTime }] = (await all(session.branches())) as [Branch];
+  assert.deepEqual([firstSequence, lastSequence, updateTime instanceof Date], [3, 4, true]);
+  assert.deepEqual(await session.search("heron"), []);
+  const [hit] = await session.search("heron", { setAside: true });
+  assert.deepEqual([hit?.sequence, hit?.branch], [3, branch]);
+  assert.deepEqual(
+    (await all(session.log({ branch }))).map(({ message }) => message),
+    messages,
+  );
+  assert.equal(await session.rewind(0, { branch }), 4);
+  assert.deepEqual((await session.context()).messages, messages);
 });
 
 test("an append over budget is stored, and says where to rewind to", async (t) => {

@@ -7,7 +7,7 @@ import { warn } from "./outages.js";
 import { blocksOf, type StoredMessage } from "./shapes.js";
 import { unbound, type Item } from "./storing.js";
 
-/** For a list whose first `matched` items are the log's, which goes on to `end`. */
+/** For a list of which the session has the first `matched` items, while its log goes on to `end`. */
 export async function checkDeparture(
   session: Session<StoredMessage>,
   items: readonly Item[],
