@@ -30,6 +30,16 @@ def test_1_an_acknowledged_append_is_kept_once_in_order_byte_for_byte(start_side
     assert [(message.sequence, message.json) for message in sidecar.history("s")] == list(enumerate(sent, 1))
 
 
+def test_1_what_a_rewind_takes_off_the_log_outlasts_a_restart(start_sidecar):
+    sidecar = start_sidecar()
+    sidecar.append("s", LAST)
+    sidecar.call("RewindSession", "s", last_sequence=1)
+    sidecar.append("s", [answer("No.")])
+    sidecar.restart()
+
+    assert [json.loads(message.json) for message in sidecar.call("ListMessages", "s", branch=1).messages] == LAST
+
+
 def test_2_nothing_waits_for_a_summariser(start_sidecar, model):
     sidecar = start_sidecar(**model.environment)
     model.hold()

@@ -249,6 +249,20 @@ def test_an_upgrade_takes_a_few_sessions_at_a_time_and_those_in_use_first(upgrad
     assert all(is_current(rig, f"copy-{number}") for number in range(1, 21))
 
 
+def test_a_branch_that_is_set_aside_before_the_upgrade_is_rebuilt_on_return(upgraded):
+    rig = upgraded()
+    log = rig.history("chat")
+    rig.sessions.rewind("chat", 1)
+    rig.append("chat", [user("Go on.")])
+    restarted = Rig(rig.database)
+    context_of(restarted.sessions, "chat")
+    Upgrade(restarted.sessions).step()
+    restarted.sessions.rewind("chat", 0, branch=1)
+    assert "as the stand-in model tell" in memory(restarted, "chat") and not is_current(restarted)
+    restarted.drain()
+    assert is_current(restarted) and restarted.history("chat") == log
+
+
 def test_a_damaged_session_does_not_hold_up_the_upgrade(upgraded):
     rig = upgraded(copies_of_chat(1) + "UPDATE dreamd_sessions SET state = x'00' WHERE key = 1")
     Upgrade(rig.sessions).step()

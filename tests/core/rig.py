@@ -51,6 +51,7 @@ class Rig:
     def __init__(self, database):
         self.summarizer = ScriptedSummarizer()
         self.sources = {}  # by first sequence: the latest input to a memory
+        self.every_source = []
         self.now = 0.0
         self.start(database)
 
@@ -85,6 +86,7 @@ class Rig:
 
     def _offload(self, function, /, *arguments):
         self.sources |= {source.first_sequence: source for source in arguments if isinstance(source, Source)}
+        self.every_source += [source for source in arguments if isinstance(source, Source)]
         return function(*arguments)
 
 

@@ -28,6 +28,9 @@ class Failing:
     def read(self, *arguments):
         return self._run(lambda: self._database.read(*arguments))
 
+    def read_each(self, *arguments):
+        return self._run(lambda: self._database.read_each(*arguments))
+
     def write(self, statements, durable=True):
         def run():
             rows = self._database.write(statements, durable)
@@ -123,7 +126,7 @@ def test_an_operation_is_whole_or_absent_whichever_store_call_fails(name, lands,
 
 def test_the_sweep_finishes_a_delete_that_was_cut_short():
     plain = prepared()
-    key = plain.database.read("session_version", "s")[0][0]
+    key = plain.database.read("session_version", "default", "s")[0][0]
     rig = Rig(Failing(plain.database, fail_at=1, lands=True))  # the write that hides it
     seen(rig)
     rig.database.is_armed = True

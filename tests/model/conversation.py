@@ -12,6 +12,7 @@ from tests.model import oracle
 FINISHED, RUNNING, AWAITING_OUTPUT = "finished", "running", "awaiting output"
 _MOST_ADDED_TOKENS = 45  # to a message or a call: its frame, and a filler or the quotes around a late result
 _OPAQUE_REASONING_TOKENS = 200
+_KEYS = count()
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Said:
     loads: str = ""  # the name of a tool
     points_at: str = ""  # the mark of an earlier output
     repeated_tokens: int = 0  # what it takes to serve that again
+    key: str = field(default_factory=lambda: str(next(_KEYS)))
     # After it:
     waiting: tuple = ()
     abandoned: tuple = ()
@@ -94,6 +96,11 @@ class Conversation:
             self.end.phase = AWAITING_OUTPUT if task_state == RUNNING and awaits else task_state
         return self.log[first:]
 
+    def another_prompt(self, size):
+        """To stand in place of the first message."""
+        (said,) = self._system(size)
+        return replace(said, pin=self.log[0].pin, speaker=self.log[0].speaker)
+
     def _text_command(self, first):
         """Where the reply ends in an append, during a task, of one reply without calls and then user messages."""
         turns = [index for index in range(first, len(self.log)) if self.log[index].kind not in ("system", "pin")]
@@ -143,6 +150,9 @@ class Conversation:
 
     def _user(self, size):
         return self._text("user", self.speaker.user, size)
+
+    def _again(self, said):
+        return [Said(said.kind, said.message, said.marks, key=said.key)]
 
     def _blank(self):
         return [Said("user", {"role": "user", "content": " " if self.speaker is ANTHROPIC else []}, [])]

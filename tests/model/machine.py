@@ -3,13 +3,21 @@
 import json
 import os
 from collections import Counter
+from copy import copy
 from itertools import count
 from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
@@ -17,11 +25,15 @@ from dreamd_server.core.policy import MemoryRole
 from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.sessions.requests import Posted, Write
+from dreamd_server.transfer.importing import import_session
 from tests.core.rig import Rig, sessions_on
 from tests.core.speakers import ANTHROPIC, SPEAKERS
+from tests.faults.rig import inline
 from tests.looking import context_of
 from tests.model import moves, promises
+from tests.model.branches import History, unprompted
 from tests.model.conversation import FINISHED, RUNNING, Conversation
+from tests.sessions.branching import Branching
 
 SCALE = int(os.environ.get("DREAMD_TEST_SCALE", "1"))  # for a longer run
 _TASK_STATES = {None: TaskState.UNSPECIFIED, RUNNING: TaskState.RUNNING, FINISHED: TaskState.FINISHED}
@@ -71,14 +83,21 @@ class Machine(RuleBasedStateMachine):
         self.whole_from = 1  # a task that reopens cannot bring back what its end let go
         self.is_pressed = False  # the kept tasks have been too large since the last rebuild
         self.compacts_through = 0
+        self.excuses = {}  # by log: `is_pressed` and `whole_from` there, since a return brings back its view
+        self.prompts = []
+        self.stored = Branching(store.database, id=self.id)
+        self.stored.rig = self.rig
 
     def teardown(self):
         self.rig.sessions.delete(self.id)
 
-    @initialize(speaker=st.sampled_from(SPEAKERS), policy=moves.policies, is_synced=moves.seldom)
-    def open(self, speaker, policy, is_synced):
+    @initialize(
+        speaker=st.sampled_from(SPEAKERS), policy=moves.policies, is_synced=st.booleans(), has_prompt=st.booleans()
+    )
+    def open(self, speaker, policy, is_synced, has_prompt):
         self.conversation, self.policy, self.is_synced = Conversation(speaker), policy, is_synced
-        self.append([], None, True)
+        self.history = History(is_synced)
+        self.append([("system", 3)] * has_prompt, None, True)
 
     @rule(moves=moves.batches, task_state=moves.task_states, sends_cursor=moves.mostly)
     def append(self, moves, task_state, sends_cursor):
@@ -90,7 +109,7 @@ class Machine(RuleBasedStateMachine):
         for index, said in enumerate(new):
             self.generated_from[said.thought] = request + [earlier.json for earlier in new[:index]]
         cursor = source.cursor if source and source is self.held else "" if source else "0.0.0.00.0.00"
-        write = Write(
+        self.last_write = write = Write(
             session_id=self.id,
             messages=[Posted(said.json, said.pin if said.kind == "pin" else "") for said in new],
             format=conversation.speaker.format,
@@ -100,7 +119,7 @@ class Machine(RuleBasedStateMachine):
             return_context=True,
         )
         if self.is_synced:
-            write.keys = [str(said.marks) + said.kind for said in conversation.log]
+            write.keys = [said.key for said in conversation.log]
             written = self.rig.sessions.write(write)
         else:
             write.request_id = next(self.request_ids)
@@ -108,7 +127,11 @@ class Machine(RuleBasedStateMachine):
             assert self.rig.sessions.write(write).last_sequence == written.last_sequence
         assert written.last_sequence == len(conversation.log)
 
+        self._note_excuses(len(conversation.log) - len(new))
         self._note_what_may_change(before, was_finished, new)
+        for length in range(len(conversation.log) - len(new) + 1, len(conversation.log) + 1):
+            if self.history.phases_after(conversation.log[:length]):  # it repeats a branch
+                self._note_a_move(length, is_afresh=False)
         self.at_last_append = whole = self._context()
         assert bool(written.overflow) == (whole is None)
         if whole:
@@ -176,11 +199,109 @@ class Machine(RuleBasedStateMachine):
     def edit(self, back, moves):
         """A sync does in one transaction what a rewind and an append do in two."""
         if self.is_synced and len(self.conversation.log) > back:
-            del self.conversation.log[-back:]
-            self._note_a_rebuild()
+            self._shorten(len(self.conversation.log) - back)
             self.append([("user", 7), *moves], None, True)
         else:
             self.append(moves, None, True)
+
+    @precondition(lambda self: self.is_synced)
+    @rule(kept=st.integers(0, 2), last=st.integers(1, 3))
+    def trim(self, kept, last):
+        """A list of the opening messages and the user's latest ones."""
+        log = self.conversation.log
+        latest = [said for said in log[kept + 1 :] if said.kind == "user"][-last:]
+        if latest and not self.history.phases_after([*log[:kept], latest[0]]):
+            self.seen["trim"] += 1
+            self._shorten(kept)
+            self.append([("again", said) for said in latest], None, True)
+
+    @precondition(lambda self: self.is_synced and self.conversation.log and self.conversation.log[0].pin)
+    @rule(size=st.sampled_from([3, 60]), returns=st.booleans())
+    def change_the_prompt(self, size, returns):
+        log, cuts = self.conversation.log, [c.segment for c in self.rig.checkpoints(self.id)]
+        self._keep()
+        self.prompts.append(log[0])
+        log[0] = copy(self.prompts[0]) if returns else self.conversation.another_prompt(size)
+        self.seen["changed prompt"] += 1
+        assert self._sync(bodies=0 if returns else len(log)).set_aside == 0
+        assert [c.segment for c in self.rig.checkpoints(self.id)][: len(cuts)] == cuts, "a checkpoint is gone"
+        self.stable = None
+
+    @rule(
+        choice=st.integers(0, 99),
+        back=st.sampled_from([0, 0, 1, 3]),
+        by_sync=moves.mostly,
+        moves=st.none() | moves.batches,
+    )
+    def return_to_a_branch(self, choice, back, by_sync, moves):
+        """Whole or less its end. With `moves`, a sync extends it at once."""
+        if not self.stored.branches():
+            self.rewind(back + 2)
+            self.promises_hold()
+        logs = {number: log for number, log in self._branches().items() if not all(entry.pin for entry in log)}
+        if not logs:
+            return
+        number = sorted(logs)[choice % len(logs)]
+        names = [unprompted(log, self.is_synced) for log in (self.rig.log(self.id), *logs.values())]
+        earlier, stored = self.history.latest_like(logs[number]), self.stored.stored_messages()
+        log = [*map(copy, earlier.log[: max(len(earlier.log) - back, 1)])]
+        self._keep()
+        name = unprompted(earlier.log, self.is_synced)
+        if sum(other[: len(name)] == name for other in names) > 1 or (back and len(self.history.phases_after(log)) > 1):
+            return  # the same words with another task state: this model cannot tell which is meant
+
+        self.conversation.log = log
+        self._note_a_move(len(log))
+        if self.is_synced and by_sync and moves and not back:
+            self.seen["return with more"] += 1
+            self.held = earlier.at_last_append
+            self.append(moves, None, True)
+            return
+        if self.is_synced and by_sync:
+            self._sync(bodies=0)
+        else:
+            self.rig.sessions.rewind(self.id, len(log) if back else 0, branch=number)
+            self.held = self.at_last_append = self._context()
+        assert self.stored.stored_messages() == stored, "a return stored something again"
+        if not back and earlier.context and earlier.policy == self.policy:
+            self.seen["return"] += 1
+            assert promises.texts(self.held) == promises.texts(earlier.context), "a return gives another context"
+
+    @precondition(lambda self: not self.is_synced)
+    @rule(moves=moves.batches, task_state=moves.task_states)
+    def append_rewind_and_append_the_same(self, moves, task_state):
+        start = len(self.conversation.log)
+        self.append(moves, task_state, True)
+        self.promises_hold()
+        log, context, stored = self.conversation.log[:], self.held, self.stored.stored_messages()
+        if len(log) > start:
+            self._rewind(start)
+            self.conversation.log, self.last_write.request_id = log, next(self.request_ids)
+            self.rig.sessions.write(self.last_write)
+            self._note_a_move(len(log))
+            self.held = self.at_last_append = self._context()
+            self.seen["repeated append"] += 1
+            assert self.stored.stored_messages() == stored, "a return stored something again"
+            assert not context or promises.texts(self.held) == promises.texts(context), "a return gives another context"
+
+    @rule(choice=st.integers(0, 99))
+    def search_what_was_said(self, choice):
+        logs = {0: self.rig.log(self.id), **self._branches()}
+        if marks := [mark for each in self.history.earlier for said in each.log for mark in said.marks[:1]]:
+            mark = marks[choice % len(marks)]
+            found = self.stored.found(mark)
+            assert found and len(set(found)) == len(found), "promise 1: a search does not find it once"
+            assert all(mark in logs[branch][sequence - 1].json for branch, sequence in found)
+            assert self.stored.found(mark, set_aside=False) == [hit for hit in found if not hit[0]]
+            self.seen["found set aside"] += any(branch for branch, _ in found)
+
+    @rule()
+    def move_through_an_export(self):
+        exported, context, branches = self.stored.exported(), self._context(), self.stored.branches()
+        self.rig.sessions.delete(self.id)
+        import_session(self.rig.sessions, inline, exported, dry_run=False)
+        assert self.stored.branches() == branches, "promise 1: an import has other branches"
+        assert not context or promises.texts(self._context()) == promises.texts(context)
 
     @rule(policy=moves.policies)
     def change_policy(self, policy):
@@ -211,9 +332,11 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         conversation, rig, context = self.conversation, self.rig, self._context()
-        promises.check_log(conversation, rig.log(self.id))
+        promises.check_log(conversation, log := rig.log(self.id))
+        self.history.check_nothing_is_lost([log, *self._branches().values()])
+        self.history.check_nothing_shows(conversation.log, "".join(promises.texts(context)) if context else "")
         checkpoints, remembered_through = rig.checkpoints(self.id), rig.memory_last_sequence(self.id)
-        committed_through = promises.check_checkpoints(conversation, checkpoints, rig.sources)
+        committed_through = promises.check_checkpoints(conversation, checkpoints, rig.every_source)
         assert remembered_through <= committed_through, "promise 6: an uncommitted checkpoint is in use"
         assert context == self._context(sessions_on(rig.database)), "the context would differ after a restart"
         kept = [said for said in conversation.log[self._kept_start() - 1 :] if not said.pin]
@@ -222,6 +345,7 @@ class Machine(RuleBasedStateMachine):
         loads = [said for said in conversation.log if said.loads]
         most += sum(2 * said.most_tokens for said in loads)  # each with its call
         self.is_pressed |= most > self.policy["max_context_tokens"]
+        self._note_excuses(len(conversation.log))
         assert context or self.is_pressed, "promise 3: there is no context, though the kept tasks fit"
         if context:
             promises.check_request(conversation, context, self.policy["max_context_tokens"])
@@ -230,7 +354,7 @@ class Machine(RuleBasedStateMachine):
                 promises.check_whole(conversation, context, max(self.whole_from, self._kept_start()))
                 promises.check_tool_loads(loads, context, self.policy["max_context_tokens"])
             promises.check_pointers(conversation, context)
-            promises.check_pins(conversation, context, rig.sources.values())
+            promises.check_pins(conversation, context, rig.every_source)
             promises.check_carried(conversation, context, self.policy["max_context_tokens"], remembered_through)
             promises.check_reach(conversation, context, remembered_through)
             if self.stable:
@@ -264,10 +388,46 @@ class Machine(RuleBasedStateMachine):
             self.stable = None
 
     def _rewind(self, last_sequence):
-        del self.conversation.log[last_sequence:]
+        self._shorten(last_sequence)
         self.rig.sessions.rewind(self.id, last_sequence)
-        self._note_a_rebuild()
         self.held = self.at_last_append = self._context()
+
+    def _sync(self, bodies):
+        log = self.conversation.log
+        write = Write(session_id=self.id, messages=[Posted(said.json) for said in log[len(log) - bodies :]])
+        write.keys = [said.key for said in log]
+        written = self.rig.sessions.write(write)
+        self.held = self.at_last_append = self._context()
+        return written
+
+    def _branches(self):
+        return {number: self.rig.log(self.id, number) for number, _, _ in self.stored.branches()}
+
+    def _keep(self):
+        self.history.keep(self.conversation.log, self.policy, self._context(), self.at_last_append)
+
+    def _shorten(self, last_sequence):
+        self._keep()
+        del self.conversation.log[last_sequence:]
+        self._note_a_move(last_sequence)
+
+    def _name(self, length):
+        return tuple(unprompted(self.conversation.log[:length], self.is_synced))
+
+    def _note_excuses(self, shortest):
+        for name in map(self._name, range(shortest, len(self.conversation.log) + 1)):
+            was_pressed, whole_from = self.excuses.get(name, (False, 1))
+            self.excuses[name] = (was_pressed or self.is_pressed, max(whole_from, self.whole_from))
+
+    def _note_a_move(self, length, is_afresh=True):
+        if is_afresh:
+            self._note_a_rebuild()
+        was_pressed, whole_from = self.excuses.get(self._name(length), (False, 1))
+        self.stable, self.is_pressed, self.whole_from = (
+            None,
+            self.is_pressed or was_pressed,
+            max(whole_from, self.whole_from),
+        )
 
     def _note_a_rebuild(self):
         self.stable, self.is_pressed, self.whole_from = None, False, self._kept_start()

@@ -78,7 +78,8 @@ def check_checkpoints(conversation, checkpoints, sources):
         if checkpoint.committed_at:
             assert first == covered + 1, "promise 6: checkpoints were committed out of order"
             covered, due = last, [said.json for said in conversation.log[first - 1 : last] if not said.pin]
-            assert [entry.json for entry in sources[first].entries] == due, "promise 7: other messages were summarised"
+            read = [[entry.json for entry in source.entries] for source in sources if source.first_sequence == first]
+            assert due in read, "promise 7: other messages were summarised"
             assert set(MARK.findall(checkpoint.notes)) <= set(MARK.findall("".join(due))), "promise 6: stale notes"
     return covered
 

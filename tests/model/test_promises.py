@@ -3,13 +3,20 @@ import pytest
 from dreamd_server.core import pointers, serving, tool_loads, view
 from dreamd_server.core.log import Log
 from dreamd_server.store.sqlite import database as sqlite
+from dreamd_server.store.tree import Tree
 from tests.model import machine, promises
 
 EVENTS = {
     *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result"),
     *("The earlier result", "tool load kept"),
     *("scripted", "builtin", "scrap", "change during a draft", "growth checked", "wholeness checked"),
+    *("trim", "changed prompt", "return", "return with more", "repeated append", "found set aside"),
 }
+
+
+def leaving_one_message_less(tree, standing, at, leave=Tree.leave):
+    standing.log.last_sequence -= standing.log.last_sequence > 1
+    leave(tree, standing, at)
 
 
 def in_memory(examples, **options):
@@ -32,6 +39,7 @@ def test_promises_hold_in_sqlite(tmp_path):
         (view.View, "left_out", range(0), "promise 7"),
         (pointers, "originals", lambda *_: {}, "points at nothing"),
         (tool_loads, "MOST_ROUNDS", 0, "the round that loaded"),
+        (Tree, "leave", leaving_one_message_less, "promise 1: what was set aside is lost"),
     ],
     ids=[
         "abandoned calls get no filler",
@@ -39,6 +47,7 @@ def test_promises_hold_in_sqlite(tmp_path):
         "nothing says what is left out",
         "no original is found",
         "tool loads are not kept",
+        "a branch loses its last message",
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, owner, name, bug, promise):

@@ -127,7 +127,7 @@ def test_commits_are_synchronous_whatever_the_default(postgres, open_store, conf
     before_each_message(postgres, name, "NEW.sync_key = current_setting('synchronous_commit')")
     for pod in pods:
         pod.append("a", [chat.user("one")])
-    assert pods[0].archive("a").sync_keys() == [used, used]
+    assert [entry.key for entry in pods[0].log("a")] == [used, used]
 
 
 def test_no_setting_stays_behind_for_pgbouncers_other_clients(postgres, name, open_store):

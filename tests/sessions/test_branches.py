@@ -8,6 +8,9 @@ from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import Format
 from dreamd_server.memory import building
 from dreamd_server.store import jobs
+from dreamd_server.store.records import DEFAULT_TENANT
+from dreamd_server.transfer import lines
+from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, system, task, user
 from tests.core.speakers import ANTHROPIC
@@ -235,6 +238,16 @@ def test_an_import_refuses_a_branch_that_does_not_fit(start, kind, change):
     exported = [line | change if line["type"] == kind else line for line in map(json.loads, source.exported())]
     with pytest.raises(InvalidInput, match="branch"):
         import_session(target.rig.sessions, inline, map(json.dumps, exported), dry_run=False)
+
+
+def test_an_export_is_of_one_moment_whatever_is_set_aside_meanwhile(start):
+    session = start()
+    session.sync([system("A."), *MAIN])
+    session.sync([system("A."), user("Other.")])
+    whole, under_way = session.exported(), export(session.rig.database, DEFAULT_TENANT, "s")
+    heading = next(under_way)
+    session.sync([system("B."), *MAIN, user("More.")])
+    assert [*map(lines.written, [heading, *under_way])] == whole
 
 
 def reads_of(session, monkeypatch, action):

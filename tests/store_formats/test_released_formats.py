@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import dreamd
-from tests.chat import task
+from tests.chat import answer, task
+from tests.sidecar import as_message
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.db.gz"))
 
@@ -55,6 +56,8 @@ def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sid
     for query in ("deleting tables", "東京の請求書"):  # only the index finds these
         assert sidecar.call("SearchHistory", "chat", query=query).hits[0].sequence == 2
     assert sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched == 2
+    edited = sidecar.call("SyncSession", "synced", keys=["a", "c"], messages=[as_message(answer("Edited."))])
+    assert (edited.set_aside, sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched) == (1, 2)
 
     model.release()
     sidecar.append("chat", [*task("gulls", 9_000), *task("nets")])

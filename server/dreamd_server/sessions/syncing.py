@@ -34,7 +34,7 @@ def plan(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> Plan:
     state, log = held.record.state, held.session.log
     end = log.last_sequence
     if end and not log[end].key:
-        raise WrongState("the session holds appended messages, which a sync would drop; use another session id")
+        raise WrongState("the session holds appended messages, which have no keys to sync by; use another session id")
 
     known = end - state.keys_offset  # the length of the previous list, if that was a context
     goes_on_fed_back = bool(state.fed_back_digest) and _digest(keys[:known]) == state.fed_back_digest
@@ -106,10 +106,16 @@ def _prompt_length(write: Write, keys: Sequence[str], held: Held, reader: Reader
         elif position >= write.first_body:
             is_prompt = reader.is_prompt(held.record.state.format, position)
         else:
-            is_prompt = held.tree.prompt_version(position + 1, key) is not None
+            is_prompt = _is_stored_prompt(keys[: position + 1], held)
         if not is_prompt:
             return position
     return min(len(keys), limits.PINS)
+
+
+def _is_stored_prompt(keys: Sequence[str], held: Held) -> bool:
+    """Whether some branch opens with a prompt of these keys' length, and has had the last of them."""
+    found = matching.deepest(held, matching.Digests(keys, len(keys)))
+    return found.last_sequence == len(keys) and len(keys) - 1 not in _with_stored_prompt(found, keys, held)[1]
 
 
 def _with_stored_prompt(found: Destination, keys: Sequence[str], held: Held) -> tuple[Destination, list[int]]:

@@ -16,6 +16,7 @@ from dreamd_server.store import branches, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.branches import Branch, SetAside
 from dreamd_server.store.database import Database, StaleRead
+from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Span
 from dreamd_server.transfer import lines
 
@@ -23,25 +24,25 @@ _LOG = 0
 
 
 def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
-    record, archive = browse(database, tenant, session_id, lambda *found: found)
-    interrupted = MovedOn(f"session {session_id!r} was rewound or deleted during its export; export it again")
-    end = lines.EndLine(messages=0)
+    """Rows never move, so only a delete can get in its way once it has the session's row and its branches."""
+    session, end = browse(database, tenant, session_id, _Export), lines.EndLine(messages=0)
     try:
-        for line in _Export(archive).all_lines():
+        for line in session.all_lines():
             end.count(line)
             yield line
+        if session.latest().key != session.key:
+            raise StaleRead
     except StaleRead:
-        raise interrupted from None
-    latest = records.find(database, tenant, session_id)
-    if not latest or (latest.key, latest.state.epoch) != (record.key, record.state.epoch):
-        raise interrupted
+        raise MovedOn(f"session {session_id!r} was deleted during its export") from None
     yield end
 
 
 class _Export:
-    def __init__(self, archive: StoredArchive) -> None:
-        self._archive = archive
-        every = branches.every(archive)
+    def __init__(self, record: Record, archive: StoredArchive) -> None:
+        self.key, self._archive = record.key, archive
+        every, self._set_aside = branches.every(archive), branches.set_aside(archive)
+        if record.branches and self.latest().state.epoch != record.state.epoch:
+            raise StaleRead
         self._numbers = {branch.run: branch.number for branch in every}
         self._prompts: defaultdict[int, dict[int, Branch]] = defaultdict(dict)  # by sequence, then by holder
         for version in (branch for branch in every if branch.is_prompt):
@@ -49,9 +50,15 @@ class _Export:
         self._written: dict[int, tuple[int, int]] = {}  # by run: its last checkpoint so far, and whose that is
         self._committed: dict[int, int] = {}  # by branch: how many of its checkpoints were written as committed
 
+    def latest(self) -> Record:
+        record = self._archive.record
+        if not (found := records.find(self._archive.database, record.tenant, record.id)):
+            raise StaleRead
+        return found
+
     def all_lines(self) -> Iterator[lines.Line]:
         archive, state = self._archive, self._archive.record.state
-        aside = [each for each in branches.set_aside(archive) if not each.branch.is_prompt]
+        aside = [each for each in self._set_aside if not each.branch.is_prompt]
         tip = archive.message_runs.tip
         yield self._heading()
         yield from self._messages(archive, 1, state.log.last_sequence)
