@@ -16,7 +16,6 @@ from dreamd_server.sessions.cache import Held
 from dreamd_server.store import branches
 from dreamd_server.store.branches import Branch
 from dreamd_server.store.runs import Path, Span
-from dreamd_server.store.tree import message_digest
 
 
 class Destination(Struct, frozen=True):
@@ -59,6 +58,8 @@ def for_rewind(held: Held, number: int, last_sequence: int) -> Destination:
 
 def shared_with_log(held: Held, path: Path) -> int:
     """The log's last message that lies on that path, or further along its last run."""
+    if path.messages == held.record.path.messages:
+        return held.session.log.last_sequence
     shared = held.archive.message_runs.shared_with(held.archive.along(path).message_runs)
     return min(shared, held.session.log.last_sequence)
 
@@ -95,7 +96,7 @@ def retrace(held: Held, batch: Batch) -> Batch:
     reached, phase = 0, log.state.phase
     while entry := trial.add_next(log):
         if not _is_same(entry, next(stored, None)):
-            if not (fork := branches.by_digest(held.archive, entry.sequence, message_digest(run, entry))):
+            if not (fork := branches.by_digest(held.archive, entry.sequence, held.tree.message_digest(run, entry))):
                 break
             run, stored = fork.run, _stored_after(held, fork.run, entry.sequence, fork.last)
         batch, reached, phase = copy(trial), entry.sequence, log.state.phase

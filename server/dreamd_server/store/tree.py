@@ -14,11 +14,6 @@ from dreamd_server.store.database import Statement
 from dreamd_server.store.runs import Path
 
 
-def message_digest(parent: int, entry: Entry) -> bytes:
-    """For the first message of a run. A synced one is known by the keys up to it, and any other by what it is."""
-    return entry.digest or branches.digest("message", parent, entry.json, entry.pin, entry.place.phase_before)
-
-
 def _prompt_digest(key: str) -> bytes:
     return branches.digest("prompt", key)
 
@@ -55,6 +50,12 @@ class Tree:
         checkpoints = archive.checkpoint_runs.holder(last_checkpoint)
         record.path = Path(run, checkpoints, prompt, run_end if run_end > last_sequence else 0)
 
+    def message_digest(self, parent: int, entry: Entry) -> bytes:
+        """For the first message of a run. A synced one is known by the keys up to it, and any other by what it is."""
+        return entry.digest or branches.digest(
+            self._record.salt, parent, entry.json, entry.pin, entry.place.phase_before
+        )
+
     def prompt_version(self, sequence: int, key: str) -> Branch | None:
         """Only a message that has ever been replaced has versions."""
         if not self._record.branches:
@@ -78,7 +79,7 @@ class Tree:
         if self._record.path.stored_through:
             parent = archive.message_runs.tip
             archive.fork_messages(
-                self._add_run(parent, first, message_digest(parent, entries[0]), self._number(number)), first
+                self._add_run(parent, first, self.message_digest(parent, entries[0]), self._number(number)), first
             )
         run = self._record.path.messages or self._record.key
         self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry) for entry in entries]))

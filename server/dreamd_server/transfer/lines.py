@@ -15,6 +15,7 @@ VERSION = 2
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
 PhaseName = Literal["between_tasks", "running", "awaiting_text_output"]
 Number = Annotated[int, Meta(ge=0, lt=2**31)]
+PackedView = Annotated[bytes, Meta(max_length=4_096)]
 FormatName = Literal["openai_chat", "openai_responses", "anthropic"]
 
 
@@ -55,8 +56,8 @@ class MessageLine(_Line, tag="message"):
     key: str = ""
     phase_before: PhaseName = "running"
     basis: bytes = b""
-    digest: bytes = b""
-    view_before: bytes = b""
+    digest: Annotated[bytes, Meta(max_length=32)] = b""
+    view_before: PackedView = b""
 
 
 class Scrap(Struct):
@@ -104,7 +105,7 @@ class BranchLine(_Line, tag="branch"):
     phase: PhaseName
     checkpoints_from: Number = 0  # has its first `shared_checkpoints`
     shared_checkpoints: Number = 0
-    view: bytes = b""
+    view: PackedView = b""
     adopt_through: int = 0
     appended_digest: bytes = b""
     prompt: dict[int, int] = {}
