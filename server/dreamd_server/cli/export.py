@@ -21,7 +21,7 @@ _HELD_IN_RAM_BYTES = 32 << 20
 
 
 def _write(session: "dreamd.Session", file: IO[bytes]) -> None:
-    """Starts the session over if it is rewound meanwhile, so none of it is passed on until it is whole."""
+    """The session may be deleted or replaced meanwhile, so none of it is passed on until it is whole."""
     import tenacity
 
     from dreamd import Conflict

@@ -16,7 +16,7 @@ def chained(digest: bytes, sequence: int, json: str) -> bytes:
 
 
 class Cursor(Struct, frozen=True, gc=False):
-    epoch: int  # a rewind starts another
+    epoch: int  # any change to the log but an append starts another
     last_sequence: int
     messages: int
     digest: bytes

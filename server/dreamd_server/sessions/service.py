@@ -46,9 +46,8 @@ class Sessions:
         """An append or a sync, in one transaction."""
         write.check()
         reader = Reader(write, self.tokenizer.count)
-        reader.read_ahead(
-            self._cache.glance((self.tenant, write.session_id))
-        )  # before the lock, so that nobody waits for it
+        # Before the lock, so that nobody waits for it.
+        reader.read_ahead(self._cache.glance((self.tenant, write.session_id)))
         if write.request_id and not all(message.pin for message in write.messages):
             # Looking up the id costs 6% of a step, and repeats are rare. Taken for new, a repeat breaks the store's
             # unique key or is refused sooner, and is then recognised below.
