@@ -29,7 +29,7 @@ func (s *Session) RewindToBranch(ctx context.Context, branch, lastSequence int64
 func (s *Session) rewind(ctx context.Context, request *pb.RewindSessionRequest) (int64, error) {
 	request.SessionId, request.RequestId = s.id, rand.Text()
 	response, err := call(ctx, s.client, s.client.service.RewindSession, request)
-	return response.GetLastSequence(), err
+	return response.GetLastSequence(), s.notice(err)
 }
 
 // Update changes the given policy fields and labels.
@@ -40,7 +40,7 @@ func (s *Session) Update(ctx context.Context, settings ...Setting) (*SessionInfo
 	if err == nil { // or else sending the spec again would undo this
 		s.change(func(state *sessionState) { state.spec = withSettings(state.spec, settings...) })
 	}
-	return response.GetSession(), err
+	return response.GetSession(), s.notice(err)
 }
 
 // Delete erases the session and all that was derived from it, and reports whether there was one.
@@ -66,5 +66,5 @@ func (s *Session) StartCompaction(ctx context.Context, instructions string) ([]*
 func (s *Session) compact(ctx context.Context, instructions string, wait bool) ([]*Checkpoint, error) {
 	request := &pb.CompactSessionRequest{SessionId: s.id, Wait: wait, Instructions: validText(instructions)}
 	response, err := call(ctx, s.client, s.client.service.CompactSession, request)
-	return response.GetCheckpoints(), err
+	return response.GetCheckpoints(), s.notice(err)
 }

@@ -10,7 +10,7 @@ import (
 // Info returns the session's size, policy, labels and memory.
 func (s *Session) Info(ctx context.Context) (*SessionInfo, error) {
 	response, err := call(ctx, s.client, s.client.service.GetSession, &pb.GetSessionRequest{SessionId: s.id})
-	return response.GetSession(), err
+	return response.GetSession(), s.notice(err)
 }
 
 // Search searches the whole log, compacted or not. The best match is first. A limit of 0 means 10.
@@ -26,7 +26,7 @@ func (s *Session) SearchWithBranches(ctx context.Context, query string, limit in
 func (s *Session) search(ctx context.Context, query string, limit int32, setAside bool) ([]*Hit, error) {
 	request := &pb.SearchHistoryRequest{SessionId: s.id, Query: validText(query), Limit: limit, SetAside: setAside}
 	response, err := call(ctx, s.client, s.client.service.SearchHistory, request)
-	return response.GetHits(), err
+	return response.GetHits(), s.notice(err)
 }
 
 // Log iterates over the messages as they were appended, compacted or not. Both ends are included; 0 leaves one open.
@@ -41,7 +41,7 @@ func (s *Session) BranchLog(ctx context.Context, branch, firstSequence, lastSequ
 			SessionId: s.id, Branch: branch, FirstSequence: firstSequence, LastSequence: lastSequence,
 			PageSize: pageSize, PageToken: token,
 		})
-		return decodeAll(page.GetMessages()), page.GetNextPageToken(), err
+		return decodeAll(page.GetMessages()), page.GetNextPageToken(), s.notice(err)
 	})
 }
 
@@ -50,7 +50,7 @@ func (s *Session) Branches(ctx context.Context) iter.Seq2[*Branch, error] {
 	return pages(func(token string) ([]*Branch, string, error) {
 		request := &pb.ListBranchesRequest{SessionId: s.id, PageSize: pageSize, PageToken: token}
 		page, err := call(ctx, s.client, s.client.service.ListBranches, request)
-		return page.GetBranches(), page.GetNextPageToken(), err
+		return page.GetBranches(), page.GetNextPageToken(), s.notice(err)
 	})
 }
 
@@ -59,7 +59,7 @@ func (s *Session) Checkpoints(ctx context.Context) iter.Seq2[*Checkpoint, error]
 	return pages(func(token string) ([]*Checkpoint, string, error) {
 		request := &pb.ListCheckpointsRequest{SessionId: s.id, PageSize: pageSize, PageToken: token}
 		page, err := call(ctx, s.client, s.client.service.ListCheckpoints, request)
-		return page.GetCheckpoints(), page.GetNextPageToken(), err
+		return page.GetCheckpoints(), page.GetNextPageToken(), s.notice(err)
 	})
 }
 

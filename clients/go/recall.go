@@ -32,5 +32,5 @@ func RecallTool(format Format) json.RawMessage {
 func (s *Session) Recall(ctx context.Context, arguments string) (string, error) {
 	request := &pb.RecallRequest{SessionId: s.id, Arguments: validText(arguments)}
 	response, err := call(ctx, s.client, s.client.service.Recall, request)
-	return response.GetText(), err
+	return response.GetText(), s.notice(err)
 }

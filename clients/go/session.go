@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"sync"
 
@@ -123,11 +124,8 @@ func (s *Session) exchange(send func(spec *pb.SessionSpec, digest, cursor string
 	if before.digest == "" || err == nil && response.GetNeedsSpec() {
 		response, err = send(s.snapshot().spec, "", before.cursor)
 	}
-	if errors.Is(err, ErrNotFound) {
-		s.forget()
-	}
 	if err != nil {
-		return nil, err
+		return nil, s.notice(err)
 	}
 	s.change(func(state *sessionState) { state.digest = response.GetSpecDigest() })
 	if write, ok := response.(interface{ GetContextError() *pb.ContextError }); ok && write.GetContextError() != nil {
@@ -148,6 +146,16 @@ func (s *Session) splice(base []Message, difference *pb.Context) (*Context, erro
 		Messages: append([]Message{}, messages...), System: systemBlocks(difference.System),
 		LastSequence: difference.LastSequence, Usage: difference.Usage, Cursor: difference.Cursor,
 	}, nil
+}
+
+var noSuchBranch = regexp.MustCompile(`has no branch -?\d+$`)
+
+// notice passes on a call's error. Whichever call finds the session gone reports it, and no later write does.
+func (s *Session) notice(err error) error {
+	if errors.Is(err, ErrNotFound) && !noSuchBranch.MatchString(err.Error()) {
+		s.forget()
+	}
+	return err
 }
 
 // forget is for a session that is gone: the next call opens it anew.

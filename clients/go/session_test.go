@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
@@ -210,5 +211,30 @@ func TestWatchReportsACompactionThatWasOnlyStarted(t *testing.T) {
 			started = true
 			wantEqual(t, len(must(session.StartCompaction(t.Context(), "the \xff tables"))(t)), 1)
 		}
+	}
+}
+
+func TestAVanishedSessionIsReportedOnlyByTheCallThatMeetsIt(t *testing.T) {
+	client, ctx := connect(t), t.Context()
+	for name, meet := range map[string]func(*dreamd.Session) error{
+		"update":  func(s *dreamd.Session) error { _, err := s.Update(ctx, dreamd.WithKeepTasks(2)); return err },
+		"rewind":  func(s *dreamd.Session) error { _, err := s.Rewind(ctx, 1); return err },
+		"compact": func(s *dreamd.Session) error { _, err := s.Compact(ctx, ""); return err },
+		"info":    func(s *dreamd.Session) error { _, err := s.Info(ctx); return err },
+		"export":  func(s *dreamd.Session) error { return s.Export(ctx, io.Discard) },
+		"append after a missing branch": func(s *dreamd.Session) error {
+			_, err := s.Append(ctx, user("B"))
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			session := client.Session(newID())
+			must(session.Append(ctx, user("A")))(t)
+			_, err := session.RewindToBranch(ctx, 7, 0)
+			wantEqual(t, errors.Is(err, dreamd.ErrNotFound), true)
+			must(client.Session(session.ID()).Delete(ctx))(t)
+			wantEqual(t, errors.Is(meet(session), dreamd.ErrNotFound), true)
+			wantMessages(t, must(session.Append(ctx, user("C")))(t).Messages, user("C"))
+		})
 	}
 }

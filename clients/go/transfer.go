@@ -29,7 +29,7 @@ func (s *Session) Export(ctx context.Context, w io.Writer) error {
 			return cmp.Or(writeErr, err)
 		}
 		if err := away.rideOut(ctx, s.client, err); err != nil {
-			return err
+			return s.notice(err)
 		}
 	}
 }

@@ -382,3 +382,78 @@ async def test_bad_items_that_an_outage_held_back_raise_once_and_block_nothing(s
         with pytest.raises(dreamd.InvalidInput, match="robot"):
             await session.flush()
         assert await session.get_items() == [{"role": "user", "content": "Hello."}]
+
+
+def rig_with_tool(client, effect):
+    @function_tool
+    async def pay() -> str:
+        await effect()
+        return "paid"
+
+    rig = Rig(client, "chat")
+    rig.agent.tools.append(pay)
+    return rig
+
+
+async def run_into_an_outage(client, sidecar):
+    rig = rig_with_tool(client, lambda: asyncio.to_thread(sidecar.kill))
+    await rig.run("Pay.", [call("pay")], [say("Done.")])
+
+
+async def test_held_back_items_do_not_open_a_vanished_session_unseen(start_sidecar):
+    sidecar = start_sidecar()
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        await run_into_an_outage(client, sidecar)
+        sidecar.start()
+        await client.session("chat").delete()
+        with pytest.raises(dreamd.NotFound, match="is gone") as raised:
+            await Rig(client, "chat").run("Paid?")
+        assert (len(raised.value.unsent), outputs(raised.value.unsent)) == (3, ["paid"])
+        rig = Rig(client, "chat")
+        await rig.run("Paid?", [say("Yes.")])
+        assert_valid(rig.last_input)
+        assert (questions(rig.last_input), outputs(rig.last_input)) == (["Pay.", "Paid?"], ["paid"])
+
+
+@both_ways
+async def test_a_result_outlives_a_session_that_vanished_during_its_tool(start_sidecar, streamed):
+    async with dreamd.AsyncClient(start_sidecar().address) as client:
+        rig = rig_with_tool(client, client.session("chat").delete)
+        with pytest.raises(dreamd.NotFound) as raised:
+            await rig.run("Pay.", [call("pay"), call("recall", sequence=1)], streamed=streamed)
+        assert outputs(raised.value.unsent)[0] == "paid"
+        await rig.run("Paid?", [say("Yes.")], streamed=streamed)
+        assert_valid(rig.last_input)
+        assert (questions(rig.last_input), outputs(rig.last_input)[:-1]) == (["Pay.", "Paid?"], ["paid"])
+
+
+async def test_a_result_whose_call_has_vanished_is_only_on_the_error(rig, client, session_id):
+    await rig.session.add_items([{"type": "function_call", "call_id": "c", "name": "pay", "arguments": "{}"}])
+    await client.session(session_id).delete()
+    assert await rig.session.get_items(5) == []
+    result = {"type": "function_call_output", "call_id": "c", "output": "paid"}
+    with pytest.raises(dreamd.NotFound) as raised:
+        await rig.session.add_items([result])
+    assert (raised.value.unsent, await rig.session.get_items(5)) == ([result], [])
+
+
+@pytest.mark.parametrize("has_vanished", [False, True])
+async def test_closing_the_client_stores_what_was_held_back(start_sidecar, warnings, has_vanished):
+    sidecar = start_sidecar()
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        await run_into_an_outage(client, sidecar)
+        sidecar.start()
+        if has_vanished:
+            await client.session("chat").delete()
+    assert ["has vanished" in warning for warning in warnings()[1:]] == [True] * has_vanished
+    async with dreamd.AsyncClient(sidecar.address) as client:
+        log = await Rig(client, "chat").session.get_items(100)
+    assert (len(log), questions(log), outputs(log)) == (4, ["Pay."], ["paid"])
+
+
+async def test_closing_the_client_in_an_outage_says_how_many_items_are_lost(start_sidecar, warnings, pauses):
+    sidecar = start_sidecar()
+    async with dreamd.AsyncClient(sidecar.address, retry_seconds=1) as client:
+        await run_into_an_outage(client, sidecar)
+    assert warnings()[-1].endswith("lost: 3")
+    assert len(pauses) == 1

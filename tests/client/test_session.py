@@ -102,6 +102,33 @@ def test_session_that_vanished_under_its_object_is_an_error_once_and_then_opens_
     assert session.info().labels == {"user": "u7"}
 
 
+@pytest.mark.parametrize(
+    "meet",
+    [
+        lambda session: session.update(keep_tasks=2),
+        lambda session: session.rewind(1),
+        lambda session: session.compact(),
+        lambda session: list(session.log()),
+        lambda session: list(session.export_lines()),
+    ],
+)
+def test_a_vanished_session_is_reported_only_by_the_call_that_meets_it(client, meet):
+    session = client.session("s")
+    session.append(user("Hi"), answer())
+    client.session("s").delete()
+    with pytest.raises(dreamd.NotFound):
+        meet(session)
+    assert session.append(user("Again")).messages == [user("Again")]
+
+
+def test_a_missing_branch_is_not_taken_for_a_vanished_session(client):
+    session = client.session("s", system="Be brief.")
+    session.pin("system", "Be long.")
+    with pytest.raises(dreamd.NotFound):
+        session.rewind(branch=7)
+    assert session.append(user("Hi")).messages == [system("Be long."), user("Hi")]
+
+
 def test_the_spec_is_sent_once_and_again_only_when_another_caller_has_changed_it(connect, wire):
     client = connect(wire.address)
     session = client.session("s", system="Mine.")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -104,6 +104,7 @@ class AsyncClient(BaseClient[AsyncSession]):
     """A connection to a sidecar, for asyncio. It may be made before the event loop, and may outlive it."""
 
     _session_type = AsyncSession
+    _before_closing: Callable[[], Awaitable[None]] | None = None
 
     sessions = _iterating(StoreSteps.sessions)
     import_lines = _returning(StoreSteps.import_lines)
@@ -142,11 +143,15 @@ class AsyncClient(BaseClient[AsyncSession]):
                 await opened[0].close()
 
     async def close(self) -> None:
-        """Ends all calls and streams."""
-        self._is_closed = True
-        self._appends.close()
-        self._channels.pop(None, None)  # it closes itself behind its last stream; waiting for that could block the loop
-        await self._close_channels(lambda loop: loop)
+        """Sends what an adapter has held back, and then ends all calls and streams."""
+        try:
+            if self._before_closing:
+                await self._before_closing()
+        finally:
+            self._is_closed = True
+            self._appends.close()
+            self._channels.pop(None, None)  # it closes itself behind its last stream; waiting could block the loop
+            await self._close_channels(lambda loop: loop)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,5 +1,8 @@
 """Every way that a call fails."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import grpc
 
 
@@ -12,7 +15,9 @@ class InvalidInput(DreamdError):
 
 
 class NotFound(DreamdError):
-    """There is no such session."""
+    """There is no such session or branch."""
+
+    unsent: Sequence[Any] = ()  # the items that an adapter had yet to store in a session that has vanished
 
 
 class AlreadyExists(DreamdError):

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NoReturn, Unpack
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, TypeVar, Unpack
 
 from ._context import Context
 from ._errors import DreamdError, InvalidInput, NotFound, OverBudget, WrongState
@@ -29,6 +30,8 @@ from .v1 import memory_pb2 as pb
 # With no earlier sync to go by, guess one step's worth: a reply and a few results.
 _GUESSED_NEW_MESSAGES = 4
 
+Step = TypeVar("Step")
+T = TypeVar("T")
 Content = str | Sequence[object]
 Body = object | Callable[[], object]
 
@@ -56,12 +59,24 @@ class SessionSteps:
         if sendable(session_id) != session_id:
             raise InvalidInput("the session id is not valid Unicode")
         self._caller, self._id, self._spec = caller, session_id, spec
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._spec_digest = ""
         self._latest = Context(pb.Context())
         self._synced_keys: list[str] | None = None
+
+    def _noticing(self, steps: Generator[Step, Any, T]) -> Generator[Step, Any, T]:
+        """Whichever call finds the session gone reports it, and the next write opens it anew."""
+        try:
+            return (yield from steps)
+        except NotFound as error:
+            if not re.search(r"has no branch -?\d+$", str(error)):
+                self.forget()
+            raise
+
+    def _call(self, method: str, request: Any, timeout: float | None = None) -> Steps[Any]:
+        return self._noticing(self._caller.call(method, request, timeout))
 
     def _exchange(self, method: str, request: Any) -> Steps[tuple[Context | None, Any]]:
         """Sends the spec or its digest, and keeps the context that comes back. Returns both that and the response."""
@@ -72,11 +87,7 @@ class SessionSteps:
             request.spec_digest = digest
             if not digest:
                 request.spec.CopyFrom(self._spec)
-            try:
-                response = yield from self._caller.call(method, request)
-            except NotFound:
-                self._forget()
-                raise
+            response = yield from self._call(method, request)
             if not (digest and response.needs_spec):
                 break
             digest = self._spec_digest = ""
@@ -173,12 +184,12 @@ class SessionSteps:
         """
         request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, branch=branch)
         request.cursor, request.request_id = cursor, os.urandom(16).hex()
-        return int((yield from self._caller.call("RewindSession", request)).last_sequence)
+        return int((yield from self._call("RewindSession", request)).last_sequence)
 
     def update(self, *, labels: Mapping[str, str] | None = None, **policy: Unpack[Policy]) -> Steps[SessionInfo]:
         """Changes the given policy fields and labels. An empty value removes a label."""
         request = pb.UpdateSessionRequest(session_id=self._id, policy=policy_message(policy), labels=labels)
-        response = yield from self._caller.call("UpdateSession", request)
+        response = yield from self._call("UpdateSession", request)
         spec = pb.SessionSpec()
         for part in (self._spec, pb.SessionSpec(policy=request.policy, labels=labels)):
             spec.MergeFrom(part)
@@ -189,25 +200,25 @@ class SessionSteps:
 
     def delete(self) -> Steps[bool]:
         """Erases the session and all that was derived from it. False if there was none."""
-        response = yield from self._caller.call("DeleteSession", pb.DeleteSessionRequest(session_id=self._id))
-        self._forget()
+        response = yield from self._call("DeleteSession", pb.DeleteSessionRequest(session_id=self._id))
+        self.forget()
         return bool(response.existed)
 
     def compact(self, *, wait: bool = True, instructions: str = "", timeout: float = 600) -> Steps[list[Checkpoint]]:
         """Compacts all history before the kept tasks now. Returns no checkpoints if there was nothing to cut."""
         request = pb.CompactSessionRequest(session_id=self._id, wait=wait, instructions=sendable(instructions))
-        response = yield from self._caller.call("CompactSession", request, timeout if wait else None)
+        response = yield from self._call("CompactSession", request, timeout if wait else None)
         return [value_of(Checkpoint, checkpoint) for checkpoint in response.checkpoints]
 
     def info(self) -> Steps[SessionInfo]:
         """The session's size, policy, labels and memory."""
-        response = yield from self._caller.call("GetSession", pb.GetSessionRequest(session_id=self._id))
+        response = yield from self._call("GetSession", pb.GetSessionRequest(session_id=self._id))
         return value_of(SessionInfo, response.session)
 
     def search(self, query: str, *, limit: int = 10, set_aside: bool = False) -> Steps[list[Hit]]:
         """Searches the whole log, compacted or not, and with `set_aside` the branches too. The best match is first."""
         request = pb.SearchHistoryRequest(session_id=self._id, query=sendable(query), limit=limit, set_aside=set_aside)
-        response = yield from self._caller.call("SearchHistory", request)
+        response = yield from self._call("SearchHistory", request)
         return [value_of(Hit, hit) for hit in response.hits]
 
     def recall(self, arguments: object) -> Steps[str]:
@@ -215,23 +226,25 @@ class SessionSteps:
         fields = dict(arguments) if isinstance(arguments, Mapping) else arguments
         text = arguments if isinstance(arguments, str) else json.dumps(fields, default=str, skipkeys=True)
         request = pb.RecallRequest(session_id=self._id, arguments=sendable(text))
-        return str((yield from self._caller.call("Recall", request)).text)
+        return str((yield from self._call("Recall", request)).text)
 
     def log(self, first_sequence: int = 0, last_sequence: int = 0, *, branch: int = 0) -> Items[LogEntry]:
         """The messages of the log or of a branch, as they were appended. Both ends are included; 0 leaves one open."""
         request = pb.ListMessagesRequest(
             session_id=self._id, first_sequence=first_sequence, last_sequence=last_sequence, branch=branch
         )
-        return self._caller.pages("ListMessages", request, "messages", LogEntry)
+        return self._noticing(self._caller.pages("ListMessages", request, "messages", LogEntry))
 
     def branches(self) -> Items[Branch]:
         """What syncs and rewinds have set aside, by number."""
-        return self._caller.pages("ListBranches", pb.ListBranchesRequest(session_id=self._id), "branches", Branch)
+        return self._noticing(
+            self._caller.pages("ListBranches", pb.ListBranchesRequest(session_id=self._id), "branches", Branch)
+        )
 
     def checkpoints(self) -> Items[Checkpoint]:
         """All checkpoints by number, each after its scrapped attempts."""
         request = pb.ListCheckpointsRequest(session_id=self._id)
-        return self._caller.pages("ListCheckpoints", request, "checkpoints", Checkpoint)
+        return self._noticing(self._caller.pages("ListCheckpoints", request, "checkpoints", Checkpoint))
 
     def watch(self) -> Items[Event]:
         """The session's state at once and after each change, across restarts, until the iterator is closed."""
@@ -241,4 +254,4 @@ class SessionSteps:
     def export_lines(self) -> Items[str]:
         """A lossless copy of the session: JSON objects, without line ends."""
         request = pb.ExportSessionRequest(session_id=self._id)
-        return self._caller.stream("ExportSession", request, lambda part: part.lines, resumes=False)
+        return self._noticing(self._caller.stream("ExportSession", request, lambda part: part.lines, resumes=False))

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
-import { rpc, type CallOptions, type Connection } from "./connection.js";
+import type { DescMethod } from "@bufbuild/protobuf";
+import { rpc, type CallOptions, type Connection, type Request, type Response } from "./connection.js";
 import type { Context, RecentContexts } from "./context.js";
 import { InvalidInputError } from "./errors.js";
 import { sendable, stringify, type JsonObject } from "./json.js";
@@ -89,20 +90,20 @@ export class Session<M = JsonObject> {
     if (end.lastSequence === undefined) throw new InvalidInputError("rewind needs the last sequence to keep");
     this.#writer.forgetContext();
     const request = { sessionId: this.id, ...end, cursor, requestId: randomUUID() };
-    return Number((await this.#connection.call(rpc.rewindSession, request, options)).lastSequence);
+    return Number((await this.#call(rpc.rewindSession, request, options)).lastSequence);
   }
 
   /** Changes the given policy fields and labels. An empty value removes a label. */
   async update({ labels, ...fields }: Policy & { labels?: Labels }, options: CallOptions = {}): Promise<SessionInfo> {
     const policy = policyMessage(fields);
-    const { session } = await this.#connection.call(rpc.updateSession, { sessionId: this.id, policy, labels }, options);
+    const { session } = await this.#call(rpc.updateSession, { sessionId: this.id, policy, labels }, options);
     this.#writer.noteUpdate(policy, labels);
     return sessionOf(present(session));
   }
 
   /** Erases the session and all that was derived from it. False if there was none. */
   async delete(options: CallOptions = {}): Promise<boolean> {
-    const { existed } = await this.#connection.call(rpc.deleteSession, { sessionId: this.id }, options);
+    const { existed } = await this.#call(rpc.deleteSession, { sessionId: this.id }, options);
     this.#writer.forgetSession();
     return existed;
   }
@@ -111,24 +112,24 @@ export class Session<M = JsonObject> {
   async compact({ wait = true, instructions = "", ...options }: CompactOptions = {}): Promise<Checkpoint[]> {
     const request = { sessionId: this.id, wait, instructions: sendable(instructions) };
     if (wait) options.timeoutMs ??= COMPACTION_TIMEOUT_MS;
-    return (await this.#connection.call(rpc.compactSession, request, options)).checkpoints.map(checkpointOf);
+    return (await this.#call(rpc.compactSession, request, options)).checkpoints.map(checkpointOf);
   }
 
   /** The session's size, policy, labels and memory. */
   async info(options: CallOptions = {}): Promise<SessionInfo> {
-    return sessionOf(present((await this.#connection.call(rpc.getSession, { sessionId: this.id }, options)).session));
+    return sessionOf(present((await this.#call(rpc.getSession, { sessionId: this.id }, options)).session));
   }
 
   /** Searches the whole log, compacted or not, and with `setAside` its branches too. The best match is first. */
   async search(query: string, options: CallOptions & { limit?: number; setAside?: boolean } = {}): Promise<Hit[]> {
     const request = { sessionId: this.id, query: sendable(query), limit: options.limit, setAside: options.setAside };
-    return (await this.#connection.call(rpc.searchHistory, request, options)).hits.map(plain);
+    return (await this.#call(rpc.searchHistory, request, options)).hits.map(plain);
   }
 
   /** Answers the model's call of the recall tool, given its arguments as an object or as JSON text. */
   async recall(input: unknown, options: CallOptions = {}): Promise<string> {
     const request = { sessionId: this.id, arguments: typeof input === "string" ? sendable(input) : stringify(input) };
-    return (await this.#connection.call(rpc.recall, request, options)).text;
+    return (await this.#call(rpc.recall, request, options)).text;
   }
 
   /** The messages as they were appended, compacted or not. */
@@ -139,21 +140,25 @@ export class Session<M = JsonObject> {
       lastSequence: int64("lastSequence", options.lastSequence),
       branch: int64("branch", options.branch),
     };
-    for await (const page of this.#connection.pages(rpc.listMessages, request, options)) {
+    for await (const page of this.#noticing(this.#connection.pages(rpc.listMessages, request, options))) {
       yield* page.messages.map(entryOf<M>);
     }
   }
 
   /** What syncs and rewinds have set aside, by number. */
   async *branches(options: CallOptions = {}): AsyncGenerator<Branch, void> {
-    for await (const page of this.#connection.pages(rpc.listBranches, { sessionId: this.id }, options)) {
+    for await (const page of this.#noticing(
+      this.#connection.pages(rpc.listBranches, { sessionId: this.id }, options),
+    )) {
       yield* page.branches.map(plain);
     }
   }
 
   /** All checkpoints by number, each after its scrapped attempts. */
   async *checkpoints(options: CallOptions = {}): AsyncGenerator<Checkpoint, void> {
-    for await (const page of this.#connection.pages(rpc.listCheckpoints, { sessionId: this.id }, options)) {
+    for await (const page of this.#noticing(
+      this.#connection.pages(rpc.listCheckpoints, { sessionId: this.id }, options),
+    )) {
       yield* page.checkpoints.map(checkpointOf);
     }
   }
@@ -169,6 +174,18 @@ export class Session<M = JsonObject> {
   /** A lossless copy of the session: JSON objects, without line ends. */
   async *exportLines({ signal }: Pick<CallOptions, "signal"> = {}): AsyncGenerator<string, void> {
     const parts = this.#connection.download(rpc.exportSession, { sessionId: this.id }, { signal, resumes: false });
-    for await (const { lines } of parts) yield* lines;
+    for await (const { lines } of this.#noticing(parts)) yield* lines;
+  }
+
+  #call<D extends DescMethod>(method: D, request: Request<D>, options: CallOptions): Promise<Response<D>> {
+    return this.#connection.call(method, request, options).catch(this.#writer.rethrow);
+  }
+
+  async *#noticing<T>(responses: AsyncIterable<T>): AsyncGenerator<T, void> {
+    try {
+      yield* responses;
+    } catch (error) {
+      this.#writer.rethrow(error);
+    }
   }
 }

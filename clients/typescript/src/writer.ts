@@ -76,6 +76,12 @@ export class Writer<M> {
     this.forgetContext();
   }
 
+  /** Whichever call finds the session gone reports it, and no later write does. */
+  readonly rethrow = (error: unknown): never => {
+    if (error instanceof NotFoundError && !/has no branch -?\d+$/.test(error.message)) this.forgetSession();
+    throw error;
+  };
+
   /** Or else sending the spec again would undo the update. */
   noteUpdate(policy: PolicyMessage, labels: Labels = {}): void {
     Object.assign(this.#spec.policy, policy);
@@ -142,8 +148,7 @@ export class Writer<M> {
       this.#specDigest = response.specDigest;
       return [response, base] as const;
     } catch (error) {
-      if (error instanceof NotFoundError) this.forgetSession();
-      throw error;
+      return this.rethrow(error);
     }
   }
 

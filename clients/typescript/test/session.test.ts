@@ -131,6 +131,23 @@ test("a session that has vanished is an error once, and then opens anew", async 
   ]);
 });
 
+test("a vanished session is reported only by the call that meets it", async (t) => {
+  const session = client.session(t.name);
+  for (const meet of [
+    () => session.update({ keepTasks: 2 }),
+    () => session.rewind(1),
+    () => session.compact(),
+    () => session.log().next(),
+    () => session.exportLines().next(),
+    () => session.append(user("Again")),
+  ]) {
+    assert.deepEqual((await session.append(user("Hi"))).messages, [user("Hi")]);
+    await assert.rejects(session.rewind(0, { branch: 7 }), { name: "NotFoundError" });
+    await client.session(t.name).delete();
+    await assert.rejects(meet(), { name: "NotFoundError" });
+  }
+});
+
 test("an object's own settings and updates return after another has changed them", async (t) => {
   const session = client.session(t.name, { system: "Be brief.", keepTasks: 2, labels: { old: "yes" } });
   await session.append([user("Hi"), answer("Hello")]);

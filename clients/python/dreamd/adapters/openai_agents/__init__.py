@@ -1,21 +1,20 @@
 """dreamd for the OpenAI Agents SDK."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
-from typing import Any, NamedTuple, Unpack
-from weakref import WeakKeyDictionary
+from typing import Any, Unpack
 
 from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem
 from agents.run_config import CallModelData, ModelInputData
 
 from ..._async import AsyncClient
 from ..._context import Context
-from ..._errors import InvalidInput, NotFound, OverBudget, WrongState
+from ..._errors import InvalidInput, NotFound, OverBudget
 from ..._values import Policy, TaskState, recall_tool
 from .._budget import budget_beside, estimate
 from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
+from ._backlog import Write, backlog_of
 from ._history import History, Item, merged, result_sequences, with_outputs_of
 
 __all__ = ["DreamdSession"]
@@ -32,16 +31,6 @@ _NOT_THE_HISTORY = (
 )
 
 
-class _Write(NamedTuple):
-    items: list[Item]
-    task_state: TaskState | None
-    request_id: str
-
-
-# By client and session id, so that it outlives a session object that was made for one request.
-_unsent: WeakKeyDictionary[AsyncClient, dict[str, list[_Write]]] = WeakKeyDictionary()
-
-
 class DreamdSession:
     """A `Session` for one conversation. Give the run its `filter` too, which holds the budget during a run."""
 
@@ -52,9 +41,10 @@ class DreamdSession:
     ) -> None:
         if not isinstance(client, AsyncClient):
             raise InvalidInput("DreamdSession needs a dreamd.AsyncClient, also for Runner.run_sync")
-        self.session_id, self._client, self._unsent = session_id, client, _unsent.setdefault(client, {})
+        self.session_id, self._client, self._backlog = session_id, client, backlog_of(client)
         self._budget = policy.pop("max_context_tokens", None)  # the filter sets it, less the instructions
         self._session = client.session(session_id, format="openai_responses", labels=labels, **policy)
+        self._reader = client.session(session_id)  # leaves it to the next write to report a vanished session
         self._history: History | None = None
         self._latest: Context | None = None  # what a run goes on with in an outage
         self._is_fresh = False  # it came from the last write, which spares the filter a call
@@ -84,7 +74,7 @@ class DreamdSession:
             context, unsent = await self._context(begins_a_run), []
         except OUTAGES as error:
             context = self._go_on(error)
-            unsent = [item for write in self._unsent.get(self.session_id, ()) for item in write.items]
+            unsent = self._backlog.items(self.session_id)
         if wrapper and begins_a_run:
             self._history, self._unfiltered = History.handed_out(context), (wrapper, wrapper.usage.requests)
             self._outputs = result_sequences(context.messages, context.sequences)
@@ -104,24 +94,19 @@ class DreamdSession:
         """Stores what an outage has held back, and raises if it is not over. Every other method does this first."""
         if self._client in cut_off:
             await asyncio.to_thread(probe, self._client)
-        while writes := self._unsent.get(self.session_id):
+        while writes := self._backlog.writes.get(self.session_id):
             write, history, self._is_fresh = writes[0], self._history, False
             try:
-                context = await self._session.append(
-                    *write.items, task_state=write.task_state, request_id=write.request_id
-                )
-            except OverBudget:  # they are stored; it is an error only if the model is called again
+                context = await self._backlog.send(write)
+            except NotFound:
                 self._history = self._latest = None
-            except (InvalidInput, WrongState):  # it would be refused again, and hold up all behind it
-                self._settle(write)
+                self._session._steps.forget()  # the write may have been another object's
                 raise
-            else:
+            self._history, self._latest, self._is_fresh = None, context, context is not None
+            if context:
                 first = context.last_sequence - len(write.items) + 1
                 self._history = history and history.followed_by(write.items, first)
                 self._outputs |= result_sequences(write.items, count(first))
-                self._latest, self._is_fresh = context, True
-            self._settle(write)
-            cut_off.discard(self._client)
 
     async def pop_item(self, *, wrapper: Wrapper = None) -> TResponseInputItem | None:
         """Rewinds by one item. Raises Conflict rather than take what another writer has just added."""
@@ -141,7 +126,7 @@ class DreamdSession:
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
         await self._session.delete()
         self._history, self._latest, self._is_fresh = None, None, False
-        self._unsent.pop(self.session_id, None)
+        self._backlog.writes.pop(self.session_id, None)
 
     @property
     def filter(self) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
@@ -189,19 +174,14 @@ class DreamdSession:
         return stored
 
     async def _write(self, items: list[Item], task_state: TaskState | None = None, can_wait: bool = True) -> None:
-        write = _Write(items, task_state, os.urandom(16).hex())
-        self._unsent.setdefault(self.session_id, []).append(write)
+        write = Write(self._session, items, task_state, self._latest)
+        self._backlog.add(write)
         try:
             await self.flush()
         except Exception as error:
             if not (can_wait and isinstance(error, OUTAGES)):
-                self._settle(write)  # its caller hears that it was not stored
+                self._backlog.settle(write)  # its caller hears that it was not stored
             raise
-
-    def _settle(self, write: _Write) -> None:
-        """Another object of this session may have sent it too, which its request id makes harmless."""
-        if left := [other for other in self._unsent.pop(self.session_id, ()) if other is not write]:
-            self._unsent[self.session_id] = left
 
     async def _context(self, is_for_a_run: bool) -> Context:
         if is_for_a_run and self._is_fresh and self._latest:
@@ -221,9 +201,14 @@ class DreamdSession:
         return self._latest
 
     async def _recall(self, _: object, arguments: str) -> str:
+        """Never raises NotFound, which would cost the run the results of the tools that were called beside it."""
+        if self.session_id in self._backlog.writes:
+            return NO_RECALL
         try:
             await self.flush()
-            return await self._session.recall(arguments)
+            return await self._reader.recall(arguments)
+        except NotFound:
+            return NO_RECALL
         except OUTAGES as error:
             report(self._client, error)
             return NO_RECALL
@@ -239,7 +224,7 @@ class DreamdSession:
 
     async def _log_tail(self, limit: int) -> list[TResponseInputItem]:
         try:
-            last = (await self._session.info()).last_sequence
+            last = (await self._reader.info()).last_sequence
         except NotFound:
             return []
         return await self._log(max(1, last - limit + 1), last) if last and limit > 0 else []

@@ -94,6 +94,16 @@ def with_outputs_of(context: Context, items: list[Item], sequences: Mapping[str,
     return [fitted(item) for item in items]
 
 
+def worth_keeping(items: list[Item], before: list[Item]) -> list[Item]:
+    """The start of a new log: the items after their question. Empty unless they hold a call with its result."""
+    calls = {item.get("call_id") for item in items if not _is_result(item)}
+    kept = [item for item in items if not _is_result(item) or item["call_id"] in calls]
+    if not any(map(_is_result, kept)):
+        return []
+    questions = [item for item in before if item.get("role") == "user"]
+    return kept if kept[0].get("role") == "user" else questions[-1:] + kept
+
+
 def _without_id(item: Item) -> Item:
     return {name: value for name, value in item.items() if name != "id"}
 
