@@ -103,3 +103,14 @@ def test_a_models_notes_are_masked_and_cannot_hide_a_refusal():
 def test_a_secret_that_only_its_call_or_sentence_gives_away_is_masked(use):
     memory = memory_of([user("Go."), *use])
     assert [secret for secret in (PASSWORD, "Caballo", "48215", "731") if secret in memory] == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "given"),
+    [
+        ("I can reset your password. Which order is it?", "ORD-7781234"),
+        ("Where do I send the password?", "kit7@example.org"),
+    ],
+)
+def test_an_id_that_is_given_near_talk_of_a_password_stays(asked, given):
+    assert f"#3 {given}\n" in memory_of([user("Help."), answer(asked), user(given)])

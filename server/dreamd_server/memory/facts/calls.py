@@ -9,6 +9,7 @@ from dreamd_server.core.harnesses import Tool
 from dreamd_server.memory.facts import shell
 from dreamd_server.memory.facts.fact import Call, Field, Kind, Origin, Todo
 from dreamd_server.memory.facts.json_fields import fields_at, fields_of, first_value
+from dreamd_server.memory.facts.masking import names_a_secret
 from dreamd_server.memory.facts.safe_text import one_line
 
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -36,7 +37,6 @@ _CHECKLIST_STATUS = {" ": "pending", "-": "in progress", "x": "done", "X": "done
 _ABOUT_TODOS = re.compile("todo|plan|task|step|checklist", re.I)
 _SHELLS = {"bash", "shell", "sh", "exec", "execute", "run", "terminal", "command", "cmd"}
 _PEOPLE = {"user", "human", "customer", "operator", "elicit"}
-_ABOUT_A_SECRET = re.compile(r"secret|passw(?:or)?d|passphrase|token(?![a-z])|credential|api.?key|private.?key", re.I)
 _MOST_FILES = 200
 
 _KIND_OF_TOOL = {
@@ -189,7 +189,3 @@ def _read_todos(call: Call) -> None:
 
 def is_closed(status: str) -> bool:
     return bool(harnesses.TODO_CLOSED.fullmatch(status))
-
-
-def names_a_secret(text: str) -> bool:
-    return bool(_ABOUT_A_SECRET.search(text[:1_000]))

@@ -13,14 +13,11 @@ from dreamd_server.memory.facts import calls, harness_text, results, text_calls
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome, Speaker
 from dreamd_server.memory.facts.harness_text import Block
 from dreamd_server.memory.facts.json_fields import first_value, longest_value
+from dreamd_server.memory.facts.masking import Masking
 from dreamd_server.memory.facts.relayed import relayed_words
-from dreamd_server.memory.facts.safe_text import clean, one_line
-from dreamd_server.memory.facts.secrets import Secrets
+from dreamd_server.memory.facts.safe_text import one_line
 
 _LONGEST_REPLY_KEPT = 4_000
-_A_SECRETS_KEY = "password"
-_BLANKS = ("text", "value", "data", "input")  # keys that say nothing of what they hold
-_BARE_VALUE = re.compile(r"(?=.*[\d!@#$%^&*])\S{8,2000}")
 _SKILLS_BODY = re.compile(r".{0,60}\n|.{60}")  # one short line is only word that it was loaded
 
 
@@ -35,16 +32,16 @@ def read_facts(format: Format, entries: Sequence[Entry], thread: Thread) -> tupl
     readings = [read(format, entry.json) for entry in entries]
     reader = _Reader(thread)
     for reading in readings:
-        reader.secrets.learn(reading.full_text)
+        reader.masking.secrets.learn(reading.full_text)
     for entry, reading in zip(entries, readings, strict=True):
         reader.read(entry, reading)
-    return reader.facts, Thread(reader.secrets.known, reader.last_reply[-_LONGEST_REPLY_KEPT:])
+    return reader.facts, Thread(reader.masking.secrets.known, reader.last_reply[-_LONGEST_REPLY_KEPT:])
 
 
 class _Reader:
     def __init__(self, thread: Thread) -> None:
         self.facts: list[Fact] = []
-        self.secrets = Secrets(thread.secrets)
+        self.masking = Masking(thread.secrets)
         self.last_reply = thread.last_reply
         self._reply: Fact | None = None  # the fact of `last_reply`, if it is in this segment
         self._unanswered: dict[str, Fact] = {}
@@ -52,11 +49,9 @@ class _Reader:
 
     def read(self, entry: Entry, reading: Reading) -> None:
         self._sequence, self._position = entry.sequence, entry.place.unpinned_tokens
-        is_asked_for = calls.names_a_secret(self.last_reply[-200:]) and _BARE_VALUE.fullmatch(reading.text.strip())
-        texts = [
-            self._masked(text.strip(), _A_SECRETS_KEY) if is_asked_for else self._masked(text) for text in reading.texts
-        ]
-        name = one_line(self._masked(reading.name), 64)
+        self.masking.sequence = entry.sequence
+        texts = [self.masking.reply(text, to=self.last_reply) for text in reading.texts if text]
+        name = one_line(self.masking.text(reading.name), 64)
         self._read_results(reading.results)
         if reading.role is Role.ASSISTANT:
             self._read_reply("\n".join(texts), name, reading, entry.facts.is_answer)
@@ -71,17 +66,17 @@ class _Reader:
         if reading.attached or (reading.media and reading.role is not Role.ASSISTANT):
             is_the_users = reading.role in (Role.USER, Role.TOOL) and not entry.facts.is_text_output
             attachment = self._add(Kind.ATTACHMENT, Speaker.USER if is_the_users else Speaker.TOOL)
-            attachment.text, attachment.media = self._masked(reading.attached), reading.media
-            attachment.name, attachment.file_names = name, one_line(self._masked(", ".join(reading.file_names)), 200)
+            attachment.text, attachment.media = self.masking.text(reading.attached), reading.media
+            attachment.name = name
+            attachment.file_names = one_line(self.masking.text(", ".join(reading.file_names)), 200)
         if reading.role in (Role.USER, Role.TOOL):
             self.last_reply, self._reply = "", None
 
     def _read_results(self, given: list[Result]) -> None:
         for result in given:
-            self._read_result(self._unanswered.pop(result.call_id, None), self._masked(result.text), result.is_error)
-
-    def _masked(self, text: str, key: str = "") -> str:
-        return self.secrets.masked(clean(text), self._sequence, key)
+            self._read_result(
+                self._unanswered.pop(result.call_id, None), self.masking.text(result.text), result.is_error
+            )
 
     def _add(self, kind: Kind, speaker: Speaker, text: str = "", name: str = "") -> Fact:
         self.facts.append(Fact(kind, speaker, self._sequence, self._position, text, name))
@@ -115,13 +110,7 @@ class _Reader:
                 self._was_a_call(call)
         for made in (*reading.hosted_calls, *reading.calls):
             tool, fields = calls.unwrapped(made.name, made.arguments)
-            # In `fill(element="Password", text=…)` another argument gives the secret away.
-            is_hinted = any(calls.names_a_secret(f.value) for f in fields if len(f.value) < 60 and f.key not in _BLANKS)
-            keys = (_A_SECRETS_KEY if is_hinted and field.key in _BLANKS else field.key for field in fields)
-            masked = [
-                field._replace(value=self._masked(field.value, key)) for field, key in zip(fields, keys, strict=True)
-            ]
-            self._unanswered[made.id] = self._read_call(self._masked(tool), masked)
+            self._unanswered[made.id] = self._read_call(self.masking.text(tool), self.masking.arguments(fields))
 
     def _was_a_call(self, call: text_calls.TextCall) -> None:
         """Leaves the last reply only its prose, or the answer that the call gives."""
@@ -153,19 +142,6 @@ class _Reader:
         opening = harnesses.OPENINGS[Use.OUTPUT].match(text)
         self._read_result(fact, text[opening.end() :] if opening and opening[0].endswith(":") else text, False)
 
-    def _mask_what_was_asked_for(self, call: Call) -> None:
-        """A call that asks for a secret may get it back bare, with no key to give it away."""
-        if not calls.names_a_secret(" ".join([call.tool, *(field.value[:200] for field in call.arguments[:5])])):
-            return
-        if call.values:
-            masked = (
-                f._replace(value=self._masked(f.value, _A_SECRETS_KEY)) if f.key in _BLANKS else f for f in call.values
-            )
-            call.values = list(masked)
-            call.output = self._masked(call.output)
-        elif _BARE_VALUE.fullmatch(call.output):
-            call.output = self._masked(call.output, _A_SECRETS_KEY)
-
     def _read_result(self, fact: Fact | None, output: str, is_error: bool) -> None:
         if not fact:
             fact = self._add(Kind.LOOKUP, Speaker.TOOL)
@@ -173,7 +149,7 @@ class _Reader:
         output, blocks = harness_text.behind_a_result(output)
         call.result_sequence = self._sequence
         results.read_result(fact.kind, call, output.lstrip(), is_error)
-        self._mask_what_was_asked_for(call)
+        self.masking.result(call)
         tool = call.tool or "a tool"
         if relayed := relayed_words(fact.kind, call):
             words = self._add(Kind.WORDS, Speaker.USER, relayed[1])
