@@ -187,7 +187,7 @@ def test_a_branch_keeps_the_prompt_that_it_had(start):
     assert session.log(1) == [system("A."), *MAIN]
     session.rewind(branch=1)
     assert json.loads(session.context()[0]) == system("A.")
-    assert (session.rewind(branch=3), session.log()) == (1, [system("B.")])
+    assert (session.rewind(branch=3), session.log()) == (13, [system("B."), *MAIN])
 
 
 def test_thinking_that_was_bound_to_the_old_prompt_goes(start):

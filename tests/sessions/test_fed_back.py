@@ -9,7 +9,8 @@ import pytest
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.request import OPENER
+from dreamd_server.core.serving import ABANDONED, EMPTY, Kind
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.requests import Posted, Write
 from tests.chat import answer, bulk, calls, system, task, user
@@ -45,7 +46,8 @@ class Framework:
         self.kinds |= {message.kind for message in served}
 
     def compacted(self):
-        for new in ([system("Be brief.")], task("tides", 300), task("lamps"), task("ropes"), [user("And now?")]):
+        first = task("tides", 300) if self.format is CHAT.format else [user("Tides?"), answer(bulk(300))]
+        for new in ([system("Be brief.")], first, task("lamps"), task("ropes"), [user("And now?")]):
             self.step(new)
         assert Kind.MEMORY in self.kinds
         return self
@@ -107,13 +109,101 @@ def test_a_changed_system_prompt_at_its_head_is_taken():
     assert framework.rig.history("s") == [system("Be bold."), *framework.said[1:], answer("This.")]
 
 
-@pytest.mark.parametrize("edited", [-1, -2])
-def test_one_that_was_edited_is_refused(edited):
+def test_one_that_leads_to_no_point_of_the_session_is_refused():
     framework = Framework().compacted()
-    framework.held[edited] |= {"content": "Something else."}
+    framework.held[2] |= {"content": "Something else."}
     with pytest.raises(InvalidInput, match="message 2 was written by dreamd"):
         framework.sync([*framework.held, answer("This.")])
     assert framework.rig.history("s") == framework.said
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS, ids=lambda speaker: speaker.format.name)
+def test_a_memory_inside_the_system_prompt_is_not_stored(speaker):
+    framework = Framework(speaker, memory_role=MemoryRole.SYSTEM).compacted()
+    memory, tail, said = json.dumps(framework.held[1]), framework.held[2:], framework.said[1:]
+    assert "<memory>" in memory
+    for number, prompt in enumerate(["Be brief.", "Be bold.", "Be brief.", "Be bold."]):
+        joined = system(f"{prompt}\n\n{framework.held[1]['content']}")
+        for new in (answer(f"This {number}."), user(f"And {number}?")):
+            framework.sync([joined, *tail, new])
+            assert framework.rig.history("s") == [system(prompt), *said, new]
+            tail, said = [*tail, new], [*said, new]
+        framework.sync([joined, *tail[:-1]])
+        assert framework.rig.history("s") == [system(prompt), *said[:-1]]
+
+
+@pytest.mark.parametrize("speak", [system, user])
+def test_a_memory_under_a_heading_is_not_stored(speak):
+    framework = Framework().compacted()
+    prompt, memory, *tail = framework.held
+    head = [prompt, speak(f"Summary:\n{memory['content']}")]
+    with pytest.raises(InvalidInput, match="message 2 was written by dreamd"):
+        framework.sync([*head, user("Unrelated.")])
+    framework.sync([*head, *tail, answer("This.")])
+    assert framework.rig.history("s") == [*framework.said, answer("This.")]
+
+
+def test_a_conversation_may_open_with_the_memory_of_another():
+    quote = user(f"Go on from this: {Framework().compacted().held[1]['content']}")
+    framework = Framework()
+    framework.step([system("Be brief."), quote])
+    framework.step([answer("Yes.")])
+
+
+@pytest.mark.parametrize("memory_role", [MemoryRole.USER, MemoryRole.SYSTEM, MemoryRole.MERGED])
+def test_a_caller_can_regenerate_undo_and_redo(memory_role):
+    framework = Framework(memory_role=memory_role).compacted()
+    first, second = [answer("This."), user("Why?")], [answer("That.")]
+    for new in (first, second, [], second, first, first[:1], [*first, answer("So.")], [], [answer("Other.")], second):
+        framework.sync(framework.held + new)
+        framework.rig.drain()
+        assert framework.rig.history("s") == framework.said + new
+
+
+def test_an_undo_is_not_misled_by_a_request_that_was_made_before():
+    framework = Framework(sends_cursor=False).compacted()
+    framework.step([answer("This.")])
+    framework.sync([*framework.held, framework.held[2]])
+    framework.sync([*framework.held, user("Other.")])
+    assert framework.rig.history("s") == [*framework.said, user("Other.")]
+
+
+@pytest.mark.parametrize("prompt", [[system("Be brief.")], [system("Name it.")], []])
+@pytest.mark.parametrize("repeats_the_tail", [False, True])
+def test_a_caller_can_return_from_side_requests(prompt, repeats_the_tail):
+    framework = Framework().compacted()
+    for request in ("A title?", "Some tags?"):
+        framework.sync([*prompt, *framework.held[2:] * repeats_the_tail, user(request)])
+    framework.step([answer("This.")])
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS, ids=lambda speaker: speaker.format.name)
+@pytest.mark.parametrize("text", [OPENER, EMPTY, ABANDONED])
+def test_a_message_that_only_reads_like_a_filler_is_stored(speaker, text):
+    framework, chat = Framework(speaker), [user("Go."), answer("Done."), user("More."), answer("Fine.")]
+    result = speaker.calls("c") + speaker.results({"c": text})
+    lists = ([user(text), *chat[1:]], chat, [*chat, user(text)], [*chat[:2], user(text), *chat[2:]], chat[:3] + result)
+    for messages in lists:
+        framework.sync(messages)
+        assert framework.rig.history("s") == messages
+    Framework().compacted().step([answer("This."), user(text)])
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS, ids=lambda speaker: speaker.format.name)
+def test_fillers_for_an_opening_reply_and_an_empty_turn_are_not_stored(speaker):
+    for opening in ([answer("Hello.")], task("tides")):
+        framework = Framework(speaker)
+        for new in (opening, [user("")], [answer("Yes?")], [user("Go.")]):
+            framework.step(new)
+
+
+def test_a_rewind_to_a_replaced_system_prompt_keeps_the_conversation():
+    framework, chat = Framework(), task("tides") + task("lamps")
+    for prompt in ("Be brief.", "Be bold."):
+        framework.sync([system(prompt), *chat])
+    for branch, prompt in ((2, "Be brief."), (3, "Be bold.")):
+        assert framework.rig.sessions.rewind("s", 0, branch=branch) == len(chat) + 1
+        assert framework.rig.history("s") == [system(prompt), *chat]
 
 
 def test_it_cannot_refill_a_session_that_is_gone():

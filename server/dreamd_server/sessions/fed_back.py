@@ -4,249 +4,205 @@ Some frameworks keep the context as their history, and hand it back at the next 
 would replace the log with its own summary.
 """
 
-import re
-from collections.abc import Hashable, Mapping, Sequence
-from enum import Enum, auto
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from dreamd_server.core import carrying, memory_text, serving
+from dreamd_server.core import view as views
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.log import Log
-from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.request import OPENER
 from dreamd_server.core.session import Session
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Format, Reading, Role, parse, read
+from dreamd_server.formats import Role, parse
+from dreamd_server.sessions import aligning, moving, origins
+from dreamd_server.sessions.aligning import Alignment
+from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.moving import Destination
+from dreamd_server.sessions.origins import Listed, Origin
+from dreamd_server.store import branches
 
-_FILLERS = (serving.ABANDONED, serving.EMPTY, OPENER)
-_LATE_OPENING, _, _LATE_CLOSING = serving.LATE.partition("{}")
-_WHERE = r"(\d{1,12}) tokens in message #(\d{1,12})\.\]"
-_STUB = re.compile(rf"\[Tool output left out to fit the context: {_WHERE}")
-_CLIP = re.compile(rf"\[Clipped here; all {_WHERE}")
-# In a context's order. Only the first words count, since a caller may hold a context from another version.
-_FRAMES = (
-    ("<carried>\nInstructions and pasted material", carrying.CLOSING),
-    ("<memory>\nThis is a record of earlier messages", memory_text.CLOSING),
-)
-# Words that no JSON encoder escapes. Only a message that has some is worth parsing.
-_MEMORY_WORDS = tuple(opening.partition("\n")[2] for opening, _ in _FRAMES)
-_TELLTALE_WORDS = (*_MEMORY_WORDS, *_FILLERS, " tokens in message #", "late_tool_result")
+_RECENT_BRANCHES = 8  # a caller may make several side requests before it returns
 
 
 class News(Struct, frozen=True):
+    after: Destination  # where the context ends
     positions: list[int]  # in the caller's list
-    has_new_prompt: bool  # its first message is a system prompt that the session lacks
+    prompt: Listed | None  # its first message, if that is a system prompt that the session lacks
 
 
-class _Origin(Enum):
-    CALLER = auto()
-    MEMORY = auto()  # or the carried message, or either merged into the user's
-    REWRITTEN = auto()  # a shortened output or a late result
-    FILLER = auto()
+class _Line(Struct, frozen=True):
+    """The log or a branch, with the caller's list as it reads against that."""
+
+    end: Destination
+    log: Log
+    served_start: int  # of the tail of its latest context
+    kept: int  # its last message that the list has by key
+    prompts: list[Listed]
+    listed: list[Listed]  # what follows those
+
+    @property
+    def comparable(self) -> list[Listed]:
+        return [message for message in self.listed if message.gist]
+
+    def first_of(self, *kinds: Origin) -> Listed | None:
+        return next((message for message in (*self.prompts, *self.listed) if message.origin in kinds), None)
 
 
-class _Listed(Struct, frozen=True):
-    position: int
-    origin: _Origin
-    gist: Hashable  # what serving leaves unchanged; None for a message that serving may drop or move
-    role: Role
-    text: str
-
-
-def is_memory(format: Format, json: str) -> bool:
-    """Whether this valid message is a memory or a carried message, with no word of anyone else's."""
-    return any(words in json for words in _MEMORY_WORDS) and _after_memory(read(format, json)) == ""
-
-
-def news(unmatched: Mapping[int, str], session: Session, kept: int, cursor: Cursor | None) -> News | None:
-    """None for an ordinary list. `unmatched` has the JSON, by position, of what follows the log's message `kept`."""
-    suspects = (item for item in unmatched.items() if any(words in item[1] for words in _TELLTALE_WORDS))
-    own = next((at for at, json in suspects if _listed(at, json, session).origin is not _Origin.CALLER), None)
-    if own is None:
+def news(
+    unmatched: Mapping[int, str], held: Held, found: Destination, prompt_length: int, cursor: Cursor | None
+) -> News | None:
+    """None for an ordinary list. `unmatched` has the JSON, by position, of what the keys up to `found` leave."""
+    if not any(map(origins.may_be_own, unmatched.values())):
         return None
+    session = held.session
 
-    listed = [_listed(position, json, session) for position, json in unmatched.items()]
-    prompts = list(takewhile(lambda message: _is_prompt(message, session.log), listed))
-    listed = listed[len(prompts) :]
-    comparable = [message for message in listed if message.gist]
-    logged, trailing = _end_of_log(session.log, kept, len(comparable))
-    served = _served_count(comparable, logged, session, _served_length(listed, session, cursor))
-    if served is None:
-        raise _unaligned(own)
+    def line(end: Destination, log: Log, served_start: int) -> _Line:
+        shared = held.archive.along(end.path).message_runs.shared_with(held.archive.along(found.path).message_runs)
+        listed = origins.listed(unmatched, session.state.format, log, prompt_length, bool(session.context.memory))
+        prompts = list(takewhile(lambda message: _is_prompt(message, log), listed))
+        kept = min(found.last_sequence, shared, log.last_sequence)
+        return _Line(end, log, served_start, kept, prompts, listed[len(prompts) :])
 
+    live = line(moving.on_log(held, session.log.last_sequence), session.log, session.context.view.start)
+    lengths, history = _likely_lengths(live, session, cursor), [served.sequence for served in session.context.history]
+    at_end = aligning.with_end(live.comparable, live.log, live.kept, lengths, history)
+    if at_end and not _has_own(live, at_end):
+        at_end = None
+    if at_end and at_end.served and live.comparable[at_end.served - 1].position + 1 in lengths:
+        return _news(unmatched, live, at_end)
+
+    # An undo, a reply made again, or a return from a side request.
+    lines = [live, *(line(*branch) for branch in _recently_left(held))]
+    aligned = [(each, point) for each in lines if each.kept == found.last_sequence and (point := _any_point(each))]
+    best = max(aligned, key=lambda pair: (_last_served(*pair), pair[1].starts_as_served), default=None)
+    if best and (not at_end or _outweighs(best[1], at_end)):
+        return _news(unmatched, *best)
+    if at_end:
+        return _news(unmatched, live, at_end)
+    if own := live.first_of(Origin.MEMORY, Origin.REWRITTEN):
+        raise _unaligned(own.position)
+    return None
+
+
+def _outweighs(point: Alignment, at_end: Alignment) -> bool:
+    """New messages may repeat old ones, so a longer match at an earlier point is not enough by itself."""
+    return point.served > at_end.served * (1 if point.starts_as_served else 2)
+
+
+def _recently_left(held: Held) -> Iterator[tuple[Destination, Log, int]]:
+    """The end of each such branch, its log, and where its tail starts."""
+    aside = [each.branch for each in branches.set_aside(held.archive) if not each.branch.is_prompt]
+    for branch in sorted(aside, key=lambda branch: branch.left_at, reverse=True)[:_RECENT_BRANCHES]:
+        end = moving.on_branch(branch, branch.last)
+        log = Log(end.standing.log.copy(), held.session.log.dialect, held.archive.along(end.path))
+        view = views.unpacked(end.standing.view, log, held.record.state.policy, end.standing.last_cut.number)
+        yield end, log, view.start if view else 1
+
+
+def _any_point(line: _Line) -> Alignment | None:
+    if not line.first_of(Origin.MEMORY, Origin.REWRITTEN, Origin.FILLER):
+        return None
+    latest_start = line.kept + 1
+    if line.first_of(Origin.MEMORY):
+        if not (covered := max(line.served_start - 1, line.end.standing.last_cut.last_sequence)):
+            return None  # a side request may repeat the last messages, but never had a memory
+        latest_start = covered + 1
+    point = aligning.with_any_point(line.comparable, line.log, line.kept, line.served_start, latest_start)
+    return point if point and _has_own(line, point) else None
+
+
+def _has_own(line: _Line, point: Alignment) -> bool:
+    """Whether the list is a context, if it ends there. A caller's message may well equal a filler."""
+    if line.first_of(Origin.MEMORY):
+        return point.served > 0
+    if line.first_of(Origin.REWRITTEN):
+        return True
+    if not (filler := line.first_of(Origin.FILLER)) or filler.position > _last_served(line, point):
+        return False
+    skipped = range(line.kept + 1, point.tail_start)  # without a memory, a context leaves nothing out
+    return not any(origins.logged_gist(line.log[sequence], line.log) for sequence in skipped)
+
+
+def _last_served(line: _Line, point: Alignment) -> int:
+    """A position in the list."""
+    return line.comparable[point.served - 1].position if point.served else -1
+
+
+def _news(unmatched: Mapping[int, str], line: _Line, point: Alignment) -> News:
+    comparable, start = line.comparable, _last_served(line, point) + 1
+    clearly_new = comparable[point.served].position if point.served < len(comparable) else max(unmatched) + 1
     # Between the last message that both have and the first that is clearly new, anything may be either.
-    start = comparable[served - 1].position + 1 if served else 0
-    clearly_new = comparable[served].position if served < len(comparable) else listed[-1].position + 1
+    unclear = [message for message in line.listed if start <= message.position < clearly_new]
+    trailing = _trailing(line.log, point, unclear, unmatched)
+    logged = [parse(entry.json) for entry in trailing]
+
     positions = []
-    for message in listed:
+    for message in line.listed:
         is_new = message.position >= clearly_new
-        if message.position < start or message.origin is _Origin.FILLER:
+        if message.position < start:
             continue
-        if message.origin is _Origin.MEMORY or (message.origin is _Origin.REWRITTEN and is_new):
+        if message.origin is Origin.MEMORY or (message.origin is Origin.REWRITTEN and is_new):
             raise _unaligned(message.position)
-        if is_new or (message.origin is _Origin.CALLER and parse(unmatched[message.position]) not in trailing):
+        if is_new or (message.origin is Origin.CALLER and parse(unmatched[message.position]) not in logged):
             positions.append(message.position)
-    return News(positions, any(m.position == 0 and not _is_standing_prompt(m.text, session.log) for m in prompts))
+
+    end = point.sequence + len(trailing)
+    log = line.log if end == line.log.last_sequence else line.log.as_of(end)
+    return News(replace(line.end, last_sequence=end), positions, _new_prompt(line.prompts, log))
+
+
+def _trailing(log: Log, point: Alignment, unclear: Sequence[Listed], texts: Mapping[int, str]) -> list[Entry]:
+    """The messages without a gist that follow that point, as far as the list is known to have them."""
+    following = (log[sequence] for sequence in range(point.sequence + 1, log.last_sequence + 1))
+    entries = list(takewhile(lambda entry: not origins.logged_gist(entry, log), following))
+    listed = [parse(texts[message.position]) for message in unclear]
+    has_late_result = any(message.origin is Origin.REWRITTEN for message in unclear)
+    while entries and not point.is_end:
+        last = entries[-1]
+        if (last.pin and last.key) or (has_late_result and last.facts.is_late) or parse(last.json) in listed:
+            break
+        entries.pop()
+    return entries
 
 
 def _unaligned(position: int) -> InvalidInput:
     return InvalidInput(
-        f"message {position + 1} was written by dreamd (a memory, a shortened output or a filler), so this list is a "
-        "context that was fed back, but it does not lead up to the end of the session's log. Nothing was stored; "
-        "sync the original messages, or the latest context unchanged with the new messages after it"
+        f"message {position + 1} was written by dreamd (a memory or a shortened output) or holds a memory, so this "
+        "list is a context that was fed back, but it does not lead up to a recent point of the session. Nothing was "
+        "stored; sync the original messages, or the latest context unchanged with the new messages after it"
     )
 
 
-def _served_length(listed: Sequence[_Listed], session: Session, cursor: Cursor | None) -> int:
-    """The likely number of messages in the context that the caller was given."""
+def _likely_lengths(live: _Line, session: Session, cursor: Cursor | None) -> set[int]:
+    """Of the context that the caller was given. Its system messages may be left out, listed, or joined into one."""
     if cursor and session.is_as_seen(cursor):
-        return cursor.messages
-    has_current_memory = any(m.origin is _Origin.MEMORY and session.context.memory in m.text for m in listed)
-    return len(session.context.messages) if has_current_memory else session.state.synced_context_length
+        length = cursor.messages
+    elif session.context.memory and any(
+        session.context.memory in message.memory for message in (*live.prompts, *live.listed)
+    ):
+        length = len(session.context.messages)
+    else:
+        length = session.state.synced_context_length
+    system = len(session.context.system)
+    if any(message.memory for message in live.prompts):
+        return {length + 1} if system else {length - 1, length}
+    return {length, length + system}
 
 
-def _served_count(
-    comparable: Sequence[_Listed], logged: Sequence[tuple[int, Hashable]], session: Session, length: int
-) -> int | None:
-    """How many of these messages were served: they end as the log does. None if no number of them does."""
-    if not logged:
-        return 0
-    runs = _common_endings([message.gist for message in comparable], [gist for _, gist in logged])
-    last_own = max((n for n, m in enumerate(comparable, 1) if m.origin is not _Origin.CALLER), default=1)
-    if not (counts := [count for count in range(last_own, len(comparable) + 1) if runs[count - 1]]):
-        return None
-
-    # A conversation that repeats itself can end like the log in several places. The length of the served context
-    # decides; failing that, the earliest of the best matches, which cannot take a new message for an old one.
-    likely_ends = (length, length + len(session.context.system))
-    count = min(counts, key=lambda n: (comparable[n - 1].position + 1 not in likely_ends, n - runs[n - 1], n))
-
-    run = runs[count - 1]
-    ahead = {message.gist for message in comparable[: count - run]}
-    return count if not ahead or ahead <= _gists_ahead_of(logged[-run][0], session) else None
-
-
-def _gists_ahead_of(tail_start: int, session: Session) -> set[Hashable]:
-    """Of what a context may have ahead of such a tail: the task's requests, and rounds that loaded tools."""
-    log = session.log
-    asks = {*log.place(tail_start - 1).asks}
-    earlier = {served.sequence for served in session.context.history if 0 < served.sequence < tail_start}
-    texts = (_reading(log[sequence], log).text for sequence in asks)
-    return {_logged_gist(log[sequence], log) for sequence in asks | earlier} | {
-        _gist(Reading(role=Role.USER, texts=[text])) for text in texts
-    }
-
-
-def _end_of_log(log: Log, after: int, most: int) -> tuple[list[tuple[int, Hashable]], list[object]]:
-    """The sequences and gists of the last messages that have one, and the parsed messages that follow those."""
-    found: list[tuple[int, Hashable]] = []
-    trailing: list[object] = []
-    for entry in log.newest_first(log.last_sequence - after):
-        if gist := _logged_gist(entry, log):
-            found.append((entry.sequence, gist))
-            if len(found) >= most:
-                break
-        elif not found:
-            trailing.append(parse(entry.json))
-    return found[::-1], trailing
-
-
-def _common_endings(items: Sequence[Hashable], other: Sequence[Hashable]) -> list[int]:
-    """For each item, how many up to it equal the end of `other`. The Z algorithm, which takes linear time."""
-    joined = [*reversed(other), object(), *reversed(items)]
-    lengths, left, right = [0] * len(joined), 0, 0
-    for at in range(1, len(joined)):
-        length = min(right - at, lengths[at - left]) if at < right else 0
-        while at + length < len(joined) and joined[length] == joined[at + length]:
-            length += 1
-        lengths[at] = length
-        if at + length > right:
-            left, right = at, at + length
-    return lengths[: len(other) : -1]
-
-
-def _listed(position: int, json: str, session: Session) -> _Listed:
-    try:
-        reading = read(session.state.format, json)
-    except InvalidInput:  # it matches nothing, and is refused by name if it turns out to be new
-        return _Listed(position, _Origin.CALLER, object(), Role.USER, "")
-    origin, gist = _origin_and_gist(position, reading, session)
-    return _Listed(position, origin, gist, reading.role, reading.text)
-
-
-def _origin_and_gist(position: int, reading: Reading, session: Session) -> tuple[_Origin, Hashable]:
-    log, state = session.log, session.state
-    if reading.role is Role.ASSISTANT:
-        return _Origin.CALLER, _gist(reading)
-    rest = _after_memory(reading)
-    if rest == "":
-        return _Origin.MEMORY, None
-    merges = state.policy.memory_role == MemoryRole.MERGED and bool(session.context.memory)
-    if rest and merges and position <= len(state.log.pins):
-        return _Origin.MEMORY, _gist(Reading(role=reading.role, texts=[rest]))
-
-    outputs = [(result.call_id, result.text) for result in reading.results]
-    if all(text in _FILLERS for _, text in outputs) and (reading.text in _FILLERS or (outputs and not reading.text)):
-        return _Origin.FILLER, None
-    if not outputs and (source := _shortened_from("", reading.text, log)):  # a command's output, sent as the user's
-        return _Origin.REWRITTEN, _logged_gist(source, log)
-    texts = [text for text in reading.texts if not (text.startswith(_LATE_OPENING) and text.endswith(_LATE_CLOSING))]
-    is_shortened = any(_STUB.fullmatch(text) or _shortened_from(call_id, text, log) for call_id, text in outputs)
-    origin = _Origin.REWRITTEN if is_shortened or texts != reading.texts else _Origin.CALLER
-    reading.texts = texts
-    return origin, _gist(reading)
-
-
-def _after_memory(reading: Reading) -> str | None:
-    """What follows the carried message and the memory that a message opens with. None if it opens with neither."""
-    if reading.role not in (Role.USER, Role.SYSTEM):
-        return None
-    text = whole = reading.text.strip()
-    for opening, closing in _FRAMES:
-        if text.startswith(opening) and closing in text:
-            text = text.partition(closing)[2].lstrip()
-    return None if text == whole else text
-
-
-def _shortened_from(call_id: str, text: str, log: Log) -> Entry | None:
-    """The logged message that a shortened output names. The log must agree, since a tool may print such a mark."""
-    if mark := _STUB.fullmatch(text) or _CLIP.search(text):
-        tokens, sequence = map(int, mark.groups())
-        if 1 <= sequence <= log.last_sequence:
-            outputs = log[sequence].facts.outputs
-            return log[sequence] if any((o.call_id, o.tokens) == (call_id, tokens) for o in outputs) else None
-    return None
-
-
-def _logged_gist(entry: Entry, log: Log) -> Hashable:
-    if entry.pin:
-        return None
-    reading = _reading(entry, log)
-    reading.results = [r for r, output in zip(reading.results, entry.facts.outputs, strict=False) if not output.is_late]
-    return _gist(reading)
-
-
-def _gist(reading: Reading) -> Hashable:
-    """Without thinking and outputs, which serving changes, and without the role of a system message."""
-    is_reply, text = reading.role is Role.ASSISTANT, "\n".join(filter(None, map(str.strip, reading.texts)))
-    calls, results = tuple(reading.calls), tuple(result.call_id for result in reading.results)
-    has_attachment = reading.role is Role.USER and bool(reading.media or reading.attached)
-    return (is_reply, text, calls, results) if text or calls or results or has_attachment else None
-
-
-def _is_prompt(message: _Listed, log: Log) -> bool:
+def _is_prompt(message: Listed, log: Log) -> bool:
     """Whether it stands where a context has its pins."""
-    is_system = message.origin is _Origin.CALLER and message.role is Role.SYSTEM
+    is_system = message.role is Role.SYSTEM and (
+        message.origin is Origin.CALLER or bool(message.memory and message.text)
+    )
     return is_system and log.last_sequence > 0 and message.position < max(len(log.state.pins), 1)
 
 
-def _is_standing_prompt(text: str, log: Log) -> bool:
-    prompts = [_reading(log[sequence], log).text for sequence in log.state.pins.values()]
-    return text in (*prompts, "\n\n".join(prompts), "\n".join(prompts))  # several are served as one if merged
-
-
-def _reading(entry: Entry, log: Log) -> Reading:
-    return log.dialect.read(parse(entry.json))
+def _new_prompt(prompts: Sequence[Listed], log: Log) -> Listed | None:
+    if not prompts or prompts[0].position:
+        return None
+    pins = [origins.logged_reading(log[sequence], log).text for sequence in log.state.pins.values()]
+    standing = (*pins, "\n\n".join(pins), "\n".join(pins))  # several are served as one if merged
+    return None if prompts[0].text.strip() in map(str.strip, standing) else prompts[0]

@@ -90,9 +90,14 @@ class StoredDigests:
     @cached_property
     def _from_keys(self) -> Digests:
         """For messages that were stored without one: by schema 1, or from a context that was fed back."""
-        rows = self._archive.sync_keys(self._last_sequence)
-        prompt = list(takewhile(lambda row: row[0] and is_prompt_pin(row[1] or ""), rows))
-        return Digests([key or "\0" for key, _ in rows], len(prompt))
+        return along(self._archive, self._last_sequence)
+
+
+def along(archive: StoredArchive, last_sequence: int, more_keys: Sequence[str] = ()) -> Digests:
+    """Of the stored keys up to that message, followed by those."""
+    rows = archive.sync_keys(last_sequence)
+    prompt = list(takewhile(lambda row: row[0] and is_prompt_pin(row[1] or ""), rows))
+    return Digests([*(key or "\0" for key, _ in rows), *more_keys], len(prompt))
 
 
 def _follow(archive: StoredArchive, branch: branches.Branch, matched: int, wanted: Digests) -> int:

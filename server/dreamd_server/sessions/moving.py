@@ -39,8 +39,13 @@ def on_branch(branch: Branch, last_sequence: int) -> Destination:
 
 
 def for_rewind(held: Held, number: int, last_sequence: int) -> Destination:
-    """On the log if `number` is 0. On a branch, a `last_sequence` of 0 stands for its end."""
+    """On the log if `number` is 0. On a branch, a `last_sequence` of 0 stands for its end.
+
+    A branch that holds only a replaced system prompt has no end of its own, so the log keeps its messages.
+    """
     branch = branches.by_number(held.archive, number) if number else None
+    if branch and branch.is_prompt and not last_sequence and branch.last <= shared_with_log(held, branch.path):
+        return on_log(held, held.session.log.last_sequence).with_prompt(branch.last, branch.prompt_holder)
     end = branch.last if branch else held.session.log.last_sequence
     if not 0 <= last_sequence <= end:
         what = f"branch {number}" if number else "the log"

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 
 from dreamd_server.core.incoming import Count, Incoming, incoming
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import ForeignShape, Format, Role, read, request_messages
-from dreamd_server.sessions import fed_back
+from dreamd_server.formats import DIALECTS, ForeignShape, Format, Role, dump, read, request_messages
+from dreamd_server.sessions import origins
 from dreamd_server.sessions.requests import Posted, Write, check_name
 from dreamd_server.store.records import Record
 
@@ -54,7 +55,7 @@ class Reader:
             pin, key = write.messages[position - write.first_body].pin, write.keys[position] if write.keys else ""
             texts = self.texts(format, position)
             messages = [read_message(format, name, Posted(text, pin, key), self._count) for text in texts]
-            if not pin and any(fed_back.is_memory(format, text) for text in texts):
+            if not pin and any(origins.is_memory(format, text) for text in texts):
                 raise InvalidInput(
                     f"{name} is dreamd's own memory or carried message, which is never stored as history; "
                     "send only what is new, not the context that you were given"
@@ -62,13 +63,18 @@ class Reader:
             self._messages[format, position] = messages
         return self._messages[format, position]
 
+    def prompt_of(self, format: Format, text: str) -> Incoming:
+        """For a first message less its memory. Under the caller's key, a later list's memory would go unseen."""
+        json = dump(DIALECTS[format].text_message(Role.SYSTEM, text))
+        return read_message(format, "message 1", Posted(json, key=sha256(json.encode()).hexdigest()), self._count)
+
     def is_prompt(self, format: Format, position: int) -> bool:
         """Whether it can be part of the system prompt that opens a list. It is not counted for that."""
         text = self.texts(format, position)[0]
         with _naming(f"message {position + 1}", format):
             reading = read(format, text)
         is_plain = reading.role is Role.SYSTEM and not reading.state_name
-        return is_plain and bool(reading.text.strip()) and not fed_back.is_memory(format, text)
+        return is_plain and bool(reading.text.strip()) and not origins.is_memory(format, text)
 
     def texts(self, format: Format, position: int) -> list[str]:
         """The JSON to store, not yet checked or counted."""

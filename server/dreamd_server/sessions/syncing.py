@@ -53,21 +53,45 @@ def plan(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> Plan:
     def read(position: int) -> Incoming:
         return reader.messages(state.format, position)[0]
 
-    kept = min(found.last_sequence, moving.shared_with_log(held, found.path))
     texts = {position: reader.texts(state.format, position)[0] for position in unmatched}
-    if news := fed_back.news(texts, held.session, kept, write.cursor):
-        new = [read(position) for position in news.positions]
-        if news.has_new_prompt and changed == [0] and log.state.pins.get(SYSTEM_PIN) == 1:
-            return Plan(new, matched, moving.on_log(held, end), [(1, read(0))], is_fed_back=True)
-        prompt = [replace(read(0), pin=SYSTEM_PIN)] if news.has_new_prompt else []
-        return Plan([*prompt, *new], matched, is_fed_back=True)
+    if news := fed_back.news(texts, held, found, prompt_length, write.cursor):
+        new, prompt = [read(position) for position in news.positions], None
+        if news.prompt:
+            prompt = reader.prompt_of(state.format, news.prompt.text) if news.prompt.memory else read(0)
+        known_prompt = keys[:1] if prompt_length and 0 not in texts else []
+        return _fed_back_plan(news.after, new, prompt, known_prompt, matched, held)
     if goes_on_fed_back:
-        return Plan([read(position) for position in unmatched], matched, is_fed_back=True)
+        return _fed_back_plan(found, [read(position) for position in unmatched], None, [], matched, held)
 
     positions = zip(range(matched, len(keys)), digests.starting_at(matched + 1), strict=False)
     new = [replace(read(position), digest=digest) for position, digest in positions]
     stays = not changed and (found.path, found.last_sequence) == (held.record.path, end)
     return Plan(new, matched, None if stays else found, [(position + 1, read(position)) for position in changed])
+
+
+def _fed_back_plan(
+    to: Destination, new: list[Incoming], prompt: Incoming | None, known_prompt: Sequence[str], matched: int, held: Held
+) -> Plan:
+    """`known_prompt` has the key of the list's first message, if that is a system prompt that is already stored."""
+    log_end = (held.record.path, held.session.log.last_sequence)
+    opens_with_prompt = to.standing.log.pins.get(SYSTEM_PIN) == 1
+    if prompt and not opens_with_prompt:
+        new, prompt = [replace(prompt, pin=SYSTEM_PIN), *new], None
+
+    if new and ((to.path, to.last_sequence) != log_end or to.path.stored_through):
+        # Other messages follow that point, so the new ones repeat a branch or start one, as in the original list.
+        digests = matching.along(held.archive.along(to.path), to.last_sequence, [message.key for message in new])
+        if (found := matching.deepest(held, digests)).last_sequence > to.last_sequence:
+            new = new[found.last_sequence - to.last_sequence :]
+            to = replace(found, path=replace(found.path, prompt=to.path.prompt))
+        new = [replace(m, digest=d) for m, d in zip(new, digests.starting_at(to.last_sequence + 1), strict=False)]
+
+    new_prompt = []
+    if opens_with_prompt:
+        to, changed = _with_stored_prompt(to, [prompt.key] if prompt else known_prompt, held)
+        new_prompt = [(1, prompt)] if prompt and changed else []
+    stays = not new_prompt and (to.path, to.last_sequence) == log_end
+    return Plan(new, matched, None if stays else to, new_prompt, is_fed_back=True)
 
 
 def move(plan: Plan, held: Held, cursor: Cursor | None) -> tuple[int, Cursor | None]:

@@ -1,0 +1,172 @@
+"""Tells who wrote each message of a synced list, the caller or dreamd, and what of it the log would have."""
+
+import re
+from collections.abc import Hashable, Mapping
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from dreamd_server import limits
+from dreamd_server.core import carrying, memory_text, serving
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.log import Log
+from dreamd_server.core.request import OPENER
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import Format, Reading, Role, parse, read
+
+_FILLERS = (serving.ABANDONED, serving.EMPTY, OPENER)
+_LATE_OPENING, _, _LATE_CLOSING = serving.LATE.partition("{}")
+_WHERE = r"(\d{1,12}) tokens in message #(\d{1,12})\.\]"
+_STUB = re.compile(rf"\[Tool output left out to fit the context: {_WHERE}")
+_CLIP = re.compile(rf"\[Clipped here; all {_WHERE}")
+# In a context's order. Only the first words count, since a caller may hold a context from another version.
+_FRAMES = (
+    ("<carried>\nInstructions and pasted material", carrying.CLOSING),
+    ("<memory>\nThis is a record of earlier messages", memory_text.CLOSING),
+)
+# Words that no JSON encoder escapes. Only a message that has some is worth parsing.
+_MEMORY_WORDS = tuple(opening.partition("\n")[2] for opening, _ in _FRAMES)
+_TELLTALE_WORDS = (*_MEMORY_WORDS, *_FILLERS, " tokens in message #", "late_tool_result")
+
+
+class Origin(Enum):
+    CALLER = auto()
+    MEMORY = auto()  # or the carried message, or either inside a leading message of the caller's
+    REWRITTEN = auto()  # a shortened output or a late result
+    FILLER = auto()  # it may be one; only its place in the log can tell
+
+
+class Listed(Struct, frozen=True):
+    position: int
+    origin: Origin
+    gist: Hashable  # what serving leaves unchanged; None for a message that serving may drop or move
+    role: Role
+    text: str  # without any memory
+    memory: str = ""  # its whole text, if that holds one
+
+
+def is_memory(format: Format, json: str) -> bool:
+    """Whether this valid message is a memory or a carried message, with no word of anyone else's."""
+    return any(words in json for words in _MEMORY_WORDS) and _around_memory(read(format, json)) == ("", "")
+
+
+def may_be_own(json: str) -> bool:
+    """A quick test. If it fails, the message is the caller's."""
+    return any(words in json for words in _TELLTALE_WORDS)
+
+
+def listed(texts: Mapping[int, str], format: Format, log: Log, prompt_length: int, has_memory: bool) -> list[Listed]:
+    """`texts` has JSON by position. `has_memory` says whether the session's context has one."""
+    found: list[Listed] = []
+    head_end = prompt_length  # the last position at which a context can have its memory or its opener
+    for position, json in texts.items():
+        try:
+            reading = read(format, json)
+        except InvalidInput:  # it matches nothing, and is refused by name if it turns out to be new
+            found.append(Listed(position, Origin.CALLER, object(), Role.USER, ""))
+            continue
+        is_leading, text = position <= head_end, reading.text
+        # A user may open a conversation by pasting another's memory.
+        is_opening = reading.role is Role.USER and not has_memory and position + 1 not in texts
+        around = _around_memory(reading)
+        if around and (around == ("", "") or (is_leading and not is_opening)):
+            rest = around[1] if reading.role is Role.USER else ""  # the message that the memory was merged into
+            origin, gist = Origin.MEMORY, gist_of_text(rest)
+            text = "\n\n".join(filter(None, around))
+        elif (
+            is_leading
+            and text == OPENER
+            and log.dialect.takes_system_apart
+            and _opens_with_a_reply(texts, position, format)
+        ):
+            origin, gist = Origin.FILLER, None
+        else:
+            origin, gist = _origin_and_gist(reading, log)
+        memory = reading.text if origin is Origin.MEMORY else ""
+        only_carries = bool(memory) and _FRAMES[-1][0] not in memory
+        if position == head_end and (reading.role is Role.SYSTEM or only_carries):
+            head_end += 1
+        found.append(Listed(position, origin, gist, reading.role, text, memory))
+    return found
+
+
+def logged_gist(entry: Entry, log: Log) -> Hashable:
+    if entry.pin:
+        return None
+    facts, reading = entry.facts, logged_reading(entry, log)
+    if facts.needs_repair and facts.role in (Role.USER, Role.TOOL) and not log.dialect.repaired(parse(entry.json)):
+        return gist_of_text(serving.EMPTY)
+    reading.results = [r for r, output in zip(reading.results, facts.outputs, strict=False) if not output.is_late]
+    return _gist(reading)
+
+
+def gist_of_text(text: str) -> Hashable:
+    return _gist(Reading(role=Role.USER, texts=[text]))
+
+
+def logged_reading(entry: Entry, log: Log) -> Reading:
+    return log.dialect.read(parse(entry.json))
+
+
+def _opens_with_a_reply(texts: Mapping[int, str], position: int, format: Format) -> bool:
+    try:
+        return position + 1 in texts and read(format, texts[position + 1]).role is Role.ASSISTANT
+    except InvalidInput:
+        return False
+
+
+def _origin_and_gist(reading: Reading, log: Log) -> tuple[Origin, Hashable]:
+    if reading.role is Role.ASSISTANT:
+        return Origin.CALLER, _gist(reading)
+    outputs = [(result.call_id, result.text) for result in reading.results]
+    if (
+        outputs
+        and not reading.text
+        and all(text == serving.ABANDONED and _is_abandoned(id, log) for id, text in outputs)
+    ):
+        return Origin.FILLER, None
+    if not outputs and reading.text == serving.EMPTY:
+        return Origin.FILLER, _gist(reading)
+    if not outputs and (source := _shortened_from("", reading.text, log)):  # a command's output, sent as the user's
+        return Origin.REWRITTEN, logged_gist(source, log)
+    texts = [text for text in reading.texts if not (text.startswith(_LATE_OPENING) and text.endswith(_LATE_CLOSING))]
+    is_shortened = any(_STUB.fullmatch(text) or _shortened_from(call_id, text, log) for call_id, text in outputs)
+    origin = Origin.REWRITTEN if is_shortened or texts != reading.texts else Origin.CALLER
+    reading.texts = texts
+    return origin, _gist(reading)
+
+
+def _is_abandoned(call_id: str, log: Log) -> bool:
+    """The log knows only the latest such calls."""
+    abandoned = log.state.abandoned
+    return len(abandoned) >= limits.LATE_CALLS or any(id == call_id for id, _ in abandoned)
+
+
+def _around_memory(reading: Reading) -> tuple[str, str] | None:
+    """The text before and after the carried message and the memory that a message holds. None if it has neither."""
+    if reading.role not in (Role.USER, Role.SYSTEM):
+        return None
+    before, rest = [], reading.text
+    for opening, closing in _FRAMES:
+        if (start := rest.find(opening)) >= 0 and (end := rest.find(closing, start)) >= 0:
+            before.append(rest[:start].strip())
+            rest = rest[end + len(closing) :]
+    return ("\n\n".join(filter(None, before)), rest.strip()) if before else None
+
+
+def _shortened_from(call_id: str, text: str, log: Log) -> Entry | None:
+    """The logged message that a shortened output names. The log must agree, since a tool may print such a mark."""
+    if mark := _STUB.fullmatch(text) or _CLIP.search(text):
+        tokens, sequence = map(int, mark.groups())
+        if 1 <= sequence <= log.last_sequence:
+            outputs = log[sequence].facts.outputs
+            return log[sequence] if any((o.call_id, o.tokens) == (call_id, tokens) for o in outputs) else None
+    return None
+
+
+def _gist(reading: Reading) -> Hashable:
+    """Without thinking and outputs, which serving changes, and without the role of a system message."""
+    is_reply, text = reading.role is Role.ASSISTANT, "\n".join(filter(None, map(str.strip, reading.texts)))
+    calls, results = tuple(reading.calls), tuple(result.call_id for result in reading.results)
+    has_attachment = reading.role is Role.USER and bool(reading.media or reading.attached)
+    return (is_reply, text, calls, results) if text or calls or results or has_attachment else None
