@@ -139,7 +139,9 @@ async def test_runs_that_stop_on_a_tool_are_tasks_of_their_own(client, sidecar, 
         await rig.run(f"Check host-{number}.", [call(tokens=600)])
         sidecar.settle(session_id)
     assert "Check host-0." in memories(rig.last_input)[0]
-    assert questions(rig.last_input) == ["Check host-2.", "Check host-3.", "Check host-4."]
+    # The last run's start cuts host-2 off, and that checkpoint may commit before the question arrives.
+    kept = ["Check host-3.", "Check host-4."]
+    assert questions(rig.last_input) in (kept, ["Check host-2.", *kept])
 
 
 @both_ways
