@@ -410,11 +410,20 @@ def test_an_oversized_paste_stops_no_turn_and_stays_whole_in_the_log(rig, run_ta
     paste = f"Start.{bulk(9_000)} End."
     rig.run(paste, call(tokens=5), "Read.")
     assert "Check host-0." in memories(rig.inputs[-1])[0]
-    assert re.fullmatch(r"(?s)Start\..*#13 has all of it.* End\.", texts(rig.inputs[-1], "human")[-1])
+    assert re.fullmatch(r"(?s)Start\..*in message #13.* End\.", texts(rig.inputs[-1], "human")[-1])
     run_tasks(rig, 3)
     for messages in rig.inputs:
         assert_valid(messages)
-    assert paste in log() and len(warnings()) == 1
+    assert paste in log() and not warnings()
+
+
+@pytest.mark.parametrize("texts", [[bulk(9_000)], [bulk(50)] * 200], ids=["one block", "many blocks"])
+def test_a_clipped_paste_keeps_the_rest_of_its_message(rig, texts):
+    image = {"type": "image", "data": b"PNG", "mime_type": "image/png"}
+    rig.run([HumanMessage([image, *texts, "Why?"], id="paste", name="ada")], "Read.")
+    sent = rig.inputs[0][-1]
+    assert (sent.id, sent.name, sent.content[0]) == ("paste", "ada", image)
+    assert "Clipped here" in sent.text and sent.text.endswith("Why?")
 
 
 def test_another_process_goes_on_from_the_memory_after_an_oversized_paste(client, session_id, run_tasks):

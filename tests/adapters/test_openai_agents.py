@@ -302,13 +302,20 @@ async def test_omitting_reasoning_ids_covers_what_was_stored_before(rig):
         assert_valid(items)
 
 
-async def test_a_question_over_the_budget_fails_until_the_budget_is_raised(rig, client, session_id):
+async def test_a_question_over_the_budget_is_clipped_until_the_budget_is_raised(rig, client, session_id):
     await rig.run("Hello.", [say("Hello.")])
-    with pytest.raises(dreamd.OverBudget):
-        await rig.run(bulk(5_000))
+    await rig.run(bulk(5_000), [say("Read.")])
+    assert "Clipped here" in questions(rig.last_input)[-1]
     rig = Rig(client, session_id, max_context_tokens=10_000)
     await rig.run("Well?", [say("Fine.")])
     assert questions(rig.last_input)[-2:] == [bulk(5_000), "Well?"]
+
+
+async def test_a_reply_over_the_budget_is_stored_and_can_be_popped(rig):
+    await rig.run("Write it out.", [say(bulk(5_000))])
+    with pytest.raises(dreamd.OverBudget):
+        await rig.session.get_items()
+    assert bulk(5_000) in str(await rig.session.pop_item())
 
 
 @both_ways

@@ -119,7 +119,7 @@ def test_a_cursor_gets_only_the_difference(sidecar, session_id):
 
 def test_what_cannot_fit_is_stored_and_says_where_to_rewind(sidecar, session_id):
     sidecar.append(session_id, task("tides"), policy={"max_context_tokens": 1_000})
-    response = sidecar.append(session_id, [user(bulk(2_000))], return_context=True)
+    response = sidecar.append(session_id, [answer(bulk(2_000))], return_context=True)
     assert (response.last_sequence, response.context_error.last_sequence, response.HasField("context")) == (3, 2, False)
     with refused("FAILED_PRECONDITION", "the budget is 1000"):
         sidecar.context(session_id)

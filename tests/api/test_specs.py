@@ -147,6 +147,15 @@ def test_a_bad_prompt_is_refused_by_name(sidecar, session_id, blocks):
         sidecar.append(session_id, [user("Hi.")], spec={"system_blocks": blocks})
 
 
+def test_a_synced_session_takes_no_prompt_from_a_read_or_an_append(sidecar, session_id):
+    sync(sidecar, session_id, task("tides"), spec={})
+    with refused("INVALID_ARGUMENT", "first in it"):
+        sidecar.context(session_id, spec=SPEC)
+    with refused("INVALID_ARGUMENT", "first in it"):
+        sidecar.append(session_id, [user("Hi.")], spec=SPEC)
+    assert sidecar.prompt(session_id) == task("tides")
+
+
 def test_a_sync_takes_no_prompt_in_its_spec(sidecar, session_id):
     with refused("INVALID_ARGUMENT", "first in it"):
         sync(sidecar, session_id, [user("Hi.")], spec=SPEC)

@@ -71,5 +71,6 @@ def test_bad_files_are_named_with_their_lines_and_the_rest_go_on(client, run_jso
 
 
 def test_calls_that_fit_no_budget_are_counted_apart(run, saved):
-    page = run("replay", saved([user("word " * 2000), answer()]), "--max-context-tokens", 500).stdout
+    pin = {"role": "system", "content": "word " * 2000}
+    page = run("replay", saved([pin, user("Hi."), answer()]), "--max-context-tokens", 500).stdout
     assert "No context fitted the budget at 1 model call" in page

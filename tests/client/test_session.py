@@ -157,7 +157,7 @@ def test_over_budget_says_that_the_messages_are_stored_and_where_to_rewind(clien
     session = client.session("s", max_context_tokens=500)
     session.append(user("Hi"), answer())
     with pytest.raises(dreamd.OverBudget, match="are stored") as raised:
-        session.append(user("word " * 2000))
+        session.append(answer("word " * 2000))
     assert session.info().last_sequence == 3
     with pytest.raises(dreamd.OverBudget):
         session.context()

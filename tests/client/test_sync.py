@@ -63,7 +63,9 @@ def test_context_may_be_read_before_the_first_sync(client):
 
 def test_a_list_that_fits_no_context_is_not_told_to_rewind(client):
     with pytest.raises(dreamd.OverBudget, match="shorten the longest") as raised:
-        client.session("s", max_context_tokens=500).sync([("a", user("Hi")), ("b", user("word " * 2000))])
+        client.session("s", max_context_tokens=500).sync(
+            [("a", user("Hi")), ("b", {"role": "assistant", "content": "word " * 2000})]
+        )
     assert "rewind" not in str(raised.value)
 
 

@@ -149,8 +149,8 @@ def test_a_commit_never_takes_away_a_context_that_fits(start, rig):
 def test_what_cannot_fit_is_stored_and_says_where_to_rewind_to(start, speaker):
     agent = start(speaker, max_context_tokens=1_000)
     agent.play(speaker.task("a"))
-    written = agent.append(speaker.user("Read this:") + speaker.user(bulk(2_000)) + speaker.user(bulk(2_000)))
-    assert (written.last_sequence, written.overflow[1]) == (5, 2)
+    written = agent.append(speaker.user("Write it out.") + speaker.answer(bulk(2_000)))
+    assert (written.last_sequence, written.overflow[1]) == (4, 2)
     with pytest.raises(WrongState, match=r"has 2\d\d\d tokens.* budget is 1000"):
         agent.context()
     agent.rewind(2)
@@ -180,6 +180,6 @@ def test_max_tokens_holds_for_one_read_and_changes_nothing(start, speaker):
 @pytest.mark.parametrize(("max_tokens", "refusal"), [(200, WrongState), (-1, InvalidInput)])
 def test_an_impossible_max_tokens_is_refused(start, max_tokens, refusal):
     agent = start()
-    agent.append([user(bulk(300))])
+    agent.append([system(bulk(300))])
     with pytest.raises(refusal):
         agent.context(max_tokens=max_tokens)

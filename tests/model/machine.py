@@ -354,6 +354,7 @@ class Machine(RuleBasedStateMachine):
                 promises.check_whole(conversation, context, max(self.whole_from, self._kept_start()))
                 promises.check_tool_loads(loads, context, self.policy["max_context_tokens"])
             promises.check_pointers(conversation, context)
+            self.seen["clipped paste"] += promises.check_pastes(conversation, context)
             promises.check_pins(conversation, context, rig.every_source)
             promises.check_carried(conversation, context, self.policy["max_context_tokens"], remembered_through)
             promises.check_reach(conversation, context, remembered_through)

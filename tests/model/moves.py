@@ -25,7 +25,7 @@ def _move(name, *arguments):
 
 _sizes = st.sampled_from([3, 3, 3, 20, 20, 60, 200, 700])
 _output_sizes = st.sampled_from([5, 60, 60, 200, 500, 6_000])
-_user = _move("user", _sizes)
+_user = _move("user", st.sampled_from([3, 3, 3, 20, 20, 60, 200, 700, 5_000]))
 _answer = _move("answer", _sizes, st.booleans())
 _calls = _move("calls", st.integers(1, 4), st.booleans(), st.booleans(), seldom)
 _all_results = _move("results", st.just(99), _output_sizes, st.just(False), st.just(False))

@@ -122,6 +122,15 @@ def check_pointers(conversation, context):
             assert is_whole or f"in message #{sequence}." in message.json, "a result points at nothing"
 
 
+def check_pastes(conversation, context):
+    """A user's message is whole, or says where it is. Returns how many are clipped."""
+    asks = [(m, conversation.log[m.sequence - 1]) for m in context.messages if m.sequence]
+    clipped = [m for m, said in asks if said.kind == "user" and m.json.count("lorem") < said.json.count("lorem")]
+    for message in clipped:
+        assert f"in message #{message.sequence}." in message.json, "promise 7: a paste is clipped without a word"
+    return len(clipped)
+
+
 def check_growth(before, after):
     earlier = texts(before)
     assert texts(after)[: len(earlier)] == earlier, "promise 8: the context changed during a task"

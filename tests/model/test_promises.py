@@ -8,7 +8,7 @@ from tests.model import machine, promises
 
 EVENTS = {
     *("memory", "shortened", "filler", "are left out", "Clipped", "late_tool_result"),
-    *("The earlier result", "tool load kept"),
+    *("The earlier result", "tool load kept", "clipped paste"),
     *("scripted", "builtin", "scrap", "change during a draft", "growth checked", "wholeness checked"),
     *("trim", "changed prompt", "return", "return with more", "repeated append", "found set aside"),
 }

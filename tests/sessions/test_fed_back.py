@@ -95,6 +95,25 @@ def test_a_shortened_output_of_a_text_command_is_recognised():
     assert Kind.SHORTENED in framework.kinds
 
 
+@pytest.mark.parametrize("speaker", SPEAKERS, ids=lambda speaker: speaker.format.name)
+@pytest.mark.parametrize("memory_role", [MemoryRole.USER, MemoryRole.MERGED])
+def test_a_clipped_paste_does_not_replace_the_whole_one(speaker, memory_role):
+    framework = Framework(speaker, memory_role=memory_role, max_context_tokens=2_000, window_tokens=600)
+    for number in range(3):
+        framework.step(speaker.user(f"Paste {number}:{bulk(5_000)}"))
+        for step in range(8):
+            framework.step(speaker.calls("c", text=f"{number}.{step}") + speaker.results({"c": bulk(300)}))
+        assert "Clipped here; all 50" in json.dumps(framework.held)
+        framework.step(speaker.answer(f"Done {number}."))
+
+
+def test_a_user_may_quote_the_mark_of_a_clipped_paste():
+    framework = Framework(max_context_tokens=2_000)
+    framework.step([user(bulk(5_000))])
+    mark = framework.held[0]["content"].split("\n")[1]
+    framework.step([answer("Read."), user(f"What does this mean?\n{mark}")])
+
+
 def test_a_repeat_stores_nothing_and_the_original_list_still_matches():
     framework = Framework().compacted()
     for messages in ([*framework.held, answer("This.")],) * 2 + ([*framework.said, answer("This.")],):

@@ -202,7 +202,15 @@ for (const sdk of SDK_NAMES) {
       assert.ok(chat.model.prompts.every((prompt) => textOf(prompt).length < 16_000));
       assert.ok((await chat.log())[2]!.includes(output("paste", 20_000)));
       assert.equal((await chat.log()).length, chat.messages.length);
-      assert.deepEqual(warned(), ["DREAMD_OVER_BUDGET"]);
+      assert.deepEqual(warned(), []);
+    });
+
+    test("a clipped paste keeps the other parts of its message", async (t) => {
+      const chat = chatOn(sdk, t.name, { maxContextTokens: 4000 });
+      const file = { type: "file" as const, mediaType: "application/pdf", data: "JVBERi0xLjQK" };
+      const texts = [" ", output("paste", 20_000), "Compare them."].map((text) => ({ type: "text" as const, text }));
+      await chat.say([file, ...texts], "Alike.");
+      assert.match(textOf(chat.model.last), /JVBERi0xLjQK.*paste begins.*Clipped here.*paste ends.*Compare them/);
     });
   });
 }

@@ -102,7 +102,7 @@ test("thinking from an outage is left out once the paste before it is clipped", 
   beforeSteps(chat, { 0: () => sidecar.stop(), 1: () => sidecar.start() });
   await chat.say(output("paste", 20_000), [read("a")], [read("b")], "Done");
   assert.equal(thoughts(chat.model), 1);
-  assert.deepEqual(warned(), ["DREAMD_OUTAGE", "DREAMD_OVER_BUDGET"]);
+  assert.deepEqual(warned(), ["DREAMD_OUTAGE"]);
 });
 
 test("a session that vanishes during a run is refilled", async (t) => {

@@ -180,7 +180,7 @@ test("what a rewind sets aside can be listed, searched, read and gone back to", 
 test("an append over budget is stored, and says where to rewind to", async (t) => {
   const session = client.session(t.name, { maxContextTokens: 2000 });
   const { cursor } = await session.append([user("Hi"), answer("Hello")]);
-  await assert.rejects(session.append(user("word ".repeat(9000))), { name: "OverBudgetError", rewindTo: 2 });
+  await assert.rejects(session.append(answer("word ".repeat(9000))), { name: "OverBudgetError", rewindTo: 2 });
   await assert.rejects(session.context(), OverBudgetError);
   await assert.rejects(session.rewind(2, { cursor }), ConflictError);
   assert.equal(await session.rewind(2), 2);

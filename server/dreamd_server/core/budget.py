@@ -1,14 +1,16 @@
 """The steps that fit a context into its budget, in the order of how little they cost the agent."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from itertools import product
 
 from msgspec.structs import replace
 
 from dreamd_server.core.adoption import adopting, rebuilt, unadopted
+from dreamd_server.core.clipping import fair_share
 from dreamd_server.core.context import Context
-from dreamd_server.core.incoming import STUB_TOKENS, Count
+from dreamd_server.core.entry import Entry
+from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, STUB_TOKENS, Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.recollection import Recollection
@@ -16,7 +18,7 @@ from dreamd_server.core.tool_loads import kept_rounds
 from dreamd_server.core.view import Bridge, View, bridged, full_tokens, output_tokens, with_pins_leading
 from dreamd_server.formats import Role
 
-STEPS = ("adopt", "stub", "leave_out", "clip", "cut_memory", "cut_carried", "thin_bridge", "unload_tools")
+STEPS = ("adopt", "stub", "leave_out", "clip", "clip_paste", "cut_memory", "cut_carried", "thin_bridge", "unload_tools")
 
 
 def within_reach(view: View, log: Log, policy: Policy) -> View:
@@ -35,12 +37,23 @@ def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
     """The context within its budget if that can be, and the steps that it took."""
     if context.fits:
         return context, []
+    log, attempt = context.log, _attempt(context, committed, pastes=())
+    if attempt[0].fits:
+        return attempt
+    # No step can take these out of the context, so they overflow together, or beside the newest reply.
+    staying = [*(log[sequence] for sequence in log.end.asks), *log.newest_round()]
+    pastes = {entry.sequence for entry in staying if entry.facts.user_tokens > LEAST_PASTE_TOKENS}
+    return clipping if pastes and (clipping := _attempt(context, committed, pastes))[0].fits else attempt
+
+
+def _attempt(context: Context, committed: int, pastes: Collection[int]) -> tuple[Context, list[str]]:
+    """Those user messages may be clipped, beside any that could never fit."""
     view = with_pins_leading(within_reach(context.view, context.log, context.policy), context.log)
     recollection = Recollection(context.log, context.count)
     for keeps_tool_loads, bridge in product((True, False) if context.log.end.tool_load_end else (True,), Bridge):
         uncut = replace(view, memory_limit=None, carried_limit=None, bridge=bridge, keeps_tool_loads=keeps_tool_loads)
         fitting = _Fitting(context.of(uncut, recollection), committed, recollection)
-        fitting.run()
+        fitting.run(pastes)
         if fitting.context.fits:
             break
     return fitting.context, [
@@ -73,8 +86,13 @@ class _Fitting:
         self._committed = committed
         self._recollection = recollection
 
-    def run(self) -> None:
-        log = self._log
+    def run(self, pastes: Collection[int]) -> None:
+        log, context = self._log, self.context
+        most, known = self._budget - context.pinned_tokens + context.carried_tokens, dict(context.view.pastes)
+        new = [
+            e for e in self._asks if e.sequence in pastes or (e.facts.user_tokens > most and e.sequence not in known)
+        ]
+        self._take("clip_paste", self._clip_pastes(new, at_least=self._room // 3))
         outputs = [output for entry in log.newest_round() for output in entry.facts.outputs]
         originals = sum(output_tokens(output, self.context.view, log) - output.tokens for output in outputs)
         if (
@@ -88,8 +106,11 @@ class _Fitting:
                 self._free("leave_out", self._leave_out, limit, soon_free=self._newest_outputs)
         if not self.context.fits:
             self._take("clip", self._clip())
+        if not self.context.fits and self._clip_pastes_anew():
+            self._take("clip", self._clip())
         for name, cut in (("cut_memory", self._cut_memory), ("cut_carried", self._cut_carried)):
             if not self.context.fits and self._take(name, cut()):
+                self._clip_pastes_anew()
                 self._take("clip", self._clip())
 
     def _free(self, name: str, step: Callable[[int, int], View], limit: int, soon_free: int = 0) -> None:
@@ -119,6 +140,12 @@ class _Fitting:
         """These can become one line each as soon as the model has read them."""
         newest = self._log.end.round
         return sum(s.tokens for s in self.context.history if s.sequence >= newest and s.role is Role.TOOL)
+
+    @property
+    def _asks(self) -> list[Entry]:
+        """The user messages in the context that are long enough to be clipped."""
+        entries = (self._log[served.sequence] for served in self.context.history if served.sequence)
+        return [entry for entry in entries if entry.facts.user_tokens > LEAST_PASTE_TOKENS and not entry.pin]
 
     def _adopt(self, limit: int, excess: int) -> View:
         """The oldest committed checkpoint that frees enough, or else the newest."""
@@ -177,12 +204,26 @@ class _Fitting:
         if not sizes or sizes[-1] <= STUB_TOKENS:
             return self.context.view
         allowance = max((self._budget - self.context.of(bare, self._recollection).tokens) * 2 // 3, at_least)
-        for done, size in enumerate(sizes):
-            share = allowance // (len(sizes) - done)
-            if size > share:
-                break
-            allowance -= size
-        return replace(bare, clip_tokens=share)
+        return replace(bare, clip_tokens=fair_share(sizes, allowance))
+
+    def _clip_pastes(self, entries: list[Entry], at_least: int = 0) -> View:
+        """Gives them half of what the rest leaves, since they stay for as long as their task goes on."""
+        view = self.context.view
+        if not entries:
+            return view
+        shown = {entry.sequence for entry in self._asks}
+        others = {sequence: limit for sequence, limit in view.pastes if sequence in shown}
+
+        def limited(limit: int) -> View:
+            return replace(view, pastes=tuple(sorted((others | {e.sequence: limit for e in entries}).items())))
+
+        bare = self.context.of(limited(LEAST_PASTE_TOKENS), self._recollection)
+        allowance = max((self._budget - bare.tokens + LEAST_PASTE_TOKENS * len(entries)) // 2, at_least)
+        return limited(max(fair_share([entry.facts.user_tokens for entry in entries], allowance), LEAST_PASTE_TOKENS))
+
+    def _clip_pastes_anew(self) -> bool:
+        known = dict(self.context.view.pastes)
+        return self._take("clip_paste", self._clip_pastes([entry for entry in self._asks if entry.sequence in known]))
 
     def _cut_memory(self) -> View:
         if not self.context.view.checkpoint.number:

@@ -1,8 +1,19 @@
 """Cutting the middle out of a long text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 FAR_MORE_CHARS_THAN_A_TOKEN_HAS = 16
+
+
+def fair_share(sizes: Iterable[int], allowance: int) -> int:
+    """The most that each may take. Those that need less leave the rest to the others."""
+    ordered, share = sorted(sizes), allowance
+    for done, size in enumerate(ordered):
+        share = allowance // (len(ordered) - done)
+        if size > share:
+            break
+        allowance -= size
+    return share
 
 
 def clip_middle(text: str, tokens: int, marker: str, count: Callable[[str], int]) -> str:

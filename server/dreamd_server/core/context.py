@@ -124,6 +124,8 @@ class Context:
 
     def _shows_whole(self, sequence: int) -> bool:
         view, log = self.view, self.log
+        if sequence in dict(view.pastes) and view.paste_limit(log[sequence]):
+            return False
         if not view.start <= sequence <= log.last_sequence:
             return sequence in bridged(view, log) and not log[sequence].facts.outputs
         entry = log[sequence]
@@ -153,7 +155,7 @@ class Context:
         asks = set(bridged(view, log)).difference(entry.sequence for entries in loads.values() for entry in entries)
         for sequence in sorted(asks.union(loads)):
             if sequence in asks:
-                self._extend(serving.as_ask(log[sequence], log, self.count))
+                self._extend(serving.as_ask(log[sequence], view, log, self.count))
                 continue
             layout, before = tool_loads.layout_of(loads[sequence], view, log, self.count), self.tokens
             for entry in loads[sequence]:

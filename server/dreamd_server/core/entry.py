@@ -52,6 +52,12 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     loads_tools: bool = False  # by a search that the provider ran itself
 
     @property
+    def user_tokens(self) -> int:
+        """What the user said and attached, results aside."""
+        is_the_users = self.role is Role.USER or (self.role is Role.TOOL and self.has_text)
+        return self.tokens - sum(output.tokens for output in self.outputs) if is_the_users else 0
+
+    @property
     def is_late(self) -> bool:
         """Whether it has results, and all of them for abandoned calls."""
         return bool(self.outputs) and all(output.is_late for output in self.outputs)
@@ -66,7 +72,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     history_tokens: int = 0
     unpinned_tokens: int = 0
     phase_before: Phase = Phase.BETWEEN_TASKS
-    firm_tokens: int = 0  # what would be left of `unpinned_tokens` with every output stubbed and no thinking
+    firm_tokens: int = 0  # what would be left of `unpinned_tokens` with all stubbed and clipped, and no thinking
     last_unpinned: int = 0
     tool_load_end: int = 0  # the last message so far of the latest round that loaded a tool
 

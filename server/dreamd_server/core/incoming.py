@@ -17,6 +17,7 @@ MEDIA_TOKENS = 1_600  # a large image
 OPAQUE_REASONING_TOKENS = 200
 _SEALED_CHARS_A_TOKEN = 5  # about four of text, in base64
 STUB_TOKENS = 30  # an output no larger than this is not worth replacing
+LEAST_PASTE_TOKENS = 100  # a user's text is never clipped to less
 
 
 class Incoming(Struct, frozen=True):

@@ -10,7 +10,7 @@ from dreamd_server import limits
 from dreamd_server.core import pointers
 from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
-from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Incoming
+from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, MESSAGE_TOKENS, STUB_TOKENS, Incoming
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.errors import InvalidInput
@@ -291,4 +291,5 @@ def _firm_tokens(facts: Facts) -> int:
     if facts.is_reasoning or facts.needs_repair or facts.opens_spans:  # any of these may be dropped
         return 0
     beyond_stubs = sum(max(output.tokens - STUB_TOKENS, 0) for output in facts.outputs)
-    return facts.tokens - facts.bound_thinking_tokens - beyond_stubs
+    beyond_clip = max(facts.user_tokens - LEAST_PASTE_TOKENS, 0)
+    return facts.tokens - facts.bound_thinking_tokens - beyond_stubs - beyond_clip

@@ -7,6 +7,7 @@ from enum import IntEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dreamd_server.core import pastes
 from dreamd_server.core.clipping import clip_middle
 from dreamd_server.core.entry import Entry, Output
 from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Count
@@ -64,11 +65,14 @@ def from_the_user(served: Served) -> Served:
     return replace(served, json=dump(parse(served.json) | {"role": "user"}), role=Role.USER)
 
 
-def as_ask(entry: Entry, log: Log, count: Count) -> list[Served]:
+def as_ask(entry: Entry, view: View, log: Log, count: Count) -> list[Served]:
     """A bridged message. Results cannot stand without their calls, so of such a message only the text stays."""
     if entry.facts.role is not Role.TOOL:
-        return serve(entry, View(), log, count)
-    text = user_filler(log.dialect.read(parse(entry.json)).text, log.dialect, count)
+        return serve(entry, View(pastes=view.pastes), log, count)
+    message = parse(entry.json)
+    if limit := view.paste_limit(entry):
+        message, _ = pastes.clipped(message, entry, limit, log.dialect, count)
+    text = user_filler(log.dialect.read(message).text, log.dialect, count)
     return [replace(text, sequence=entry.sequence, kind=Kind.SHORTENED)]
 
 
@@ -85,13 +89,15 @@ def serve(
     rewrites_outputs = any(is_rewritten(entry, output, view, log) for output in facts.outputs)
     drops_thinking = thinking_is_stale and facts.bound_thinking_tokens > 0
     drops_spans = bool(abandoned_spans) and any(span in abandoned_spans for span in facts.opens_spans)
-    if not (rewrites_outputs or drops_thinking or drops_spans or facts.needs_repair):
+    paste_limit = view.paste_limit(entry)
+    if not (rewrites_outputs or paste_limit or drops_thinking or drops_spans or facts.needs_repair):
         return [verbatim(entry)]
 
     logged, tokens = parse(entry.json), facts.tokens
-    message: Json | None = logged
+    said, saved = pastes.clipped(logged, entry, paste_limit, dialect, count) if paste_limit else (logged, 0)
+    message: Json | None = said
     if rewrites_outputs:
-        message, tokens = _with_outputs_rewritten(logged, entry, view, log, count)
+        message, tokens = _with_outputs_rewritten(said, entry, view, log, count)
     if message and facts.needs_repair:
         message = dialect.repaired(message)
     if message and drops_thinking:
@@ -103,8 +109,8 @@ def serve(
         is_a_turn = not entry.pin and facts.role in (Role.USER, Role.TOOL)
         return [user_filler(EMPTY, dialect, count)] if is_a_turn else []
     json = entry.json if message is logged else dump(message)
-    kind = Kind.SHORTENED if rewrites_outputs else Kind.VERBATIM
-    return [Served(json, entry.sequence, tokens, kind, Role.USER if facts.is_late else facts.role)]
+    kind = Kind.SHORTENED if rewrites_outputs or said is not logged else Kind.VERBATIM
+    return [Served(json, entry.sequence, tokens - saved, kind, Role.USER if facts.is_late else facts.role)]
 
 
 def is_rewritten(entry: Entry, output: Output, view: View, log: Log) -> bool:

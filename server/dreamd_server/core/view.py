@@ -36,6 +36,7 @@ class View(Struct, frozen=True, array_like=True):
     bridge: Bridge = Bridge.WHOLE
     carried_limit: int | None = None
     keeps_tool_loads: bool = True  # if not, what loaded a tool is history like any other
+    pastes: tuple[tuple[int, int], ...] = ()  # user messages to clip: each one's sequence, and its limit
 
     @property
     def left_out(self) -> range:
@@ -50,9 +51,15 @@ class View(Struct, frozen=True, array_like=True):
             return STUB_TOKENS
         return max(self.clip_tokens, STUB_TOKENS) if entry.place.round == self.clipped_round else inf
 
+    def paste_limit(self, entry: Entry) -> int | None:
+        """The most that the user's text in that message may take, if it may have more."""
+        limit = dict(self.pastes).get(entry.sequence) if self.pastes else None
+        return limit if limit and entry.facts.user_tokens > limit and not entry.pin else None
+
     def shortens_from(self, sequence: int) -> bool:
         """Whether it cuts what leads the context, or shortens or summarises anything from that message on."""
         reach = max(self.start - 1, self.checkpoint.last_sequence, self.stubbed_through, self.clipped_round)
+        reach = max([reach, *dict(self.pastes)])
         is_cut = self.memory_limit is not None or self.carried_limit is not None or not self.keeps_tool_loads
         return reach >= sequence or is_cut or self.bridge is not Bridge.WHOLE
 

@@ -1,6 +1,7 @@
 """Reading the pieces that all providers' messages share, with an error that names what is wrong."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -115,6 +116,52 @@ def gather(value: Any, into: Content, label: str = "") -> Content:
         case _:
             into.attached.append(label + as_text(value))
     return into
+
+
+def with_texts(message: Json, change: Callable[[str], str]) -> Json:
+    """Changes each text of its content, also inside documents, but none in results or media."""
+
+    def changed(value: Any) -> Any:
+        match value:
+            case list():
+                return [changed(item) for item in value]
+            case {"type": str(kind)} if kind == "tool_result" or is_media(kind):
+                return value
+            case dict():
+                return {key: item if key in _OPAQUE_KEYS else changed(item) for key, item in value.items()}
+            case str():
+                return value if DATA_URL.match(value) else change(value)
+        return value
+
+    def changed_part(part: Json) -> Json:
+        key = _TEXT_KEYS.get(type_of(part))
+        return part | {key: change(part[key])} if key else changed(part)
+
+    content = message["content"]
+    return message | {"content": change(content) if isinstance(content, str) else list(map(changed_part, content))}
+
+
+def texts_of(message: Json) -> list[str]:
+    """Those that `with_texts` would change."""
+    texts: list[str] = []
+
+    def noted(text: str) -> str:
+        texts.append(text)
+        return text
+
+    with_texts(message, noted)
+    return texts
+
+
+def with_text_joined(message: Json) -> Json:
+    """With all of its text parts in the place of the first."""
+    parts = blocks_of(message)
+    texts = [part for part in parts if type_of(part) in ("text", "input_text")]
+    if len(texts) < 2:
+        return message
+    others = [part for part in parts if type_of(part) not in ("text", "input_text")]
+    others.insert(parts.index(texts[0]), texts[-1] | {"text": "\n".join(part["text"] for part in texts)})
+    return message | {"content": others}
 
 
 def file_names(message: Json) -> list[str]:

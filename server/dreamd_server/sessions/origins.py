@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Mapping
 from enum import Enum, auto
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -32,7 +33,7 @@ _TELLTALE_WORDS = (*_MEMORY_WORDS, *_FILLERS, " tokens in message #", "late_tool
 class Origin(Enum):
     CALLER = auto()
     MEMORY = auto()  # or the carried message, or either inside a leading message of the caller's
-    REWRITTEN = auto()  # a shortened output or a late result
+    REWRITTEN = auto()  # a shortened message or a late result
     FILLER = auto()  # it may be one; only its place in the log can tell
 
 
@@ -71,7 +72,8 @@ def listed(texts: Mapping[int, str], format: Format, log: Log, prompt_length: in
         around = _around_memory(reading)
         if around and (around == ("", "") or (is_leading and not is_opening)):
             rest = around[1] if reading.role is Role.USER else ""  # the message that the memory was merged into
-            origin, gist = Origin.MEMORY, gist_of_text(rest)
+            paste = _clipped_from(rest, log)
+            origin, gist = Origin.MEMORY, logged_gist(paste, log) if paste else gist_of_text(rest)
             text = "\n\n".join(filter(None, around))
         elif (
             is_leading
@@ -118,6 +120,8 @@ def _opens_with_a_reply(texts: Mapping[int, str], position: int, format: Format)
 def _origin_and_gist(reading: Reading, log: Log) -> tuple[Origin, Hashable]:
     if reading.role is Role.ASSISTANT:
         return Origin.CALLER, _gist(reading)
+    if paste := _clipped_from(f"{reading.text}\n{reading.attached}", log):
+        return Origin.REWRITTEN, logged_gist(paste, log)
     outputs = [(result.call_id, result.text) for result in reading.results]
     if (
         outputs
@@ -161,6 +165,16 @@ def _shortened_from(call_id: str, text: str, log: Log) -> Entry | None:
         if 1 <= sequence <= log.last_sequence:
             outputs = log[sequence].facts.outputs
             return log[sequence] if any((o.call_id, o.tokens) == (call_id, tokens) for o in outputs) else None
+    return None
+
+
+def _clipped_from(text: str, log: Log) -> Entry | None:
+    """The user message that a clipped one names. It must have the line before the mark, since a user may quote one."""
+    for before, line in pairwise(text.split("\n") if " tokens in message #" in text else ()):
+        if (mark := _CLIP.fullmatch(line)) and 1 <= (sequence := int(mark[2])) <= log.last_sequence:
+            entry = log[sequence]
+            if 0 < int(mark[1]) == entry.facts.user_tokens:
+                return entry if before in logged_reading(entry, log).full_text else None
     return None
 
 

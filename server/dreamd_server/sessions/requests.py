@@ -67,6 +67,9 @@ class Write(Struct, kw_only=True):
             return
         if self.first_body < 0 or any(message.pin for message in self.messages):
             raise InvalidInput("a sync needs a key for each message, and takes no pins")
+        self.check_no_prompt()
+
+    def check_no_prompt(self) -> None:
         if self.spec and self.spec.prompt:
             raise InvalidInput("a sync takes the whole list: put the system prompt first in it, not in the spec")
 

@@ -67,6 +67,8 @@ class Sessions:
             record, session, state = held.record, held.session, held.record.state
             self._admit(write, held)
             prompt = reader.prompt(state.format)
+            if prompt and (last := session.log.last_sequence) and session.log[last].key:  # a synced session
+                write.check_no_prompt()
 
             may_be_repeat = found is not None and not (expects_new_id and session.is_as_seen(write.cursor))
             if may_be_repeat and (earlier_end := repeats.earlier_end(held, write.request_id, digest)) is not None:

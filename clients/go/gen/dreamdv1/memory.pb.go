@@ -89,7 +89,7 @@ const (
 	Kind_KIND_VERBATIM Kind = 1
 	// The memory message.
 	Kind_KIND_MEMORY Kind = 2
-	// A message whose tool output was replaced or clipped to fit the budget, or given the earlier output that it refers to.
+	// A message whose tool output or user text was cut to fit the budget, or that was given the earlier output it refers to.
 	Kind_KIND_SHORTENED Kind = 3
 	// Made up to keep the request valid, such as the result of an abandoned call.
 	Kind_KIND_FILLER Kind = 4

@@ -1,15 +1,14 @@
 /** One call of `generateText` or `streamText`: its history as the log's items, and its contexts as messages. */
 
 import type { Context, ContextEntry } from "../context.js";
-import { InvalidInputError, NotFoundError, OverBudgetError } from "../errors.js";
+import { InvalidInputError, NotFoundError } from "../errors.js";
 import type { Session } from "../session.js";
 import type { TaskState } from "../values.js";
 import { checkDeparture } from "./departure.js";
-import { warn, type Outages, type Served } from "./outages.js";
+import type { Outages, Served } from "./outages.js";
 import { loggedItems, mark, returnedContext, withOriginals, type Returned } from "./returning.js";
 import { served, withParts } from "./serving.js";
 import { signatureOf, type ModelMessage, type StoredMessage } from "./shapes.js";
-import { clipped } from "./shortened.js";
 import { digestOfAll, ItemCache, unbound, type Item } from "./storing.js";
 
 export interface Chat {
@@ -23,12 +22,11 @@ export class Run {
   readonly #historyItems = new ItemCache();
   readonly #contextItems = new ItemCache();
   readonly #changed = new WeakMap<ContextEntry, ModelMessage[]>();
-  #stale: ReadonlySet<ModelMessage>; // their thinking was not made from what this run would put before them
+  readonly #stale: ReadonlySet<ModelMessage>; // their thinking was not made from what this run would put before them
   #hasSynced = false;
   #last?: Served;
   #returned?: Returned;
   #marked?: ModelMessage;
-  #textChars = Infinity; // the most of a user's text that the model gets
 
   /** @param history As of the latest step. */
   constructor(
@@ -52,21 +50,21 @@ export class Run {
     const items = this.#itemsOf(history);
     const base = fresh ?? this.#lastContextOf(items);
     const end = base?.lastSequence ?? 0;
-    const added = items
-      .slice(end)
-      .flatMap(({ originals }, at) => originals.flatMap((one) => this.#asIs(one, end + at + 1)));
+    const added = items.slice(end).flatMap(({ originals }) => originals.flatMap((one) => this.#asIs(one)));
     return this.#messagesOf(base?.entries ?? [], items.slice(0, end)).concat(added);
   }
 
-  /** Undefined in an outage, or if no context fits. */
+  /** Undefined in an outage. */
   async store(history: readonly ModelMessage[], taskState?: TaskState): Promise<Context<unknown> | undefined> {
     const { session, outages, signal } = this.chat;
     try {
       const isFollowing = this.#hasSynced && !outages.isDown;
       const items = isFollowing ? this.#itemsOf(history) : await this.#takeOver(history);
-      const context = await this.#sync(items, taskState).catch((error: unknown) => this.#doWithout(error, items));
+      const context = await session.sync(items, { taskState, signal });
+      this.#last = { context, digest: digestOfAll(items) };
+      outages.lastServed.set(session.id, this.#last);
       [this.#hasSynced, outages.isDown] = [true, false];
-      if (context && context.lastSequence !== items.length) {
+      if (context.lastSequence !== items.length) {
         // The sidecar has recognised a context of its own that lost its mark, and stored only what was new.
         this.#returned = { messages: history.length, items: withOriginals(await loggedItems(session, signal), items) };
       }
@@ -95,28 +93,6 @@ export class Run {
     return items.map((item, at) => (at < bound ? item : unbound(item)));
   }
 
-  async #sync(items: readonly Item[], taskState?: TaskState): Promise<Context<unknown>> {
-    const { session, outages, signal } = this.chat;
-    const context = await session.sync(items, { taskState, signal });
-    this.#last = { context, digest: digestOfAll(items) };
-    outages.lastServed.set(session.id, this.#last);
-    return context;
-  }
-
-  /** When no context fits, as after a huge paste: the log has it whole, and the model gets its two ends. */
-  async #doWithout(error: unknown, items: readonly Item[]): Promise<undefined> {
-    if (!(error instanceof OverBudgetError)) throw error;
-    if (this.#textChars < Infinity) return;
-    const { session, signal } = this.chat;
-    warn("DREAMD_OVER_BUDGET", `no context of session ${JSON.stringify(session.id)} fits, so long texts are clipped`);
-    // At about four characters a token, that is a quarter of the budget.
-    this.#textChars = (await session.info({ signal })).usage.maxContextTokens;
-    this.#stale = new Set(items.flatMap(({ originals }) => originals));
-    if (this.#lastContextOf(items) || !error.rewindTo) return;
-    await this.#sync(items.slice(0, error.rewindTo)); // only to get the context of what came before
-    await this.#sync(items).catch((again: unknown) => this.#doWithout(again, items));
-  }
-
   #lastContextOf(items: readonly Item[]): Context<unknown> | undefined {
     const last = this.#last;
     return last && digestOfAll(items.slice(0, last.context.lastSequence)) === last.digest ? last.context : undefined;
@@ -128,11 +104,8 @@ export class Run {
   }
 
   /** A message that the sidecar has not laid out. */
-  #asIs(message: ModelMessage, sequence: number): ModelMessage[] {
-    return withParts(message, (part) => {
-      if (signatureOf(part) && this.#stale.has(message)) return [];
-      return [message.role === "user" ? clipped(part, this.#textChars, sequence) : part];
-    });
+  #asIs(message: ModelMessage): ModelMessage[] {
+    return this.#stale.has(message) ? withParts(message, (part) => (signatureOf(part) ? [] : [part])) : [message];
   }
 
   #messagesOf(entries: readonly ContextEntry[], items: readonly Item[]): ModelMessage[] {

@@ -33,6 +33,17 @@ function reply(original: ModelMessage, blocks: Block[]): ModelMessage[] {
   });
 }
 
+/** The user's own message with the sidecar's texts. Blank ones are gone from those, and many may have become one. */
+function clipped(original: ModelMessage, blocks: Block[]): ModelMessage[] {
+  const texts = blocks.filter(({ type }) => type === "text").map(({ text }) => text);
+  if (typeof original.content === "string") return [{ ...original, content: texts.join("") }];
+  return withParts(original, (part) => {
+    if (part.type !== "text") return [part];
+    const text = part.text?.trim() && texts.shift();
+    return text ? [{ ...part, text }] : [];
+  });
+}
+
 /** Outputs are stored as lists, so text is a shortened one. A late result has turned into a text block. */
 function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
   const left = blocks.filter((block) => block.tool_use_id !== undefined);
@@ -80,5 +91,6 @@ export function served(entry: ContextEntry, items: readonly Item[], before: read
   const stored = JSON.parse(entry.json) as StoredMessage;
   if (!item || !first) return rebuilt(stored, items, before);
   if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
+  if (first.role === "user" && entry.kind === "shortened") return [...clipped(first, blocksOf(stored)), ...rest];
   return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;
 }

@@ -1,4 +1,4 @@
-/** Parts that stand in for larger ones. */
+/** Outputs that stand in for larger ones. */
 
 import { isObject, stringify, type JsonObject } from "../json.js";
 import { isScreenshot, type Part } from "./shapes.js";
@@ -28,13 +28,4 @@ function inShape(value: unknown, text: string): object | undefined {
 export function shortenedOutput(text: string, isError?: boolean, original?: Part["output"]): Part["output"] {
   const value = original?.type === "json" ? inShape(original.value, text) : undefined;
   return { ...original, type: value ? "json" : isError ? "error-text" : "text", value: value ?? text };
-}
-
-/** The two ends of a long text of message `sequence`. */
-export function clipped(part: Part, chars: number, sequence: number): Part {
-  const { type, text = "" } = part;
-  if (type !== "text" || text.length <= chars) return part;
-  const head = text.slice(0, chars / 2).replace(/\p{Surrogate}$/u, "");
-  const tail = text.slice(-chars / 2).replace(/^\p{Surrogate}/u, "");
-  return { ...part, text: `${head}\n[Clipped here; all of it is in message #${sequence}]\n${tail}` };
 }

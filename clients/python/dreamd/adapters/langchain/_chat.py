@@ -84,8 +84,23 @@ def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
             return original.model_copy(update={"content": _as_output_of(original, content)})
         call_id = chat["tool_call_id"]
         return ToolMessage(content, tool_call_id=call_id, status="error", id=f"{_OWN_ID}{kind}-{call_id}")
+    if original and kind == "shortened":
+        return original.model_copy(update={"content": _with_texts_of(content, original.content)})
     make = SystemMessage if chat["role"] == "system" else HumanMessage
     return make(content, id=f"{_OWN_ID}{kind}")
+
+
+def _with_texts_of(clipped: Any, blocks: Any) -> Any:
+    """The user's own blocks, which may hold bytes or cache marks, wherever the sidecar has not changed them."""
+    if isinstance(clipped, str):
+        return clipped
+    if len(clipped) != len(blocks):  # many text blocks were made one
+        media = (block for block in blocks if isinstance(block, dict) and block.get("type") != "text")
+        blocks = ["" if part.get("type") == "text" else next(media, part) for part in clipped]
+    return [
+        part if isinstance(block, str) else block if json.loads(_dump(block)) == part else block | part
+        for part, block in zip(clipped, blocks, strict=True)
+    ]
 
 
 def _as_output_of(original: AnyMessage, text: str) -> Any:

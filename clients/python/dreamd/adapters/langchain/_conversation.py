@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 from functools import partial
-from itertools import count, takewhile
+from itertools import count
 
 from langchain_core.messages import AnyMessage
 
 from ..._blocking import Client
-from ..._errors import Conflict, NotFound, OverBudget
+from ..._errors import Conflict, NotFound
 from ..._messages import Json
 from ..._values import Policy, TaskState
-from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
+from .._outage import NO_RECALL, OUTAGES, cut_off, probe, report
 from ._chat import to_chat
 from ._keys import Keyed
-from ._prompt import Line, clipped, lines_of, made_line, stamp_of
+from ._prompt import Line, lines_of, stamp_of
 
 _WAY_OUT = "Nothing was stored. To set aside what the list lacks and go on without it, set may_drop_history=True"
 
@@ -34,7 +34,7 @@ class Conversation:
         self._open = partial(client.session, session_id, format="openai_chat", labels=labels, **policy)
         self._client, self._may_drop_history = client, may_drop_history
         self._budget: int | None = None
-        self._keyed, self._has_warned = Keyed(), False
+        self._keyed = Keyed()
         self._latest: tuple[list[str], list[Line]] = [], []  # the last context, and the keys that it was made from
         self.session = self._open()
 
@@ -43,7 +43,7 @@ class Conversation:
             self.session, self._budget = self._open(max_context_tokens=budget), budget
 
     def sync(self, history: list[AnyMessage], task_state: TaskState | None = None) -> list[Line]:
-        """What to send to the model. If dreamd can give no context, the nearest thing to one."""
+        """What to send to the model. In an outage, the nearest thing to a context."""
         keyed = self._keyed = self._keyed.followed_by(history)
         keys = keyed.keys
 
@@ -54,10 +54,7 @@ class Conversation:
             probe(self._client)
             if not self._may_drop_history:
                 self._require_whole(history)
-            try:
-                lines = lines_of(self.session._sync_keys(keys, body_at, task_state), history, keys)
-            except OverBudget:
-                lines = self._stand_in(history, keys)
+            lines = lines_of(self.session._sync_keys(keys, body_at, task_state), history, keys)
         except OUTAGES as error:
             report(self._client, error)
             return self._continued(history, keys) or list(map(Line, history, keys, count(1)))
@@ -80,18 +77,6 @@ class Conversation:
         if not known or keys[:start] != known:
             return []
         return [*lines, *map(Line, history[start:], keys[start:], count(start + 1))]
-
-    def _stand_in(self, history: list[AnyMessage], keys: list[str]) -> list[Line]:
-        """For a list of which no context fits. It cannot be rewound, since the graph would hand it over again."""
-        info = self.session.info()
-        if not self._has_warned:
-            log.warning("No context of session %r fits its budget: its longest messages are clipped", self.session.id)
-        self._has_warned = True
-        if not (lines := self._continued(history, keys)):
-            lines, end = list(map(Line, history, keys, count(1))), info.memory_last_sequence
-            memory = [made_line({"role": "user", "content": info.memory}, "memory")] if info.memory else []
-            lines[:end] = [*takewhile(lambda line: line.message.type == "system", lines[:end]), *memory]
-        return [clipped(line, info.usage.max_context_tokens // 2) for line in lines]
 
     def _require_whole(self, history: list[AnyMessage]) -> None:
         """Edits and forks leave a reply in its place. If the newest has moved up, messages before it are gone."""

@@ -14,7 +14,6 @@ from langchain_core.messages import AIMessage, AnyMessage
 
 from ..._context import Context
 from ..._messages import Json
-from .._budget import estimate
 from ._chat import digest, from_chat
 
 _STAMP = "dreamd"
@@ -33,27 +32,16 @@ class Line(NamedTuple):
     sequence: int = 0  # 0 unless it is the graph's own object
 
 
-def made_line(chat: Json, kind: str, original: AnyMessage | None = None) -> Line:
-    return Line(from_chat(chat, kind, original), digest(chat))
-
-
 def lines_of(context: Context, history: list[AnyMessage], keys: list[str]) -> list[Line]:
+    def changed(chat: Json, kind: str, sequence: int) -> Line:
+        return Line(from_chat(chat, kind, history[sequence - 1] if sequence else None), digest(chat))
+
     return [
         Line(history[sequence - 1], keys[sequence - 1], sequence)
         if kind == "verbatim"
-        else made_line(context.messages[index], kind, history[sequence - 1] if sequence else None)
+        else changed(context.messages[index], kind, sequence)
         for index, (sequence, kind) in enumerate(zip(context.sequences, context.kinds, strict=True))
     ]
-
-
-def clipped(line: Line, tokens: int) -> Line:
-    """Without the middle of its text, if it is longer than that."""
-    text = str(line.message.text)
-    if not line.sequence or line.message.type == "ai" or (size := estimate(text)) <= tokens:
-        return line
-    half = len(text) * tokens // size // 2
-    text = f"{text[:half]}\n[Clipped here. Message #{line.sequence} has all of it.]\n{text[-half:]}"
-    return Line(line.message.model_copy(update={"content": text}), digest(None, text))
 
 
 class Prompt:

@@ -2070,7 +2070,7 @@ export enum Kind {
   MEMORY = 2,
 
   /**
-   * A message whose tool output was replaced or clipped to fit the budget, or given the earlier output that it refers to.
+   * A message whose tool output or user text was cut to fit the budget, or that was given the earlier output it refers to.
    *
    * @generated from enum value: KIND_SHORTENED = 3;
    */
