@@ -15,9 +15,10 @@ import pytest
 import dreamd
 from dreamd import _append_streams
 from dreamd._base import MOST_AT_ONCE
+from dreamd._messages import encode
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
-from tests.chat import bulk, result, user
+from tests.chat import bulk, calls, result, user
 from tests.sidecar import as_message, eventually
 
 
@@ -215,3 +216,15 @@ def test_only_so_many_streams_are_kept_and_none_that_holds_much(start_sidecar):
     extra = [answered("Hello.") for _ in range(3)]
     assert list(extra[-1]) == []
     assert kept[0].is_active()
+
+
+@pytest.mark.parametrize("appended", [[user("As foreseen.")], [calls("a"), user("This gets a filler.")]])
+def test_a_context_is_the_same_whether_or_not_the_guess_at_it_was_right(sidecar, session_id, appended):
+    with dreamd.Client(sidecar.address) as client:
+        base = client.session(session_id).append(user("Hello."))
+    base._foresee(encode(appended))
+    answer = sidecar.append(session_id, [m.json for m in encode(appended)], cursor=base.cursor, return_context=True)
+    guessed, plain = dreamd.Context(answer.context, base), dreamd.Context(answer.context, base)
+    assert (guessed.messages, guessed.sequences) == (sidecar.prompt(session_id), plain.sequences)
+    guessed.messages[-1]["content"] = "Edited."
+    assert plain.messages == guessed._parsed.copy() == sidecar.prompt(session_id)

@@ -28,24 +28,24 @@ class _Stream:
 
     def __init__(self, channel: Any, address: str, metadata: Any) -> None:
         self._address = address
-        self._outbox: SimpleQueue[pb.AppendMessageRequest | None] = SimpleQueue()
+        self._outbox: SimpleQueue[Call | None] = SimpleQueue()
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._wake: Callable[[], object] | None = None
         method = channel.stream_stream(_METHOD, pb.StreamAppendsRequest.SerializeToString, self._deliver)
         self.call = method(self._requests(), metadata=metadata)
         self.call.add_done_callback(self._end)
 
-    def append(self, request: Any, deadline: float) -> Any:
+    def append(self, step: Call, deadline: float) -> Any:
         """None if the stream has ended."""
-        self._outbox.put(request)
+        self._outbox.put(step)
         return self._response(max(0, deadline - time.monotonic()))
 
-    async def append_async(self, request: Any, deadline: float) -> Any:
+    async def append_async(self, step: Call, deadline: float) -> Any:
         woken = asyncio.Event()
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
         with suppress(TimeoutError):  # on a loop that was blocked, the answer may be there all the same
             async with asyncio.timeout(deadline - time.monotonic()):
-                self._outbox.put(request)
+                self._outbox.put(step)
                 while self._inbox.empty():
                     await woken.wait()
                     woken.clear()
@@ -63,10 +63,12 @@ class _Stream:
         return None
 
     def _requests(self) -> Iterator[pb.StreamAppendsRequest]:
-        """Runs in gRPC's sending thread, which also asks for each response."""
+        """Runs in gRPC's sending thread, which has nothing else to do once a request has gone."""
         with suppress(Empty, StopIteration, grpc.RpcError):
-            while request := self._outbox.get(timeout=_IDLE_SECONDS):
-                yield pb.StreamAppendsRequest(append=request)
+            while step := self._outbox.get(timeout=_IDLE_SECONDS):
+                yield pb.StreamAppendsRequest(append=step.request)
+                if step.meanwhile:
+                    step.meanwhile()
                 next(self.call)
 
     def _deliver(self, data: bytes | None) -> bytes | None:
@@ -96,17 +98,17 @@ class AppendStreams:
         self._appends += is_append
         return is_append and self._appends > _PLAIN_CALLS_FIRST
 
-    def append(self, channel: grpc.Channel, request: Any, deadline: float) -> Any:
+    def append(self, channel: grpc.Channel, step: Call, deadline: float) -> Any:
         stream, response = self._take(channel), None
         try:
-            return (response := stream.append(request, deadline))
+            return (response := stream.append(step, deadline))
         finally:
             self._put_back(stream, response)
 
-    async def append_async(self, channel: grpc.Channel, request: Any, deadline: float) -> Any:
+    async def append_async(self, channel: grpc.Channel, step: Call, deadline: float) -> Any:
         stream, response = self._take(channel), None
         try:
-            return (response := await stream.append_async(request, deadline))
+            return (response := await stream.append_async(step, deadline))
         finally:
             self._put_back(stream, response)
 

@@ -121,7 +121,7 @@ class AsyncClient(BaseClient[AsyncSession]):
                     has_turn = await turns.acquire()
         try:
             deadline, appends = time.monotonic() + time_left(), self._appends
-            response = appends.takes(step) and await appends.append_async(self._connected()[0], step.request, deadline)
+            response = appends.takes(step) and await appends.append_async(self._connected()[0], step, deadline)
             response = response or await self._start(step, deadline - time.monotonic(), loop)
             self._answered_at = time.monotonic()
             return response

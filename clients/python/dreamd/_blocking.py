@@ -113,7 +113,7 @@ class Client(BaseClient[Session]):
             pass
         try:
             deadline = time.monotonic() + time_left()
-            response = self._appends.takes(step) and self._appends.append(self._connected()[0], step.request, deadline)
+            response = self._appends.takes(step) and self._appends.append(self._connected()[0], step, deadline)
             response = response or self._start(step, deadline - time.monotonic())
             self._answered_at = time.monotonic()
             return response

@@ -1,6 +1,7 @@
 """What to send to the model, and how a context is rebuilt from its difference to an earlier one."""
 
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,13 +17,13 @@ class Parsed:
     without recursion or type checks, and it shares the strings, which are nearly all of the bytes.
     """
 
-    def __init__(self, difference: pb.Context, base: "Parsed | None" = None) -> None:
+    def __init__(self, messages: Sequence[pb.Message], base: "Parsed | None" = None, reused: int = 0) -> None:
         # Of each message: its sequence, kind and tokens, and the end of its rows.
-        self.facts: list[tuple[int, int, int, int]] = base.facts[: difference.reused] if base else []
+        self.facts: list[tuple[int, int, int, int]] = base.facts[:reused] if base else []
         # Of each container: its parent's row (from 1), its key there, and itself.
         self._rows: list[tuple[int, Any, Any]] = base._rows[: self.facts[-1][3]] if base and self.facts else []
         facts, rows = self.facts, self._rows
-        for message in difference.messages:
+        for message in messages:
             visited = len(rows)
             rows.append((0, len(facts), decode(message)))
             while visited < len(rows):
@@ -47,12 +48,25 @@ class Context:
 
     def __init__(self, difference: pb.Context, base: "Context | None" = None) -> None:
         self._difference = difference
-        if base and difference.reused:
-            self._parsed = Parsed(difference, base._parsed)
+        self._foreseen: tuple[list[str], Parsed, list[Any]] | None = None
+        if not (base and (reused := difference.reused)):
+            return
+        texts, parsed, copy = vars(base).pop("_foreseen", None) or (None, None, [])  # one thread alone gets it
+        if parsed and reused == len(base._parsed.facts) and texts == [m.json for m in difference.messages]:
+            guessed = zip(difference.messages, parsed.facts[reused:], strict=True)
+            parsed.facts[reused:] = [(m.sequence, m.kind, m.tokens, facts[3]) for m, facts in guessed]
+            self._parsed, self.messages = parsed, copy
+        else:
+            self._parsed = Parsed(difference.messages, base._parsed, reused)
+
+    def _foresee(self, messages: Sequence[pb.Message]) -> None:
+        """While the sidecar stores them, parses and copies the likeliest answer: this context and these messages."""
+        parsed = Parsed(messages, self._parsed, len(self._parsed.facts))
+        self._foreseen = [message.json for message in messages], parsed, parsed.copy()
 
     @cached_property
     def _parsed(self) -> Parsed:
-        return Parsed(self._difference)
+        return Parsed(self._difference.messages)
 
     # These two are lists of Any, so that type checkers let them into any SDK.
     @cached_property

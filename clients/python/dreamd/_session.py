@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from ._context import Context
@@ -83,11 +84,12 @@ class SessionSteps:
         base, digest = self._latest, self._spec_digest
         request.session_id, request.cursor = self._id, base.cursor
         request.ClearField("spec")  # a sync sends its request again
+        meanwhile = partial(base._foresee, request.messages) if method == "AppendMessage" and base.cursor else None
         while True:
             request.spec_digest = digest
             if not digest:
                 request.spec.CopyFrom(self._spec)
-            response = yield from self._call(method, request)
+            response = yield from self._noticing(self._caller.call(method, request, meanwhile=meanwhile))
             if not (digest and response.needs_spec):
                 break
             digest = self._spec_digest = ""

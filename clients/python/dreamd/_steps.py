@@ -27,6 +27,7 @@ class Call:
     request: Any
     timeout: float | None
     pause: float = 0.0
+    meanwhile: Callable[[], None] | None = None  # work for the wait, which a driver may skip
 
     @property
     def takes_a_turn(self) -> bool:
@@ -82,12 +83,14 @@ class Caller:
         if not (self.timeout > 0 and self.retry_seconds >= 0):
             raise InvalidInput("timeout must be above 0, and retry_seconds at least 0")
 
-    def call(self, method: str, request: Any, timeout: float | None = None) -> Steps[Any]:
+    def call(
+        self, method: str, request: Any, timeout: float | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> Steps[Any]:
         timeout = timeout or self.timeout
         deadline, backoff, pause = time.monotonic() + timeout, None, 0.0
         while True:
             try:
-                return (yield Call(method, request, timeout, pause))
+                return (yield Call(method, request, timeout, pause, meanwhile))
             except Unavailable as error:
                 backoff = backoff or Backoff(self.retry_seconds)
                 pause = backoff.pause_after(error)

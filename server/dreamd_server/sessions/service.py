@@ -56,7 +56,7 @@ class Sessions:
         return self._write_with_retries(write, reader, expects_new_id=False)
 
     def _write(self, write: Write, reader: Reader, expects_new_id: bool) -> Answer:
-        """Lock, check, apply, save, answer."""
+        """Lock, check, apply, save. The answer leaves only once the save is on disk."""
         digest = repeats.write_digest(write) if write.request_id else b""
         with self._cache.locked((self.tenant, write.session_id)) as found:
             if write.keys is None:  # a sync brings the history with it
@@ -98,15 +98,16 @@ class Sessions:
             if write.keys is not None:
                 syncing.remember(write.keys, plan, held)
 
+            # Answer. After waiting for the disk, this would find the processor's caches cold.
+            answer = answers.answer(held, write)
+            answer.matched, answer.set_aside = plan.matched, end - kept
+
             # Save. A stateless caller repeats its spec with every call, which should cost no write.
             tokens = sum(entry.facts.tokens for entry in session.changes.entries)
             is_unchanged = session.changes == Changes() and packing.encode(state) == state_before
             if not (found and is_unchanged and record.labels == labels_before):
                 request = Request(write.request_id, digest, session.log.last_sequence, may_be_repeat)
                 self._save(held, labels_before, request)
-
-            answer = answers.answer(held, write)
-            answer.matched, answer.set_aside = plan.matched, end - kept
         metrics.APPENDED_TOKENS.inc(tokens)
         answers.observe(answer)
         return answer
