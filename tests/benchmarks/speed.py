@@ -114,21 +114,30 @@ def _process_tree_bytes(pid):
     return own + sum(map(_process_tree_bytes, children))
 
 
+def _disk_bytes(sidecar):
+    sidecar.process.terminate()  # which folds the write-ahead log into the file
+    sidecar.process.wait()
+    total = sum(file.stat().st_size for file in sidecar.folder.glob("dreamd.db*"))
+    sidecar.restart()
+    return total
+
+
 def size(steps_of):
     """Disk, compaction rate and the first context after a restart, at two sizes; and RAM."""
     rates, firsts = {}, {}
     for total in (SHORT, LONG):
         # Both then get the same further 200k tokens, so that they do the same work and end on the same context.
         further = [*steps_of(SHORT), chat.task("one", 9_000)[1:], chat.task("two")]
-        steps = steps_of(total) + further
         with running() as sidecar:
             idle_bytes = _process_tree_bytes(sidecar.process.pid)
             load(sidecar, "s", steps_of(total))
             before = sidecar.append("s", [], task_state="TASK_STATE_FINISHED")
+            disk = _disk_bytes(sidecar)
             times = []
-            for _ in range(3):
+            for turn in range(3):
                 sidecar.call("RewindSession", "s", last_sequence=before.last_sequence)
-                times.append(seconds(load, sidecar, "s", further))
+                # Without an opening of its own, a turn would return to the last one's branch and its checkpoints.
+                times.append(seconds(load, sidecar, "s", [[chat.user(f"Start turn {turn}.")], *further]))
             rates[total] = (sidecar.session("s").usage.history_tokens - before.usage.history_tokens) / median(times)
             working_bytes = _process_tree_bytes(sidecar.process.pid)
             starts, reads = [], []
@@ -137,10 +146,7 @@ def size(steps_of):
                 sidecar.context("another")  # connects
                 reads.append(seconds(sidecar.context, "s"))
             firsts[total] = median(reads)
-            sidecar.process.terminate()  # which folds the write-ahead log into the file
-            sidecar.process.wait()
-            disk = sum(file.stat().st_size for file in sidecar.folder.glob("dreamd.db*"))
-        ratio = disk / sum(len(json.dumps(m, ensure_ascii=False).encode()) for messages in steps for m in messages)
+        ratio = disk / sum(len(json.dumps(m, ensure_ascii=False).encode()) for step in steps_of(total) for m in step)
         row(f"Disk against the raw JSON, at {total:,} tokens", f"{ratio:.2f}x", "at most 2x", ratio <= 2)
     ratio = firsts[LONG] / firsts[SHORT]
     row(
