@@ -4,11 +4,11 @@ import gc
 import math
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import Field, fields
-from queue import SimpleQueue
 from typing import Any
 
 import click
@@ -45,30 +45,33 @@ def _option(setting: Field[Any]) -> click.Option:
     )
 
 
-def _on_stop(action: Callable[[int], None]) -> None:
+def _on_stop(action: Callable[[], None]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda received, _: action(received))
+        signal.signal(number, lambda *_: action())
 
 
 @click.command(params=[_option(setting) for setting in fields(Settings)])
 def command(**values: Any) -> None:
     """Run the sidecar until SIGTERM or Ctrl-C."""
-    _on_stop(lambda _: os._exit(0))  # until it serves, there is nothing to finish
+    _on_stop(lambda: os._exit(0))  # until it serves, there is nothing to finish
     from dreamd_server import logs
     from dreamd_server.api.server import serving
 
     settings = Settings(**values)
-    stops: SimpleQueue[object] = SimpleQueue()  # unlike an Event, it is safe in a signal handler
+    # Any thread may receive a signal, and Python's handler would then wait for the sleeping main thread for ever.
+    stops, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno())
     logs.configure()
     sys.setswitchinterval(_SWITCH_SECONDS)
     with serving(settings) as sidecar:
-        _on_stop(stops.put)
+        _on_stop(lambda: None)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less
         missing = f" ({settings.tokenizer} did not load; counts err high)" * (sidecar.tokenizer != settings.tokenizer)
         click.echo(
             f"dreamd listening on {sidecar.address} (ops on http://{sidecar.ops_address})\n"
             f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}"
         )
-        stops.get()
+        stops.recv(1)
         threading.Timer(_STOP_SECONDS, os._exit, [0]).start()  # all that was acknowledged is on disk
     os._exit(0)  # a normal exit would wait for every handler thread
