@@ -5,6 +5,7 @@ import json
 import sys
 import uuid
 
+import pytest
 from agents import Agent, RunConfig, Runner, RunState, function_tool
 from agents.testing import ScriptedModel, assistant_message, function_call
 from openai.types.responses import ResponseReasoningItem
@@ -77,6 +78,32 @@ async def main(address, session_id):
         rig = Rig(client, session_id)
         await rig.approve(sys.stdin.read(), *([call(tokens=900)] for _ in range(5)), [say("Shipped.")])
         print(json.dumps(rig.inputs))
+
+
+both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["run", "run_streamed"])
+
+
+def bulk_in(items):
+    return json.dumps(items).count(" lorem")
+
+
+def memories(items):
+    return [item["content"] for item in items if str(item.get("content")).startswith("<memory>")]
+
+
+def questions(items):
+    return [item["content"] for item in items if item.get("role") == "user" and not memories([item])]
+
+
+def outputs(items):
+    return [item["output"] for item in items if item.get("type") == "function_call_output"]
+
+
+def assert_valid(items):
+    calls = [item["call_id"] for item in items if item.get("type") == "function_call"]
+    assert sorted(calls) == sorted(item["call_id"] for item in items if item.get("type") == "function_call_output")
+    assert len(memories(items)) <= 1
+    assert bulk_in(items) <= BUDGET
 
 
 if __name__ == "__main__":

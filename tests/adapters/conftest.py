@@ -11,6 +11,11 @@ os.environ.update(LANGCHAIN_TRACING="false", LANGCHAIN_TRACING_V2="false")
 
 
 @pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
 def dead_address():
     """A port that is ours, and on which nothing listens."""
     with socket.socket() as holder:

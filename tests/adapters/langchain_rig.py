@@ -79,6 +79,14 @@ class Rig:
         return self.agent.invoke({"messages": input}, self.config)["messages"]
 
 
+def texts(messages, type=None):
+    return [message.text for message in messages if type in (None, message.type)]
+
+
+def memories(messages):
+    return [text for text in texts(messages) if text.startswith("<memory>")]
+
+
 if __name__ == "__main__":
     address, thread_id, database = sys.argv[1:]
     with dreamd.Client(address) as client, SqliteSaver.from_conn_string(database) as saver:

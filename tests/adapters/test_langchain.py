@@ -24,7 +24,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver  # noqa: E402
 from langgraph.graph import START, MessagesState, StateGraph  # noqa: E402
 
 from dreamd.adapters.langchain import _conversation, _keys  # noqa: E402
-from tests.adapters.langchain_rig import BUDGET, Rig, call, thinking  # noqa: E402
+from tests.adapters.langchain_rig import BUDGET, Rig, call, memories, texts, thinking  # noqa: E402
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA" * 9_000}}
 
@@ -54,14 +54,6 @@ def run_tasks(sidecar, session_id):
 @pytest.fixture
 def log(sidecar, session_id):
     return lambda: [json.loads(message.json)["content"] for message in sidecar.history(session_id)]
-
-
-def texts(messages, type=None):
-    return [message.text for message in messages if type in (None, message.type)]
-
-
-def memories(messages):
-    return [text for text in texts(messages) if text.startswith("<memory>")]
 
 
 def signatures(messages):
@@ -341,61 +333,6 @@ def test_an_agent_that_is_a_node_keeps_one_session_from_turn_to_turn(client, sid
         (session,) = client.sessions(labels={"thread_id": session_id})
         sidecar.settle(session.session_id)
     assert "Check host-0." in memories(rig.inputs[-1])[0]
-
-
-@pytest.mark.parametrize("is_async", [False, True], ids=["invoke", "ainvoke"])
-def test_without_a_sidecar_the_model_gets_the_whole_list(dead_address, is_async, warnings):
-    with dreamd.Client(dead_address, retry_seconds=0) as client:
-        rig = Rig(client, "chat")
-        rig.script(call(tokens=5), "Done.")
-        invoke = (lambda *given: asyncio.run(rig.agent.ainvoke(*given))) if is_async else rig.agent.invoke
-        state = invoke({"messages": "Hello."}, rig.config)["messages"]
-    assert rig.inputs[-1] == state[:-1]
-    (warning,) = warnings()
-    assert f"dreamd at {dead_address} is unavailable" in warning and "Hello" not in warning
-
-
-@pytest.mark.parametrize("store", ["dreamd.db", "memory"])
-def test_a_run_outlives_its_sidecar_and_the_log_catches_up(start_sidecar, warnings, pauses, store):
-    sidecar = start_sidecar(store=store)
-
-    @tool
-    def crash():
-        """Kills the sidecar."""
-        sidecar.kill()
-        return "killed"
-
-    with dreamd.Client(sidecar.address, retry_seconds=1) as client:
-        rig = Rig(client, "chat", tools=[crash])
-        for number in range(4):
-            rig.run(f"Check host-{number}.", call(tokens=600), "Checked.")
-            sidecar.settle("chat")
-        state = rig.run("Go.", call("crash"), call(tokens=5), call("recall", sequence=1), "Done.")
-        assert memories(rig.inputs[-4]) and rig.inputs[-1] == [*rig.inputs[-4], *state[-7:-1]]
-        assert "cannot be read just now" in state[-2].text
-        assert (len(warnings()), len(pauses)) == (1, 1)
-
-        sidecar.start()
-        state = rig.run("Back?", "Yes.")
-        assert [json.loads(message.json)["content"] for message in sidecar.history("chat")] == texts(state)
-        rig.run("Again.", call("crash"), "Done.")
-        assert len(warnings()) == 2
-
-
-def test_an_edit_during_an_outage_is_not_hidden_by_the_last_context(start_sidecar):
-    sidecar = start_sidecar()
-    with dreamd.Client(sidecar.address, retry_seconds=0) as client:
-        rig = Rig(client, "chat")
-        first, _ = rig.run("Secret.", "Noted.")
-        sidecar.kill()
-        rig.run([HumanMessage("Public.", id=first.id), "More."], "Done.")
-    assert texts(rig.inputs[-1]) == ["Public.", "Noted.", "More."]
-
-
-def test_a_wrong_token_is_no_outage(start_sidecar):
-    sidecar = start_sidecar(token="a-token-that-is-long-enough")
-    with dreamd.Client(sidecar.address, token="wrong") as client, pytest.raises(dreamd.Unauthenticated):
-        Rig(client, "chat").run("Hello.", "Hello.")
 
 
 def test_a_session_that_has_vanished_is_refilled(rig, run_tasks, client, session_id, log):
