@@ -18,7 +18,7 @@ from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
 from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
-from dreamd_server.store.branches import SetAside
+from dreamd_server.store.branches import SideBranch
 from dreamd_server.store.records import Record
 
 E = TypeVar("E", bound=IntEnum)
@@ -168,7 +168,7 @@ def session(record: Record, tokenizer: str, last_error: str, memory: str = "") -
     )
 
 
-def branch(found: SetAside) -> pb.Branch:
+def branch(found: SideBranch) -> pb.Branch:
     stored, first_sequence = found
     return pb.Branch(
         branch=stored.number,

@@ -54,7 +54,7 @@ class Branch(NamedTuple):
         return Path(self.parent or 0, prompt={self.last: self.prompt_holder}) if self.is_prompt else self.left.path
 
 
-class SetAside(NamedTuple):
+class SideBranch(NamedTuple):
     branch: Branch
     first_sequence: int  # its first message that the log lacks
 
@@ -100,7 +100,7 @@ def every(archive: StoredArchive) -> list[Branch]:
     return [branch for branch in found if branch.number <= record.branches]
 
 
-def set_aside(archive: StoredArchive) -> list[SetAside]:
+def set_aside(archive: StoredArchive) -> list[SideBranch]:
     """By number."""
     record, branches = archive.record, every(archive)
     end = record.state.log.last_sequence
@@ -112,9 +112,9 @@ def set_aside(archive: StoredArchive) -> list[SetAside]:
     found = []
     for branch in branches:
         if not branch.is_prompt:
-            found += [] if _is_log(branch, archive) else [SetAside(branch, shared[branch.run] + 1)]
+            found += [] if _is_log(branch, archive) else [SideBranch(branch, shared[branch.run] + 1)]
         elif branch.last > end or archive.spans(branch.last, branch.last)[0].run != branch.prompt_holder:
-            found.append(SetAside(branch, min(shared[branch.run] + 1, branch.last)))
+            found.append(SideBranch(branch, min(shared[branch.run] + 1, branch.last)))
     return found
 
 

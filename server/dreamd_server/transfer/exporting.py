@@ -14,7 +14,7 @@ from dreamd_server.sessions.browsing import browse
 from dreamd_server.sessions.matching import StoredDigests
 from dreamd_server.store import branches, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.branches import Branch, SetAside
+from dreamd_server.store.branches import Branch, SideBranch
 from dreamd_server.store.database import Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Span
@@ -92,7 +92,7 @@ class _Export:
             ),
         )
 
-    def _branch(self, archive: StoredArchive, found: SetAside) -> Iterator[lines.Line]:
+    def _branch(self, archive: StoredArchive, found: SideBranch) -> Iterator[lines.Line]:
         branch, standing = found.branch, found.branch.left.standing
         first = max(branch.first, found.first_sequence)
         source, shared = self._shared_checkpoints(archive, standing.last_cut.number)

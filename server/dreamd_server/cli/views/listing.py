@@ -59,11 +59,10 @@ def sessions_table(sessions: list[dreamd.SessionInfo], has_more: bool, is_filter
 
 
 def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool) -> RenderableType:
-    hint = [
-        Text("The session has branches that were set aside: --set-aside searches them too.", "dim")
-    ] * skipped_branches
+    hint = Text("The session has branches that were set aside: --set-aside searches them too.", "dim")
     if not hits:
-        return Group(Text("No message matches."), *hint)
+        nothing = Text("No message matches.")
+        return Group(nothing, hint) if skipped_branches else nothing
     terms = sorted({query, *re.findall(r"\w{3,}", query)}, key=len, reverse=True)
     matches = re.compile("|".join(map(re.escape, terms)), re.IGNORECASE)
     parts: list[RenderableType] = []
@@ -78,4 +77,6 @@ def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool) -> Re
         ]
     if any(hit.place == "checkpoint" for hit in hits):
         parts += ["", Text("Of a covered message, the model sees only what the memory kept: see `dreamd show`.", "dim")]
-    return Group(*parts, *[""] * skipped_branches, *hint)
+    if skipped_branches:
+        parts += ["", hint]
+    return Group(*parts)
