@@ -48,6 +48,9 @@ class Settings:
     dream_tokens: int = _policy_default("dream_tokens", "the least history that is compacted after a task.")
     memory_tokens: int = _policy_default("memory_tokens", "the largest memory.")
     keep_tasks: int = _policy_default("keep_tasks", "finished tasks that stay whole.")
+    model_window_tokens: int = _policy_default("model_window_tokens", "the model's window; 0 follows the budget.")
+    max_context_images: int = _policy_default("max_context_images", "the most images in a context.")
+    max_context_bytes: int = _policy_default("max_context_bytes", "the most bytes of media in a context.")
 
     @property
     def policy(self) -> Policy:

@@ -1,6 +1,7 @@
 """A message that has been read and counted, but has no place yet. This needs no session, and so no lock."""
 
 from collections.abc import Callable
+from enum import Enum, auto
 
 from msgspec import Struct
 
@@ -20,6 +21,14 @@ STUB_TOKENS = 30  # an output no larger than this is not worth replacing
 LEAST_PASTE_TOKENS = 100  # a user's text is never clipped to less
 
 
+class Author(Enum):
+    """Who wrote a user message. Only the proxy has to guess: other callers say so with their task state."""
+
+    PERSON = auto()
+    HARNESS = auto()
+    TOOL = auto()
+
+
 class Incoming(Struct, frozen=True):
     json: str
     facts: Facts
@@ -31,6 +40,7 @@ class Incoming(Struct, frozen=True):
     pointers: tuple[int, ...] = ()  # the positions of results that only point at an earlier one
     name: str = "a message"  # in errors, by the caller's own numbering
     digest: bytes = b""  # of a sync's keys up to it
+    author: Author = Author.PERSON
 
 
 def incoming(

@@ -29,6 +29,7 @@ class LogState(Struct):
     phase: Phase = Phase.BETWEEN_TASKS
     pins: dict[str, int] = {}
     abandoned: list[tuple[str, int]] = []  # a call's id, and the message that abandoned it
+    gives_handles: bool = False  # the agent knows no session id, so each pointer into the log brings its own key
 
     def copy(self) -> "LogState":
         return structs.replace(self, pins=dict(self.pins))
@@ -126,6 +127,10 @@ class Log:
             return False
         standing = self[self.state.pins[message.pin]].json
         return standing == message.json or (message.pin == SYSTEM_PIN and parse(standing) == parse(message.json))
+
+    def where(self, sequence: int) -> str:
+        """Names a message, for a mark that stands in for some of it."""
+        return f"message #{sequence}" + (f", handle {self[sequence].digest.hex()}" if self.state.gives_handles else "")
 
     def memory(self, number: int) -> Memory:
         return self.memories_at_hand.get(number) or self.archive.memory(number)

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle, fair_share
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, Count, size_of
-from dreamd_server.formats import Dialect, Json
+from dreamd_server.core.log import Log
+from dreamd_server.formats import Json
 from dreamd_server.formats.parts import texts_of, with_text_joined, with_texts
 
 
-def clipped(message: Json, entry: Entry, limit: int, dialect: Dialect, count: Count) -> tuple[Json, int]:
+def clipped(message: Json, entry: Entry, limit: int, log: Log, count: Count) -> tuple[Json, int]:
     """The message with about `limit` tokens of text, and the tokens that this saves. Short parts stay whole."""
 
     def sizes_in(message: Json) -> list[tuple[str, int]]:
@@ -26,8 +27,8 @@ def clipped(message: Json, entry: Entry, limit: int, dialect: Dialect, count: Co
     if share_of(sizes) < LEAST_PASTE_TOKENS:  # too many parts for each to keep its two ends
         sizes = sizes_in(parts := with_text_joined(message))
     share, whole = max(share_of(sizes), LEAST_PASTE_TOKENS), entry.facts.user_tokens
-    marker = f"[Clipped here; all {whole} tokens in message #{entry.sequence}.]"
+    marker = f"[Clipped here; all {whole} tokens in {log.where(entry.sequence)}.]"
     if not (cut := {text: clip_middle(text, share, marker, count) for text, size in sizes if size > share}):
         return message, 0
     shorter = with_texts(parts, lambda text: cut.get(text, text))
-    return shorter, whole - size_of(replace(dialect.read(shorter), results=[]), count)
+    return shorter, whole - size_of(replace(log.dialect.read(shorter), results=[]), count)

@@ -27,6 +27,9 @@ RANGES = {
     "memory_tokens": (200, 100_000),
     "keep_tasks": (1, 1_000),
     "memory_role": (min(MemoryRole).value, max(MemoryRole).value),
+    "model_window_tokens": (0, _MOST_TOKENS),
+    "max_context_images": (1, 100_000),
+    "max_context_bytes": (1_000, 1_000_000_000),
 }
 
 
@@ -37,6 +40,9 @@ class Policy(Struct, frozen=True):
     memory_tokens: int = 6_000
     keep_tasks: int = 1
     memory_role: int = MemoryRole.UNSPECIFIED
+    model_window_tokens: int = 0  # 0 leaves it to the budget and the format
+    max_context_images: int = 20
+    max_context_bytes: int = 20_000_000
 
     def changed(self, fields: Mapping[str, int]) -> "Policy":
         for name, value in fields.items():

@@ -71,7 +71,7 @@ def as_ask(entry: Entry, view: View, log: Log, count: Count) -> list[Served]:
         return serve(entry, View(pastes=view.pastes), log, count)
     message = parse(entry.json)
     if limit := view.paste_limit(entry):
-        message, _ = pastes.clipped(message, entry, limit, log.dialect, count)
+        message, _ = pastes.clipped(message, entry, limit, log, count)
     text = user_filler(log.dialect.read(message).text, log.dialect, count)
     return [replace(text, sequence=entry.sequence, kind=Kind.SHORTENED)]
 
@@ -94,7 +94,7 @@ def serve(
         return [verbatim(entry)]
 
     logged, tokens = parse(entry.json), facts.tokens
-    said, saved = pastes.clipped(logged, entry, paste_limit, dialect, count) if paste_limit else (logged, 0)
+    said, saved = pastes.clipped(logged, entry, paste_limit, log, count) if paste_limit else (logged, 0)
     message: Json | None = said
     if rewrites_outputs:
         message, tokens = _with_outputs_rewritten(said, entry, view, log, count)
@@ -144,7 +144,7 @@ def _rewritten(text: str, output: Output, entry: Entry, view: View, log: Log, co
     if original and limit > STUB_TOKENS:
         result = result_of(log[original.sequence], original.position, log.dialect)
         text = _ORIGINAL.format(text, original.sequence, result.text) + _WITHOUT_MEDIA * bool(result.media)
-    whole = f"{(original or output).tokens} tokens in message #{(original or entry).sequence}"
+    whole = f"{(original or output).tokens} tokens in {log.where((original or entry).sequence)}"
     if tokens > limit > STUB_TOKENS:
         text = clip_middle(text, int(limit), f"[Clipped here; all {whole}.]", count)
     elif tokens > limit:

@@ -509,7 +509,7 @@ func (x *Message) GetIsResponse() bool {
 // When a session is compacted, and how far. Unset fields take the server's defaults.
 type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The budget: no context is larger. Default 128,000.
+	// The budget: no context is larger, by dreamd's own count. Default 96,000.
 	MaxContextTokens *int64 `protobuf:"varint,1,opt,name=max_context_tokens,json=maxContextTokens,proto3,oneof" json:"max_context_tokens,omitempty"`
 	// History is cut into a checkpoint at this size, or at half the budget if that is less. Default 32,000.
 	WindowTokens *int64 `protobuf:"varint,2,opt,name=window_tokens,json=windowTokens,proto3,oneof" json:"window_tokens,omitempty"`
@@ -520,9 +520,16 @@ type Policy struct {
 	// How many finished tasks stay whole, beside the running one. Default 1.
 	KeepTasks *int32 `protobuf:"varint,5,opt,name=keep_tasks,json=keepTasks,proto3,oneof" json:"keep_tasks,omitempty"`
 	// Where the memory message goes.
-	MemoryRole    *MemoryRole `protobuf:"varint,6,opt,name=memory_role,json=memoryRole,proto3,enum=dreamd.v1.MemoryRole,oneof" json:"memory_role,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MemoryRole *MemoryRole `protobuf:"varint,6,opt,name=memory_role,json=memoryRole,proto3,enum=dreamd.v1.MemoryRole,oneof" json:"memory_role,omitempty"`
+	// The most that the whole request and its reply may take, as the provider counts. 0, the default, stands for the
+	// budget plus 32,000, and at least 128,000 (200,000 for Anthropic).
+	ModelWindowTokens *int64 `protobuf:"varint,7,opt,name=model_window_tokens,json=modelWindowTokens,proto3,oneof" json:"model_window_tokens,omitempty"`
+	// The most images in a context. Those that the model has not seen yet always stay. Default 20.
+	MaxContextImages *int32 `protobuf:"varint,8,opt,name=max_context_images,json=maxContextImages,proto3,oneof" json:"max_context_images,omitempty"`
+	// The most bytes of images, audio and files in a context, as they are sent. Default 20,000,000.
+	MaxContextBytes *int64 `protobuf:"varint,9,opt,name=max_context_bytes,json=maxContextBytes,proto3,oneof" json:"max_context_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -597,6 +604,109 @@ func (x *Policy) GetMemoryRole() MemoryRole {
 	return MemoryRole_MEMORY_ROLE_UNSPECIFIED
 }
 
+func (x *Policy) GetModelWindowTokens() int64 {
+	if x != nil && x.ModelWindowTokens != nil {
+		return *x.ModelWindowTokens
+	}
+	return 0
+}
+
+func (x *Policy) GetMaxContextImages() int32 {
+	if x != nil && x.MaxContextImages != nil {
+		return *x.MaxContextImages
+	}
+	return 0
+}
+
+func (x *Policy) GetMaxContextBytes() int64 {
+	if x != nil && x.MaxContextBytes != nil {
+		return *x.MaxContextBytes
+	}
+	return 0
+}
+
+// The provider's figures for one model call: either `json`, or the other fields.
+type ReportedUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All of the request, with what was read from the cache or written to it.
+	InputTokens int64 `protobuf:"varint,1,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
+	// The reply, with its reasoning.
+	OutputTokens int64 `protobuf:"varint,2,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	// The part of `input_tokens` that was read from the cache.
+	CacheReadTokens int64 `protobuf:"varint,3,opt,name=cache_read_tokens,json=cacheReadTokens,proto3" json:"cache_read_tokens,omitempty"`
+	// The part of `input_tokens` that was written to the cache.
+	CacheWriteTokens int64 `protobuf:"varint,4,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
+	// The `usage` object of a response in any of the three formats.
+	Json          string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportedUsage) Reset() {
+	*x = ReportedUsage{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportedUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportedUsage) ProtoMessage() {}
+
+func (x *ReportedUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportedUsage.ProtoReflect.Descriptor instead.
+func (*ReportedUsage) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ReportedUsage) GetInputTokens() int64 {
+	if x != nil {
+		return x.InputTokens
+	}
+	return 0
+}
+
+func (x *ReportedUsage) GetOutputTokens() int64 {
+	if x != nil {
+		return x.OutputTokens
+	}
+	return 0
+}
+
+func (x *ReportedUsage) GetCacheReadTokens() int64 {
+	if x != nil {
+		return x.CacheReadTokens
+	}
+	return 0
+}
+
+func (x *ReportedUsage) GetCacheWriteTokens() int64 {
+	if x != nil {
+		return x.CacheWriteTokens
+	}
+	return 0
+}
+
+func (x *ReportedUsage) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
+
 // What a session should be. A write that carries it makes the session so, in the same transaction. Its digest applies
 // nothing, and goes stale when another spec changes the session or a rewind takes the system prompt.
 type SessionSpec struct {
@@ -620,7 +730,7 @@ type SessionSpec struct {
 
 func (x *SessionSpec) Reset() {
 	*x = SessionSpec{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +742,7 @@ func (x *SessionSpec) String() string {
 func (*SessionSpec) ProtoMessage() {}
 
 func (x *SessionSpec) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[3]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +755,7 @@ func (x *SessionSpec) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSpec.ProtoReflect.Descriptor instead.
 func (*SessionSpec) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{3}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SessionSpec) GetFormat() Format {
@@ -729,13 +839,17 @@ type Usage struct {
 	Tokenizer string `protobuf:"bytes,6,opt,name=tokenizer,proto3" json:"tokenizer,omitempty"`
 	// The carried message alone, or 0 without one.
 	CarriedTokens int64 `protobuf:"varint,7,opt,name=carried_tokens,json=carriedTokens,proto3" json:"carried_tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// What the provider is expected to count for the whole request, tools included.
+	RequestTokens int64 `protobuf:"varint,8,opt,name=request_tokens,json=requestTokens,proto3" json:"request_tokens,omitempty"`
+	// The model's window: the policy's, or a smaller one that a refusal has shown.
+	ModelWindowTokens int64 `protobuf:"varint,9,opt,name=model_window_tokens,json=modelWindowTokens,proto3" json:"model_window_tokens,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -747,7 +861,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[4]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -760,7 +874,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{4}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Usage) GetHistoryTokens() int64 {
@@ -812,6 +926,20 @@ func (x *Usage) GetCarriedTokens() int64 {
 	return 0
 }
 
+func (x *Usage) GetRequestTokens() int64 {
+	if x != nil {
+		return x.RequestTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetModelWindowTokens() int64 {
+	if x != nil {
+		return x.ModelWindowTokens
+	}
+	return 0
+}
+
 // What to send to the model.
 type Context struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -833,7 +961,7 @@ type Context struct {
 
 func (x *Context) Reset() {
 	*x = Context{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -845,7 +973,7 @@ func (x *Context) String() string {
 func (*Context) ProtoMessage() {}
 
 func (x *Context) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[5]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -858,7 +986,7 @@ func (x *Context) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Context.ProtoReflect.Descriptor instead.
 func (*Context) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Context) GetMessages() []*Message {
@@ -916,7 +1044,7 @@ type ContextError struct {
 
 func (x *ContextError) Reset() {
 	*x = ContextError{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -928,7 +1056,7 @@ func (x *ContextError) String() string {
 func (*ContextError) ProtoMessage() {}
 
 func (x *ContextError) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[6]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -941,7 +1069,7 @@ func (x *ContextError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContextError.ProtoReflect.Descriptor instead.
 func (*ContextError) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{6}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ContextError) GetReason() string {
@@ -991,7 +1119,7 @@ type Session struct {
 
 func (x *Session) Reset() {
 	*x = Session{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1131,7 @@ func (x *Session) String() string {
 func (*Session) ProtoMessage() {}
 
 func (x *Session) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[7]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1144,7 @@ func (x *Session) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Session.ProtoReflect.Descriptor instead.
 func (*Session) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{7}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Session) GetSessionId() string {
@@ -1136,7 +1264,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1276,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[8]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1289,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{8}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Checkpoint) GetName() string {
@@ -1274,14 +1402,16 @@ type AppendMessageRequest struct {
 	// What the session should be. It takes the place of `format`, `policy` and `labels`.
 	Spec *SessionSpec `protobuf:"bytes,11,opt,name=spec,proto3" json:"spec,omitempty"`
 	// From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
-	SpecDigest    string `protobuf:"bytes,12,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	SpecDigest string `protobuf:"bytes,12,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// For the context that `cursor` names. A whole response in `messages` brings its own, unless this is set.
+	ReportedUsage *ReportedUsage `protobuf:"bytes,13,opt,name=reported_usage,json=reportedUsage,proto3" json:"reported_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AppendMessageRequest) Reset() {
 	*x = AppendMessageRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1293,7 +1423,7 @@ func (x *AppendMessageRequest) String() string {
 func (*AppendMessageRequest) ProtoMessage() {}
 
 func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1306,7 +1436,7 @@ func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageRequest.ProtoReflect.Descriptor instead.
 func (*AppendMessageRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AppendMessageRequest) GetSessionId() string {
@@ -1393,6 +1523,13 @@ func (x *AppendMessageRequest) GetSpecDigest() string {
 	return ""
 }
 
+func (x *AppendMessageRequest) GetReportedUsage() *ReportedUsage {
+	if x != nil {
+		return x.ReportedUsage
+	}
+	return nil
+}
+
 // The acknowledgement of an append.
 type AppendMessageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1416,7 +1553,7 @@ type AppendMessageResponse struct {
 
 func (x *AppendMessageResponse) Reset() {
 	*x = AppendMessageResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1565,7 @@ func (x *AppendMessageResponse) String() string {
 func (*AppendMessageResponse) ProtoMessage() {}
 
 func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1578,7 @@ func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageResponse.ProtoReflect.Descriptor instead.
 func (*AppendMessageResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AppendMessageResponse) GetLastSequence() int64 {
@@ -1504,7 +1641,7 @@ type StreamAppendsRequest struct {
 
 func (x *StreamAppendsRequest) Reset() {
 	*x = StreamAppendsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1653,7 @@ func (x *StreamAppendsRequest) String() string {
 func (*StreamAppendsRequest) ProtoMessage() {}
 
 func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1666,7 @@ func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsRequest.ProtoReflect.Descriptor instead.
 func (*StreamAppendsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StreamAppendsRequest) GetAppend() *AppendMessageRequest {
@@ -1550,7 +1687,7 @@ type StreamAppendsResponse struct {
 
 func (x *StreamAppendsResponse) Reset() {
 	*x = StreamAppendsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1562,7 +1699,7 @@ func (x *StreamAppendsResponse) String() string {
 func (*StreamAppendsResponse) ProtoMessage() {}
 
 func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1575,7 +1712,7 @@ func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsResponse.ProtoReflect.Descriptor instead.
 func (*StreamAppendsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StreamAppendsResponse) GetAppend() *AppendMessageResponse {
@@ -1597,14 +1734,17 @@ type GetContextRequest struct {
 	// What the session should be. It is applied first, as by an append without messages, if it has more than a format.
 	Spec *SessionSpec `protobuf:"bytes,4,opt,name=spec,proto3" json:"spec,omitempty"`
 	// From an earlier answer, in place of `spec`. NOT_FOUND if that session is gone, so that no history vanishes unseen.
-	SpecDigest    string `protobuf:"bytes,5,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	SpecDigest string `protobuf:"bytes,5,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// The error that the provider gave for the context that `cursor` names: its body, or an SDK's text of it. If it says
+	// that the request is too long or too large, the session learns the limit, and this and later contexts are shorter.
+	ProviderError string `protobuf:"bytes,6,opt,name=provider_error,json=providerError,proto3" json:"provider_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1756,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1769,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -1667,6 +1807,13 @@ func (x *GetContextRequest) GetSpecDigest() string {
 	return ""
 }
 
+func (x *GetContextRequest) GetProviderError() string {
+	if x != nil {
+		return x.ProviderError
+	}
+	return ""
+}
+
 // Holds a context.
 type GetContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1675,14 +1822,16 @@ type GetContextResponse struct {
 	// Names this session with the request's spec: send it from now on, instead of the spec.
 	SpecDigest string `protobuf:"bytes,2,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	// True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
-	NeedsSpec     bool `protobuf:"varint,3,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
+	NeedsSpec bool `protobuf:"varint,3,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
+	// True if `provider_error` says that the request was too long or too large, so that `context` is worth a retry.
+	WasTooLong    bool `protobuf:"varint,4,opt,name=was_too_long,json=wasTooLong,proto3" json:"was_too_long,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1843,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1856,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetContextResponse) GetContext() *Context {
@@ -1727,6 +1876,13 @@ func (x *GetContextResponse) GetSpecDigest() string {
 func (x *GetContextResponse) GetNeedsSpec() bool {
 	if x != nil {
 		return x.NeedsSpec
+	}
+	return false
+}
+
+func (x *GetContextResponse) GetWasTooLong() bool {
+	if x != nil {
+		return x.WasTooLong
 	}
 	return false
 }
@@ -1755,14 +1911,16 @@ type SyncSessionRequest struct {
 	// What the session should be. It takes the place of `format`, `policy` and `labels`.
 	Spec *SessionSpec `protobuf:"bytes,10,opt,name=spec,proto3" json:"spec,omitempty"`
 	// From an earlier answer, in place of `spec`. A session that is gone is asked for again, spec and messages.
-	SpecDigest    string `protobuf:"bytes,11,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	SpecDigest string `protobuf:"bytes,11,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
+	// For the context that `cursor` names. A new whole response in `messages` brings its own, unless this is set.
+	ReportedUsage *ReportedUsage `protobuf:"bytes,12,opt,name=reported_usage,json=reportedUsage,proto3" json:"reported_usage,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SyncSessionRequest) Reset() {
 	*x = SyncSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1774,7 +1932,7 @@ func (x *SyncSessionRequest) String() string {
 func (*SyncSessionRequest) ProtoMessage() {}
 
 func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1787,7 +1945,7 @@ func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionRequest.ProtoReflect.Descriptor instead.
 func (*SyncSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SyncSessionRequest) GetSessionId() string {
@@ -1867,6 +2025,13 @@ func (x *SyncSessionRequest) GetSpecDigest() string {
 	return ""
 }
 
+func (x *SyncSessionRequest) GetReportedUsage() *ReportedUsage {
+	if x != nil {
+		return x.ReportedUsage
+	}
+	return nil
+}
+
 // The outcome of a sync.
 type SyncSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1896,7 +2061,7 @@ type SyncSessionResponse struct {
 
 func (x *SyncSessionResponse) Reset() {
 	*x = SyncSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2073,7 @@ func (x *SyncSessionResponse) String() string {
 func (*SyncSessionResponse) ProtoMessage() {}
 
 func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2086,7 @@ func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionResponse.ProtoReflect.Descriptor instead.
 func (*SyncSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SyncSessionResponse) GetMatched() int64 {
@@ -2009,7 +2174,7 @@ type CompactSessionRequest struct {
 
 func (x *CompactSessionRequest) Reset() {
 	*x = CompactSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2021,7 +2186,7 @@ func (x *CompactSessionRequest) String() string {
 func (*CompactSessionRequest) ProtoMessage() {}
 
 func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2034,7 +2199,7 @@ func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionRequest.ProtoReflect.Descriptor instead.
 func (*CompactSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CompactSessionRequest) GetSessionId() string {
@@ -2071,7 +2236,7 @@ type CompactSessionResponse struct {
 
 func (x *CompactSessionResponse) Reset() {
 	*x = CompactSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2248,7 @@ func (x *CompactSessionResponse) String() string {
 func (*CompactSessionResponse) ProtoMessage() {}
 
 func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2261,7 @@ func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionResponse.ProtoReflect.Descriptor instead.
 func (*CompactSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CompactSessionResponse) GetUsage() *Usage {
@@ -2132,7 +2297,7 @@ type RewindSessionRequest struct {
 
 func (x *RewindSessionRequest) Reset() {
 	*x = RewindSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2144,7 +2309,7 @@ func (x *RewindSessionRequest) String() string {
 func (*RewindSessionRequest) ProtoMessage() {}
 
 func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2157,7 +2322,7 @@ func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionRequest.ProtoReflect.Descriptor instead.
 func (*RewindSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RewindSessionRequest) GetSessionId() string {
@@ -2206,7 +2371,7 @@ type RewindSessionResponse struct {
 
 func (x *RewindSessionResponse) Reset() {
 	*x = RewindSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2218,7 +2383,7 @@ func (x *RewindSessionResponse) String() string {
 func (*RewindSessionResponse) ProtoMessage() {}
 
 func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2231,7 +2396,7 @@ func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionResponse.ProtoReflect.Descriptor instead.
 func (*RewindSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RewindSessionResponse) GetLastSequence() int64 {
@@ -2258,7 +2423,7 @@ type Branch struct {
 
 func (x *Branch) Reset() {
 	*x = Branch{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2270,7 +2435,7 @@ func (x *Branch) String() string {
 func (*Branch) ProtoMessage() {}
 
 func (x *Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2283,7 +2448,7 @@ func (x *Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Branch.ProtoReflect.Descriptor instead.
 func (*Branch) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Branch) GetBranch() int64 {
@@ -2329,7 +2494,7 @@ type ListBranchesRequest struct {
 
 func (x *ListBranchesRequest) Reset() {
 	*x = ListBranchesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2341,7 +2506,7 @@ func (x *ListBranchesRequest) String() string {
 func (*ListBranchesRequest) ProtoMessage() {}
 
 func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2354,7 +2519,7 @@ func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesRequest.ProtoReflect.Descriptor instead.
 func (*ListBranchesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListBranchesRequest) GetSessionId() string {
@@ -2391,7 +2556,7 @@ type ListBranchesResponse struct {
 
 func (x *ListBranchesResponse) Reset() {
 	*x = ListBranchesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2568,7 @@ func (x *ListBranchesResponse) String() string {
 func (*ListBranchesResponse) ProtoMessage() {}
 
 func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2581,7 @@ func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesResponse.ProtoReflect.Descriptor instead.
 func (*ListBranchesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListBranchesResponse) GetBranches() []*Branch {
@@ -2454,7 +2619,7 @@ type ListMessagesRequest struct {
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2466,7 +2631,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2479,7 +2644,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListMessagesRequest) GetSessionId() string {
@@ -2537,7 +2702,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2714,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2727,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -2596,7 +2761,7 @@ type SearchHistoryRequest struct {
 
 func (x *SearchHistoryRequest) Reset() {
 	*x = SearchHistoryRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +2773,7 @@ func (x *SearchHistoryRequest) String() string {
 func (*SearchHistoryRequest) ProtoMessage() {}
 
 func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +2786,7 @@ func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*SearchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SearchHistoryRequest) GetSessionId() string {
@@ -2669,7 +2834,7 @@ type Hit struct {
 
 func (x *Hit) Reset() {
 	*x = Hit{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2681,7 +2846,7 @@ func (x *Hit) String() string {
 func (*Hit) ProtoMessage() {}
 
 func (x *Hit) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2694,7 +2859,7 @@ func (x *Hit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hit.ProtoReflect.Descriptor instead.
 func (*Hit) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Hit) GetSequence() int64 {
@@ -2736,7 +2901,7 @@ type SearchHistoryResponse struct {
 
 func (x *SearchHistoryResponse) Reset() {
 	*x = SearchHistoryResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2748,7 +2913,7 @@ func (x *SearchHistoryResponse) String() string {
 func (*SearchHistoryResponse) ProtoMessage() {}
 
 func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2761,7 +2926,7 @@ func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryResponse.ProtoReflect.Descriptor instead.
 func (*SearchHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SearchHistoryResponse) GetHits() []*Hit {
@@ -2782,7 +2947,7 @@ type GetRecallToolRequest struct {
 
 func (x *GetRecallToolRequest) Reset() {
 	*x = GetRecallToolRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2794,7 +2959,7 @@ func (x *GetRecallToolRequest) String() string {
 func (*GetRecallToolRequest) ProtoMessage() {}
 
 func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2807,7 +2972,7 @@ func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolRequest.ProtoReflect.Descriptor instead.
 func (*GetRecallToolRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetRecallToolRequest) GetFormat() Format {
@@ -2828,7 +2993,7 @@ type GetRecallToolResponse struct {
 
 func (x *GetRecallToolResponse) Reset() {
 	*x = GetRecallToolResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2840,7 +3005,7 @@ func (x *GetRecallToolResponse) String() string {
 func (*GetRecallToolResponse) ProtoMessage() {}
 
 func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2853,7 +3018,7 @@ func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolResponse.ProtoReflect.Descriptor instead.
 func (*GetRecallToolResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetRecallToolResponse) GetJson() string {
@@ -2876,7 +3041,7 @@ type RecallRequest struct {
 
 func (x *RecallRequest) Reset() {
 	*x = RecallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2888,7 +3053,7 @@ func (x *RecallRequest) String() string {
 func (*RecallRequest) ProtoMessage() {}
 
 func (x *RecallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2901,7 +3066,7 @@ func (x *RecallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
 func (*RecallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RecallRequest) GetSessionId() string {
@@ -2929,7 +3094,7 @@ type RecallResponse struct {
 
 func (x *RecallResponse) Reset() {
 	*x = RecallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3106,7 @@ func (x *RecallResponse) String() string {
 func (*RecallResponse) ProtoMessage() {}
 
 func (x *RecallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3119,7 @@ func (x *RecallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
 func (*RecallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *RecallResponse) GetText() string {
@@ -2979,7 +3144,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2991,7 +3156,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3004,7 +3169,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -3041,7 +3206,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3053,7 +3218,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3066,7 +3231,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -3094,7 +3259,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3106,7 +3271,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3119,7 +3284,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -3140,7 +3305,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3152,7 +3317,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3165,7 +3330,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -3190,7 +3355,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3202,7 +3367,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3215,7 +3380,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -3250,7 +3415,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3262,7 +3427,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3275,7 +3440,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -3300,7 +3465,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3312,7 +3477,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3325,7 +3490,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -3362,7 +3527,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3374,7 +3539,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3387,7 +3552,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -3415,7 +3580,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3427,7 +3592,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3440,7 +3605,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -3461,7 +3626,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3473,7 +3638,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3486,7 +3651,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -3507,7 +3672,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3519,7 +3684,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3532,7 +3697,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -3557,7 +3722,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3569,7 +3734,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3582,7 +3747,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -3617,7 +3782,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3629,7 +3794,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3642,7 +3807,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -3663,7 +3828,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3675,7 +3840,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3688,7 +3853,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -3711,7 +3876,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3723,7 +3888,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3736,7 +3901,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -3768,7 +3933,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3780,7 +3945,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3793,7 +3958,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -3840,7 +4005,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x04kind\x18\t \x01(\x0e2\x0f.dreamd.v1.KindR\x04kind\x12\x1f\n" +
 	"\vis_response\x18\n" +
 	" \x01(\bR\n" +
-	"isResponse\"\x83\x03\n" +
+	"isResponse\"\xe1\x04\n" +
 	"\x06Policy\x121\n" +
 	"\x12max_context_tokens\x18\x01 \x01(\x03H\x00R\x10maxContextTokens\x88\x01\x01\x12(\n" +
 	"\rwindow_tokens\x18\x02 \x01(\x03H\x01R\fwindowTokens\x88\x01\x01\x12&\n" +
@@ -3849,13 +4014,25 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"keep_tasks\x18\x05 \x01(\x05H\x04R\tkeepTasks\x88\x01\x01\x12;\n" +
 	"\vmemory_role\x18\x06 \x01(\x0e2\x15.dreamd.v1.MemoryRoleH\x05R\n" +
-	"memoryRole\x88\x01\x01B\x15\n" +
+	"memoryRole\x88\x01\x01\x123\n" +
+	"\x13model_window_tokens\x18\a \x01(\x03H\x06R\x11modelWindowTokens\x88\x01\x01\x121\n" +
+	"\x12max_context_images\x18\b \x01(\x05H\aR\x10maxContextImages\x88\x01\x01\x12/\n" +
+	"\x11max_context_bytes\x18\t \x01(\x03H\bR\x0fmaxContextBytes\x88\x01\x01B\x15\n" +
 	"\x13_max_context_tokensB\x10\n" +
 	"\x0e_window_tokensB\x0f\n" +
 	"\r_dream_tokensB\x10\n" +
 	"\x0e_memory_tokensB\r\n" +
 	"\v_keep_tasksB\x0e\n" +
-	"\f_memory_role\"\xa5\x02\n" +
+	"\f_memory_roleB\x16\n" +
+	"\x14_model_window_tokensB\x15\n" +
+	"\x13_max_context_imagesB\x14\n" +
+	"\x12_max_context_bytes\"\xc5\x01\n" +
+	"\rReportedUsage\x12!\n" +
+	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
+	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens\x12*\n" +
+	"\x11cache_read_tokens\x18\x03 \x01(\x03R\x0fcacheReadTokens\x12,\n" +
+	"\x12cache_write_tokens\x18\x04 \x01(\x03R\x10cacheWriteTokens\x12\x12\n" +
+	"\x04json\x18\x05 \x01(\tR\x04json\"\xa5\x02\n" +
 	"\vSessionSpec\x12)\n" +
 	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x12)\n" +
 	"\x06policy\x18\x02 \x01(\v2\x11.dreamd.v1.PolicyR\x06policy\x12:\n" +
@@ -3865,7 +4042,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
-	"\x06prompt\"\x92\x02\n" +
+	"\x06prompt\"\xe9\x02\n" +
 	"\x05Usage\x12%\n" +
 	"\x0ehistory_tokens\x18\x01 \x01(\x03R\rhistoryTokens\x12%\n" +
 	"\x0econtext_tokens\x18\x02 \x01(\x03R\rcontextTokens\x12#\n" +
@@ -3873,7 +4050,9 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\rpinned_tokens\x18\x04 \x01(\x03R\fpinnedTokens\x12,\n" +
 	"\x12max_context_tokens\x18\x05 \x01(\x03R\x10maxContextTokens\x12\x1c\n" +
 	"\ttokenizer\x18\x06 \x01(\tR\ttokenizer\x12%\n" +
-	"\x0ecarried_tokens\x18\a \x01(\x03R\rcarriedTokens\"\xe2\x01\n" +
+	"\x0ecarried_tokens\x18\a \x01(\x03R\rcarriedTokens\x12%\n" +
+	"\x0erequest_tokens\x18\b \x01(\x03R\rrequestTokens\x12.\n" +
+	"\x13model_window_tokens\x18\t \x01(\x03R\x11modelWindowTokens\"\xe2\x01\n" +
 	"\aContext\x12.\n" +
 	"\bmessages\x18\x01 \x03(\v2\x12.dreamd.v1.MessageR\bmessages\x12\x16\n" +
 	"\x06reused\x18\x02 \x01(\x05R\x06reused\x12\x16\n" +
@@ -3923,7 +4102,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"createTime\x12;\n" +
 	"\vcommit_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"commitTime\x12\x16\n" +
-	"\x06number\x18\f \x01(\x05R\x06number\"\xe3\x04\n" +
+	"\x06number\x18\f \x01(\x05R\x06number\"\xa4\x05\n" +
 	"\x14AppendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12.\n" +
@@ -3941,7 +4120,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	" \x01(\bR\rreturnContext\x12*\n" +
 	"\x04spec\x18\v \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
 	"\vspec_digest\x18\f \x01(\tR\n" +
-	"specDigest\x1a9\n" +
+	"specDigest\x12?\n" +
+	"\x0ereported_usage\x18\r \x01(\v2\x18.dreamd.v1.ReportedUsageR\rreportedUsage\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x14\n" +
@@ -3959,7 +4139,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x14StreamAppendsRequest\x127\n" +
 	"\x06append\x18\x01 \x01(\v2\x1f.dreamd.v1.AppendMessageRequestR\x06append\"Q\n" +
 	"\x15StreamAppendsResponse\x128\n" +
-	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"\xb6\x01\n" +
+	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"\xdd\x01\n" +
 	"\x11GetContextRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
@@ -3968,13 +4148,16 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"max_tokens\x18\x03 \x01(\x03R\tmaxTokens\x12*\n" +
 	"\x04spec\x18\x04 \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
 	"\vspec_digest\x18\x05 \x01(\tR\n" +
-	"specDigest\"\x82\x01\n" +
+	"specDigest\x12%\n" +
+	"\x0eprovider_error\x18\x06 \x01(\tR\rproviderError\"\xa4\x01\n" +
 	"\x12GetContextResponse\x12,\n" +
 	"\acontext\x18\x01 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12\x1f\n" +
 	"\vspec_digest\x18\x02 \x01(\tR\n" +
 	"specDigest\x12\x1d\n" +
 	"\n" +
-	"needs_spec\x18\x03 \x01(\bR\tneedsSpec\"\x8c\x04\n" +
+	"needs_spec\x18\x03 \x01(\bR\tneedsSpec\x12 \n" +
+	"\fwas_too_long\x18\x04 \x01(\bR\n" +
+	"wasTooLong\"\xcd\x04\n" +
 	"\x12SyncSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -3990,7 +4173,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x04spec\x18\n" +
 	" \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
 	"\vspec_digest\x18\v \x01(\tR\n" +
-	"specDigest\x1a9\n" +
+	"specDigest\x12?\n" +
+	"\x0ereported_usage\x18\f \x01(\v2\x18.dreamd.v1.ReportedUsageR\rreportedUsage\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x03\n" +
@@ -4200,7 +4384,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 55)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -4210,59 +4394,60 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*ToolCall)(nil),                // 5: dreamd.v1.ToolCall
 	(*Message)(nil),                 // 6: dreamd.v1.Message
 	(*Policy)(nil),                  // 7: dreamd.v1.Policy
-	(*SessionSpec)(nil),             // 8: dreamd.v1.SessionSpec
-	(*Usage)(nil),                   // 9: dreamd.v1.Usage
-	(*Context)(nil),                 // 10: dreamd.v1.Context
-	(*ContextError)(nil),            // 11: dreamd.v1.ContextError
-	(*Session)(nil),                 // 12: dreamd.v1.Session
-	(*Checkpoint)(nil),              // 13: dreamd.v1.Checkpoint
-	(*AppendMessageRequest)(nil),    // 14: dreamd.v1.AppendMessageRequest
-	(*AppendMessageResponse)(nil),   // 15: dreamd.v1.AppendMessageResponse
-	(*StreamAppendsRequest)(nil),    // 16: dreamd.v1.StreamAppendsRequest
-	(*StreamAppendsResponse)(nil),   // 17: dreamd.v1.StreamAppendsResponse
-	(*GetContextRequest)(nil),       // 18: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 19: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 20: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 21: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 22: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 23: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 24: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 25: dreamd.v1.RewindSessionResponse
-	(*Branch)(nil),                  // 26: dreamd.v1.Branch
-	(*ListBranchesRequest)(nil),     // 27: dreamd.v1.ListBranchesRequest
-	(*ListBranchesResponse)(nil),    // 28: dreamd.v1.ListBranchesResponse
-	(*ListMessagesRequest)(nil),     // 29: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 30: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 31: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 32: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 33: dreamd.v1.SearchHistoryResponse
-	(*GetRecallToolRequest)(nil),    // 34: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 35: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 36: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 37: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 38: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 39: dreamd.v1.ListCheckpointsResponse
-	(*GetSessionRequest)(nil),       // 40: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 41: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 42: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 43: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 44: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 45: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 46: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 47: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 48: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 49: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 50: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 51: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 52: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 53: dreamd.v1.ImportSessionResponse
-	nil,                             // 54: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 55: dreamd.v1.Session.LabelsEntry
-	nil,                             // 56: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 57: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 58: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 59: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 60: google.protobuf.Timestamp
+	(*ReportedUsage)(nil),           // 8: dreamd.v1.ReportedUsage
+	(*SessionSpec)(nil),             // 9: dreamd.v1.SessionSpec
+	(*Usage)(nil),                   // 10: dreamd.v1.Usage
+	(*Context)(nil),                 // 11: dreamd.v1.Context
+	(*ContextError)(nil),            // 12: dreamd.v1.ContextError
+	(*Session)(nil),                 // 13: dreamd.v1.Session
+	(*Checkpoint)(nil),              // 14: dreamd.v1.Checkpoint
+	(*AppendMessageRequest)(nil),    // 15: dreamd.v1.AppendMessageRequest
+	(*AppendMessageResponse)(nil),   // 16: dreamd.v1.AppendMessageResponse
+	(*StreamAppendsRequest)(nil),    // 17: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 18: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 19: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 20: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 21: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 22: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 23: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 24: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 25: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 26: dreamd.v1.RewindSessionResponse
+	(*Branch)(nil),                  // 27: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 28: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 29: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 30: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 31: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 32: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 33: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 34: dreamd.v1.SearchHistoryResponse
+	(*GetRecallToolRequest)(nil),    // 35: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 36: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 37: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 38: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 39: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 40: dreamd.v1.ListCheckpointsResponse
+	(*GetSessionRequest)(nil),       // 41: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 42: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 43: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 44: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 45: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 46: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 47: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 48: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 49: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 50: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 51: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 52: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 53: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 54: dreamd.v1.ImportSessionResponse
+	nil,                             // 55: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 56: dreamd.v1.Session.LabelsEntry
+	nil,                             // 57: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 58: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 59: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 60: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 61: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	5,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
@@ -4270,100 +4455,102 @@ var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	3,  // 2: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
 	0,  // 3: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
 	7,  // 4: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	54, // 5: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	55, // 5: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
 	6,  // 6: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
 	6,  // 7: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
-	9,  // 8: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
-	9,  // 9: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
+	10, // 8: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
+	10, // 9: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
 	7,  // 10: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	55, // 11: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	60, // 12: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	60, // 13: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	56, // 11: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	61, // 12: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	61, // 13: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0,  // 14: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
 	4,  // 15: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	60, // 16: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	60, // 17: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	61, // 16: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	61, // 17: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
 	6,  // 18: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
 	0,  // 19: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
 	2,  // 20: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
 	7,  // 21: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	56, // 22: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	8,  // 23: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,  // 24: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	10, // 25: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	11, // 26: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	14, // 27: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	15, // 28: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	8,  // 29: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
-	10, // 30: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	6,  // 31: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 32: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,  // 33: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 34: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	57, // 35: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	8,  // 36: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,  // 37: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	10, // 38: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	11, // 39: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	9,  // 40: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	13, // 41: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	60, // 42: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	26, // 43: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	6,  // 44: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	32, // 45: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	0,  // 46: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	13, // 47: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	12, // 48: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	7,  // 49: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	58, // 50: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	12, // 51: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	59, // 52: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	12, // 53: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	9,  // 54: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	13, // 55: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	14, // 56: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	16, // 57: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	18, // 58: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	20, // 59: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	22, // 60: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	24, // 61: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	27, // 62: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	29, // 63: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	31, // 64: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	34, // 65: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	36, // 66: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	38, // 67: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	40, // 68: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	42, // 69: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	44, // 70: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	46, // 71: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	48, // 72: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	50, // 73: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	52, // 74: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	15, // 75: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	17, // 76: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	19, // 77: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	21, // 78: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	23, // 79: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	25, // 80: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	28, // 81: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	30, // 82: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	33, // 83: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	35, // 84: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	37, // 85: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	39, // 86: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	41, // 87: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	43, // 88: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	45, // 89: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	47, // 90: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	49, // 91: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	51, // 92: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	53, // 93: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	75, // [75:94] is the sub-list for method output_type
-	56, // [56:75] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	57, // 22: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	9,  // 23: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	8,  // 24: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	10, // 25: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	11, // 26: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	12, // 27: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	15, // 28: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	16, // 29: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	9,  // 30: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	11, // 31: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	6,  // 32: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 33: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,  // 34: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	7,  // 35: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	58, // 36: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	9,  // 37: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	8,  // 38: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	10, // 39: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	11, // 40: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	12, // 41: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	10, // 42: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	14, // 43: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	61, // 44: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	27, // 45: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	6,  // 46: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	33, // 47: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	0,  // 48: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	14, // 49: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	13, // 50: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	7,  // 51: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	59, // 52: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	13, // 53: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	60, // 54: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	13, // 55: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	10, // 56: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	14, // 57: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	15, // 58: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	17, // 59: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	19, // 60: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	21, // 61: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	23, // 62: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	25, // 63: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	28, // 64: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	30, // 65: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	32, // 66: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	35, // 67: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	37, // 68: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	39, // 69: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	41, // 70: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	43, // 71: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	45, // 72: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	47, // 73: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	49, // 74: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	51, // 75: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	53, // 76: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	16, // 77: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	18, // 78: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	20, // 79: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	22, // 80: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	24, // 81: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	26, // 82: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	29, // 83: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	31, // 84: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	34, // 85: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	36, // 86: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	38, // 87: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	40, // 88: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	42, // 89: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	44, // 90: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	46, // 91: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	48, // 92: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	50, // 93: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	52, // 94: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	54, // 95: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	77, // [77:96] is the sub-list for method output_type
+	58, // [58:77] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -4372,18 +4559,18 @@ func file_dreamd_v1_memory_proto_init() {
 		return
 	}
 	file_dreamd_v1_memory_proto_msgTypes[2].OneofWrappers = []any{}
-	file_dreamd_v1_memory_proto_msgTypes[3].OneofWrappers = []any{
+	file_dreamd_v1_memory_proto_msgTypes[4].OneofWrappers = []any{
 		(*SessionSpec_System)(nil),
 		(*SessionSpec_SystemBlocks)(nil),
 	}
-	file_dreamd_v1_memory_proto_msgTypes[9].OneofWrappers = []any{}
+	file_dreamd_v1_memory_proto_msgTypes[10].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      5,
-			NumMessages:   55,
+			NumMessages:   56,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

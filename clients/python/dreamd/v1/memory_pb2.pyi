@@ -99,20 +99,40 @@ class Message(_message.Message):
     def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., is_response: bool = ...) -> None: ...
 
 class Policy(_message.Message):
-    __slots__ = ("max_context_tokens", "window_tokens", "dream_tokens", "memory_tokens", "keep_tasks", "memory_role")
+    __slots__ = ("max_context_tokens", "window_tokens", "dream_tokens", "memory_tokens", "keep_tasks", "memory_role", "model_window_tokens", "max_context_images", "max_context_bytes")
     MAX_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     WINDOW_TOKENS_FIELD_NUMBER: _ClassVar[int]
     DREAM_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
     KEEP_TASKS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_ROLE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_WINDOW_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONTEXT_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    MAX_CONTEXT_BYTES_FIELD_NUMBER: _ClassVar[int]
     max_context_tokens: int
     window_tokens: int
     dream_tokens: int
     memory_tokens: int
     keep_tasks: int
     memory_role: MemoryRole
-    def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ...) -> None: ...
+    model_window_tokens: int
+    max_context_images: int
+    max_context_bytes: int
+    def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ..., model_window_tokens: _Optional[int] = ..., max_context_images: _Optional[int] = ..., max_context_bytes: _Optional[int] = ...) -> None: ...
+
+class ReportedUsage(_message.Message):
+    __slots__ = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "json")
+    INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_READ_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    json: str
+    def __init__(self, input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cache_read_tokens: _Optional[int] = ..., cache_write_tokens: _Optional[int] = ..., json: _Optional[str] = ...) -> None: ...
 
 class SessionSpec(_message.Message):
     __slots__ = ("format", "policy", "labels", "system", "system_blocks")
@@ -136,7 +156,7 @@ class SessionSpec(_message.Message):
     def __init__(self, format: _Optional[_Union[Format, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., system: _Optional[str] = ..., system_blocks: _Optional[str] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer", "carried_tokens")
+    __slots__ = ("history_tokens", "context_tokens", "memory_tokens", "pinned_tokens", "max_context_tokens", "tokenizer", "carried_tokens", "request_tokens", "model_window_tokens")
     HISTORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -144,6 +164,8 @@ class Usage(_message.Message):
     MAX_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     TOKENIZER_FIELD_NUMBER: _ClassVar[int]
     CARRIED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_WINDOW_TOKENS_FIELD_NUMBER: _ClassVar[int]
     history_tokens: int
     context_tokens: int
     memory_tokens: int
@@ -151,7 +173,9 @@ class Usage(_message.Message):
     max_context_tokens: int
     tokenizer: str
     carried_tokens: int
-    def __init__(self, history_tokens: _Optional[int] = ..., context_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., pinned_tokens: _Optional[int] = ..., max_context_tokens: _Optional[int] = ..., tokenizer: _Optional[str] = ..., carried_tokens: _Optional[int] = ...) -> None: ...
+    request_tokens: int
+    model_window_tokens: int
+    def __init__(self, history_tokens: _Optional[int] = ..., context_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., pinned_tokens: _Optional[int] = ..., max_context_tokens: _Optional[int] = ..., tokenizer: _Optional[str] = ..., carried_tokens: _Optional[int] = ..., request_tokens: _Optional[int] = ..., model_window_tokens: _Optional[int] = ...) -> None: ...
 
 class Context(_message.Message):
     __slots__ = ("messages", "reused", "cursor", "system", "last_sequence", "usage")
@@ -241,7 +265,7 @@ class Checkpoint(_message.Message):
     def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[State, str]] = ..., first_sequence: _Optional[int] = ..., last_sequence: _Optional[int] = ..., notes: _Optional[str] = ..., summarizer: _Optional[str] = ..., error: _Optional[str] = ..., source_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., commit_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., number: _Optional[int] = ...) -> None: ...
 
 class AppendMessageRequest(_message.Message):
-    __slots__ = ("session_id", "messages", "format", "request_id", "expected_sequence", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest")
+    __slots__ = ("session_id", "messages", "format", "request_id", "expected_sequence", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest", "reported_usage")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -261,6 +285,7 @@ class AppendMessageRequest(_message.Message):
     RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    REPORTED_USAGE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     messages: _containers.RepeatedCompositeFieldContainer[Message]
     format: Format
@@ -273,7 +298,8 @@ class AppendMessageRequest(_message.Message):
     return_context: bool
     spec: SessionSpec
     spec_digest: str
-    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., request_id: _Optional[str] = ..., expected_sequence: _Optional[int] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
+    reported_usage: ReportedUsage
+    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., request_id: _Optional[str] = ..., expected_sequence: _Optional[int] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ..., reported_usage: _Optional[_Union[ReportedUsage, _Mapping]] = ...) -> None: ...
 
 class AppendMessageResponse(_message.Message):
     __slots__ = ("last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec")
@@ -306,31 +332,35 @@ class StreamAppendsResponse(_message.Message):
     def __init__(self, append: _Optional[_Union[AppendMessageResponse, _Mapping]] = ...) -> None: ...
 
 class GetContextRequest(_message.Message):
-    __slots__ = ("session_id", "cursor", "max_tokens", "spec", "spec_digest")
+    __slots__ = ("session_id", "cursor", "max_tokens", "spec", "spec_digest", "provider_error")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     CURSOR_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PROVIDER_ERROR_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     cursor: str
     max_tokens: int
     spec: SessionSpec
     spec_digest: str
-    def __init__(self, session_id: _Optional[str] = ..., cursor: _Optional[str] = ..., max_tokens: _Optional[int] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
+    provider_error: str
+    def __init__(self, session_id: _Optional[str] = ..., cursor: _Optional[str] = ..., max_tokens: _Optional[int] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ..., provider_error: _Optional[str] = ...) -> None: ...
 
 class GetContextResponse(_message.Message):
-    __slots__ = ("context", "spec_digest", "needs_spec")
+    __slots__ = ("context", "spec_digest", "needs_spec", "was_too_long")
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     NEEDS_SPEC_FIELD_NUMBER: _ClassVar[int]
+    WAS_TOO_LONG_FIELD_NUMBER: _ClassVar[int]
     context: Context
     spec_digest: str
     needs_spec: bool
-    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ...) -> None: ...
+    was_too_long: bool
+    def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ..., was_too_long: bool = ...) -> None: ...
 
 class SyncSessionRequest(_message.Message):
-    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest")
+    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest", "reported_usage")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -349,6 +379,7 @@ class SyncSessionRequest(_message.Message):
     RETURN_CONTEXT_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    REPORTED_USAGE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     messages: _containers.RepeatedCompositeFieldContainer[Message]
@@ -360,7 +391,8 @@ class SyncSessionRequest(_message.Message):
     return_context: bool
     spec: SessionSpec
     spec_digest: str
-    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
+    reported_usage: ReportedUsage
+    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ..., reported_usage: _Optional[_Union[ReportedUsage, _Mapping]] = ...) -> None: ...
 
 class SyncSessionResponse(_message.Message):
     __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec", "set_aside")

@@ -1,0 +1,1 @@
+"""The HTTP door: an agent changes its base URL and nothing else."""
