@@ -12,7 +12,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file dreamd/v1/memory.proto.
  */
 export const file_dreamd_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAki2AEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQSEwoLaXNfcmVzcG9uc2UYCiABKAgisQIKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZSLrAQoLU2Vzc2lvblNwZWMSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjIKBmxhYmVscxgDIAMoCzIiLmRyZWFtZC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIQCgZzeXN0ZW0YBCABKAlIABIXCg1zeXN0ZW1fYmxvY2tzGAUgASgJSAAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZwcm9tcHQirAEKBVVzYWdlEhYKDmhpc3RvcnlfdG9rZW5zGAEgASgDEhYKDmNvbnRleHRfdG9rZW5zGAIgASgDEhUKDW1lbW9yeV90b2tlbnMYAyABKAMSFQoNcGlubmVkX3Rva2VucxgEIAEoAxIaChJtYXhfY29udGV4dF90b2tlbnMYBSABKAMSEQoJdG9rZW5pemVyGAYgASgJEhYKDmNhcnJpZWRfdG9rZW5zGAcgASgDIqsBCgdDb250ZXh0EiQKCG1lc3NhZ2VzGAEgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USDgoGcmV1c2VkGAIgASgFEg4KBmN1cnNvchgDIAEoCRIiCgZzeXN0ZW0YBCADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIVCg1sYXN0X3NlcXVlbmNlGAUgASgDEh8KBXVzYWdlGAYgASgLMhAuZHJlYW1kLnYxLlVzYWdlIjUKDENvbnRleHRFcnJvchIOCgZyZWFzb24YASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAyK7AwoHU2Vzc2lvbhISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWxhc3Rfc2VxdWVuY2UYAiABKAMSHwoFdXNhZ2UYAyABKAsyEC5kcmVhbWQudjEuVXNhZ2USIQoGcG9saWN5GAQgASgLMhEuZHJlYW1kLnYxLlBvbGljeRIuCgZsYWJlbHMYBSADKAsyHi5kcmVhbWQudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm1lbW9yeRgIIAEoCRISCgpsYXN0X2Vycm9yGAkgASgJEhsKE3BlbmRpbmdfY2hlY2twb2ludHMYCiABKAUSIQoGZm9ybWF0GAsgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIcChRtZW1vcnlfbGFzdF9zZXF1ZW5jZRgMIAEoAxotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrwCCgpDaGVja3BvaW50EgwKBG5hbWUYASABKAkSHwoFc3RhdGUYAiABKA4yEC5kcmVhbWQudjEuU3RhdGUSFgoOZmlyc3Rfc2VxdWVuY2UYAyABKAMSFQoNbGFzdF9zZXF1ZW5jZRgEIAEoAxINCgVub3RlcxgFIAEoCRISCgpzdW1tYXJpemVyGAYgASgJEg0KBWVycm9yGAcgASgJEhUKDXNvdXJjZV90b2tlbnMYCCABKAMSFQoNbWVtb3J5X3Rva2VucxgJIAEoAxIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLY29tbWl0X3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm51bWJlchgMIAEoBSLZAwoUQXBwZW5kTWVzc2FnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIkCghtZXNzYWdlcxgCIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgDIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSEgoKcmVxdWVzdF9pZBgEIAEoCRIeChFleHBlY3RlZF9zZXF1ZW5jZRgFIAEoA0gAiAEBEigKCnRhc2tfc3RhdGUYBiABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgHIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAggAygLMisuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgJIAEoCRIWCg5yZXR1cm5fY29udGV4dBgKIAEoCBIkCgRzcGVjGAsgASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAwgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCFAoSX2V4cGVjdGVkX3NlcXVlbmNlIuUBChVBcHBlbmRNZXNzYWdlUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAxIfCgV1c2FnZRgCIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAMgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgEIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYBSABKAgSEwoLc3BlY19kaWdlc3QYBiABKAkSEgoKbmVlZHNfc3BlYxgHIAEoCCJHChRTdHJlYW1BcHBlbmRzUmVxdWVzdBIvCgZhcHBlbmQYASABKAsyHy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QiSQoVU3RyZWFtQXBwZW5kc1Jlc3BvbnNlEjAKBmFwcGVuZBgBIAEoCzIgLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVzcG9uc2UihgEKEUdldENvbnRleHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgJEhIKCm1heF90b2tlbnMYAyABKAMSJAoEc3BlYxgEIAEoCzIWLmRyZWFtZC52MS5TZXNzaW9uU3BlYxITCgtzcGVjX2RpZ2VzdBgFIAEoCSJiChJHZXRDb250ZXh0UmVzcG9uc2USIwoHY29udGV4dBgBIAEoCzISLmRyZWFtZC52MS5Db250ZXh0EhMKC3NwZWNfZGlnZXN0GAIgASgJEhIKCm5lZWRzX3NwZWMYAyABKAgimQMKElN5bmNTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBGtleXMYAiADKAkSJAoIbWVzc2FnZXMYAyADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIhCgZmb3JtYXQYBCABKA4yES5kcmVhbWQudjEuRm9ybWF0EigKCnRhc2tfc3RhdGUYBSABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgGIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOQoGbGFiZWxzGAcgAygLMikuZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRIOCgZjdXJzb3IYCCABKAkSFgoOcmV0dXJuX2NvbnRleHQYCSABKAgSJAoEc3BlYxgKIAEoCzIWLmRyZWFtZC52MS5TZXNzaW9uU3BlYxITCgtzcGVjX2RpZ2VzdBgLIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIp8CChNTeW5jU2Vzc2lvblJlc3BvbnNlEg8KB21hdGNoZWQYASABKAMSFgoObmVlZHNfbWVzc2FnZXMYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIfCgV1c2FnZRgEIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIjCgdjb250ZXh0GAUgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSLgoNY29udGV4dF9lcnJvchgGIAEoCzIXLmRyZWFtZC52MS5Db250ZXh0RXJyb3ISFgoOcG9saWN5X2RpZmZlcnMYByABKAgSEwoLc3BlY19kaWdlc3QYCCABKAkSEgoKbmVlZHNfc3BlYxgJIAEoCBIRCglzZXRfYXNpZGUYCiABKAMiTwoVQ29tcGFjdFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEd2FpdBgCIAEoCBIUCgxpbnN0cnVjdGlvbnMYAyABKAkiZQoWQ29tcGFjdFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50InUKFFJld2luZFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIOCgZjdXJzb3IYAyABKAkSDgoGYnJhbmNoGAQgASgDEhIKCnJlcXVlc3RfaWQYBSABKAkiLgoVUmV3aW5kU2Vzc2lvblJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMieAoGQnJhbmNoEg4KBmJyYW5jaBgBIAEoAxIWCg5maXJzdF9zZXF1ZW5jZRgCIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEi8KC3VwZGF0ZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJQChNMaXN0QnJhbmNoZXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiVAoUTGlzdEJyYW5jaGVzUmVzcG9uc2USIwoIYnJhbmNoZXMYASADKAsyES5kcmVhbWQudjEuQnJhbmNoEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKPAQoTTGlzdE1lc3NhZ2VzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmZpcnN0X3NlcXVlbmNlGAIgASgDEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkSDgoGYnJhbmNoGAYgASgDIlUKFExpc3RNZXNzYWdlc1Jlc3BvbnNlEiQKCG1lc3NhZ2VzGAEgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIlsKFFNlYXJjaEhpc3RvcnlSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFcXVlcnkYAiABKAkSDQoFbGltaXQYAyABKAUSEQoJc2V0X2FzaWRlGAQgASgIIkYKA0hpdBIQCghzZXF1ZW5jZRgBIAEoAxIPCgdzbmlwcGV0GAIgASgJEgwKBHJvbGUYAyABKAkSDgoGYnJhbmNoGAQgASgDIjUKFVNlYXJjaEhpc3RvcnlSZXNwb25zZRIcCgRoaXRzGAEgAygLMg4uZHJlYW1kLnYxLkhpdCI5ChRHZXRSZWNhbGxUb29sUmVxdWVzdBIhCgZmb3JtYXQYASABKA4yES5kcmVhbWQudjEuRm9ybWF0IiUKFUdldFJlY2FsbFRvb2xSZXNwb25zZRIMCgRqc29uGAEgASgJIjYKDVJlY2FsbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhcmd1bWVudHMYAiABKAkiHgoOUmVjYWxsUmVzcG9uc2USDAoEdGV4dBgBIAEoCSJTChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgFEhIKCnBhZ2VfdG9rZW4YAyABKAkiXgoXTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USKgoLY2hlY2twb2ludHMYASADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiJwoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI5ChJHZXRTZXNzaW9uUmVzcG9uc2USIwoHc2Vzc2lvbhgBIAEoCzISLmRyZWFtZC52MS5TZXNzaW9uIrkBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiEKBnBvbGljeRgCIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAMgAygLMisuZHJlYW1kLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPAoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiKnAQoTTGlzdFNlc3Npb25zUmVxdWVzdBIRCglwYWdlX3NpemUYASABKAUSEgoKcGFnZV90b2tlbhgCIAEoCRI6CgZsYWJlbHMYAyADKAsyKi5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlUKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiQKCHNlc3Npb25zGAEgAygLMhIuZHJlYW1kLnYxLlNlc3Npb24SFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIioKFERlbGV0ZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKAoVRGVsZXRlU2Vzc2lvblJlc3BvbnNlEg8KB2V4aXN0ZWQYASABKAgiKQoTV2F0Y2hTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJInoKFFdhdGNoU2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyIqChRFeHBvcnRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIiYKFUV4cG9ydFNlc3Npb25SZXNwb25zZRINCgVsaW5lcxgBIAMoCSI2ChRJbXBvcnRTZXNzaW9uUmVxdWVzdBINCgVsaW5lcxgBIAMoCRIPCgdkcnlfcnVuGAIgASgIIlMKFUltcG9ydFNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2NyZWF0ZWQYAiABKAgSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAyprCgZGb3JtYXQSFgoSRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSRk9STUFUX09QRU5BSV9DSEFUEAESGwoXRk9STUFUX09QRU5BSV9SRVNQT05TRVMQAhIUChBGT1JNQVRfQU5USFJPUElDEAMqdwoES2luZBIUChBLSU5EX1VOU1BFQ0lGSUVEEAASEQoNS0lORF9WRVJCQVRJTRABEg8KC0tJTkRfTUVNT1JZEAISEgoOS0lORF9TSE9SVEVORUQQAxIPCgtLSU5EX0ZJTExFUhAEEhAKDEtJTkRfQ0FSUklFRBAFKlgKCVRhc2tTdGF0ZRIaChZUQVNLX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSVEFTS19TVEFURV9SVU5OSU5HEAESFwoTVEFTS19TVEFURV9GSU5JU0hFRBACKm8KCk1lbW9yeVJvbGUSGwoXTUVNT1JZX1JPTEVfVU5TUEVDSUZJRUQQABIWChJNRU1PUllfUk9MRV9TWVNURU0QARIUChBNRU1PUllfUk9MRV9VU0VSEAISFgoSTUVNT1JZX1JPTEVfTUVSR0VEEAMqVwoFU3RhdGUSFQoRU1RBVEVfVU5TUEVDSUZJRUQQABIRCg1TVEFURV9QRU5ESU5HEAESEwoPU1RBVEVfQ09NTUlUVEVEEAISDwoLU1RBVEVfU0NSQVAQAzKlDAoNTWVtb3J5U2VydmljZRJSCg1BcHBlbmRNZXNzYWdlEh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0GiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZRJWCg1TdHJlYW1BcHBlbmRzEh8uZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXF1ZXN0GiAuZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXNwb25zZSgBMAESSQoKR2V0Q29udGV4dBIcLmRyZWFtZC52MS5HZXRDb250ZXh0UmVxdWVzdBodLmRyZWFtZC52MS5HZXRDb250ZXh0UmVzcG9uc2USTAoLU3luY1Nlc3Npb24SHS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0Gh4uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVzcG9uc2USVQoOQ29tcGFjdFNlc3Npb24SIC5kcmVhbWQudjEuQ29tcGFjdFNlc3Npb25SZXF1ZXN0GiEuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USUgoNUmV3aW5kU2Vzc2lvbhIfLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVzcG9uc2USTwoMTGlzdEJyYW5jaGVzEh4uZHJlYW1kLnYxLkxpc3RCcmFuY2hlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdEJyYW5jaGVzUmVzcG9uc2USTwoMTGlzdE1lc3NhZ2VzEh4uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdE1lc3NhZ2VzUmVzcG9uc2USUgoNU2VhcmNoSGlzdG9yeRIfLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVxdWVzdBogLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVzcG9uc2USUgoNR2V0UmVjYWxsVG9vbBIfLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVxdWVzdBogLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVzcG9uc2USPQoGUmVjYWxsEhguZHJlYW1kLnYxLlJlY2FsbFJlcXVlc3QaGS5kcmVhbWQudjEuUmVjYWxsUmVzcG9uc2USWAoPTGlzdENoZWNrcG9pbnRzEiEuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1JlcXVlc3QaIi5kcmVhbWQudjEuTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USSQoKR2V0U2Vzc2lvbhIcLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVxdWVzdBodLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUgoNVXBkYXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVzcG9uc2USTwoMTGlzdFNlc3Npb25zEh4uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USUgoNRGVsZXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USUQoMV2F0Y2hTZXNzaW9uEh4uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlcXVlc3QaHy5kcmVhbWQudjEuV2F0Y2hTZXNzaW9uUmVzcG9uc2UwARJUCg1FeHBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXNwb25zZTABElQKDUltcG9ydFNlc3Npb24SHy5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlc3BvbnNlKAFCRAoJZHJlYW1kLnYxQgtNZW1vcnlQcm90b1ABWhxkcmVhbWQvZ2VuL2RyZWFtZHYxO2RyZWFtZHYxqgIJRHJlYW1kLlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
+  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAki2AEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQSEwoLaXNfcmVzcG9uc2UYCiABKAgi2QMKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQESIAoTbW9kZWxfd2luZG93X3Rva2VucxgHIAEoA0gGiAEBEh8KEm1heF9jb250ZXh0X2ltYWdlcxgIIAEoBUgHiAEBEh4KEW1heF9jb250ZXh0X2J5dGVzGAkgASgDSAiIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZUIWChRfbW9kZWxfd2luZG93X3Rva2Vuc0IVChNfbWF4X2NvbnRleHRfaW1hZ2VzQhQKEl9tYXhfY29udGV4dF9ieXRlcyKBAQoNUmVwb3J0ZWRVc2FnZRIUCgxpbnB1dF90b2tlbnMYASABKAMSFQoNb3V0cHV0X3Rva2VucxgCIAEoAxIZChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoAxIaChJjYWNoZV93cml0ZV90b2tlbnMYBCABKAMSDAoEanNvbhgFIAEoCSLrAQoLU2Vzc2lvblNwZWMSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjIKBmxhYmVscxgDIAMoCzIiLmRyZWFtZC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIQCgZzeXN0ZW0YBCABKAlIABIXCg1zeXN0ZW1fYmxvY2tzGAUgASgJSAAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZwcm9tcHQi4QEKBVVzYWdlEhYKDmhpc3RvcnlfdG9rZW5zGAEgASgDEhYKDmNvbnRleHRfdG9rZW5zGAIgASgDEhUKDW1lbW9yeV90b2tlbnMYAyABKAMSFQoNcGlubmVkX3Rva2VucxgEIAEoAxIaChJtYXhfY29udGV4dF90b2tlbnMYBSABKAMSEQoJdG9rZW5pemVyGAYgASgJEhYKDmNhcnJpZWRfdG9rZW5zGAcgASgDEhYKDnJlcXVlc3RfdG9rZW5zGAggASgDEhsKE21vZGVsX3dpbmRvd190b2tlbnMYCSABKAMiqwEKB0NvbnRleHQSJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIOCgZyZXVzZWQYAiABKAUSDgoGY3Vyc29yGAMgASgJEiIKBnN5c3RlbRgEIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhUKDWxhc3Rfc2VxdWVuY2UYBSABKAMSHwoFdXNhZ2UYBiABKAsyEC5kcmVhbWQudjEuVXNhZ2UiNQoMQ29udGV4dEVycm9yEg4KBnJlYXNvbhgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDIrsDCgdTZXNzaW9uEhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIfCgV1c2FnZRgDIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIhCgZwb2xpY3kYBCABKAsyES5kcmVhbWQudjEuUG9saWN5Ei4KBmxhYmVscxgFIAMoCzIeLmRyZWFtZC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5Ei8KC2NyZWF0ZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbWVtb3J5GAggASgJEhIKCmxhc3RfZXJyb3IYCSABKAkSGwoTcGVuZGluZ19jaGVja3BvaW50cxgKIAEoBRIhCgZmb3JtYXQYCyABKA4yES5kcmVhbWQudjEuRm9ybWF0EhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAwgASgDGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivAIKCkNoZWNrcG9pbnQSDAoEbmFtZRgBIAEoCRIfCgVzdGF0ZRgCIAEoDjIQLmRyZWFtZC52MS5TdGF0ZRIWCg5maXJzdF9zZXF1ZW5jZRgDIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAQgASgDEg0KBW5vdGVzGAUgASgJEhIKCnN1bW1hcml6ZXIYBiABKAkSDQoFZXJyb3IYByABKAkSFQoNc291cmNlX3Rva2VucxgIIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtjb21taXRfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAwgASgFIosEChRBcHBlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAMgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBISCgpyZXF1ZXN0X2lkGAQgASgJEh4KEWV4cGVjdGVkX3NlcXVlbmNlGAUgASgDSACIAQESKAoKdGFza19zdGF0ZRgGIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAcgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYCCADKAsyKy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAkgASgJEhYKDnJldHVybl9jb250ZXh0GAogASgIEiQKBHNwZWMYCyABKAsyFi5kcmVhbWQudjEuU2Vzc2lvblNwZWMSEwoLc3BlY19kaWdlc3QYDCABKAkSMAoOcmVwb3J0ZWRfdXNhZ2UYDSABKAsyGC5kcmVhbWQudjEuUmVwb3J0ZWRVc2FnZRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhQKEl9leHBlY3RlZF9zZXF1ZW5jZSLlAQoVQXBwZW5kTWVzc2FnZVJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMSHwoFdXNhZ2UYAiABKAsyEC5kcmVhbWQudjEuVXNhZ2USIwoHY29udGV4dBgDIAEoCzISLmRyZWFtZC52MS5Db250ZXh0Ei4KDWNvbnRleHRfZXJyb3IYBCABKAsyFy5kcmVhbWQudjEuQ29udGV4dEVycm9yEhYKDnBvbGljeV9kaWZmZXJzGAUgASgIEhMKC3NwZWNfZGlnZXN0GAYgASgJEhIKCm5lZWRzX3NwZWMYByABKAgiRwoUU3RyZWFtQXBwZW5kc1JlcXVlc3QSLwoGYXBwZW5kGAEgASgLMh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0IkkKFVN0cmVhbUFwcGVuZHNSZXNwb25zZRIwCgZhcHBlbmQYASABKAsyIC5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlc3BvbnNlIp4BChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgDEiQKBHNwZWMYBCABKAsyFi5kcmVhbWQudjEuU2Vzc2lvblNwZWMSEwoLc3BlY19kaWdlc3QYBSABKAkSFgoOcHJvdmlkZXJfZXJyb3IYBiABKAkieAoSR2V0Q29udGV4dFJlc3BvbnNlEiMKB2NvbnRleHQYASABKAsyEi5kcmVhbWQudjEuQ29udGV4dBITCgtzcGVjX2RpZ2VzdBgCIAEoCRISCgpuZWVkc19zcGVjGAMgASgIEhQKDHdhc190b29fbG9uZxgEIAEoCCLLAwoSU3luY1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEa2V5cxgCIAMoCRIkCghtZXNzYWdlcxgDIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgEIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSKAoKdGFza19zdGF0ZRgFIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAYgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI5CgZsYWJlbHMYByADKAsyKS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgIIAEoCRIWCg5yZXR1cm5fY29udGV4dBgJIAEoCBIkCgRzcGVjGAogASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAsgASgJEjAKDnJlcG9ydGVkX3VzYWdlGAwgASgLMhguZHJlYW1kLnYxLlJlcG9ydGVkVXNhZ2UaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKfAgoTU3luY1Nlc3Npb25SZXNwb25zZRIPCgdtYXRjaGVkGAEgASgDEhYKDm5lZWRzX21lc3NhZ2VzGAIgASgIEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSHwoFdXNhZ2UYBCABKAsyEC5kcmVhbWQudjEuVXNhZ2USIwoHY29udGV4dBgFIAEoCzISLmRyZWFtZC52MS5Db250ZXh0Ei4KDWNvbnRleHRfZXJyb3IYBiABKAsyFy5kcmVhbWQudjEuQ29udGV4dEVycm9yEhYKDnBvbGljeV9kaWZmZXJzGAcgASgIEhMKC3NwZWNfZGlnZXN0GAggASgJEhIKCm5lZWRzX3NwZWMYCSABKAgSEQoJc2V0X2FzaWRlGAogASgDIk8KFUNvbXBhY3RTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBHdhaXQYAiABKAgSFAoMaW5zdHJ1Y3Rpb25zGAMgASgJImUKFkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USHwoFdXNhZ2UYASABKAsyEC5kcmVhbWQudjEuVXNhZ2USKgoLY2hlY2twb2ludHMYAiADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludCJ1ChRSZXdpbmRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWxhc3Rfc2VxdWVuY2UYAiABKAMSDgoGY3Vyc29yGAMgASgJEg4KBmJyYW5jaBgEIAEoAxISCgpyZXF1ZXN0X2lkGAUgASgJIi4KFVJld2luZFNlc3Npb25SZXNwb25zZRIVCg1sYXN0X3NlcXVlbmNlGAEgASgDIngKBkJyYW5jaBIOCgZicmFuY2gYASABKAMSFgoOZmlyc3Rfc2VxdWVuY2UYAiABKAMSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIvCgt1cGRhdGVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiUAoTTGlzdEJyYW5jaGVzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIlQKFExpc3RCcmFuY2hlc1Jlc3BvbnNlEiMKCGJyYW5jaGVzGAEgAygLMhEuZHJlYW1kLnYxLkJyYW5jaBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkijwEKE0xpc3RNZXNzYWdlc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5maXJzdF9zZXF1ZW5jZRgCIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg4KBmJyYW5jaBgGIAEoAyJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJbChRTZWFyY2hIaXN0b3J5UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBXF1ZXJ5GAIgASgJEg0KBWxpbWl0GAMgASgFEhEKCXNldF9hc2lkZRgEIAEoCCJGCgNIaXQSEAoIc2VxdWVuY2UYASABKAMSDwoHc25pcHBldBgCIAEoCRIMCgRyb2xlGAMgASgJEg4KBmJyYW5jaBgEIAEoAyI1ChVTZWFyY2hIaXN0b3J5UmVzcG9uc2USHAoEaGl0cxgBIAMoCzIOLmRyZWFtZC52MS5IaXQiOQoUR2V0UmVjYWxsVG9vbFJlcXVlc3QSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdCIlChVHZXRSZWNhbGxUb29sUmVzcG9uc2USDAoEanNvbhgBIAEoCSI2Cg1SZWNhbGxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJYXJndW1lbnRzGAIgASgJIh4KDlJlY2FsbFJlc3BvbnNlEgwKBHRleHQYASABKAkiUwoWTGlzdENoZWNrcG9pbnRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIl4KF0xpc3RDaGVja3BvaW50c1Jlc3BvbnNlEioKC2NoZWNrcG9pbnRzGAEgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIicKEUdldFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiOQoSR2V0U2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiK5AQoUVXBkYXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjsKBmxhYmVscxgDIAMoCzIrLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjwKFVVwZGF0ZVNlc3Npb25SZXNwb25zZRIjCgdzZXNzaW9uGAEgASgLMhIuZHJlYW1kLnYxLlNlc3Npb24ipwEKE0xpc3RTZXNzaW9uc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSOgoGbGFiZWxzGAMgAygLMiouZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJVChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIkCghzZXNzaW9ucxgBIAMoCzISLmRyZWFtZC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIigKFURlbGV0ZVNlc3Npb25SZXNwb25zZRIPCgdleGlzdGVkGAEgASgIIikKE1dhdGNoU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSJ6ChRXYXRjaFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50EhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMiKgoURXhwb3J0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSImChVFeHBvcnRTZXNzaW9uUmVzcG9uc2USDQoFbGluZXMYASADKAkiNgoUSW1wb3J0U2Vzc2lvblJlcXVlc3QSDQoFbGluZXMYASADKAkSDwoHZHJ5X3J1bhgCIAEoCCJTChVJbXBvcnRTZXNzaW9uUmVzcG9uc2USEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdjcmVhdGVkGAIgASgIEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMqawoGRm9ybWF0EhYKEkZPUk1BVF9VTlNQRUNJRklFRBAAEhYKEkZPUk1BVF9PUEVOQUlfQ0hBVBABEhsKF0ZPUk1BVF9PUEVOQUlfUkVTUE9OU0VTEAISFAoQRk9STUFUX0FOVEhST1BJQxADKncKBEtpbmQSFAoQS0lORF9VTlNQRUNJRklFRBAAEhEKDUtJTkRfVkVSQkFUSU0QARIPCgtLSU5EX01FTU9SWRACEhIKDktJTkRfU0hPUlRFTkVEEAMSDwoLS0lORF9GSUxMRVIQBBIQCgxLSU5EX0NBUlJJRUQQBSpYCglUYXNrU3RhdGUSGgoWVEFTS19TVEFURV9VTlNQRUNJRklFRBAAEhYKElRBU0tfU1RBVEVfUlVOTklORxABEhcKE1RBU0tfU1RBVEVfRklOSVNIRUQQAipvCgpNZW1vcnlSb2xlEhsKF01FTU9SWV9ST0xFX1VOU1BFQ0lGSUVEEAASFgoSTUVNT1JZX1JPTEVfU1lTVEVNEAESFAoQTUVNT1JZX1JPTEVfVVNFUhACEhYKEk1FTU9SWV9ST0xFX01FUkdFRBADKlcKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASEQoNU1RBVEVfUEVORElORxABEhMKD1NUQVRFX0NPTU1JVFRFRBACEg8KC1NUQVRFX1NDUkFQEAMypQwKDU1lbW9yeVNlcnZpY2USUgoNQXBwZW5kTWVzc2FnZRIfLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVxdWVzdBogLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVzcG9uc2USVgoNU3RyZWFtQXBwZW5kcxIfLmRyZWFtZC52MS5TdHJlYW1BcHBlbmRzUmVxdWVzdBogLmRyZWFtZC52MS5TdHJlYW1BcHBlbmRzUmVzcG9uc2UoATABEkkKCkdldENvbnRleHQSHC5kcmVhbWQudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5kcmVhbWQudjEuR2V0Q29udGV4dFJlc3BvbnNlEkwKC1N5bmNTZXNzaW9uEh0uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdBoeLmRyZWFtZC52MS5TeW5jU2Vzc2lvblJlc3BvbnNlElUKDkNvbXBhY3RTZXNzaW9uEiAuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVxdWVzdBohLmRyZWFtZC52MS5Db21wYWN0U2Vzc2lvblJlc3BvbnNlElIKDVJld2luZFNlc3Npb24SHy5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RCcmFuY2hlcxIeLmRyZWFtZC52MS5MaXN0QnJhbmNoZXNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RCcmFuY2hlc1Jlc3BvbnNlEk8KDExpc3RNZXNzYWdlcxIeLmRyZWFtZC52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlElIKDVNlYXJjaEhpc3RvcnkSHy5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlcXVlc3QaIC5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlc3BvbnNlElIKDUdldFJlY2FsbFRvb2wSHy5kcmVhbWQudjEuR2V0UmVjYWxsVG9vbFJlcXVlc3QaIC5kcmVhbWQudjEuR2V0UmVjYWxsVG9vbFJlc3BvbnNlEj0KBlJlY2FsbBIYLmRyZWFtZC52MS5SZWNhbGxSZXF1ZXN0GhkuZHJlYW1kLnYxLlJlY2FsbFJlc3BvbnNlElgKD0xpc3RDaGVja3BvaW50cxIhLmRyZWFtZC52MS5MaXN0Q2hlY2twb2ludHNSZXF1ZXN0GiIuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1Jlc3BvbnNlEkkKCkdldFNlc3Npb24SHC5kcmVhbWQudjEuR2V0U2Vzc2lvblJlcXVlc3QaHS5kcmVhbWQudjEuR2V0U2Vzc2lvblJlc3BvbnNlElIKDVVwZGF0ZVNlc3Npb24SHy5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RTZXNzaW9ucxIeLmRyZWFtZC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlElIKDURlbGV0ZVNlc3Npb24SHy5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlc3BvbnNlElEKDFdhdGNoU2Vzc2lvbhIeLmRyZWFtZC52MS5XYXRjaFNlc3Npb25SZXF1ZXN0Gh8uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlc3BvbnNlMAESVAoNRXhwb3J0U2Vzc2lvbhIfLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVzcG9uc2UwARJUCg1JbXBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXNwb25zZSgBQkQKCWRyZWFtZC52MUILTWVtb3J5UHJvdG9QAVocZHJlYW1kL2dlbi9kcmVhbWR2MTtkcmVhbWR2MaoCCURyZWFtZC5WMWIGcHJvdG8z", [file_google_protobuf_timestamp]);
 
 /**
  * A call to a function, in a typed message.
@@ -143,7 +143,7 @@ export const MessageSchema: GenMessage<Message> = /*@__PURE__*/
  */
 export type Policy = Message$1<"dreamd.v1.Policy"> & {
   /**
-   * The budget: no context is larger. Default 128,000.
+   * The budget: no context is larger, by dreamd's own count. Default 96,000.
    *
    * @generated from field: optional int64 max_context_tokens = 1;
    */
@@ -183,6 +183,28 @@ export type Policy = Message$1<"dreamd.v1.Policy"> & {
    * @generated from field: optional dreamd.v1.MemoryRole memory_role = 6;
    */
   memoryRole?: MemoryRole;
+
+  /**
+   * The most that the whole request and its reply may take, as the provider counts. 0, the default, stands for the
+   * budget plus 32,000, and at least 128,000 (200,000 for Anthropic).
+   *
+   * @generated from field: optional int64 model_window_tokens = 7;
+   */
+  modelWindowTokens?: bigint;
+
+  /**
+   * The most images in a context. Those that the model has not seen yet always stay. Default 20.
+   *
+   * @generated from field: optional int32 max_context_images = 8;
+   */
+  maxContextImages?: number;
+
+  /**
+   * The most bytes of images, audio and files in a context, as they are sent. Default 20,000,000.
+   *
+   * @generated from field: optional int64 max_context_bytes = 9;
+   */
+  maxContextBytes?: bigint;
 };
 
 /**
@@ -191,6 +213,55 @@ export type Policy = Message$1<"dreamd.v1.Policy"> & {
  */
 export const PolicySchema: GenMessage<Policy> = /*@__PURE__*/
   messageDesc(file_dreamd_v1_memory, 2);
+
+/**
+ * The provider's figures for one model call: either `json`, or the other fields.
+ *
+ * @generated from message dreamd.v1.ReportedUsage
+ */
+export type ReportedUsage = Message$1<"dreamd.v1.ReportedUsage"> & {
+  /**
+   * All of the request, with what was read from the cache or written to it.
+   *
+   * @generated from field: int64 input_tokens = 1;
+   */
+  inputTokens: bigint;
+
+  /**
+   * The reply, with its reasoning.
+   *
+   * @generated from field: int64 output_tokens = 2;
+   */
+  outputTokens: bigint;
+
+  /**
+   * The part of `input_tokens` that was read from the cache.
+   *
+   * @generated from field: int64 cache_read_tokens = 3;
+   */
+  cacheReadTokens: bigint;
+
+  /**
+   * The part of `input_tokens` that was written to the cache.
+   *
+   * @generated from field: int64 cache_write_tokens = 4;
+   */
+  cacheWriteTokens: bigint;
+
+  /**
+   * The `usage` object of a response in any of the three formats.
+   *
+   * @generated from field: string json = 5;
+   */
+  json: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ReportedUsage.
+ * Use `create(ReportedUsageSchema)` to create a new message.
+ */
+export const ReportedUsageSchema: GenMessage<ReportedUsage> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 3);
 
 /**
  * What a session should be. A write that carries it makes the session so, in the same transaction. Its digest applies
@@ -249,7 +320,7 @@ export type SessionSpec = Message$1<"dreamd.v1.SessionSpec"> & {
  * Use `create(SessionSpecSchema)` to create a new message.
  */
 export const SessionSpecSchema: GenMessage<SessionSpec> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 3);
+  messageDesc(file_dreamd_v1_memory, 4);
 
 /**
  * A session's size, in tokens.
@@ -305,6 +376,20 @@ export type Usage = Message$1<"dreamd.v1.Usage"> & {
    * @generated from field: int64 carried_tokens = 7;
    */
   carriedTokens: bigint;
+
+  /**
+   * What the provider is expected to count for the whole request, tools included.
+   *
+   * @generated from field: int64 request_tokens = 8;
+   */
+  requestTokens: bigint;
+
+  /**
+   * The model's window: the policy's, or a smaller one that a refusal has shown.
+   *
+   * @generated from field: int64 model_window_tokens = 9;
+   */
+  modelWindowTokens: bigint;
 };
 
 /**
@@ -312,7 +397,7 @@ export type Usage = Message$1<"dreamd.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 4);
+  messageDesc(file_dreamd_v1_memory, 5);
 
 /**
  * What to send to the model.
@@ -368,7 +453,7 @@ export type Context = Message$1<"dreamd.v1.Context"> & {
  * Use `create(ContextSchema)` to create a new message.
  */
 export const ContextSchema: GenMessage<Context> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 5);
+  messageDesc(file_dreamd_v1_memory, 6);
 
 /**
  * Why no context fits the budget.
@@ -396,7 +481,7 @@ export type ContextError = Message$1<"dreamd.v1.ContextError"> & {
  * Use `create(ContextErrorSchema)` to create a new message.
  */
 export const ContextErrorSchema: GenMessage<ContextError> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 6);
+  messageDesc(file_dreamd_v1_memory, 7);
 
 /**
  * One conversation.
@@ -494,7 +579,7 @@ export type Session = Message$1<"dreamd.v1.Session"> & {
  * Use `create(SessionSchema)` to create a new message.
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 7);
+  messageDesc(file_dreamd_v1_memory, 8);
 
 /**
  * The compacted form of a run of messages, or an attempt at it.
@@ -592,7 +677,7 @@ export type Checkpoint = Message$1<"dreamd.v1.Checkpoint"> & {
  * Use `create(CheckpointSchema)` to create a new message.
  */
 export const CheckpointSchema: GenMessage<Checkpoint> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 8);
+  messageDesc(file_dreamd_v1_memory, 9);
 
 /**
  * Messages to store.
@@ -683,6 +768,13 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
    * @generated from field: string spec_digest = 12;
    */
   specDigest: string;
+
+  /**
+   * For the context that `cursor` names. A whole response in `messages` brings its own, unless this is set.
+   *
+   * @generated from field: dreamd.v1.ReportedUsage reported_usage = 13;
+   */
+  reportedUsage?: ReportedUsage;
 };
 
 /**
@@ -690,7 +782,7 @@ export type AppendMessageRequest = Message$1<"dreamd.v1.AppendMessageRequest"> &
  * Use `create(AppendMessageRequestSchema)` to create a new message.
  */
 export const AppendMessageRequestSchema: GenMessage<AppendMessageRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 9);
+  messageDesc(file_dreamd_v1_memory, 10);
 
 /**
  * The acknowledgement of an append.
@@ -753,7 +845,7 @@ export type AppendMessageResponse = Message$1<"dreamd.v1.AppendMessageResponse">
  * Use `create(AppendMessageResponseSchema)` to create a new message.
  */
 export const AppendMessageResponseSchema: GenMessage<AppendMessageResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 10);
+  messageDesc(file_dreamd_v1_memory, 11);
 
 /**
  * One append of a stream.
@@ -774,7 +866,7 @@ export type StreamAppendsRequest = Message$1<"dreamd.v1.StreamAppendsRequest"> &
  * Use `create(StreamAppendsRequestSchema)` to create a new message.
  */
 export const StreamAppendsRequestSchema: GenMessage<StreamAppendsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 11);
+  messageDesc(file_dreamd_v1_memory, 12);
 
 /**
  * The acknowledgement of one append of a stream.
@@ -795,7 +887,7 @@ export type StreamAppendsResponse = Message$1<"dreamd.v1.StreamAppendsResponse">
  * Use `create(StreamAppendsResponseSchema)` to create a new message.
  */
 export const StreamAppendsResponseSchema: GenMessage<StreamAppendsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 12);
+  messageDesc(file_dreamd_v1_memory, 13);
 
 /**
  * Asks for a context.
@@ -837,6 +929,14 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
    * @generated from field: string spec_digest = 5;
    */
   specDigest: string;
+
+  /**
+   * The error that the provider gave for the context that `cursor` names: its body, or an SDK's text of it. If it says
+   * that the request is too long or too large, the session learns the limit, and this and later contexts are shorter.
+   *
+   * @generated from field: string provider_error = 6;
+   */
+  providerError: string;
 };
 
 /**
@@ -844,7 +944,7 @@ export type GetContextRequest = Message$1<"dreamd.v1.GetContextRequest"> & {
  * Use `create(GetContextRequestSchema)` to create a new message.
  */
 export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 13);
+  messageDesc(file_dreamd_v1_memory, 14);
 
 /**
  * Holds a context.
@@ -872,6 +972,13 @@ export type GetContextResponse = Message$1<"dreamd.v1.GetContextResponse"> & {
    * @generated from field: bool needs_spec = 3;
    */
   needsSpec: boolean;
+
+  /**
+   * True if `provider_error` says that the request was too long or too large, so that `context` is worth a retry.
+   *
+   * @generated from field: bool was_too_long = 4;
+   */
+  wasTooLong: boolean;
 };
 
 /**
@@ -879,7 +986,7 @@ export type GetContextResponse = Message$1<"dreamd.v1.GetContextResponse"> & {
  * Use `create(GetContextResponseSchema)` to create a new message.
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 14);
+  messageDesc(file_dreamd_v1_memory, 15);
 
 /**
  * The caller's whole list of messages. Key number N names the message with sequence N, unless a context was fed back.
@@ -963,6 +1070,13 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
    * @generated from field: string spec_digest = 11;
    */
   specDigest: string;
+
+  /**
+   * For the context that `cursor` names. A new whole response in `messages` brings its own, unless this is set.
+   *
+   * @generated from field: dreamd.v1.ReportedUsage reported_usage = 12;
+   */
+  reportedUsage?: ReportedUsage;
 };
 
 /**
@@ -970,7 +1084,7 @@ export type SyncSessionRequest = Message$1<"dreamd.v1.SyncSessionRequest"> & {
  * Use `create(SyncSessionRequestSchema)` to create a new message.
  */
 export const SyncSessionRequestSchema: GenMessage<SyncSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 15);
+  messageDesc(file_dreamd_v1_memory, 16);
 
 /**
  * The outcome of a sync.
@@ -1054,7 +1168,7 @@ export type SyncSessionResponse = Message$1<"dreamd.v1.SyncSessionResponse"> & {
  * Use `create(SyncSessionResponseSchema)` to create a new message.
  */
 export const SyncSessionResponseSchema: GenMessage<SyncSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 16);
+  messageDesc(file_dreamd_v1_memory, 17);
 
 /**
  * Asks for compaction now.
@@ -1089,7 +1203,7 @@ export type CompactSessionRequest = Message$1<"dreamd.v1.CompactSessionRequest">
  * Use `create(CompactSessionRequestSchema)` to create a new message.
  */
 export const CompactSessionRequestSchema: GenMessage<CompactSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 17);
+  messageDesc(file_dreamd_v1_memory, 18);
 
 /**
  * What compaction was started.
@@ -1117,7 +1231,7 @@ export type CompactSessionResponse = Message$1<"dreamd.v1.CompactSessionResponse
  * Use `create(CompactSessionResponseSchema)` to create a new message.
  */
 export const CompactSessionResponseSchema: GenMessage<CompactSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 18);
+  messageDesc(file_dreamd_v1_memory, 19);
 
 /**
  * Asks to shorten the log.
@@ -1166,7 +1280,7 @@ export type RewindSessionRequest = Message$1<"dreamd.v1.RewindSessionRequest"> &
  * Use `create(RewindSessionRequestSchema)` to create a new message.
  */
 export const RewindSessionRequestSchema: GenMessage<RewindSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 19);
+  messageDesc(file_dreamd_v1_memory, 20);
 
 /**
  * The outcome of a rewind.
@@ -1187,7 +1301,7 @@ export type RewindSessionResponse = Message$1<"dreamd.v1.RewindSessionResponse">
  * Use `create(RewindSessionResponseSchema)` to create a new message.
  */
 export const RewindSessionResponseSchema: GenMessage<RewindSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 20);
+  messageDesc(file_dreamd_v1_memory, 21);
 
 /**
  * Messages that were taken off the log, with those that led up to them.
@@ -1229,7 +1343,7 @@ export type Branch = Message$1<"dreamd.v1.Branch"> & {
  * Use `create(BranchSchema)` to create a new message.
  */
 export const BranchSchema: GenMessage<Branch> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 21);
+  messageDesc(file_dreamd_v1_memory, 22);
 
 /**
  * Asks for a session's branches.
@@ -1264,7 +1378,7 @@ export type ListBranchesRequest = Message$1<"dreamd.v1.ListBranchesRequest"> & {
  * Use `create(ListBranchesRequestSchema)` to create a new message.
  */
 export const ListBranchesRequestSchema: GenMessage<ListBranchesRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 22);
+  messageDesc(file_dreamd_v1_memory, 23);
 
 /**
  * A page of branches.
@@ -1292,7 +1406,7 @@ export type ListBranchesResponse = Message$1<"dreamd.v1.ListBranchesResponse"> &
  * Use `create(ListBranchesResponseSchema)` to create a new message.
  */
 export const ListBranchesResponseSchema: GenMessage<ListBranchesResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 23);
+  messageDesc(file_dreamd_v1_memory, 24);
 
 /**
  * Asks for a range of the log.
@@ -1348,7 +1462,7 @@ export type ListMessagesRequest = Message$1<"dreamd.v1.ListMessagesRequest"> & {
  * Use `create(ListMessagesRequestSchema)` to create a new message.
  */
 export const ListMessagesRequestSchema: GenMessage<ListMessagesRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 24);
+  messageDesc(file_dreamd_v1_memory, 25);
 
 /**
  * A page of the log.
@@ -1376,7 +1490,7 @@ export type ListMessagesResponse = Message$1<"dreamd.v1.ListMessagesResponse"> &
  * Use `create(ListMessagesResponseSchema)` to create a new message.
  */
 export const ListMessagesResponseSchema: GenMessage<ListMessagesResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 25);
+  messageDesc(file_dreamd_v1_memory, 26);
 
 /**
  * A search of one session.
@@ -1418,7 +1532,7 @@ export type SearchHistoryRequest = Message$1<"dreamd.v1.SearchHistoryRequest"> &
  * Use `create(SearchHistoryRequestSchema)` to create a new message.
  */
 export const SearchHistoryRequestSchema: GenMessage<SearchHistoryRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 26);
+  messageDesc(file_dreamd_v1_memory, 27);
 
 /**
  * A message that matches a search.
@@ -1460,7 +1574,7 @@ export type Hit = Message$1<"dreamd.v1.Hit"> & {
  * Use `create(HitSchema)` to create a new message.
  */
 export const HitSchema: GenMessage<Hit> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 27);
+  messageDesc(file_dreamd_v1_memory, 28);
 
 /**
  * What a search found.
@@ -1481,7 +1595,7 @@ export type SearchHistoryResponse = Message$1<"dreamd.v1.SearchHistoryResponse">
  * Use `create(SearchHistoryResponseSchema)` to create a new message.
  */
 export const SearchHistoryResponseSchema: GenMessage<SearchHistoryResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 28);
+  messageDesc(file_dreamd_v1_memory, 29);
 
 /**
  * Asks for the recall tool's definition.
@@ -1502,7 +1616,7 @@ export type GetRecallToolRequest = Message$1<"dreamd.v1.GetRecallToolRequest"> &
  * Use `create(GetRecallToolRequestSchema)` to create a new message.
  */
 export const GetRecallToolRequestSchema: GenMessage<GetRecallToolRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 29);
+  messageDesc(file_dreamd_v1_memory, 30);
 
 /**
  * Holds the recall tool's definition.
@@ -1523,7 +1637,7 @@ export type GetRecallToolResponse = Message$1<"dreamd.v1.GetRecallToolResponse">
  * Use `create(GetRecallToolResponseSchema)` to create a new message.
  */
 export const GetRecallToolResponseSchema: GenMessage<GetRecallToolResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 30);
+  messageDesc(file_dreamd_v1_memory, 31);
 
 /**
  * A model's call of the recall tool.
@@ -1551,7 +1665,7 @@ export type RecallRequest = Message$1<"dreamd.v1.RecallRequest"> & {
  * Use `create(RecallRequestSchema)` to create a new message.
  */
 export const RecallRequestSchema: GenMessage<RecallRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 31);
+  messageDesc(file_dreamd_v1_memory, 32);
 
 /**
  * The answer to a model's call of the recall tool.
@@ -1572,7 +1686,7 @@ export type RecallResponse = Message$1<"dreamd.v1.RecallResponse"> & {
  * Use `create(RecallResponseSchema)` to create a new message.
  */
 export const RecallResponseSchema: GenMessage<RecallResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 32);
+  messageDesc(file_dreamd_v1_memory, 33);
 
 /**
  * Asks for a session's checkpoints.
@@ -1607,7 +1721,7 @@ export type ListCheckpointsRequest = Message$1<"dreamd.v1.ListCheckpointsRequest
  * Use `create(ListCheckpointsRequestSchema)` to create a new message.
  */
 export const ListCheckpointsRequestSchema: GenMessage<ListCheckpointsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 33);
+  messageDesc(file_dreamd_v1_memory, 34);
 
 /**
  * A page of checkpoints.
@@ -1635,7 +1749,7 @@ export type ListCheckpointsResponse = Message$1<"dreamd.v1.ListCheckpointsRespon
  * Use `create(ListCheckpointsResponseSchema)` to create a new message.
  */
 export const ListCheckpointsResponseSchema: GenMessage<ListCheckpointsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 34);
+  messageDesc(file_dreamd_v1_memory, 35);
 
 /**
  * Asks for one session.
@@ -1656,7 +1770,7 @@ export type GetSessionRequest = Message$1<"dreamd.v1.GetSessionRequest"> & {
  * Use `create(GetSessionRequestSchema)` to create a new message.
  */
 export const GetSessionRequestSchema: GenMessage<GetSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 35);
+  messageDesc(file_dreamd_v1_memory, 36);
 
 /**
  * Holds one session.
@@ -1677,7 +1791,7 @@ export type GetSessionResponse = Message$1<"dreamd.v1.GetSessionResponse"> & {
  * Use `create(GetSessionResponseSchema)` to create a new message.
  */
 export const GetSessionResponseSchema: GenMessage<GetSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 36);
+  messageDesc(file_dreamd_v1_memory, 37);
 
 /**
  * Changes to a session.
@@ -1712,7 +1826,7 @@ export type UpdateSessionRequest = Message$1<"dreamd.v1.UpdateSessionRequest"> &
  * Use `create(UpdateSessionRequestSchema)` to create a new message.
  */
 export const UpdateSessionRequestSchema: GenMessage<UpdateSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 37);
+  messageDesc(file_dreamd_v1_memory, 38);
 
 /**
  * Holds the changed session.
@@ -1733,7 +1847,7 @@ export type UpdateSessionResponse = Message$1<"dreamd.v1.UpdateSessionResponse">
  * Use `create(UpdateSessionResponseSchema)` to create a new message.
  */
 export const UpdateSessionResponseSchema: GenMessage<UpdateSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 38);
+  messageDesc(file_dreamd_v1_memory, 39);
 
 /**
  * Asks for sessions.
@@ -1768,7 +1882,7 @@ export type ListSessionsRequest = Message$1<"dreamd.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 39);
+  messageDesc(file_dreamd_v1_memory, 40);
 
 /**
  * A page of sessions.
@@ -1796,7 +1910,7 @@ export type ListSessionsResponse = Message$1<"dreamd.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 40);
+  messageDesc(file_dreamd_v1_memory, 41);
 
 /**
  * Asks to erase a session.
@@ -1817,7 +1931,7 @@ export type DeleteSessionRequest = Message$1<"dreamd.v1.DeleteSessionRequest"> &
  * Use `create(DeleteSessionRequestSchema)` to create a new message.
  */
 export const DeleteSessionRequestSchema: GenMessage<DeleteSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 41);
+  messageDesc(file_dreamd_v1_memory, 42);
 
 /**
  * The outcome of a delete.
@@ -1838,7 +1952,7 @@ export type DeleteSessionResponse = Message$1<"dreamd.v1.DeleteSessionResponse">
  * Use `create(DeleteSessionResponseSchema)` to create a new message.
  */
 export const DeleteSessionResponseSchema: GenMessage<DeleteSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 42);
+  messageDesc(file_dreamd_v1_memory, 43);
 
 /**
  * Asks to follow a session.
@@ -1859,7 +1973,7 @@ export type WatchSessionRequest = Message$1<"dreamd.v1.WatchSessionRequest"> & {
  * Use `create(WatchSessionRequestSchema)` to create a new message.
  */
 export const WatchSessionRequestSchema: GenMessage<WatchSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 43);
+  messageDesc(file_dreamd_v1_memory, 44);
 
 /**
  * A session's latest state. Changes in quick succession, or that a slow reader missed, arrive as one.
@@ -1894,7 +2008,7 @@ export type WatchSessionResponse = Message$1<"dreamd.v1.WatchSessionResponse"> &
  * Use `create(WatchSessionResponseSchema)` to create a new message.
  */
 export const WatchSessionResponseSchema: GenMessage<WatchSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 44);
+  messageDesc(file_dreamd_v1_memory, 45);
 
 /**
  * Asks for a copy of a session.
@@ -1915,7 +2029,7 @@ export type ExportSessionRequest = Message$1<"dreamd.v1.ExportSessionRequest"> &
  * Use `create(ExportSessionRequestSchema)` to create a new message.
  */
 export const ExportSessionRequestSchema: GenMessage<ExportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 45);
+  messageDesc(file_dreamd_v1_memory, 46);
 
 /**
  * A part of an export.
@@ -1936,7 +2050,7 @@ export type ExportSessionResponse = Message$1<"dreamd.v1.ExportSessionResponse">
  * Use `create(ExportSessionResponseSchema)` to create a new message.
  */
 export const ExportSessionResponseSchema: GenMessage<ExportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 46);
+  messageDesc(file_dreamd_v1_memory, 47);
 
 /**
  * A part of an export, to import.
@@ -1964,7 +2078,7 @@ export type ImportSessionRequest = Message$1<"dreamd.v1.ImportSessionRequest"> &
  * Use `create(ImportSessionRequestSchema)` to create a new message.
  */
 export const ImportSessionRequestSchema: GenMessage<ImportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 47);
+  messageDesc(file_dreamd_v1_memory, 48);
 
 /**
  * The outcome of an import.
@@ -1999,7 +2113,7 @@ export type ImportSessionResponse = Message$1<"dreamd.v1.ImportSessionResponse">
  * Use `create(ImportSessionResponseSchema)` to create a new message.
  */
 export const ImportSessionResponseSchema: GenMessage<ImportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 48);
+  messageDesc(file_dreamd_v1_memory, 49);
 
 /**
  * The provider whose message shapes a session holds.
