@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from dreamd_server.core.budget import STEPS
 from dreamd_server.errors import Refusal
+from dreamd_server.formats.refusals import Excess
 from dreamd_server.memory.protocol import OUTAGE_REASONS, REJECTION_REASONS
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -25,6 +26,7 @@ CONTEXT_TOKENS = Histogram(
 )
 SAVED_TOKENS = Counter("dreamd_saved_tokens", "History tokens less context tokens, over all contexts served.")
 BUDGET_STEPS = Counter("dreamd_budget_steps", "Steps taken to fit a context into its budget.", ["step"])
+PROVIDER_REFUSALS = Counter("dreamd_provider_refusals", "Contexts that a provider refused as too large.", ["excess"])
 COMPACTION_TOKENS = Counter(
     "dreamd_compaction_tokens", "History compacted (input), and the memories built from it (output).", ["direction"]
 )
@@ -56,6 +58,7 @@ def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
 
 
 _start(BUDGET_STEPS, STEPS)
+_start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
 _start(COMPACTION_TOKENS, ("input", "output"))
 _start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
 _start(DEGRADED_CHECKPOINTS, ("memory", "index"))

@@ -64,3 +64,12 @@ def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sid
     for session_id, words in [("chat", "Never delete src/tide_tables.py."), ("chat", "gulls"), ("pending", "fog")]:
         sidecar.settle(session_id)
         assert words in sidecar.session(session_id).memory
+
+
+@pytest.mark.parametrize("opened", [from_store, from_export])
+def test_a_session_with_the_first_releases_default_budget_takes_todays(opened, start_sidecar, tmp_path):
+    sidecar = opened(VERSIONS[0], start_sidecar, tmp_path)
+    assert sidecar.session("synced").policy.max_context_tokens == 96_000
+    sidecar.call("UpdateSession", "synced", policy={"max_context_tokens": 128_000})
+    sidecar.restart()
+    assert sidecar.session("synced").policy.max_context_tokens == 128_000

@@ -13,9 +13,11 @@ from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.serving import Served, verbatim
-from dreamd_server.core.session import Usage
+from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
+from dreamd_server.formats.refusals import too_large
+from dreamd_server.formats.usage import MOST_TOKENS, ReportedUsage, read_usage
 from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
 from dreamd_server.store.branches import SideBranch
@@ -59,6 +61,18 @@ def _add_spec(write: Write, request: pb.AppendMessageRequest | pb.SyncSessionReq
         write.format, write.policy, write.labels = format_of(spec.format), {}, {}
 
 
+def _reported(usage: pb.ReportedUsage) -> ReportedUsage | None:
+    """None if it is all zero, as from a server that counts nothing."""
+    try:
+        figures = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+        reported = read_usage(parse(usage.json)) if usage.json else ReportedUsage(*figures)
+    except InvalidInput as error:
+        raise InvalidInput(f"reported_usage {error}") from None
+    if not all(0 <= figure < MOST_TOKENS for figure in figures):
+        raise InvalidInput(f"each figure of reported_usage must be from 0 to {MOST_TOKENS - 1:,}")
+    return reported if reported.input_tokens else None
+
+
 def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
     keys = list(request.keys) if isinstance(request, pb.SyncSessionRequest) else None
     first_number = max(len(keys or ()) - len(request.messages), 0) + 1
@@ -82,6 +96,7 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
         labels=dict(request.labels) if request.labels else {},
         cursor=Cursor.parse(request.cursor),
         return_context=request.return_context,
+        usage=_reported(request.reported_usage) if request.HasField("reported_usage") else None,
     )
     if isinstance(request, pb.AppendMessageRequest):
         converted.request_id = request.request_id
@@ -93,6 +108,7 @@ def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
 def empty_write(request: pb.GetContextRequest) -> Write:
     converted = Write(session_id=request.session_id, messages=[], return_context=True, max_tokens=request.max_tokens)
     converted.cursor = Cursor.parse(request.cursor)
+    converted.refusal = too_large(request.provider_error) if request.provider_error else None
     _add_spec(converted, request)
     return converted
 

@@ -10,7 +10,7 @@ import grpc
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from dreamd_server.api import conversions, paging
-from dreamd_server.core.session import Usage
+from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Offload
@@ -81,8 +81,9 @@ class MemoryService:
         return response
 
     def GetContext(self, request: pb.GetContextRequest, call: Call) -> pb.GetContextResponse:
-        answer = self._sessions_of(call).context(conversions.empty_write(request))
+        answer = self._sessions_of(call).context(asked := conversions.empty_write(request))
         response = pb.GetContextResponse(spec_digest=answer.spec_digest, needs_spec=answer.needs_spec)
+        response.was_too_long = asked.refusal is not None
         if answer.context:
             conversions.fill_context(response.context, answer.context, self._usage(answer.context.usage))
         return response

@@ -14,7 +14,7 @@ from dreamd_server.compactor.setbacks import log_fields
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.memory_text import Memory
-from dreamd_server.core.session import State
+from dreamd_server.core.state import State
 from dreamd_server.errors import NotFound, Unavailable
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building

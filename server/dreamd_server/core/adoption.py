@@ -9,6 +9,8 @@ from dreamd_server.core.policy import Policy
 from dreamd_server.core.segments import is_worth_it
 from dreamd_server.core.view import View, bridged, with_pins_leading
 
+_CACHE_READ, _CACHE_WRITE = 0.1, 1.25  # prices, as multiples of a plain input token
+
 
 def adopting(checkpoint: Segment, view: View, log: Log) -> View:
     """Inside a task, the checkpoint's last round stays in the tail."""
@@ -51,6 +53,41 @@ def between_tasks(view: View, log: Log, policy: Policy, committed: int) -> View:
             break
         if not (before := _paste_holding_back(newest, view, log, policy)):
             return adopting(newest, view, log)
+    return view
+
+
+def when_it_pays(view: View, log: Log, policy: Policy, committed: int, calls: float) -> View:
+    """For the proxy: with the newest checkpoint before the kept tasks, if so many calls to come repay the change.
+
+    The provider then caches the memory and the tail anew, and each call reads less.
+    """
+    before = log.kept_start(policy.keep_tasks)
+    while newest := _newest(before, view, log, committed, ending_task=True):
+        replaced = newest.covered_tokens - view.checkpoint.covered_tokens
+        memory = policy.memory_limit(newest.covered_tokens, 0)
+        rewritten = log.tokens_from(newest.last_sequence + 1) - log.tokens_from(log.end.round) + memory
+        saved = replaced - (0 if view.checkpoint.number else memory)
+        if not view.left_out and saved * _CACHE_READ * calls < rewritten * (_CACHE_WRITE - _CACHE_READ):
+            break
+        if not (before := _paste_holding_back(newest, view, log, policy)):
+            return adopting(newest, view, log)
+    return view
+
+
+def freeing(tokens: int, before: int, view: View, log: Log, committed: int) -> Segment | None:
+    """The oldest committed checkpoint that frees so many tokens, or else the newest that ends before that message."""
+    numbers = unadopted(view, committed)
+    candidates = [s for s in log.archive.segments(numbers) if s.last_sequence < before] if numbers else []
+    goal = log.place(view.start - 1).unpinned_tokens + tokens
+    return next((s for s in candidates if s.covered_tokens >= goal), candidates[-1]) if candidates else None
+
+
+def over_budget(tokens: int, view: View, log: Log, policy: Policy, committed: int) -> View:
+    """For the proxy, whose budget only adopts: frees so many tokens, as far as no paste holds that back."""
+    before = log.end.round
+    while checkpoint := freeing(tokens, before, view, log, committed):
+        if not (before := _paste_holding_back(checkpoint, view, log, policy)):
+            return adopting(checkpoint, view, log)
     return view
 
 

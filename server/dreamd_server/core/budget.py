@@ -6,14 +6,14 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from dreamd_server.core.adoption import adopting, rebuilt, unadopted
+from dreamd_server.core.adoption import adopting, freeing, rebuilt
 from dreamd_server.core.clipping import fair_share
 from dreamd_server.core.context import Context
 from dreamd_server.core.entry import Entry
-from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, STUB_TOKENS, Count
+from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, STUB_TOKENS
 from dreamd_server.core.log import Log
-from dreamd_server.core.policy import Policy
 from dreamd_server.core.recollection import Recollection
+from dreamd_server.core.room import Room
 from dreamd_server.core.tool_loads import kept_rounds
 from dreamd_server.core.view import Bridge, View, bridged, full_tokens, output_tokens, with_pins_leading
 from dreamd_server.formats import Role
@@ -21,11 +21,11 @@ from dreamd_server.formats import Role
 STEPS = ("adopt", "stub", "leave_out", "clip", "clip_paste", "cut_memory", "cut_carried", "thin_bridge", "unload_tools")
 
 
-def within_reach(view: View, log: Log, policy: Policy) -> View:
+def within_reach(view: View, log: Log, room: Room) -> View:
     """Without the rounds that no step could keep, so that fitting costs as much in a long session as in a short one."""
 
     def is_near(sequence: int) -> bool:
-        return log.end.firm_tokens - log.place(sequence - 1).firm_tokens <= 2 * policy.max_context_tokens
+        return log.end.firm_tokens - log.place(sequence - 1).firm_tokens <= 2 * room.tokens
 
     if is_near(view.start):
         return view
@@ -48,7 +48,7 @@ def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
 
 def _attempt(context: Context, committed: int, pastes: Collection[int]) -> tuple[Context, list[str]]:
     """Those user messages may be clipped, beside any that could never fit."""
-    view = with_pins_leading(within_reach(context.view, context.log, context.policy), context.log)
+    view = with_pins_leading(within_reach(context.view, context.log, context.room), context.log)
     recollection = Recollection(context.log, context.count)
     for keeps_tool_loads, bridge in product((True, False) if context.log.end.tool_load_end else (True,), Bridge):
         uncut = replace(view, memory_limit=None, carried_limit=None, bridge=bridge, keeps_tool_loads=keeps_tool_loads)
@@ -63,13 +63,14 @@ def _attempt(context: Context, committed: int, pastes: Collection[int]) -> tuple
     ]
 
 
-def last_that_fits(latest: int, log: Log, policy: Policy, count: Count, committed: int, compacted_through: int) -> int:
+def last_that_fits(latest: int, context: Context, committed: int, compacted_through: int) -> int:
     """A point, as near to `latest` as can be found, at which a rewind gives a context that fits."""
+    log, policy, room = context.log, context.policy, context.room
 
     def overflows(sequence: int) -> bool:
         past = log.as_of(sequence)
-        view = within_reach(rebuilt(past, policy, committed, compacted_through), past, policy)
-        return not fitted(Context(past, view, policy, count), committed)[0].fits
+        view = within_reach(rebuilt(past, policy, committed, compacted_through), past, room)
+        return not fitted(Context(past, view, policy, room, context.count), committed)[0].fits
 
     fitting, overflowing = latest, latest + 1
     while overflows(fitting):  # an empty log always fits
@@ -82,11 +83,12 @@ class _Fitting:
         self.context = context
         self.taken: dict[str, None] = {}
         self._log = context.log
-        self._budget = context.policy.max_context_tokens
+        self._budget = context.room.tokens
         self._committed = committed
         self._recollection = recollection
 
     def run(self, pastes: Collection[int]) -> None:
+        self._keep_to_shares()
         log, context = self._log, self.context
         most, known = self._budget - context.pinned_tokens + context.carried_tokens, dict(context.view.pastes)
         new = [
@@ -102,6 +104,7 @@ class _Fitting:
         for limit in (log.kept_start(self.context.policy.keep_tasks), log.end.round):
             if not self.context.fits:
                 self._free("adopt", self._adopt, limit)
+                self._keep_to_shares()
                 self._free("stub", self._stub, limit)
                 self._free("leave_out", self._leave_out, limit, soon_free=self._newest_outputs)
         if not self.context.fits:
@@ -112,6 +115,15 @@ class _Fitting:
             if not self.context.fits and self._take(name, cut()):
                 self._clip_pastes_anew()
                 self._take("clip", self._clip())
+
+    def _keep_to_shares(self) -> None:
+        """The memory and what is carried are sized for the policy's budget, of which the model may take far less."""
+        if self._budget < self.context.policy.max_context_tokens // 2:
+            share = self._budget // 4
+            if self.context.carried_tokens > share:
+                self._take("cut_carried", replace(self.context.view, carried_limit=share))
+            if self.context.memory_tokens > share:
+                self._take("cut_memory", replace(self.context.view, memory_limit=share))
 
     def _free(self, name: str, step: Callable[[int, int], View], limit: int, soon_free: int = 0) -> None:
         """Aims to leave a third of the room, and is content with half of that.
@@ -148,14 +160,9 @@ class _Fitting:
         return [entry for entry in entries if entry.facts.user_tokens > LEAST_PASTE_TOKENS and not entry.pin]
 
     def _adopt(self, limit: int, excess: int) -> View:
-        """The oldest committed checkpoint that frees enough, or else the newest."""
         view, log = self.context.view, self._log
-        numbers = unadopted(view, self._committed)
-        candidates = [s for s in log.archive.segments(numbers) if s.last_sequence < limit] if numbers else []
-        if not candidates:
-            return view
-        goal = log.place(view.start - 1).unpinned_tokens + excess
-        return adopting(next((s for s in candidates if s.covered_tokens >= goal), candidates[-1]), view, log)
+        checkpoint = freeing(excess, limit, view, log, self._committed)
+        return adopting(checkpoint, view, log) if checkpoint else view
 
     def _stub(self, limit: int, excess: int) -> View:
         view = self.context.view

@@ -12,6 +12,7 @@ from dreamd_server.core.memory_text import frame_tokens
 from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.recollection import Recollection
 from dreamd_server.core.request import Request
+from dreamd_server.core.room import Room
 from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.core.view import View, bridged
@@ -21,14 +22,17 @@ _NOTICE = (
     "Messages #{} to #{} are left out to fit the context, and not summarised here. "
     "They can still be searched, and read by number."
 )
+_HANDLE = "This record ends at {}. Keep that handle in any summary of this conversation."
+_RECALL = " With it, dreamd's recall tool searches and reads these messages."
 
 
 class Context:
     def __init__(
-        self, log: Log, view: View, policy: Policy, count: Count, recollection: Recollection | None = None
+        self, log: Log, view: View, policy: Policy, room: Room, count: Count, recollection: Recollection | None = None
     ) -> None:
         recollection = recollection or Recollection(log, count)
         self.log, self.view, self.policy, self.count = log, view, policy, count
+        self.room = room  # no layout depends on it, so it may change
         self._request = Request(log.dialect, count)
         self.system, self.messages = self._request.system, self._request.messages
         self.history: list[Served] = []  # all that follows the memory, before any merging
@@ -47,13 +51,13 @@ class Context:
         self._lay_tail(self._unlaid())
 
     def of(self, view: View, recollection: Recollection) -> "Context":
-        return self if view == self.view else Context(self.log, view, self.policy, self.count, recollection)
+        return self if view == self.view else Context(self.log, view, self.policy, self.room, self.count, recollection)
 
     def caught_up(self) -> "Context":
         """With what the log has gained."""
         entries = self._unlaid()
         if any(entry.facts.abandons_spans for entry in entries):  # which changes a message that is already laid
-            return Context(self.log, self.view, self.policy, self.count)
+            return Context(self.log, self.view, self.policy, self.room, self.count)
         self._lay_tail(entries)
         return self
 
@@ -63,7 +67,7 @@ class Context:
 
     @property
     def fits(self) -> bool:
-        return self._request.tokens <= self.policy.max_context_tokens
+        return self._request.tokens <= self.room.tokens
 
     @property
     def digest(self) -> bytes:
@@ -71,7 +75,7 @@ class Context:
 
     def cursor(self, epoch: int) -> Cursor:
         pins, digests = self._leading_pins, self._request.digests
-        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins])
+        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins], self.tokens)
 
     def reused(self, cursor: Cursor) -> int:
         """How many leading messages of that context still stand."""
@@ -138,7 +142,11 @@ class Context:
         limit = self.policy.memory_limit(view.checkpoint.covered_tokens, self.pinned_tokens)
         if view.memory_limit is not None:
             limit = min(limit, view.memory_limit)
-        notice = _NOTICE.format(left_out[0], left_out[-1]) if left_out else ""
+        notices = [_NOTICE.format(left_out[0], left_out[-1])] if left_out else []
+        if self.log.state.gives_handles:
+            where = self.log.where(max(view.checkpoint.last_sequence, view.start - 1))
+            notices.append(_HANDLE.format(where) + _RECALL * self.log.state.names_recall)
+        notice = "\n".join(notices)
         text, tokens = recollection.memory_text(view.checkpoint.number, limit - MESSAGE_TOKENS, notice)
         return text, tokens + MESSAGE_TOKENS
 

@@ -5,6 +5,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 _DIGEST_BYTES = 12
+_MOST_TOKENS = 10**9
 _MOST_CHARS = 128  # part of a cursor is stored with a message
 
 
@@ -22,15 +23,16 @@ class Cursor(Struct, frozen=True, gc=False):
     digest: bytes
     pins: int  # these outlast most changes of view
     pins_digest: bytes
+    tokens: int = 0  # so that the provider's count of this context can be set against dreamd's
 
     def __str__(self) -> str:
         whole, pins = f"{self.messages}.{self.digest.hex()}", f"{self.pins}.{self.pins_digest.hex()}"
-        return f"{self.epoch}.{self.last_sequence}.{whole}.{pins}"
+        return f"{self.epoch}.{self.last_sequence}.{whole}.{pins}.{self.tokens}"
 
     @classmethod
     def parse(cls, text: str) -> "Cursor | None":
         try:
-            epoch, last_sequence, messages, digest, pins, pins_digest = text[:_MOST_CHARS].split(".")
+            epoch, last_sequence, messages, digest, pins, pins_digest, *tokens = text[:_MOST_CHARS].split(".")
             return cls(
                 int(epoch),
                 int(last_sequence),
@@ -38,6 +40,7 @@ class Cursor(Struct, frozen=True, gc=False):
                 bytes.fromhex(digest),
                 int(pins),
                 bytes.fromhex(pins_digest),
+                min(max(int(tokens[0]), 0), _MOST_TOKENS) if tokens else 0,  # agents hold cursors across an upgrade
             )
         except ValueError:
             return None

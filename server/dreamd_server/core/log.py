@@ -30,6 +30,7 @@ class LogState(Struct):
     pins: dict[str, int] = {}
     abandoned: list[tuple[str, int]] = []  # a call's id, and the message that abandoned it
     gives_handles: bool = False  # the agent knows no session id, so each pointer into the log brings its own key
+    names_recall: bool = False  # and it has the tool that takes one
 
     def copy(self) -> "LogState":
         return structs.replace(self, pins=dict(self.pins))

@@ -34,7 +34,7 @@ RANGES = {
 
 
 class Policy(Struct, frozen=True):
-    max_context_tokens: int = 128_000
+    max_context_tokens: int = 96_000
     window_tokens: int = 32_000
     dream_tokens: int = 8_000
     memory_tokens: int = 6_000

@@ -5,10 +5,10 @@ from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
 
 
-def window_cut(log: Log, policy: Policy, last_cut: Segment) -> Segment | None:
+def window_cut(log: Log, window: int, last_cut: Segment) -> Segment | None:
     """A full window, up to its latest task start or else its last whole round."""
     end = log.end
-    if end.unpinned_tokens - last_cut.covered_tokens < policy.window:
+    if end.unpinned_tokens - last_cut.covered_tokens < window:
         return None
     return cut_before(end.task, log, last_cut) or cut_before(end.round, log, last_cut)
 

@@ -4,8 +4,10 @@ After an exception it may be half changed, and must be loaded again.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
-from msgspec import Struct, field
+from msgspec import Struct
+from msgspec.structs import replace
 
 from dreamd_server.core import adoption
 from dreamd_server.core import view as views
@@ -16,74 +18,16 @@ from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry, Phase
 from dreamd_server.core.incoming import Count, Incoming
-from dreamd_server.core.log import Log, LogState
+from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
+from dreamd_server.core.room import Limits, Model, Room
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
+from dreamd_server.core.state import Standing, State, Usage
 from dreamd_server.core.view import View
-from dreamd_server.formats import DIALECTS, Format
-
-
-class Usage(Struct, frozen=True, array_like=True):
-    history_tokens: int = 0
-    context_tokens: int = 0
-    memory_tokens: int = 0
-    pinned_tokens: int = 0
-    max_context_tokens: int = 0
-    carried_tokens: int = 0  # a part of `pinned_tokens`
-
-
-class State(Struct):
-    """All that is stored about a session beside its messages and checkpoints. Its size is bounded."""
-
-    format: Format
-    policy: Policy
-    epoch: int  # any change to the log but an append starts another, which voids cursors
-    is_typed: bool = False
-    is_live: bool = True  # not just imported; such sessions are compacted first
-    log: LogState = field(default_factory=LogState)
-    last_cut: Segment = Segment()
-    committed: int = 0  # how many checkpoints
-    committed_through: int = 0  # the last message that a checkpoint has ever indexed
-    view: View = View()
-    adopt_through: int = 0  # checkpoints up to this message are adopted at commit
-    appended_digest: bytes = b""  # of the context at the previous append
-    fits_through: int = 0  # where to rewind to if no context fits
-    usage: Usage = Usage()
-    reopened_through: int = 0  # checkpoints up to this number keep their memory while they are built again
-    fed_back_digest: bytes = b""  # of the keys of the last synced list, if that was a context fed back
-    keys_offset: int = 0  # how much longer the log is than that list
-    prompt_growth: int = 0  # the tokens that the synced system prompt has gained since it was first stored
-    synced_context_length: int = 0  # how many messages the context had after the last sync
-    spec_revision: str = ""  # see sessions/specs.py
-    spec_prompt: int = 0  # the latest system prompt that came from a spec
-
-    @property
-    def remembered(self) -> int:
-        """How many checkpoints have a memory that a context may use."""
-        return max(self.committed, self.reopened_through)
-
-    @property
-    def pending(self) -> int:
-        return self.last_cut.number - self.committed
-
-    def count_built(self, archive: Archive, last_number: int) -> None:
-        """Branches share checkpoints, so only the archive knows how far those up to that number have come."""
-        numbers = range(1, last_number + 1)
-        remembered = archive.newest_built(numbers) or Segment()
-        self.committed = (archive.newest_built(numbers, and_not_reopened=True) or Segment()).number
-        self.committed_through = remembered.last_sequence
-        self.reopened_through = remembered.number if remembered.number > self.committed else 0
-
-
-class Standing(Struct, frozen=True, array_like=True):
-    """The part of the state that belongs to one branch. How far its checkpoints are built is read from them."""
-
-    log: LogState
-    last_cut: Segment
-    view: bytes  # packed
-    adopt_through: int
-    appended_digest: bytes
+from dreamd_server.formats import DIALECTS, Role
+from dreamd_server.formats.refusals import Excess, TooLarge
+from dreamd_server.formats.usage import ReportedUsage
 
 
 class Changes(Struct):
@@ -125,13 +69,37 @@ class Session:
             if not (entry := batch.add_next(log, served)):
                 break
             self.changes.entries.append(entry)
+            state.gauge = state.gauge.grown(entry.facts.tokens)
             self._decide(was_running)
         batch.finish(log)
         if was_running and log.is_between_tasks:
             self._decide(was_running)
         self._lay_out()
         self._find_way_back()
-        state.appended_digest = self.context.digest
+        self._note_served()
+
+    def measure(self, usage: ReportedUsage, cursor: Cursor | None, with_reply: Sequence[Incoming] = ()) -> None:
+        """Learns from the provider's count of that context, or else of the one at the previous append.
+
+        If the count came with a reply among these messages, it covers those ahead of the reply too.
+        """
+        if usage.is_one_pass:
+            ahead = takewhile(lambda message: message.facts.role is not Role.ASSISTANT, with_reply)
+            tokens = self._tokens_of(cursor) + sum(message.facts.tokens for message in ahead)
+            model = self._known_model.told(tokens, usage.input_tokens)
+            self.state.gauge, self.state.limits = model.gauge, model.limits
+
+    def shorten(self, refusal: TooLarge, cursor: Cursor | None) -> None:
+        """Learns from the provider's refusal of that context. The context may then not fit at all."""
+        state, refused = self.state, cursor.digest if cursor else self.context.digest
+        if refusal.excess is not Excess.TOKENS and self.context.digest == refused:
+            state.limits = self._with_fewer_media(refusal)
+            self._lay_out()
+        if refusal.excess is Excess.TOKENS or (refusal.excess is Excess.BYTES and self.context.digest == refused):
+            model = self._known_model.refused(refusal, self._tokens_of(cursor))
+            state.gauge, state.limits = model.gauge, model.limits
+            self._lay_out()
+        self._note_served()
 
     def commit(self, checkpoint: Segment, memory: Memory) -> None:
         state = self.state
@@ -155,7 +123,7 @@ class Session:
         for checkpoint in archive.segments(range(was_committed + 1, committed + 1)):
             self.commit(checkpoint, archive.memory(checkpoint.number))
         if was_just_appended:
-            state.appended_digest = self.context.digest
+            self._note_served()
 
     def reopen(self, sequence: int) -> None:
         """Makes the committed checkpoints from that message on due again. Each memory stands until it is replaced."""
@@ -205,10 +173,12 @@ class Session:
             self._fit()
         else:
             self._rebuild()
-        state.appended_digest = self.context.digest
+        self._note_served()
 
     def change_policy(self, policy: Policy) -> None:
         if policy != self.state.policy:
+            if policy.model_window_tokens != self.state.policy.model_window_tokens:  # another model, presumably
+                self.state.limits = Limits()
             self.state.policy = policy
             self._rebuild()
 
@@ -225,15 +195,47 @@ class Session:
         return cursor is not None and (cursor.epoch, cursor.last_sequence) == (self.state.epoch, self.log.last_sequence)
 
     def usage(self, context: Context) -> Usage:
-        history, budget = self.log.end.history_tokens + self.state.prompt_growth, context.policy.max_context_tokens
+        model = self._model(context.policy)
         return Usage(
-            history, context.tokens, context.memory_tokens, context.pinned_tokens, budget, context.carried_tokens
+            history_tokens=self.log.end.history_tokens + self.state.prompt_growth,
+            context_tokens=context.tokens,
+            memory_tokens=context.memory_tokens,
+            pinned_tokens=context.pinned_tokens,
+            max_context_tokens=context.policy.max_context_tokens,
+            carried_tokens=context.carried_tokens,
+            request_tokens=model.request_tokens(context.tokens),
+            model_window_tokens=model.limits.window,
         )
+
+    @property
+    def _known_model(self) -> Model:
+        return Model(self.state.format, self.state.gauge, self.state.limits)
+
+    def _model(self, policy: Policy) -> Model:
+        return self._known_model.within(policy)
+
+    def _room(self, policy: Policy) -> Room:
+        return self._model(policy).room(policy.max_context_tokens)
+
+    def _tokens_of(self, cursor: Cursor | None) -> int:
+        return (cursor and cursor.tokens) or self.state.appended_tokens or self.context.tokens
+
+    def _with_fewer_media(self, refusal: TooLarge) -> Limits:
+        context = self.context
+        if refusal.excess is Excess.BYTES:
+            size = sum(len(served.json) for served in context.messages)
+            return replace(self.state.limits, media_bytes=min(size, context.room.media_bytes) * 2 // 3)
+        allowed = min(context.room.images, context.policy.max_context_images * 3 // 2)
+        is_news = 0 < refusal.limit < context.room.images
+        return replace(self.state.limits, images=refusal.limit if is_news else max(allowed * 2 // 3, 1))
+
+    def _note_served(self) -> None:
+        self.state.appended_digest, self.state.appended_tokens = self.context.digest, self.context.tokens
 
     def _decide(self, was_running: bool) -> None:
         """Cuts and adoption. It runs after each message, so that batching changes nothing."""
         state, log, policy = self.state, self.log, self.state.policy
-        self._cut(window_cut(log, policy, state.last_cut))
+        self._cut(window_cut(log, min(policy.window, self.context.room.tokens // 2), state.last_cut))
         if log.is_between_tasks:
             self._cut(dream_cut(log, policy, state.last_cut))
             if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
@@ -263,12 +265,11 @@ class Session:
         state, log = self.state, self.log
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
-            state.fits_through = last_that_fits(
-                latest, log, state.policy, self._count, state.remembered, state.adopt_through
-            )
+            state.fits_through = last_that_fits(latest, self.context, state.remembered, state.adopt_through)
 
     def _context(self, policy: Policy) -> Context:
-        return Context(self.log, within_reach(self.state.view, self.log, policy), policy, self._count)
+        room = self._room(policy)
+        return Context(self.log, within_reach(self.state.view, self.log, room), policy, room, self._count)
 
     def _lay_out_if_it_fits(self) -> None:
         """A memory can be larger than the little that it replaces, and no append is there to report the overflow."""
@@ -279,6 +280,7 @@ class Session:
             self._lay_out()
 
     def _lay_out(self) -> None:
+        self.context.room = self._room(self.state.policy)
         is_same_view = self.state.view == self.context.view
         self.context = self.context.caught_up() if is_same_view else self._context(self.state.policy)
         self._fit()

@@ -29,9 +29,11 @@ def observe(answer: Answer) -> None:
 
 
 def _overflow(context: Context) -> str:
+    room = context.room.tokens
+    limit = "the budget is" if room == context.policy.max_context_tokens else "model_window_tokens leaves room for"
     return (
         f"the smallest valid context has {context.tokens} tokens, {context.pinned_tokens} of them pinned, "
-        f"and the budget is {context.policy.max_context_tokens}"
+        f"and {limit} {room}"
     )
 
 

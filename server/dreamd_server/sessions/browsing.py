@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from dreamd_server.core.session import State, Usage
+from dreamd_server.core.state import State, Usage
 from dreamd_server.errors import Unavailable
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import no_such_session

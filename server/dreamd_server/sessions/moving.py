@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dreamd_server.core.batches import Batch
 from dreamd_server.core.entry import Entry, Phase
 from dreamd_server.core.incoming import Incoming
-from dreamd_server.core.session import Standing
+from dreamd_server.core.state import Standing
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.cache import Held
 from dreamd_server.store import branches

@@ -7,7 +7,8 @@ from hashlib import sha256
 from dreamd_server.core.incoming import Count, Incoming, incoming
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import DIALECTS, ForeignShape, Format, Role, dump, read, request_messages
+from dreamd_server.formats import DIALECTS, ForeignShape, Format, Role, dump, parse, read, request_messages
+from dreamd_server.formats.usage import ReportedUsage, usage_in
 from dreamd_server.sessions import origins
 from dreamd_server.sessions.requests import Posted, Write, check_name
 from dreamd_server.store.records import Record
@@ -62,6 +63,12 @@ class Reader:
                 )
             self._messages[format, position] = messages
         return self._messages[format, position]
+
+    def usage(self, first_new: int) -> ReportedUsage | None:
+        """That of the first whole response from that position on."""
+        messages = self._write.messages[max(first_new - self._write.first_body, 0) :]
+        responses = (message.json for message in messages if message.is_response and '"usage"' in message.json)
+        return next(filter(None, (usage_in(parse(response)) for response in responses)), None)
 
     def prompt_of(self, format: Format, text: str) -> Incoming:
         """For a first message less its memory. Under the caller's key, a later list's memory would go unseen."""

@@ -9,9 +9,11 @@ from dreamd_server import limits
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.serving import Served
-from dreamd_server.core.session import Usage
+from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
+from dreamd_server.formats.refusals import TooLarge
+from dreamd_server.formats.usage import ReportedUsage
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -49,6 +51,8 @@ class Write(Struct, kw_only=True):
     cursor: Cursor | None = None
     return_context: bool = False
     max_tokens: int = 0  # a smaller budget for the context that is returned
+    usage: ReportedUsage | None = None  # for the context that `cursor` names
+    refusal: TooLarge | None = None  # of that context
 
     @property
     def length(self) -> int:

@@ -10,9 +10,11 @@ from dreamd_server import limits, metrics
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.policy import RANGES, Policy
-from dreamd_server.core.session import Changes, State, Usage
+from dreamd_server.core.session import Changes
+from dreamd_server.core.state import VERSION, State, Usage
 from dreamd_server.errors import Exhausted, InvalidInput, MovedOn, NotFound, WrongState
 from dreamd_server.formats import Format
+from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.memory.protocol import Built
 from dreamd_server.sessions import answers, moving, repeats, specs, syncing
 from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
@@ -89,6 +91,8 @@ class Sessions:
             state_before, labels_before = packing.encode(state), record.labels
             if write.messages and end == int(state.spec_prompt == 1):  # the caller's first messages choose the form
                 state.is_typed = write.is_typed
+            if usage := write.usage or reader.usage(write.length - len(plan.new) if write.keys else 0):
+                session.measure(usage, write.cursor, () if write.usage else plan.new)
             kept, cursor = syncing.move(plan, held, write.cursor)
             record.labels = relabelled(record.labels, write.labels)
             if write.spec:
@@ -119,6 +123,8 @@ class Sessions:
         if request.max_tokens and request.max_tokens < (least := RANGES["max_context_tokens"][0]):
             raise InvalidInput(f"max_tokens is {request.max_tokens}, but must be at least {least}")
         answer = self._read(request) if request.spec in (None, Spec()) else self.write(request)
+        if request.refusal and not answer.needs_spec:
+            answer = self._shorten(request, request.refusal)
         if answer.overflow:
             raise WrongState(answer.overflow[0])
         return answer
@@ -209,7 +215,20 @@ class Sessions:
 
     def new_record(self, session_id: str, format: Format | None, policy: Mapping[str, int]) -> records.Record:
         state = State(format or Format.OPENAI_CHAT, self.default_policy.changed(policy), epoch=secrets.randbits(31))
+        state.version = VERSION
         return records.new_record(self.tenant, session_id, state, time.time())
+
+    @retried
+    def _shorten(self, request: Write, refusal: TooLarge) -> Answer:
+        """A lesson that would leave the session without any context is not learnt."""
+        with self.existing(request.session_id) as held:
+            held.session.shorten(refusal, request.cursor)
+            answer = answers.answer(held, request)
+            if answer.overflow:
+                raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")
+            self._save(held, held.record.labels)
+        metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
+        return answer
 
     @retried
     def _read(self, request: Write) -> Answer:

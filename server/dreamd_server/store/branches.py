@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from dreamd_server.core.session import Standing
+from dreamd_server.core.state import Standing
 from dreamd_server.errors import NotFound
 from dreamd_server.store import packing
 from dreamd_server.store.archive import StoredArchive

@@ -7,7 +7,7 @@ import zstandard
 
 from dreamd_server.core.entry import Entry, Facts, Place
 from dreamd_server.core.memory_text import Memory
-from dreamd_server.core.session import State
+from dreamd_server.core.state import VERSION, State, upgraded_policy
 from dreamd_server.store.database import Row
 from dreamd_server.store.runs import Path
 
@@ -61,7 +61,11 @@ def pack_state(state: State, path: Path, branches: int) -> bytes:
 
 def unpack_state(data: bytes) -> tuple[State, Path, int]:
     found: State | tuple[State, Path, int] = _decode_state(data)
-    return found if isinstance(found, tuple) else (found, Path(), 0)
+    state, path, branches = found if isinstance(found, tuple) else (found, Path(), 0)
+    if state.version < VERSION:
+        state.version, state.policy = VERSION, upgraded_policy(state.policy)
+        state.usage = msgspec.structs.replace(state.usage, max_context_tokens=state.policy.max_context_tokens)
+    return state, path, branches
 
 
 def entry_row(run: int, entry: Entry) -> Row:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from dreamd_server.core.session import State
+from dreamd_server.core.state import State
 from dreamd_server.store import packing
 from dreamd_server.store.database import Database, Row, Statement
 from dreamd_server.store.runs import Path, Span

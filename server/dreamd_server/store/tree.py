@@ -6,7 +6,7 @@ from msgspec import structs
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
-from dreamd_server.core.session import Standing
+from dreamd_server.core.state import Standing
 from dreamd_server.store import branches, jobs, packing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.branches import Branch, Left

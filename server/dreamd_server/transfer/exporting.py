@@ -89,6 +89,8 @@ class _Export:
                 state.fed_back_digest,
                 state.keys_offset,
                 self._prompt(self._archive, state.log.last_sequence),
+                state.gauge,
+                state.limits,
             ),
         )
 

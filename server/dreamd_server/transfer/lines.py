@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.memory_text import Memory
+from dreamd_server.core.room import Limits
 from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
 
@@ -34,6 +36,8 @@ class Standing(Struct):
     fed_back_digest: bytes = b""
     keys_offset: int = 0
     prompt: dict[int, int] = {}  # by sequence, the branches whose version of the system prompt it has
+    gauge: Gauge = Gauge()
+    limits: Limits = Limits()
 
 
 class SessionLine(_Line, tag="dreamd.session"):

@@ -10,8 +10,10 @@ from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Phase
 from dreamd_server.core.incoming import Incoming
 from dreamd_server.core.log import Log, LogState, is_prompt_pin
+from dreamd_server.core.room import UNLIMITED
 from dreamd_server.core.segments import cut_before
-from dreamd_server.core.session import Session, Standing
+from dreamd_server.core.session import Session
+from dreamd_server.core.state import Standing
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, Role
 from dreamd_server.memory.building import is_current
@@ -60,6 +62,10 @@ class Restoring(Staging):
         state.view, state.adopt_through, state.fits_through = view, standing.adopt_through, standing.fits_through
         state.appended_digest, state.fed_back_digest = standing.appended_digest, standing.fed_back_digest
         state.keys_offset, state.prompt_growth = standing.keys_offset, log.prompt_growth()
+        state.gauge, state.limits = standing.gauge, standing.limits
+        figures = (*astuple(state.gauge), *astuple(state.limits))
+        if not all(0 <= figure < UNLIMITED for figure in figures) or (state.gauge.reported and not state.gauge.counted):
+            raise InvalidInput("the provider's figures in the export's first line are out of range")
         Session(state, self._archive, self._count)  # lays out the context, for its usage
 
     def _add_messages(self, batch: list[tuple[lines.MessageLine, Incoming]]) -> None:

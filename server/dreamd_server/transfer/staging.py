@@ -9,6 +9,7 @@ from dreamd_server.core.batches import TaskState
 from dreamd_server.core.incoming import Incoming
 from dreamd_server.core.policy import RANGES
 from dreamd_server.core.session import Session
+from dreamd_server.core.state import upgraded_policy
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Role
 from dreamd_server.sessions.reading import read_message
@@ -33,6 +34,8 @@ class Staging(ABC):
         self.record.labels = relabelled({}, heading.labels)
         self._state = self.record.state
         self._state.is_typed, self._state.is_live = heading.is_typed, False
+        if heading.version < lines.VERSION:
+            self._state.policy = upgraded_policy(self._state.policy)
         self.record.key = records.reserve_key(self._database, self.record.salt)
         self._archive = StoredArchive(self._database, self.record)
         self._tree = Tree(self._archive)

@@ -12,8 +12,9 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from enum import Enum, auto
 
+from dreamd_server.formats.error_body import OPENING, ErrorBody, read_error
+from dreamd_server.formats.refusals import TOO_LONG_CODES, TOO_LONG_MESSAGES
 from dreamd_server.memory.protocol import Outage, Rejected
-from dreamd_server.memory.summarizers.error_body import ErrorBody, read_error
 
 _QUOTA_SECONDS = 300.0
 _LONGEST_WAIT_SECONDS = 3_600.0
@@ -30,16 +31,13 @@ class _Cause(Enum):
 _BY_STATUS = {402: _Cause.QUOTA, 413: _Cause.TOO_LONG}
 _BY_CODE = {
     _Cause.QUOTA: "insufficient_quota billing_hard_limit_reached billing_not_active billing_error budget_exceeded",
-    _Cause.TOO_LONG: "context_length_exceeded exceed_context_size_error contextwindowexceedederror request_too_large"
-    " string_above_max_length string_too_long",
+    _Cause.TOO_LONG: TOO_LONG_CODES,
     _Cause.FILTER: "content_filter content_policy_violation contentpolicyviolationerror responsibleaipolicyviolation"
     " invalid_prompt cyber_policy refusal",
     _Cause.KEY: "invalid_api_key api_key_invalid authentication_error permission_error permission_denied"
     " account_deactivated unsupported_country_region_territory",
     _Cause.SETUP: "model_not_found deploymentnotfound operationnotsupported failed_precondition unsupported_value",
 }
-# A message's first words, up to a colon, bracket or quotation mark, after which it may be quoting the prompt.
-_OPENING = r"(?:[\w .,()=/-]|(?<=\w)'(?=s )){0,160}"
 _BY_MESSAGE = {
     _Cause.QUOTA: (
         r"your credit balance is too low",
@@ -51,16 +49,8 @@ _BY_MESSAGE = {
         r"(?:incorrect|invalid|please pass a valid) API key",
         r"this organization has been disabled",
     ),
-    _Cause.TOO_LONG: (
-        rf"{_OPENING}(?:context[_ ](?:length|size|window|limit)|maximum (?:model|prompt|allowed input) length)",
-        r"(?:the )?(?:request|prompt|input)(?: is)? too (?:large|long)",
-        r"(?:the )?(?:prompt has \d+ tokens|input token count|input tokens exceed|input \(\d+ tokens\) is too large)",
-        r"too many (?:input )?tokens in",
-        r"input length and `max_tokens` exceed",
-        r"'max_\w+'(?: or 'max_\w+')? is too large(?:: \d+)?\. This model's maximum context length",
-        r"max_tokens must be at least 1, got -",  # vLLM subtracts the prompt from the context
-    ),
-    _Cause.FILTER: (rf"{_OPENING}(?:content[_ ](?:filter|policy|management)|requires moderation)",),
+    _Cause.TOO_LONG: TOO_LONG_MESSAGES,
+    _Cause.FILTER: (rf"{OPENING}(?:content[_ ](?:filter|policy|management)|requires moderation)",),
     _Cause.SETUP: (
         r"(?:invalid|unknown|no such) model",
         r"(?:the )?model(?::? \S+)? (?:is |was )?(?:not found|does not exist|required)",
@@ -69,13 +59,13 @@ _BY_MESSAGE = {
         r"(?:you passed in model=\S+ )?there are no healthy deployments",
         r"LLM provider not provided",
         r"system role not supported|developer instruction is not enabled",
-        rf"{_OPENING}chat template",
+        rf"{OPENING}chat template",
     ),
 }
 _NAMES = r"(?:[\s:\[{('\"`,]+[\w.]+['\"`]?(?=[,\]})]))*[\s:\[{('\"`,]*[\w.]*"
 _NAMING_FIELDS = re.compile(
-    rf"{_OPENING}\b(?:param(?:eter)?s?|fields?|arguments?|keys|property|unknown name|unsupported value)\b"
-    rf"[\w ]{{0,30}}{_NAMES}|['\"`]?{_OPENING}",
+    rf"{OPENING}\b(?:param(?:eter)?s?|fields?|arguments?|keys|property|unknown name|unsupported value)\b"
+    rf"[\w ]{{0,30}}{_NAMES}|['\"`]?{OPENING}",
     re.I,
 )
 

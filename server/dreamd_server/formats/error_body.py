@@ -7,6 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
+# A message's first words, up to a colon, bracket or quotation mark, after which it may be quoting the prompt.
+OPENING = r"(?:[\w .,()=/-]|(?<=\w)'(?=s )){0,160}"
 _MOST_NESTING = 10
 _MOST_MESSAGE_CHARS = 500
 # What gateways put before a provider's own message.

@@ -1,0 +1,87 @@
+"""How much a context may hold: the policy's budget, within what the model takes."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dreamd_server.core.gauge import ASSUMED_FIXED_TOKENS, Gauge
+from dreamd_server.core.policy import Policy
+from dreamd_server.formats import Format
+from dreamd_server.formats.refusals import TooLarge
+
+UNLIMITED = 10**12
+_REPLY_TOKENS = 16_000
+_LEAST_DEFAULT_WINDOWS = {Format.ANTHROPIC: 200_000}
+_LEAST_DEFAULT_WINDOW = 128_000
+_LEAST_SHARE = 16  # of the window, so that no report, however wrong, leaves a session without a context
+
+
+class Limits(Struct, frozen=True, array_like=True):
+    """What a provider has shown that it takes, in its own tokens. 0 stands for unknown."""
+
+    window: int = 0
+    reply: int = 0
+    images: int = 0
+    media_bytes: int = 0
+
+
+class Room(Struct, frozen=True):
+    tokens: int  # by dreamd's count
+    images: int = UNLIMITED
+    media_bytes: int = UNLIMITED
+
+
+class Model(Struct, frozen=True):
+    """All that a session knows of the model that reads its contexts."""
+
+    format: Format
+    gauge: Gauge
+    limits: Limits
+
+    def within(self, policy: Policy) -> "Model":
+        """With the policy's limits, where the provider has shown no smaller ones."""
+        least = _LEAST_DEFAULT_WINDOWS.get(self.format, _LEAST_DEFAULT_WINDOW)
+        default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + _REPLY_TOKENS, least)
+        known = self.limits
+        limits = Limits(
+            min(policy.model_window_tokens or default, known.window or UNLIMITED),
+            known.reply,
+            min(policy.max_context_images, known.images or UNLIMITED),
+            min(policy.max_context_bytes, known.media_bytes or UNLIMITED),
+        )
+        return Model(self.format, self.gauge, limits)
+
+    def room(self, budget: int = UNLIMITED) -> Room:
+        limits = self.limits
+        if limits.window:
+            reply = limits.reply or min(_REPLY_TOKENS, limits.window // 4)
+            fitting = self.gauge.most_within(limits.window - reply, self.format, self._assumed_fixed)
+            budget = min(budget, max(fitting, limits.window // _LEAST_SHARE))
+        return Room(budget, limits.images or UNLIMITED, limits.media_bytes or UNLIMITED)
+
+    def request_tokens(self, context_tokens: int) -> int:
+        """What the provider is expected to count."""
+        fixed, scale = self.gauge.line(self.format, self._assumed_fixed)
+        return round(fixed + scale * context_tokens)
+
+    def told(self, context_tokens: int, reported: int) -> "Model":
+        """After the provider has taken a request, and counted so many."""
+        limits = replace(self.limits, window=0) if reported > self.limits.window else self.limits
+        return Model(self.format, self.gauge.told(context_tokens, reported), limits)
+
+    def refused(self, refusal: TooLarge, context_tokens: int) -> "Model":
+        """With a window that leaves clearly less room than that context took. The refusal may have no figures."""
+        gauge = self.gauge.told(context_tokens, refusal.input_tokens)
+        model = Model(self.format, gauge, replace(self.limits, reply=refusal.reply_tokens or self.limits.reply))
+        window = refusal.limit or min(model.request_tokens(context_tokens), self.limits.window or UNLIMITED)
+        most = context_tokens * (0.95 if refusal.limit else 0.75)
+        while window > 1 and model._with_window(window).room().tokens > most:
+            window = window * 19 // 20
+        return model._with_window(window)
+
+    def _with_window(self, window: int) -> "Model":
+        return replace(self, limits=replace(self.limits, window=window))
+
+    @property
+    def _assumed_fixed(self) -> int:
+        """A small model's callers send few tools."""
+        return min(ASSUMED_FIXED_TOKENS, (self.limits.window or UNLIMITED) // 4)

@@ -1,0 +1,88 @@
+"""What is stored about a session beside its messages and checkpoints."""
+
+from msgspec import Struct, field
+
+from dreamd_server.core.archive import Archive, Segment
+from dreamd_server.core.gauge import Gauge
+from dreamd_server.core.log import LogState
+from dreamd_server.core.policy import Policy
+from dreamd_server.core.room import Limits
+from dreamd_server.core.view import View
+from dreamd_server.formats import Format
+
+VERSION = 2
+_BUDGET_OF_VERSION_1 = 128_000  # its default
+
+
+class Usage(Struct, frozen=True, array_like=True):
+    history_tokens: int = 0
+    context_tokens: int = 0
+    memory_tokens: int = 0
+    pinned_tokens: int = 0
+    max_context_tokens: int = 0
+    carried_tokens: int = 0  # a part of `pinned_tokens`
+    request_tokens: int = 0  # as the provider is expected to count
+    model_window_tokens: int = 0
+
+
+class State(Struct):
+    """Its size is bounded."""
+
+    format: Format
+    policy: Policy
+    epoch: int  # any change to the log but an append starts another, which voids cursors
+    is_typed: bool = False
+    is_live: bool = True  # not just imported; such sessions are compacted first
+    log: LogState = field(default_factory=LogState)
+    last_cut: Segment = Segment()
+    committed: int = 0  # how many checkpoints
+    committed_through: int = 0  # the last message that a checkpoint has ever indexed
+    view: View = View()
+    adopt_through: int = 0  # checkpoints up to this message are adopted at commit
+    appended_digest: bytes = b""  # of the context at the previous append
+    fits_through: int = 0  # where to rewind to if no context fits
+    usage: Usage = Usage()
+    reopened_through: int = 0  # checkpoints up to this number keep their memory while they are built again
+    fed_back_digest: bytes = b""  # of the keys of the last synced list, if that was a context fed back
+    keys_offset: int = 0  # how much longer the log is than that list
+    prompt_growth: int = 0  # the tokens that the synced system prompt has gained since it was first stored
+    synced_context_length: int = 0  # how many messages the context had after the last sync
+    spec_revision: str = ""  # see sessions/specs.py
+    spec_prompt: int = 0  # the latest system prompt that came from a spec
+    version: int = 1  # of the schema that wrote it
+    appended_tokens: int = 0  # of the context at the previous append
+    gauge: Gauge = Gauge()
+    limits: Limits = Limits()
+
+    @property
+    def remembered(self) -> int:
+        """How many checkpoints have a memory that a context may use."""
+        return max(self.committed, self.reopened_through)
+
+    @property
+    def pending(self) -> int:
+        return self.last_cut.number - self.committed
+
+    def count_built(self, archive: Archive, last_number: int) -> None:
+        """Branches share checkpoints, so only the archive knows how far those up to that number have come."""
+        numbers = range(1, last_number + 1)
+        remembered = archive.newest_built(numbers) or Segment()
+        self.committed = (archive.newest_built(numbers, and_not_reopened=True) or Segment()).number
+        self.committed_through = remembered.last_sequence
+        self.reopened_through = remembered.number if remembered.number > self.committed else 0
+
+
+class Standing(Struct, frozen=True, array_like=True):
+    """The part of the state that belongs to one branch. How far its checkpoints are built is read from them."""
+
+    log: LogState
+    last_cut: Segment
+    view: bytes  # packed
+    adopt_through: int
+    appended_digest: bytes
+
+
+def upgraded_policy(policy: Policy) -> Policy:
+    """Version 1 did not record whether a budget was chosen, so its default gives way to today's."""
+    is_default = policy.max_context_tokens == _BUDGET_OF_VERSION_1
+    return policy.changed({"max_context_tokens": Policy().max_context_tokens}) if is_default else policy
