@@ -3,7 +3,9 @@ package dreamd
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"reflect"
+	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -40,7 +42,15 @@ func validText(text string) string { return strings.ToValidUTF8(text, "\ufffd") 
 
 func encode(message any, number int) (*pb.Message, error) {
 	text, err := jsonOf(message)
+	_, isResponse := message.(sdkResponse)
+	_, isOfAStream := message.(interface{ Next() bool })
+	if isResponse {
+		text, isOfAStream = wholeResponse(text)
+	}
 	switch {
+	case isOfAStream:
+		return nil, invalid("message %d (a %T) is a stream or a piece of one; give the ChatCompletionAccumulator, "+
+			"the response.completed event, or the Message that Accumulate filled", number, message)
 	case err != nil:
 		return nil, invalid("message %d cannot be written as JSON: %v", number, err)
 	case !strings.HasPrefix(strings.TrimSpace(text), "{"):
@@ -49,8 +59,22 @@ func encode(message any, number int) (*pb.Message, error) {
 	case !utf8.ValidString(text):
 		return nil, invalid("message %d is not valid UTF-8", number)
 	}
-	_, isResponse := message.(sdkResponse)
 	return &pb.Message{Json: text, IsResponse: isResponse}, nil
+}
+
+var eventType = regexp.MustCompile(`^(response\.|content_block_|message_(start|delta|stop)$)`)
+
+// wholeResponse takes the response out of a stream's final event, and tells its other events from a reply.
+func wholeResponse(text string) (response string, isPiece bool) {
+	var event struct {
+		Type, Object string
+		Response     json.RawMessage
+	}
+	json.Unmarshal([]byte(text), &event) // whatever does not fit is no event
+	if event.Type == "response.completed" || event.Type == "response.incomplete" {
+		return string(event.Response), false
+	}
+	return text, event.Object == "chat.completion.chunk" || eventType.MatchString(event.Type)
 }
 
 func jsonOf(message any) (string, error) {
@@ -83,9 +107,20 @@ func responseJSON(response sdkResponse) (string, error) {
 	}
 	toParam := reflect.ValueOf(response).MethodByName("ToParam") // each type's has another result, so no interface names it
 	if toParam.IsValid() && toParam.Type().NumIn() == 0 && toParam.Type().NumOut() == 1 {
-		return marshal(toParam.Call(nil)[0].Interface())
+		message, err := marshal(toParam.Call(nil)[0].Interface())
+		return withUsage(message, now), err
 	}
 	return now, err
+}
+
+// withUsage makes Anthropic's message a whole response again, since ToParam drops the usage.
+func withUsage(message, response string) string {
+	var whole struct{ Model, Usage json.RawMessage }
+	fields, isObject := strings.CutPrefix(message, "{")
+	if json.Unmarshal([]byte(response), &whole) != nil || whole.Model == nil || whole.Usage == nil || !isObject {
+		return message
+	}
+	return fmt.Sprintf(`{"type":"message","model":%s,"usage":%s,%s`, whole.Model, whole.Usage, fields)
 }
 
 func marshal(value any) (string, error) {

@@ -71,6 +71,21 @@ func WithKeepTasks(tasks int32) Setting { return Setting{policy: &pb.Policy{Keep
 // WithMemoryRole sets where the memory message goes.
 func WithMemoryRole(role MemoryRole) Setting { return Setting{policy: &pb.Policy{MemoryRole: &role}} }
 
+// WithModelWindowTokens sets the most that a whole request and its reply may take, as the provider counts.
+func WithModelWindowTokens(tokens int64) Setting {
+	return Setting{policy: &pb.Policy{ModelWindowTokens: &tokens}}
+}
+
+// WithMaxContextImages sets the most images in a context. Those that the model has not seen yet always stay.
+func WithMaxContextImages(images int32) Setting {
+	return Setting{policy: &pb.Policy{MaxContextImages: &images}}
+}
+
+// WithMaxContextBytes sets the most bytes of images, audio and files in a context.
+func WithMaxContextBytes(bytes int64) Setting {
+	return Setting{policy: &pb.Policy{MaxContextBytes: &bytes}}
+}
+
 func (s Setting) applyToSession(session *Session) {
 	session.state.spec = withSettings(session.state.spec, s)
 }
@@ -87,12 +102,15 @@ func withSettings(spec *pb.SessionSpec, settings ...Setting) *pb.SessionSpec {
 
 // AppendOption is [WithExpectedSequence], [WithRequestID] or a [WriteOption].
 type AppendOption interface {
-	applyToAppend(*pb.AppendMessageRequest)
+	applyToAppend(*pb.AppendMessageRequest) error
 }
 
 type appendOption func(*pb.AppendMessageRequest)
 
-func (o appendOption) applyToAppend(request *pb.AppendMessageRequest) { o(request) }
+func (o appendOption) applyToAppend(request *pb.AppendMessageRequest) error {
+	o(request)
+	return nil
+}
 
 // WithExpectedSequence makes an append fail with [ErrConflict] unless the log ends here. 0 is an empty log.
 func WithExpectedSequence(sequence int64) AppendOption {
@@ -105,9 +123,40 @@ func WithRequestID(id string) AppendOption {
 }
 
 // WriteOption is an option of both [Session.Append] and [Session.Sync].
-type WriteOption struct{ taskState TaskState }
+type WriteOption struct {
+	taskState TaskState
+	usage     *ReportedUsage
+	err       error
+}
 
 // WithTaskState says whether the task is finished after this write, as when an agent ends with a tool call.
-func WithTaskState(state TaskState) WriteOption { return WriteOption{state} }
+func WithTaskState(state TaskState) WriteOption { return WriteOption{taskState: state} }
 
-func (o WriteOption) applyToAppend(request *pb.AppendMessageRequest) { request.TaskState = o.taskState }
+// WithReportedUsage gives the provider's figures for the call made from the last context: a [*ReportedUsage], or the
+// provider's `usage` object as an SDK's value, a [json.RawMessage] or a map. A whole response brings its own.
+func WithReportedUsage(usage any) WriteOption {
+	if figures, ok := usage.(*ReportedUsage); ok || usage == nil {
+		return WriteOption{usage: figures}
+	}
+	if value := reflect.ValueOf(usage); value.Kind() == reflect.Pointer && value.IsNil() {
+		return WriteOption{}
+	}
+	text, err := jsonOf(usage)
+	switch text = strings.TrimSpace(text); {
+	case err == nil && (text == "" || text == "null"):
+		return WriteOption{}
+	case err != nil || !strings.HasPrefix(text, "{"):
+		return WriteOption{err: invalid("the reported usage (a %T) is not a JSON object", usage)}
+	}
+	return WriteOption{usage: &ReportedUsage{Json: validText(text)}}
+}
+
+func (o WriteOption) applyToAppend(request *pb.AppendMessageRequest) error {
+	request.TaskState, request.ReportedUsage = cmp.Or(o.taskState, request.TaskState), cmp.Or(o.usage, request.ReportedUsage)
+	return o.err
+}
+
+func (o WriteOption) applyToSync(request *pb.SyncSessionRequest) error {
+	request.TaskState, request.ReportedUsage = cmp.Or(o.taskState, request.TaskState), cmp.Or(o.usage, request.ReportedUsage)
+	return o.err
+}

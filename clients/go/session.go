@@ -49,7 +49,7 @@ func (s *Session) ID() string { return s.id }
 //
 // A message is a [json.RawMessage], which is stored byte for byte; a response from OpenAI's or Anthropic's SDK, or a
 // part of one, which the sidecar reduces to what the provider takes back; or any other value that marshals to a JSON
-// object.
+// object. A whole response, a stream's accumulator or its `response.completed` event also reports its usage.
 //
 // If the error is an [*OverBudgetError], the messages are stored.
 func (s *Session) Append(ctx context.Context, messages any, options ...AppendOption) (*Context, error) {
@@ -80,7 +80,9 @@ func (s *Session) Pin(ctx context.Context, name string, message any) (*Context, 
 func (s *Session) append(ctx context.Context, messages []*pb.Message, options ...AppendOption) (*Context, error) {
 	request := &pb.AppendMessageRequest{SessionId: s.id, Messages: messages, RequestId: rand.Text(), ReturnContext: true}
 	for _, option := range options {
-		option.applyToAppend(request)
+		if err := option.applyToAppend(request); err != nil {
+			return nil, err
+		}
 	}
 	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {
 		request.Spec, request.SpecDigest, request.Cursor = spec, digest, cursor
@@ -95,12 +97,16 @@ func (s *Session) Context(ctx context.Context) (*Context, error) { return s.Cont
 func (s *Session) ContextWithin(ctx context.Context, maxTokens int64) (*Context, error) {
 	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {
 		request := &pb.GetContextRequest{SessionId: s.id, MaxTokens: maxTokens, Spec: spec, SpecDigest: digest, Cursor: cursor}
-		response, err := call(ctx, s.client, s.client.service.GetContext, request)
-		if refusal, ok := errors.AsType[*failure](err); ok && refusal.kind == ErrWrongState {
-			refusal.kind = ErrOverBudget
-		}
-		return response, err
+		return s.getContext(ctx, request)
 	})
+}
+
+func (s *Session) getContext(ctx context.Context, request *pb.GetContextRequest) (*pb.GetContextResponse, error) {
+	response, err := call(ctx, s.client, s.client.service.GetContext, request)
+	if refusal, ok := errors.AsType[*failure](err); ok && refusal.kind == ErrWrongState {
+		refusal.kind = ErrOverBudget
+	}
+	return response, err
 }
 
 // answer is the response to an append, a sync or a read.

@@ -20,7 +20,9 @@ func (s *Session) Sync(
 ) (*Context, error) {
 	request := &pb.SyncSessionRequest{SessionId: s.id, Keys: append([]string{}, keys...), ReturnContext: true}
 	for _, option := range options {
-		request.TaskState = option.taskState
+		if err := option.applyToSync(request); err != nil {
+			return nil, err
+		}
 	}
 	firstNew := firstUnsynced(keys, s.snapshot().syncedKeys)
 	return s.exchange(func(spec *pb.SessionSpec, digest, cursor string) (answer, error) {

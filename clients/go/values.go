@@ -6,6 +6,8 @@ import pb "dreamd/gen/dreamdv1"
 type (
 	// Usage is a session's size, in tokens.
 	Usage = pb.Usage
+	// ReportedUsage is the provider's figures for one model call.
+	ReportedUsage = pb.ReportedUsage
 	// SessionInfo is a session's size, policy, labels and memory.
 	SessionInfo = pb.Session
 	// Checkpoint is the compacted form of a run of messages, or an attempt at it.

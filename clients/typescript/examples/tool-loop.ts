@@ -6,12 +6,12 @@
  */
 
 import { readdir } from "node:fs/promises";
-import { Client, recallTool } from "dreamd-client";
+import { Client, recallTool, type Context } from "dreamd-client";
 import OpenAI from "openai";
 
 const MOST_STEPS = 20;
 
-const [model, sessionId, question] = process.argv.slice(2);
+const [model = "", sessionId, question] = process.argv.slice(2);
 if (!model || !sessionId || !question) {
   console.error("usage: tool-loop MODEL SESSION_ID QUESTION");
   process.exit(2);
@@ -37,13 +37,18 @@ async function run(call: OpenAI.ChatCompletionMessageToolCall): Promise<string> 
   return "There is no such tool.";
 }
 
+function complete({ messages }: Context<OpenAI.ChatCompletionMessageParam>): Promise<OpenAI.ChatCompletion> {
+  return llm.chat.completions.create({ model, messages, tools: [listFiles, recallTool()] });
+}
+
 let context = await session.append({ role: "user", content: question });
 for (let step = 1; step <= MOST_STEPS; step++) {
-  const tools = [listFiles, recallTool()];
-  const reply = (await llm.chat.completions.create({ model, messages: context.messages, tools })).choices[0]?.message;
+  // `shorten` throws the error again unless it says that the request was too long.
+  const response = await complete(context).catch(async (error: unknown) => complete(await session.shorten(error)));
+  const reply = response.choices[0]?.message;
   if (!reply) throw new Error("the model gave no reply");
   // Before the tools run, so that a crash in one leaves its call on record.
-  context = await session.append(reply);
+  context = await session.append(response);
   if (!reply.tool_calls?.length) {
     console.log(reply.content);
     process.exit(0);

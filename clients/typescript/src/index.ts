@@ -10,5 +10,5 @@ export { recallTool } from "./recall-tool.js";
 export type { CompactOptions, LogOptions, RewindOptions, Session } from "./session.js";
 export type { ClientOptions } from "./settings.js";
 export type { Branch, Checkpoint, Hit, Imported, LogEntry, SessionEvent, SessionInfo, Usage } from "./values.js";
-export type { Format, Kind, Labels, Policy, TaskState } from "./values.js";
+export type { Format, Kind, Labels, Policy, ReportedUsage, TaskState } from "./values.js";
 export type { AppendOptions, Keyed, SessionOptions, SyncOptions } from "./writer.js";

@@ -2,9 +2,10 @@ import { randomUUID } from "node:crypto";
 import type { DescMethod } from "@bufbuild/protobuf";
 import { rpc, type CallOptions, type Connection, type Request, type Response } from "./connection.js";
 import type { Context, RecentContexts } from "./context.js";
-import { InvalidInputError } from "./errors.js";
+import { DreamdError, InvalidInputError } from "./errors.js";
 import { sendable, stringify, type JsonObject } from "./json.js";
 import { encode, type MessageInput } from "./messages.js";
+import { providerErrorText } from "./provider-error.js";
 import { checkpointOf, entryOf, int64, plain, policyMessage, present, sessionOf, usageOf } from "./values.js";
 import type { Branch, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
 import { Writer, type AppendOptions, type Keyed, type SessionOptions, type SyncOptions } from "./writer.js";
@@ -81,6 +82,22 @@ export class Session<M = JsonObject> {
   /** What to send to the model now. `maxTokens` is a smaller budget for this call alone. */
   context({ maxTokens, ...options }: CallOptions & { maxTokens?: number } = {}): Promise<Context<M>> {
     return this.#writer.context(maxTokens, options);
+  }
+
+  /**
+   * Hands back the error that the provider gave for the last context: an SDK's error, its body or its text. If it says
+   * that the request was too long, this and later contexts are shorter.
+   * @throws the same error if it is about anything else.
+   */
+  async shorten(error: unknown, options: CallOptions = {}): Promise<Context<M>> {
+    const text = providerErrorText(error);
+    if (!text) throw error;
+    const shorter = await this.#writer.shorten(text, options).catch((failure: unknown) => {
+      if (failure instanceof DreamdError) failure.cause ??= error;
+      throw failure;
+    });
+    if (!shorter) throw error;
+    return shorter;
   }
 
   /** Sets all messages after `lastSequence` aside as a branch, and returns the new end of the log. */

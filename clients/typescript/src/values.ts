@@ -4,7 +4,7 @@ import { create, type Message, type MessageInitShape } from "@bufbuild/protobuf"
 import { timestampDate, type Timestamp } from "@bufbuild/protobuf/wkt";
 import { InvalidInputError } from "./errors.js";
 import * as pb from "./gen/dreamd/v1/memory_pb.js";
-import type { JsonObject } from "./json.js";
+import { isObject, stringify, type JsonObject } from "./json.js";
 import { jsonOf } from "./messages.js";
 
 /** An enum of the proto, in its order. Undefined is its unspecified value. */
@@ -44,6 +44,21 @@ export interface Policy {
   memoryTokens?: number;
   keepTasks?: number;
   memoryRole?: "system" | "user" | "merged";
+  /** The most that a whole request and its reply may take, as the provider counts. */
+  modelWindowTokens?: number;
+  maxContextImages?: number;
+  /** The most bytes of images, audio and files in a context. */
+  maxContextBytes?: number;
+}
+
+/** The provider's figures for one model call. */
+export interface ReportedUsage {
+  /** All of the request, with what was read from the cache or written to it. */
+  inputTokens?: number;
+  /** The reply, with its reasoning. */
+  outputTokens?: number;
+  cacheReadTokens?: number;
+  cacheWriteTokens?: number;
 }
 
 type PlainField<F> = F extends bigint ? number : F extends Timestamp ? Date : F;
@@ -89,10 +104,28 @@ export function policyMessage(policy: Policy): PolicyMessage {
     memoryTokens: int64("memoryTokens", policy.memoryTokens),
     keepTasks: policy.keepTasks,
     memoryRole: policy.memoryRole && MEMORY_ROLES.number(policy.memoryRole),
+    modelWindowTokens: int64("modelWindowTokens", policy.modelWindowTokens),
+    maxContextImages: policy.maxContextImages,
+    maxContextBytes: int64("maxContextBytes", policy.maxContextBytes),
   };
   const unknown = Object.keys(policy).find((name) => !(name in fields));
   if (unknown) throw new InvalidInputError(`unknown option ${unknown}; a policy has ${Object.keys(fields).join(", ")}`);
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
+}
+
+/** Anything but our own figures is a provider's `usage` object, which the sidecar reads. */
+export function usageMessage(usage?: object | null): MessageInitShape<typeof pb.ReportedUsageSchema> | undefined {
+  if (usage === undefined || usage === null) return undefined;
+  if (!isObject(usage)) throw new InvalidInputError("reportedUsage must be an object, such as a response's `usage`");
+  if (!("inputTokens" in usage)) return { json: stringify(usage) };
+  const { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens } = usage as ReportedUsage;
+  if (!inputTokens) return undefined;
+  return {
+    inputTokens: int64("inputTokens", inputTokens),
+    outputTokens: int64("outputTokens", outputTokens),
+    cacheReadTokens: int64("cacheReadTokens", cacheReadTokens),
+    cacheWriteTokens: int64("cacheWriteTokens", cacheWriteTokens),
+  };
 }
 
 export function plain<T extends Message>(message: T): Plain<T> {

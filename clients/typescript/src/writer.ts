@@ -6,8 +6,8 @@ import { Context, type RecentContexts } from "./context.js";
 import { NotFoundError, OverBudgetError, WrongStateError } from "./errors.js";
 import { sendable, stringify } from "./json.js";
 import { encode, type Encoded, type MessageInput } from "./messages.js";
-import { FORMATS, int64, policyMessage, present, TASK_STATES } from "./values.js";
-import type { Format, Labels, Policy, PolicyMessage, TaskState } from "./values.js";
+import { FORMATS, int64, policyMessage, present, TASK_STATES, usageMessage } from "./values.js";
+import type { Format, Labels, Policy, PolicyMessage, ReportedUsage, TaskState } from "./values.js";
 
 /** These take effect with the object's first write or context, if they differ from what is stored. */
 export interface SessionOptions extends Policy {
@@ -20,6 +20,8 @@ export interface SessionOptions extends Policy {
 export interface SyncOptions extends CallOptions {
   /** The state after these messages, where it cannot be told from them. */
   taskState?: TaskState;
+  /** For the call made from the last context: figures, or the provider's `usage`. A whole response brings its own. */
+  reportedUsage?: ReportedUsage | object | null;
 }
 
 export interface AppendOptions extends SyncOptions {
@@ -94,6 +96,7 @@ export class Writer<M> {
       requestId: options.requestId || randomUUID(),
       expectedSequence: int64("expectedSequence", options.expectedSequence),
       taskState: TASK_STATES.number(options.taskState),
+      reportedUsage: usageMessage(options.reportedUsage),
       returnContext: true,
     };
     return this.#adopt(...(await this.#call(rpc.appendMessage, request, options, messages)));
@@ -102,13 +105,14 @@ export class Writer<M> {
   async sync(list: readonly Keyed[], options: SyncOptions): Promise<Context<M>> {
     const keys = list.map(({ key }) => key);
     const taskState = TASK_STATES.number(options.taskState);
+    const reportedUsage = usageMessage(options.reportedUsage);
     let messages: Encoded[] = [];
     for (let firstNew = this.#firstUnsynced(keys); ;) {
       const lacking = list.slice(firstNew, list.length - messages.length).map(({ message }, at) => {
         return encode(typeof message === "function" ? (message as () => MessageInput)() : message, firstNew + at + 1);
       });
       messages = lacking.concat(messages);
-      const request = { keys, messages, taskState, returnContext: true };
+      const request = { keys, messages, taskState, reportedUsage, returnContext: true };
       const [response, base] = await this.#call(rpc.syncSession, request, options, messages);
       if (!response.needsMessages) {
         this.#syncedKeys = keys;
@@ -127,8 +131,19 @@ export class Writer<M> {
   }
 
   async context(maxTokens: number | undefined, options: CallOptions): Promise<Context<M>> {
+    return this.#adopt(...(await this.#getContext({ maxTokens: int64("maxTokens", maxTokens) }, options)));
+  }
+
+  /** Undefined unless the error says that the last context was too long. */
+  async shorten(providerError: string, options: CallOptions): Promise<Context<M> | undefined> {
+    const [response, base] = await this.#getContext({ providerError }, options);
+    // Otherwise the caller may send its context again, so that one stays the last.
+    return response.wasTooLong ? this.#adopt(response, base) : undefined;
+  }
+
+  async #getContext(request: Request<typeof rpc.getContext>, options: CallOptions) {
     try {
-      return this.#adopt(...(await this.#call(rpc.getContext, { maxTokens: int64("maxTokens", maxTokens) }, options)));
+      return await this.#call(rpc.getContext, request, options);
     } catch (error) {
       throw error instanceof WrongStateError ? new OverBudgetError(error.message) : error;
     }

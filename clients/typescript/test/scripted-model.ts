@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { simulateReadableStream, type LanguageModel } from "ai";
+import { tokensOf, tooLong, WINDOW } from "./metered-provider.js";
 
 export interface PromptPart {
   type: string;
@@ -38,12 +39,17 @@ function check(prompt: Prompt): void {
   });
 }
 
-const USAGE = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
-
 export class ScriptedModel {
   readonly prompts: Prompt[] = [];
   readonly script: Reply[] = [];
+  /** Each fails one call, ahead of the script. */
+  readonly failures: Error[] = [];
   tools: unknown;
+  /** Whether it counts a prompt's tokens, and refuses one that passes the window. */
+  isMetered = false;
+  refusals = 0;
+  /** If set, a streamed call fails inside its stream, after these. */
+  partsBeforeError?: object[];
 
   constructor(private readonly specificationVersion: string) {}
 
@@ -53,7 +59,7 @@ export class ScriptedModel {
 
   get model(): LanguageModel {
     const doGenerate = (call: { prompt: Prompt; tools: unknown }) => Promise.resolve(this.#reply(call));
-    const doStream = async (call: { prompt: Prompt; tools: unknown }) => {
+    const streamed = async (call: { prompt: Prompt; tools: unknown }) => {
       const { content, ...end } = await doGenerate(call);
       const chunks = content.flatMap(({ type, text, ...rest }): object[] => {
         if (text === undefined) return [{ type, ...rest }];
@@ -64,8 +70,14 @@ export class ScriptedModel {
           { type: `${type}-end`, id },
         ];
       });
-      const delays = { initialDelayInMs: null, chunkDelayInMs: null };
-      return { stream: simulateReadableStream({ chunks: [...chunks, { type: "finish", ...end }], ...delays }) };
+      return [...chunks, { type: "finish", ...end }];
+    };
+    const doStream = async (call: { prompt: Prompt; tools: unknown }) => {
+      const chunks = await streamed(call).catch((error: unknown) => {
+        if (!this.partsBeforeError) throw error;
+        return [...this.partsBeforeError, { type: "error", error }];
+      });
+      return { stream: simulateReadableStream({ chunks, initialDelayInMs: null, chunkDelayInMs: null }) };
     };
     const { specificationVersion } = this;
     return {
@@ -80,6 +92,13 @@ export class ScriptedModel {
 
   #reply({ prompt, tools }: { prompt: Prompt; tools: unknown }) {
     check(prompt);
+    const failure = this.failures.shift();
+    if (failure) throw failure;
+    const tokens = this.isMetered ? tokensOf(prompt) : 0;
+    if (tokens > WINDOW) {
+      this.refusals++;
+      throw new Error(tooLong(tokens).error.message);
+    }
     const number = this.prompts.push(prompt);
     this.tools = tools;
     const reply = this.script.shift()!;
@@ -96,6 +115,11 @@ export class ScriptedModel {
           }))),
     ];
     const finishReason = { unified: typeof reply === "string" ? "stop" : "tool-calls" };
-    return { content, finishReason, usage: USAGE, warnings: [] };
+    return {
+      content,
+      finishReason,
+      usage: { inputTokens: { total: tokens }, outputTokens: { total: 1 } },
+      warnings: [],
+    };
   }
 }

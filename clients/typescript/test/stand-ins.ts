@@ -6,7 +6,7 @@ import { connect, createServer, type AddressInfo, type Server, type Socket } fro
 import { json } from "node:stream/consumers";
 import type { TestContext } from "node:test";
 
-async function listen(t: TestContext, server: Server): Promise<string> {
+export async function listen(t: TestContext, server: Server): Promise<string> {
   const sockets = new Set<Socket>();
   server.on("connection", (socket) => sockets.add(socket));
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -36,7 +36,7 @@ export function silence(t: TestContext): Promise<string> {
 /** Relays to the sidecar. After `loseAnswerTo(text)`, it cuts the line when the request with that text is answered. */
 export async function relay(t: TestContext, target: string) {
   const HEADERS_FRAME = 1;
-  const seen = { bytesDown: 0, cuts: 0, closed: [] as Promise<unknown>[] };
+  const seen = { bytesDown: 0, cuts: 0, chunksUp: [] as Buffer[], closed: [] as Promise<unknown>[] };
   let trigger: string | undefined;
   const server = createServer((client) => {
     const upstream = connect(Number(target.split(":")[1]), "127.0.0.1");
@@ -44,6 +44,7 @@ export async function relay(t: TestContext, target: string) {
     seen.closed.push(new Promise((resolve) => client.on("close", resolve)));
     client.on("data", (chunk) => {
       if (trigger && chunk.includes(trigger)) [isLosing, trigger] = [true, undefined];
+      seen.chunksUp.push(chunk);
       upstream.write(chunk);
     });
     upstream.on("data", (chunk) => {

@@ -49,23 +49,36 @@ func ask(ctx context.Context, model, sessionID, question string) (string, error)
 	defer client.Close()
 	session := client.Session(sessionID, dreamd.WithSystem("You are a concise assistant."))
 
+	complete := func(prompt *dreamd.Context) (*openai.ChatCompletion, error) {
+		return llm.Chat.Completions.New(ctx, openai.ChatCompletionNewParams{
+			Model:    model,
+			Messages: dreamd.As(prompt.Messages, param.Override[openai.ChatCompletionMessageParamUnion]),
+			Tools:    tools,
+		})
+	}
+
 	news := []openai.ChatCompletionMessageParamUnion{openai.UserMessage(question)}
 	for range mostSteps {
 		prompt, err := session.Append(ctx, news)
 		if err != nil {
 			return "", err
 		}
-		completion, err := llm.Chat.Completions.New(ctx, openai.ChatCompletionNewParams{
-			Model:    model,
-			Messages: dreamd.As(prompt.Messages, param.Override[openai.ChatCompletionMessageParamUnion]),
-			Tools:    tools,
-		})
+		completion, err := complete(prompt)
+		if err != nil {
+			// Shorten returns the same error unless it says that the request was too long.
+			if prompt, err = session.Shorten(ctx, err); err == nil {
+				completion, err = complete(prompt)
+			}
+		}
 		if err != nil {
 			return "", err
 		}
+		if _, err := session.Append(ctx, completion); err != nil {
+			return "", err
+		}
 		reply := completion.Choices[0].Message
-		if _, err := session.Append(ctx, reply); err != nil || len(reply.ToolCalls) == 0 {
-			return reply.Content, err
+		if len(reply.ToolCalls) == 0 {
+			return reply.Content, nil
 		}
 		news = nil
 		for _, call := range reply.ToolCalls {

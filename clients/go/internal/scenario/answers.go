@@ -59,12 +59,15 @@ func ofInfo(info *dreamd.SessionInfo, err error) (object, error) {
 		return nil, err
 	}
 	policy := object{
-		"max_context_tokens": info.Policy.MaxContextTokens,
-		"window_tokens":      info.Policy.WindowTokens,
-		"dream_tokens":       info.Policy.DreamTokens,
-		"memory_tokens":      info.Policy.MemoryTokens,
-		"keep_tasks":         info.Policy.KeepTasks,
-		"memory_role":        nil,
+		"max_context_tokens":  info.Policy.MaxContextTokens,
+		"window_tokens":       info.Policy.WindowTokens,
+		"dream_tokens":        info.Policy.DreamTokens,
+		"memory_tokens":       info.Policy.MemoryTokens,
+		"keep_tasks":          info.Policy.KeepTasks,
+		"model_window_tokens": info.Policy.ModelWindowTokens,
+		"max_context_images":  info.Policy.MaxContextImages,
+		"max_context_bytes":   info.Policy.MaxContextBytes,
+		"memory_role":         nil,
 	}
 	if role := info.Policy.GetMemoryRole(); role != pb.MemoryRole_MEMORY_ROLE_UNSPECIFIED {
 		policy["memory_role"] = word(role, "MEMORY_ROLE_")

@@ -146,11 +146,14 @@ func (s step) appendOptions() []dreamd.AppendOption {
 func (s step) settings() []dreamd.Setting {
 	settings := []dreamd.Setting{dreamd.WithLabels(s.Labels)}
 	sizes := map[string]func(int64) dreamd.Setting{
-		"max_context_tokens": dreamd.WithMaxContextTokens,
-		"window_tokens":      dreamd.WithWindowTokens,
-		"dream_tokens":       dreamd.WithDreamTokens,
-		"memory_tokens":      dreamd.WithMemoryTokens,
-		"keep_tasks":         func(tasks int64) dreamd.Setting { return dreamd.WithKeepTasks(int32(tasks)) },
+		"max_context_tokens":  dreamd.WithMaxContextTokens,
+		"window_tokens":       dreamd.WithWindowTokens,
+		"dream_tokens":        dreamd.WithDreamTokens,
+		"memory_tokens":       dreamd.WithMemoryTokens,
+		"model_window_tokens": dreamd.WithModelWindowTokens,
+		"max_context_bytes":   dreamd.WithMaxContextBytes,
+		"max_context_images":  func(images int64) dreamd.Setting { return dreamd.WithMaxContextImages(int32(images)) },
+		"keep_tasks":          func(tasks int64) dreamd.Setting { return dreamd.WithKeepTasks(int32(tasks)) },
 	}
 	for name, value := range s.Policy {
 		if name == "memory_role" {

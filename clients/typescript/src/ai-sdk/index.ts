@@ -2,10 +2,13 @@
 
 import type { Client } from "../client.js";
 import { InvalidInputError } from "../errors.js";
+import { isObject } from "../json.js";
 import { recallTool } from "../recall-tool.js";
 import type { SessionOptions } from "../writer.js";
 import { historyAt, lastResponse, splitInstructions } from "./history.js";
 import { Outages, warn } from "./outages.js";
+import { shorterPrompt } from "./prompt.js";
+import { retrying } from "./retrying.js";
 import { Run, type Chat } from "./run.js";
 import type { ModelMessage, Step, StepStart, StoredMessage } from "./shapes.js";
 import { startOfPartialResults } from "./storing.js";
@@ -19,8 +22,8 @@ export interface MemoryOptions extends Omit<SessionOptions, "system" | "format" 
 
 /** Every member is an option of `generateText`, `streamText` and `ToolLoopAgent`. */
 export interface Memory {
-  /** Syncs the history, and puts the context in its place. */
-  prepareStep: <M extends ModelMessage>(step: StepStart<M>) => Promise<{ messages: M[] }>;
+  /** Syncs the history, and puts the context in its place. The step's model is made to retry once if that is too long. */
+  prepareStep: <M extends ModelMessage, L = never>(step: StepStart<M, L>) => Promise<{ messages: M[]; model?: L }>;
   /** Stores the last reply and finishes the task, so that compaction runs before the user's next message. */
   onFinish: (run: { steps: readonly Step[] }) => Promise<void>;
   tools: { recall: ReturnType<typeof recall> };
@@ -72,12 +75,18 @@ export function dreamdMemory(client: Client, sessionId: string, options: MemoryO
   return {
     tools: { recall: recall(chat) },
 
-    async prepareStep<M extends ModelMessage>(start: StepStart<M>) {
+    async prepareStep<M extends ModelMessage, L>(start: StepStart<M, L>) {
       const [instructions, history] = splitInstructions(historyAt(start));
       const run = runs.get(start.steps) ?? new Run(chat, history, !start.initialMessages);
-      const messages = history.length ? await run.prepare(history) : [];
+      const context = history.length ? await run.prepare(history, start.steps) : [];
       runs.set(start.steps, run);
-      return { messages: instructions.concat(messages) as M[] };
+      const messages = instructions.concat(context) as M[];
+      if (!isObject(start.model)) return { messages };
+      const model = retrying(start.model, async (error, { prompt, abortSignal }) => {
+        const shorter = await run.shorten(error, abortSignal);
+        return shorter && shorterPrompt(prompt, context, shorter);
+      });
+      return { messages, model };
     },
 
     async onFinish({ steps }) {
@@ -88,7 +97,7 @@ export function dreamdMemory(client: Client, sessionId: string, options: MemoryO
       const history = [...run.history, ...lastResponse(steps, run.isVersion6)];
       // The sidecar takes a reply's results in one message, and would give up on the calls that it lacks.
       const partial = startOfPartialResults(history);
-      await run.store(history.slice(0, partial), partial === undefined ? "finished" : undefined);
+      await run.store(history.slice(0, partial), steps, partial === undefined ? "finished" : undefined);
     },
   };
 }

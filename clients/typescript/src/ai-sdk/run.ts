@@ -3,12 +3,13 @@
 import type { Context, ContextEntry } from "../context.js";
 import { InvalidInputError, NotFoundError } from "../errors.js";
 import type { Session } from "../session.js";
-import type { TaskState } from "../values.js";
+import type { ReportedUsage, TaskState } from "../values.js";
 import { checkDeparture } from "./departure.js";
+import { lastResponse } from "./history.js";
 import type { Outages, Served } from "./outages.js";
 import { loggedItems, mark, returnedContext, withOriginals, type Returned } from "./returning.js";
 import { served, withParts } from "./serving.js";
-import { signatureOf, type ModelMessage, type StoredMessage } from "./shapes.js";
+import { partsOf, signatureOf, type ModelMessage, type Step, type StoredMessage } from "./shapes.js";
 import { digestOfAll, ItemCache, unbound, type Item } from "./storing.js";
 
 export interface Chat {
@@ -27,6 +28,7 @@ export class Run {
   #last?: Served;
   #returned?: Returned;
   #marked?: ModelMessage;
+  #pending?: { stepNumber: number; context: Context<unknown> }; // the model's latest call, unless made in an outage
 
   /** @param history As of the latest step. */
   constructor(
@@ -39,28 +41,52 @@ export class Run {
   }
 
   /** The context of this history. If the sidecar gives none, the last one plus what is new. */
-  async prepare(history: readonly ModelMessage[]): Promise<ModelMessage[]> {
+  async prepare(history: readonly ModelMessage[], steps: readonly Step[]): Promise<ModelMessage[]> {
     if (this.#marked && history.includes(this.#marked)) {
       throw new InvalidInputError(
         "`messages` holds the previous context; hand dreamd the whole argument of prepareStep",
       );
     }
-    const fresh = await this.store(history);
+    const fresh = await this.store(history, steps);
     this.history = history;
+    this.#pending = fresh && { stepNumber: steps.length, context: fresh };
     const items = this.#itemsOf(history);
     const base = fresh ?? this.#lastContextOf(items);
     const end = base?.lastSequence ?? 0;
     const added = items.slice(end).flatMap(({ originals }) => originals.flatMap((one) => this.#asIs(one)));
-    return this.#messagesOf(base?.entries ?? [], items.slice(0, end)).concat(added);
+    const { messages, firstChanged } = this.#messagesOf(base?.entries ?? [], items.slice(0, end));
+    if (firstChanged !== undefined) {
+      this.#marked = mark(messages, firstChanged, items.slice(0, end), this.#contextItems);
+    }
+    return messages.concat(added);
+  }
+
+  /** Hands back the provider's error for this step. Gives a shorter context if the error was about length. */
+  async shorten(error: unknown, signal = this.chat.signal): Promise<ModelMessage[] | undefined> {
+    const pending = this.#pending;
+    if (!pending || !this.#isLastServed(pending.context)) return undefined;
+    try {
+      await this.chat.session.shorten(error, { signal, retryMs: 0 });
+      // Another process may have written since, and only a sync gives the context of this run's own history.
+      const context = await this.store(this.history, []);
+      this.#pending = context && { ...pending, context };
+      return context && this.#messagesOf(context.entries, this.#itemsOf(this.history)).messages;
+    } catch {
+      return undefined; // the application gets the provider's error, whatever kept the sidecar from helping
+    }
   }
 
   /** Undefined in an outage. */
-  async store(history: readonly ModelMessage[], taskState?: TaskState): Promise<Context<unknown> | undefined> {
+  async store(
+    history: readonly ModelMessage[],
+    steps: readonly Step[],
+    taskState?: TaskState,
+  ): Promise<Context<unknown> | undefined> {
     const { session, outages, signal } = this.chat;
     try {
       const isFollowing = this.#hasSynced && !outages.isDown;
       const items = isFollowing ? this.#itemsOf(history) : await this.#takeOver(history);
-      const context = await session.sync(items, { taskState, signal });
+      const context = await session.sync(items, { taskState, reportedUsage: this.#usageIn(steps), signal });
       this.#last = { context, digest: digestOfAll(items) };
       outages.lastServed.set(session.id, this.#last);
       [this.#hasSynced, outages.isDown] = [true, false];
@@ -93,6 +119,25 @@ export class Run {
     return items.map((item, at) => (at < bound ? item : unbound(item)));
   }
 
+  /** Usage and errors are taken to be about the session's last context, which may by now be another run's. */
+  #isLastServed(context: Context<unknown>): boolean {
+    return this.chat.outages.lastServed.get(this.chat.session.id)?.context === context;
+  }
+
+  #usageIn(steps: readonly Step[]): ReportedUsage | undefined {
+    const pending = this.#pending;
+    const step = pending && this.#isLastServed(pending.context) ? steps[pending.stepNumber] : undefined;
+    // A provider that runs tools itself adds up the input of several calls, which says nothing of the context's size.
+    const ranTools = lastResponse(steps, this.isVersion6)
+      .flatMap(partsOf)
+      .some((part) => part.providerExecuted);
+    if (!step?.usage || ranTools) return undefined;
+    const { inputTokens, outputTokens, inputTokenDetails: { cacheReadTokens, cacheWriteTokens } = {} } = step.usage;
+    const figures = { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens };
+    // A provider's odd figures must not fail the run.
+    return Object.values(figures).every((count = 0) => Number.isSafeInteger(count) && count >= 0) ? figures : undefined;
+  }
+
   #lastContextOf(items: readonly Item[]): Context<unknown> | undefined {
     const last = this.#last;
     return last && digestOfAll(items.slice(0, last.context.lastSequence)) === last.digest ? last.context : undefined;
@@ -108,7 +153,7 @@ export class Run {
     return this.#stale.has(message) ? withParts(message, (part) => (signatureOf(part) ? [] : [part])) : [message];
   }
 
-  #messagesOf(entries: readonly ContextEntry[], items: readonly Item[]): ModelMessage[] {
+  #messagesOf(entries: readonly ContextEntry[], items: readonly Item[]) {
     const messages: ModelMessage[] = [];
     let firstChanged: number | undefined;
     for (const entry of entries) {
@@ -121,7 +166,6 @@ export class Run {
       }
       messages.push(...own);
     }
-    if (firstChanged !== undefined) this.#marked = mark(messages, firstChanged, items, this.#contextItems);
-    return messages;
+    return { messages, firstChanged };
   }
 }

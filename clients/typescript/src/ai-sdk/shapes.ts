@@ -18,11 +18,17 @@ export interface Part {
 }
 
 export interface Step {
+  usage?: {
+    inputTokens?: number;
+    outputTokens?: number;
+    inputTokenDetails?: { cacheReadTokens?: number; cacheWriteTokens?: number };
+  };
   response: { messages: readonly ModelMessage[] };
   experimental_steeringMessages?: readonly ModelMessage[];
 }
 
-export interface StepStart<M extends ModelMessage = ModelMessage> {
+export interface StepStart<M extends ModelMessage = ModelMessage, L = unknown> {
+  model?: L;
   steps: readonly Step[];
   messages: readonly M[];
   /** This and the rest are new in version 7. */
@@ -55,6 +61,11 @@ export interface StoredMessage {
 
 export function partsOf({ content }: ModelMessage): readonly Part[] {
   return typeof content === "string" ? [{ type: "text", text: content }] : content;
+}
+
+/** The parts of a tool's output, if it is a list of them. */
+export function contentOutputOf({ output }: Part): readonly Part[] | undefined {
+  return output?.type === "content" ? (output.value as Part[]) : undefined;
 }
 
 export function blocksOf({ content }: StoredMessage): Block[] {

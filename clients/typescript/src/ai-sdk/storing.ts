@@ -48,8 +48,11 @@ export function unbound(item: Item): Item {
   return { ...item, message: stringify({ ...stored, content, key: item.key }) };
 }
 
-/** Media stay with the caller. The sidecar counts a flat allowance, and the digest notices an edit. */
-function mediaBlock(part: Part): Block {
+export function isMedia({ type }: Part): boolean {
+  return /file|image|media/.test(type);
+}
+
+export function mediaDigestOf(part: Part): string {
   const digests: string[] = [];
   const collect = (value: unknown): void => {
     if (value instanceof ArrayBuffer) digests.push(digestOf(new Uint8Array(value)));
@@ -58,7 +61,12 @@ function mediaBlock(part: Part): Block {
     else if (typeof value === "object" && value) Object.values(value).forEach(collect);
   };
   collect({ ...part, providerOptions: undefined });
-  return { type: "attached_file", digest: digestOf(digests.sort().join()) };
+  return digestOf(digests.sort().join());
+}
+
+/** Media stay with the caller. The sidecar counts a flat allowance, and the digest notices an edit. */
+function mediaBlock(part: Part): Block {
+  return { type: "attached_file", digest: mediaDigestOf(part) };
 }
 
 /** The caller's own image or file that a stored block stands for, if its list still has it. */
@@ -78,7 +86,7 @@ function outputBlocks({ output }: Part): Block[] {
 
 function contentBlock(part: Part): Block {
   if (part.type === "text") return { type: "text", text: part.text };
-  return /file|image|media/.test(part.type) ? mediaBlock(part) : { type: "custom" };
+  return isMedia(part) ? mediaBlock(part) : { type: "custom" };
 }
 
 function resultBlock(part: Part, type: string): Block {
