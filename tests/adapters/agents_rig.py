@@ -54,7 +54,7 @@ class Rig:
         return self.model.last_call.input
 
     def options(self, **config):
-        config = RunConfig(call_model_input_filter=self.session.filter, tracing_disabled=True, **config)
+        config = self.session.run_config(RunConfig(tracing_disabled=True, **config))
         return {"session": self.session, "run_config": config, "max_turns": 100}
 
     async def run(self, input, *steps, streamed=False, **config):

@@ -49,7 +49,9 @@ def test_the_readme_lists_every_page():
 
 def test_the_readmes_example_holds_a_conversation(start_sidecar, model):
     sidecar = start_sidecar()
-    model.answer = lambda request: completion(f"That makes {len(request.body['messages'])} messages.")
+    model.answer = lambda request: completion(
+        f"That makes {len(request.body['messages'])} messages.", prompt_tokens=700
+    )
     (example,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), flags=re.S)
     environment = clean_environment(**model.environment, DREAMD_ADDRESS=sidecar.address, MODEL="stand-in")
     ran = subprocess.run(
@@ -57,3 +59,4 @@ def test_the_readmes_example_holds_a_conversation(start_sidecar, model):
     )
     assert ran.stdout.splitlines() == ["That makes 2 messages.", "That makes 4 messages."], ran.stderr
     assert sidecar.session("chat-42").last_sequence == 5
+    assert 700 < sidecar.session("chat-42").usage.request_tokens < 730

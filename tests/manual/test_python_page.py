@@ -5,14 +5,17 @@ import re
 from functools import partial
 from pathlib import Path
 
+import openai
 import pytest
 from openai import OpenAI
 
 import dreamd
+from tests.chat import bulk, user
+from tests.client.provider import Provider
 from tests.model_server import completion
 
 PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
-FIRST, OPENING, RECALL, SYNC = re.findall(r"```python\n(.*?)```", PAGE, flags=re.S)
+FIRST, SHORTEN, OPENING, RECALL, SYNC = re.findall(r"```python\n(.*?)```", PAGE, flags=re.S)
 
 
 @pytest.fixture
@@ -38,6 +41,13 @@ def test_the_first_snippet_stores_a_question_and_its_answer(sidecar, session_id,
     said = [message["content"] for message in sidecar.prompt(session_id)]
     assert said == ["You run our database.", "List the tables.", "Just orders."]
     assert model.prompts == ["You run our database.\nList the tables."]
+
+
+def test_the_shorten_snippet_gets_a_reply_after_a_refusal(client, session_id, model):
+    provider, session = Provider(model, window=20_000), client.session(session_id)
+    readers = {"openai": openai, "llm": OpenAI(base_url=model.url, api_key="key"), "model": "stand-in"}
+    names = run(SHORTEN, session_id, **readers, session=session, context=session.append(user(bulk(14_000))))
+    assert (names["reply"].choices[0].message.content, len(provider.refusals)) == ("Done.", 1)
 
 
 def test_opening_a_session_takes_effect_with_its_first_append(client, session_id):

@@ -14,6 +14,7 @@ from ._errors import error_of
 from ._session import SessionSteps
 from ._steps import Call, Emit, Items, Steps
 from ._store import StoreSteps
+from ._streamed import drain
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -42,6 +43,21 @@ def _returning(
         except StopIteration as stop:
             result: T = stop.value
             return result
+
+    return method
+
+
+def _draining(
+    append: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Steps cannot await, so a stream helper among the messages is read to its end before them."""
+
+    @wraps(append)
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        for message in args:
+            if type(message) is not dict:
+                await drain(message)
+        return await append(self, *args, **kwargs)
 
     return method
 
@@ -82,10 +98,12 @@ def _iterating(
 class AsyncSession(BaseSession):
     """One conversation. Tasks may share it."""
 
-    append = _returning(SessionSteps.append)
+    append = _draining(_returning(SessionSteps.append))
     pin = _returning(SessionSteps.pin)
     sync = _returning(SessionSteps.sync)
     context = _returning(SessionSteps.context)
+    shorten = _returning(SessionSteps.shorten)
+    _shorter = _returning(SessionSteps.shorter)
     rewind = _returning(SessionSteps.rewind)
     update = _returning(SessionSteps.update)
     delete = _returning(SessionSteps.delete)

@@ -81,6 +81,8 @@ class Session(BaseSession):
     sync = _returning(SessionSteps.sync)
     _sync_keys = _returning(SessionSteps.sync_keys)
     context = _returning(SessionSteps.context)
+    shorten = _returning(SessionSteps.shorten)
+    _shorter = _returning(SessionSteps.shorter)
     rewind = _returning(SessionSteps.rewind)
     update = _returning(SessionSteps.update)
     delete = _returning(SessionSteps.delete)

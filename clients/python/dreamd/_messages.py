@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._errors import InvalidInput
+from ._streamed import whole
 from .v1 import memory_pb2 as pb
 
 Json = dict[str, Any]
@@ -38,10 +39,11 @@ def sendable(text: str) -> str:
 def encode(messages: Iterable[object], first_number: int = 1, pin: str = "") -> list[pb.Message]:
     encoded = []
     for number, message in enumerate(messages, first_number):
-        text, is_response = dump(message, f"message {number}")
+        name = f"message {number}"
+        text, is_response = dump(message if type(message) is dict else whole(message, name), name)
         if text[0] != "{":
             hint = "pass several as append(*messages)" if text[0] == "[" else "it must be a dict or an SDK object"
-            raise InvalidInput(f"message {number} is a {type(message).__name__}; {hint}")
+            raise InvalidInput(f"{name} is a {type(message).__name__}; {hint}")
         encoded.append(pb.Message(json=text, pin=pin, is_response=is_response))
     return encoded
 

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, TypeVar, Unpack
 from ._context import Context
 from ._errors import DreamdError, InvalidInput, NotFound, OverBudget, WrongState
 from ._messages import dump, encode, sendable
+from ._reports import error_text, usage_message
 from ._steps import Caller, Items, Steps
 from ._values import (
     FORMATS,
@@ -107,8 +108,12 @@ class SessionSteps:
         task_state: TaskState | None = None,
         expected_sequence: int | None = None,
         request_id: str | None = None,
+        reported_usage: object = None,
     ) -> Steps[Context]:
         """Stores dicts or SDK objects, all or none, and returns the next context.
+
+        A whole response, streamed or not, brings the provider's usage for the last context. Without one, give that
+        as `reported_usage`: an SDK's usage object, a dict in the provider's shape, or the number of input tokens.
 
         Raises Conflict if `expected_sequence` is not the end of the log, and OverBudget if the messages were
         stored but no context fits. A `request_id` of your own makes it safe to repeat the call yourself.
@@ -118,6 +123,7 @@ class SessionSteps:
             request_id=request_id,
             expected_sequence=expected_sequence,
             task_state=TASK_STATES.number(task_state),
+            reported_usage=usage_message(reported_usage),
         )
         return self._append(request)
 
@@ -133,24 +139,35 @@ class SessionSteps:
         context, response = yield from self._exchange("AppendMessage", request)
         return context or _refuse(response.context_error, f"rewind to {response.context_error.last_sequence}")
 
-    def sync(self, messages: Iterable[tuple[str, Body]], *, task_state: TaskState | None = None) -> Steps[Context]:
+    def sync(
+        self,
+        messages: Iterable[tuple[str, Body]],
+        *,
+        task_state: TaskState | None = None,
+        reported_usage: object = None,
+    ) -> Steps[Context]:
         """Makes the log equal to a list of (key, body) pairs, and returns the next context.
 
         A key is a hash of the message's content. A body is a message, or a function that makes it and is called
-        only if the sidecar may lack it. Pair number N has sequence N.
+        only if the sidecar may lack it. Pair number N has sequence N. `reported_usage` is as for `append`.
         """
         pairs = list(messages)
 
         def body_at(index: int) -> object:
             return body() if callable(body := pairs[index][1]) else body
 
-        return self.sync_keys([key for key, _ in pairs], body_at, task_state)
+        return self.sync_keys([key for key, _ in pairs], body_at, task_state, reported_usage)
 
     def sync_keys(
-        self, keys: list[str], body_at: Callable[[int], object], task_state: TaskState | None
+        self, keys: list[str], body_at: Callable[[int], object], task_state: TaskState | None, reported_usage: object
     ) -> Steps[Context]:
         """For adapters: a sync that makes no object for each old message."""
-        request = pb.SyncSessionRequest(keys=keys, task_state=TASK_STATES.number(task_state), return_context=True)
+        request = pb.SyncSessionRequest(
+            keys=keys,
+            task_state=TASK_STATES.number(task_state),
+            return_context=True,
+            reported_usage=usage_message(reported_usage),
+        )
         bodies: list[pb.Message] = []
         first_new = self._first_unsynced(keys)
         while True:
@@ -173,11 +190,36 @@ class SessionSteps:
 
     def context(self, *, max_tokens: int | None = None) -> Steps[Context]:
         """What to send to the model now. `max_tokens` is a smaller budget for this call alone."""
+        context, _ = yield from self._read(pb.GetContextRequest(max_tokens=max_tokens))
+        return context
+
+    def shorten(self, error: object) -> Steps[Context]:
+        """Hands back the provider's refusal of the last context as too long, and returns a shorter context.
+
+        Takes the SDK's exception, or its body or text. Later contexts keep to the limit that it shows. An exception
+        that is not about length is raised again; for such a body or text, this raises InvalidInput.
+        """
+        if context := (yield from self.shorter(error)):
+            return context
+        if isinstance(error, BaseException):
+            raise error
+        raise InvalidInput("the provider's error does not say that the request was too long")
+
+    def shorter(self, error: object) -> Steps[Context | None]:
+        """For adapters: None if the error is not about length."""
+        refused = self._latest
+        context, response = yield from self._read(pb.GetContextRequest(provider_error=error_text(error)))
+        if response.was_too_long:
+            return context
+        self._latest = refused  # the caller may send it again, and the next write must name what the model saw
+        return None
+
+    def _read(self, request: pb.GetContextRequest) -> Steps[tuple[Context, Any]]:
         try:
-            context, _ = yield from self._exchange("GetContext", pb.GetContextRequest(max_tokens=max_tokens))
+            context, response = yield from self._exchange("GetContext", request)
         except WrongState as error:
             raise OverBudget(str(error)) from None
-        return context or Context(pb.Context())
+        return context or Context(pb.Context()), response
 
     def rewind(self, last_sequence: int = 0, *, branch: int = 0, cursor: str = "") -> Steps[int]:
         """Sets the messages after `last_sequence` aside, or goes back to a branch. Returns the new end of the log.
@@ -192,13 +234,22 @@ class SessionSteps:
         """Changes the given policy fields and labels. An empty value removes a label."""
         request = pb.UpdateSessionRequest(session_id=self._id, policy=policy_message(policy), labels=labels)
         response = yield from self._call("UpdateSession", request)
+        # Or else sending the spec again would undo the update.
+        self._merge_into_spec(pb.SessionSpec(policy=request.policy, labels=labels))
+        return value_of(SessionInfo, response.session)
+
+    def ask_for(self, policy: Policy) -> None:
+        """For adapters: changes the policy with the next write, in no call of its own."""
+        self._merge_into_spec(pb.SessionSpec(policy=policy_message(policy)))
+        self._spec_digest = ""
+
+    def _merge_into_spec(self, changes: pb.SessionSpec) -> None:
         spec = pb.SessionSpec()
-        for part in (self._spec, pb.SessionSpec(policy=request.policy, labels=labels)):
+        for part in (self._spec, changes):
             spec.MergeFrom(part)
         for name in [name for name, value in spec.labels.items() if not value]:
             del spec.labels[name]
-        self._spec = spec  # or else sending the spec again would undo the update
-        return value_of(SessionInfo, response.session)
+        self._spec = spec
 
     def delete(self) -> Steps[bool]:
         """Erases the session and all that was derived from it. False if there was none."""

@@ -51,6 +51,9 @@ class Policy(TypedDict, total=False):
     memory_tokens: int
     keep_tasks: int
     memory_role: Literal["system", "user", "merged"] | None
+    model_window_tokens: int
+    max_context_images: int
+    max_context_bytes: int
 
 
 def policy_message(policy: Mapping[str, Any]) -> pb.Policy:
@@ -81,6 +84,8 @@ class Usage:
     max_context_tokens: int
     tokenizer: str
     carried_tokens: int = 0  # a part of pinned_tokens
+    request_tokens: int = 0  # what the provider is expected to count for the whole request
+    model_window_tokens: int = 0  # the policy's, or a smaller one that a refusal has shown
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,15 +26,18 @@ def answer(session: dreamd.Session, llm: openai.OpenAI, model: str, request: str
     tools: list[Any] = [dreamd.recall_tool()]
     context = session.append({"role": "user", "content": request})
     for _ in range(MOST_ROUNDS):
-        messages: list[Any] = context.messages
-        reply = llm.chat.completions.create(model=model, messages=messages, tools=tools).choices[0].message
+        try:
+            response = llm.chat.completions.create(model=model, messages=context.messages, tools=tools)
+        except openai.APIStatusError as error:  # shorten raises it again unless the request was too long
+            response = llm.chat.completions.create(model=model, messages=session.shorten(error).messages, tools=tools)
+        reply = response.choices[0].message
         results = [
             {"role": "tool", "tool_call_id": call.id, "content": session.recall(call.function.arguments)}
             for call in reply.tool_calls or []
             if call.type == "function"
         ]
         # A round is stored whole, and only if no other replica has written to the session meanwhile.
-        context = session.append(reply, *results, expected_sequence=context.last_sequence)
+        context = session.append(response, *results, expected_sequence=context.last_sequence)
         if not results:
             return reply.content or ""
     return f"I found no answer in {MOST_ROUNDS} rounds."

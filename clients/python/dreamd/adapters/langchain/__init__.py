@@ -18,7 +18,7 @@ from ..._values import Policy, policy_message, recall_tool
 from .._budget import budget_beside
 from ._chat import digest, history_of
 from ._conversation import Conversation
-from ._prompt import Prompt
+from ._model_call import ModelCall
 
 __all__ = ["DreamdMiddleware"]
 
@@ -61,14 +61,28 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        prompt = self._prompt(request)
-        return prompt.stamped(handler(request.override(messages=prompt.messages)))
+        call = self._call(request)
+        try:
+            with call.watching():
+                response = handler(call.request)
+        except Exception as error:
+            if not call.shorten(error):
+                raise
+            response = handler(call.request)
+        return call.answered(response)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        prompt = await asyncio.to_thread(self._prompt, request)
-        return prompt.stamped(await handler(request.override(messages=prompt.messages)))
+        call = await asyncio.to_thread(self._call, request)
+        try:
+            with call.watching():
+                response = await handler(call.request)
+        except Exception as error:
+            if not await asyncio.to_thread(call.shorten, error):
+                raise
+            response = await handler(call.request)
+        return call.answered(response)
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         """Stores the last reply and finishes the task, so that compaction runs before the user's next message."""
@@ -78,14 +92,14 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
 
-    def _prompt(self, request: ModelRequest[Any]) -> Prompt:
+    def _call(self, request: ModelRequest[Any]) -> ModelCall:
         _require_the_graphs_list(request.messages, request.state["messages"])
         history = history_of(request.messages)
         conversation = self._conversation(history)
         if self._budget is not None:
             system = request.system_message and request.system_message.content
             conversation.keep_within(budget_beside(system, self._budget, "the system prompt"))
-        return Prompt(request, conversation.session.id, len(history), conversation.sync(history))
+        return ModelCall(request, conversation, history)
 
     def _conversation(self, history: list[AnyMessage]) -> Conversation:
         configurable = get_config().get("configurable", {})

@@ -1,15 +1,17 @@
 """Keeps one session's log equal to a graph's list, and refuses a list with which the agent would forget its history."""
 
 from collections.abc import Mapping
-from functools import partial
 from itertools import count
 
+from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AnyMessage
 
 from ..._blocking import Client
 from ..._errors import Conflict, NotFound
 from ..._messages import Json
+from ..._reports import error_text
 from ..._values import Policy, TaskState
+from ...v1.memory_pb2 import ReportedUsage
 from .._outage import NO_RECALL, OUTAGES, cut_off, probe, report
 from ._chat import to_chat
 from ._keys import Keyed
@@ -31,21 +33,28 @@ class Conversation:
         thread_id: str,
     ) -> None:
         labels = {**labels, "thread_id": thread_id}
-        self._open = partial(client.session, session_id, format="openai_chat", labels=labels, **policy)
         self._client, self._may_drop_history = client, may_drop_history
         self._budget: int | None = None
         self._keyed = Keyed()
         self._latest: tuple[list[str], list[Line]] = [], []  # the last context, and the keys that it was made from
-        self.session = self._open()
+        self._usage: tuple[list[Line], ReportedUsage | None] = [], None  # of the last model call, and what it was sent
+        self.session = client.session(session_id, format="openai_chat", labels=labels, **policy)
 
     def keep_within(self, budget: int) -> None:
         if budget != self._budget:
-            self.session, self._budget = self._open(max_context_tokens=budget), budget
+            self.session._steps.ask_for({"max_context_tokens": budget})
+            self._budget = budget
+
+    def note_usage(self, sent: list[Line], usage: ReportedUsage | None) -> None:
+        """The next sync reports it, if that is still the last context. In an outage the model gets something else."""
+        self._usage = sent, usage
 
     def sync(self, history: list[AnyMessage], task_state: TaskState | None = None) -> list[Line]:
         """What to send to the model. In an outage, the nearest thing to a context."""
         keyed = self._keyed = self._keyed.followed_by(history)
         keys = keyed.keys
+        (sent, usage), self._usage = self._usage, ([], None)
+        usage = usage if sent is self._latest[1] else None
 
         def body_at(index: int) -> Json:
             return to_chat(history[index]) if index else _opening(history[0])
@@ -54,11 +63,32 @@ class Conversation:
             probe(self._client)
             if not self._may_drop_history:
                 self._require_whole(history)
-            lines = lines_of(self.session._sync_keys(keys, body_at, task_state), history, keys)
+            lines = lines_of(self.session._sync_keys(keys, body_at, task_state, usage), history, keys)
         except OUTAGES as error:
             report(self._client, error)
             return self._continued(history, keys) or list(map(Line, history, keys, count(1)))
         cut_off.discard(self._client)
+        self._latest = keys, lines
+        return lines
+
+    def shorter(self, sent: list[Line], history: list[AnyMessage], error: Exception) -> list[Line] | None:
+        """Hands a model call's error back. None unless the sidecar says that the last context was too long."""
+        keys, latest = self._latest
+        if sent is not latest:
+            return None
+        refusal: object = error
+        if isinstance(error, ContextOverflowError):  # LangChain may know a wording that the sidecar does not
+            refusal = {"code": "context_length_exceeded", "message": error_text(error)}
+        try:
+            context = self.session._shorter(refusal)
+        except NotFound:
+            return None
+        except OUTAGES as outage:
+            report(self._client, outage)
+            return None
+        if not context or context.last_sequence != len(history):  # the latter if another run has written since
+            return None
+        lines = lines_of(context, history, keys)
         self._latest = keys, lines
         return lines
 

@@ -5,25 +5,28 @@ from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
 from typing import Any, Unpack
 
-from agents import FunctionTool, RunContextWrapper, SessionSettings, TResponseInputItem
+from agents import FunctionTool, RunConfig, RunContextWrapper, SessionSettings, TResponseInputItem
 from agents.run_config import CallModelData, ModelInputData
 
 from ..._async import AsyncClient
 from ..._context import Context
 from ..._errors import InvalidInput, NotFound, OverBudget
 from ..._values import Policy, TaskState, recall_tool
+from ...v1.memory_pb2 import ReportedUsage
 from .._budget import budget_beside, estimate
 from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
 from ._backlog import Write, backlog_of
 from ._history import History, Item, merged, result_sequences, with_outputs_of
+from ._model_call import ModelCall
+from ._retry import retrying
 
 __all__ = ["DreamdSession"]
 
 Wrapper = RunContextWrapper[Any] | None  # the runner passes one only if all four methods of a session take it
 
 _NEEDS_THE_FILTER = (
-    "max_context_tokens cannot be held without the session's filter. Take `session.filter` before the run, "
-    "and give it as RunConfig(call_model_input_filter=...) or call it from your own"
+    "max_context_tokens cannot be held without the session's filter. Give the run `session.run_config()`, "
+    "or take `session.filter` before the run and call it from a filter of your own"
 )
 _NOT_THE_HISTORY = (
     "A model's input is not the history of session %r, as after a handoff's filter or in an agent that runs as a tool. "
@@ -32,7 +35,7 @@ _NOT_THE_HISTORY = (
 
 
 class DreamdSession:
-    """A `Session` for one conversation. Give the run its `filter` too, which holds the budget during a run."""
+    """A `Session` for one conversation. Give the run its `run_config()` too, which holds the limits during a run."""
 
     session_settings: SessionSettings | None = None
 
@@ -52,6 +55,8 @@ class DreamdSession:
         self._is_filter_taken = type(self).filter is not DreamdSession.filter  # a subclass's is taken unseen
         self._has_warned = False
         self._unfiltered: tuple[Wrapper, int] = None, 0  # a run that has yet to call it, and its model calls so far
+        self._run: Wrapper = None  # the latest that the runner has passed, since it passes none to the filter
+        self._call: ModelCall | None = None  # the last that was made from the context, until its reply is stored
         tool = recall_tool("openai_responses")
         self.recall_tool = FunctionTool(
             name=tool["name"],
@@ -66,6 +71,7 @@ class DreamdSession:
         if wrapper and self._budget is not None and not self._is_filter_taken:
             raise InvalidInput(_NEEDS_THE_FILTER)
         begins_a_run = wrapper is not None and limit is None
+        self._run = wrapper or self._run
         try:
             # The run before is over, though it may have stopped on a tool and never answered.
             await (self._write([], "finished", can_wait=bool(self._latest)) if begins_a_run else self.flush())
@@ -77,13 +83,14 @@ class DreamdSession:
             unsent = self._backlog.items(self.session_id)
         if wrapper and begins_a_run:
             self._history, self._unfiltered = History.handed_out(context), (wrapper, wrapper.usage.requests)
-            self._outputs = result_sequences(context.messages, context.sequences)
+            self._outputs, self._call = result_sequences(context.messages, context.sequences), None
         items = [*context.messages, *unsent]
         return items if limit is None else items[max(0, len(items) - limit) :]
 
     async def add_items(self, items: list[TResponseInputItem], *, wrapper: Wrapper = None) -> None:
+        self._run = wrapper or self._run
         try:
-            await self._write(list(items))
+            await self._write(list(items), usage=self._take_usage(items))
         except OUTAGES as error:
             report(self._client, error)
         run, requests = self._unfiltered
@@ -128,6 +135,13 @@ class DreamdSession:
         self._history, self._latest, self._is_fresh = None, None, False
         self._backlog.writes.pop(self.session_id, None)
 
+    def run_config(self, config: RunConfig | None = None) -> RunConfig:
+        """A copy of `config` with the session's filter, and one retry of a model call that is refused as too long.
+
+        A filter in `config` runs after the session's. Retry settings, there or on an agent, still decide other errors.
+        """
+        return retrying(config or RunConfig(), self.filter, self._shorten)
+
     @property
     def filter(self) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
         """For `RunConfig.call_model_input_filter`: puts the context in the place of the items that are stored."""
@@ -136,7 +150,7 @@ class DreamdSession:
 
     async def _filter(self, data: CallModelData[Any]) -> ModelInputData:
         items, instructions = data.model_data.input, data.model_data.instructions
-        self._unfiltered = None, 0
+        self._unfiltered, is_served = (None, 0), True
         try:
             await self.flush()
             context = await self._context(is_for_a_run=True)
@@ -153,9 +167,10 @@ class DreamdSession:
             if room < context.usage.context_tokens:
                 context = await self._session.context(max_tokens=room)
         except OUTAGES as error:
-            context = self._go_on(error)
+            context, is_served = self._go_on(error), False
             budget, stored = context.usage.max_context_tokens, self._stored_in(items, context)
         if stored is not None:
+            self._call = ModelCall(data, context, len(items) - stored, self._run) if is_served else None
             return ModelInputData(merged(context, items[:stored], items[stored:]), instructions)
         # What a handoff's filter has hidden must not come back, so the list gets no memory.
         if estimate(items) > budget:
@@ -165,6 +180,31 @@ class DreamdSession:
             self._has_warned = True
         return ModelInputData(items, instructions)
 
+    async def _shorten(self, data: CallModelData[Any], error: Exception) -> bool:
+        """Hands back the error of the call that was filtered from `data`. True if the context is now shorter."""
+        if not (self._call and self._call.data is data) or self.session_id in self._backlog.writes:
+            return False
+        try:
+            context = await self._session._shorter(error)
+        except NotFound:
+            self._history = self._latest = None
+            raise
+        except OUTAGES as outage:
+            report(self._client, outage)
+            return False
+        if context:
+            self._latest, self._is_fresh = context, True
+        return context is not None
+
+    def _take_usage(self, items: list[Item]) -> ReportedUsage | None:
+        """A streamed run stores its question between the filter and the model call, so a write may come too early."""
+        call = self._call
+        if not (call and call.is_answered):
+            return None
+        self._call = None
+        is_next = self.session_id not in self._backlog.writes
+        return call.usage(items) if is_next and self._latest and call.was_sent(self._latest) else None
+
     def _stored_in(self, items: list[Item], context: Context) -> int | None:
         history = self._history
         if not history or history.last_sequence != context.last_sequence:
@@ -173,8 +213,14 @@ class DreamdSession:
             self._history = History(items[:stored], context.last_sequence)
         return stored
 
-    async def _write(self, items: list[Item], task_state: TaskState | None = None, can_wait: bool = True) -> None:
-        write = Write(self._session, items, task_state, self._latest)
+    async def _write(
+        self,
+        items: list[Item],
+        task_state: TaskState | None = None,
+        can_wait: bool = True,
+        usage: ReportedUsage | None = None,
+    ) -> None:
+        write = Write(self._session, items, task_state, self._latest, usage)
         self._backlog.add(write)
         try:
             await self.flush()

@@ -10,6 +10,7 @@ from ..._async import AsyncClient, AsyncSession
 from ..._context import Context
 from ..._errors import DreamdError, InvalidInput, NotFound, OverBudget, WrongState
 from ..._values import TaskState
+from ...v1.memory_pb2 import ReportedUsage
 from .._outage import OUTAGES, cut_off, log, probe
 from ._history import Item, worth_keeping
 
@@ -20,6 +21,7 @@ class Write:
     items: list[Item]
     task_state: TaskState | None = None
     follows: Context | None = None
+    usage: ReportedUsage | None = None  # of the model call that made the items
     request_id: str = field(default_factory=lambda: os.urandom(16).hex())
 
 
@@ -44,7 +46,7 @@ class Backlog:
         try:
             with suppress(OverBudget):  # it is an error only if the model is called again
                 context = await write.session.append(
-                    *write.items, task_state=write.task_state, request_id=write.request_id
+                    *write.items, task_state=write.task_state, request_id=write.request_id, reported_usage=write.usage
                 )
         except (InvalidInput, WrongState):  # it would be refused again, and hold up all behind it
             self.settle(write)
