@@ -20,3 +20,5 @@ LATE_CALLS = 128  # how many abandoned calls can still take a late result
 STREAMS = 1000  # with calls that wait for compaction
 APPEND_STREAMS = 256  # kept open; any more are ended after one answer
 CONCURRENT_REQUESTS = 256
+PROXY_REQUEST_BYTES = 256 * MIB  # a model call's body, as sent and after decompression
+PROXY_REPLY_BYTES = 64 * MIB  # a longer reply passes, but is not read

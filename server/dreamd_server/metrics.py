@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import prometheus_client
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
@@ -16,6 +16,7 @@ from dreamd_server.memory.protocol import OUTAGE_REASONS, REJECTION_REASONS
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
+_CALL_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _JOB_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900, 3600)
 
 APPENDED_TOKENS = Counter("dreamd_appended_tokens", "Tokens stored by appends.")
@@ -44,11 +45,19 @@ QUEUE_SECONDS = Histogram(
 )
 SUMMARIZER_TOKENS = Counter("dreamd_summarizer_tokens", "Tokens that the model reported.", ["direction"])
 SUMMARIZER_ERRORS = Counter("dreamd_summarizer_errors", "Failed attempts to draft notes.", ["reason"])
+PROXY_CALLS = Counter("dreamd_proxy_calls", "Requests that the proxy forwarded.", ["api", "outcome"])
+PROXY_ERRORS = Counter("dreamd_proxy_errors", "Requests that the proxy refused, or that met a fault.", ["cause"])
+PROXY_ADDED_SECONDS = Histogram(
+    "dreamd_proxy_added_seconds",
+    "Time from a model call's last byte until it is forwarded.",
+    buckets=_CALL_SECONDS,
+)
+PROXY_OPEN_STREAMS = Gauge("dreamd_proxy_open_streams", "Replies that are passing through the proxy.")
 RPC_SECONDS = Histogram(
     "dreamd_rpc_duration_seconds",
     "Time in an RPC's handler.",
     ["method", "code"],
-    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30),
+    buckets=_CALL_SECONDS,
 )
 
 
@@ -64,6 +73,14 @@ _start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "out
 _start(DEGRADED_CHECKPOINTS, ("memory", "index"))
 _start(SUMMARIZER_TOKENS, ("input", "output"))
 _start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
+
+
+def start_proxy_series(calls: Iterable[tuple[str, str]], causes: Iterable[str]) -> None:
+    """Their labels belong to the proxy, which this module may not import."""
+    for api, outcome in calls:
+        PROXY_CALLS.labels(api, outcome)
+    _start(PROXY_ERRORS, causes)
+
 
 _STORE_GAUGES = {
     "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",

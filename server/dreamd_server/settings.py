@@ -9,7 +9,7 @@ _POLICY = Policy()
 
 
 def _setting(default: Any, help: str, **limits: Any) -> Any:
-    """`limits` may hold `least`, `most`, `choices` and `secret`."""
+    """`limits` may hold `least`, `most`, `choices`, `secret` and `may_be_empty`."""
     return field(default=default, repr=not limits.get("secret"), metadata={"help": help, **limits})
 
 
@@ -21,12 +21,18 @@ def _policy_default(name: str, help: str) -> Any:
 @dataclass(frozen=True)
 class Settings:
     listen: str = _setting("127.0.0.1:50051", "gRPC address: HOST:PORT or unix:PATH. Beyond loopback it needs a token.")
-    ops_listen: str = _setting("127.0.0.1:9464", "HTTP address of /metrics, /healthz and /readyz.")
+    ops_listen: str = _setting(
+        "127.0.0.1:9464", "HTTP address of /metrics, /healthz and /readyz. Off if empty.", may_be_empty=True
+    )
     store: str = _setting("dreamd.db", "A SQLite path, `memory`, or a postgresql:// URL.", secret=True)
     memory_store_mb: int = _setting(1024, "Size at which the `memory` store refuses appends.", least=1)
     cache_mb: int = _setting(96, "RAM for sessions in recent use.", least=1)
     session_ttl: str = _setting("", "Delete sessions unchanged for this long, such as 30d or 12h. Off if empty.")
     tokenizer: str = _setting("o200k_base", "`estimate` needs no vocabulary.", choices=("o200k_base", "estimate"))
+
+    proxy_listen: str = _setting("", "HTTP address of the proxy: HOST:PORT. Off if empty.")
+    openai_upstream: str = _setting("", "Where the proxy sends OpenAI calls: a base URL, usually ending in /v1.")
+    anthropic_upstream: str = _setting("", "Where the proxy sends Anthropic calls: a base URL, without /v1.")
 
     token: str = _setting("", "Callers must present this token.", secret=True)
     token_file: str = _setting("", "A file that holds the token.")

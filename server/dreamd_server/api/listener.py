@@ -5,7 +5,6 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from dreamd_server.api import access
 from dreamd_server.api.handlers import SERVICE
 from dreamd_server.errors import CannotStart
 from dreamd_server.logs import log
+from dreamd_server.proxy.door import is_loopback
 from dreamd_server.settings import Settings
 
 _DRAIN_SECONDS = 2
@@ -43,10 +43,13 @@ def host_and_port(flag: str, address: str) -> tuple[str, int]:
     return "127.0.0.1" if host == "localhost" else host, int(port)
 
 
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host.strip("[]")).is_loopback
-    return False
+def check_reach(host: str, port: int, has_token: bool, has_tls: bool) -> None:
+    if is_loopback(host):
+        return
+    if not has_token:
+        raise CannotStart(f"{host}:{port} can be reached from other hosts, so it needs DREAMD_TOKEN or --token-file")
+    if not has_tls:
+        log.warning("the token and all messages cross the network unencrypted; see --tls-cert")
 
 
 def _socket_path(address: str) -> str:
@@ -71,14 +74,7 @@ class Listener:
             return
         host, port = host_and_port("--listen", self.address)
         self.address = f"{host}:{port}"
-        if _is_loopback(host):
-            return
-        if not self._token:
-            raise CannotStart(
-                f"{self.address} can be reached from other hosts, so it needs DREAMD_TOKEN or --token-file"
-            )
-        if not self._credentials:
-            log.warning("the token and all messages cross the network unencrypted; see --tls-cert")
+        check_reach(host, port, has_token=bool(self._token), has_tls=bool(self._credentials))
 
     def start(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]", held: ExitStack) -> None:
         server = grpc.server(

@@ -16,7 +16,9 @@ from dreamd_server.errors import CannotStart
 
 
 def start(address: str, is_ready: Callable[[], bool], held: ExitStack) -> str:
-    """Returns the address, with the port that it got."""
+    """Returns the address, with the port that it got; empty if the listener is off."""
+    if not address:
+        return ""
     host, port = host_and_port("--ops-listen", address)
 
     class Handler(MetricsHandler):

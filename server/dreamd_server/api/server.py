@@ -1,9 +1,10 @@
 """Puts the sidecar together, and takes it apart in the opposite order."""
 
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import prometheus_client
 
@@ -11,6 +12,7 @@ from dreamd_server import limits, metrics, tokens
 from dreamd_server.api import ops
 from dreamd_server.api.handlers import KeptStreams, Slots, method_handlers
 from dreamd_server.api.listener import Listener
+from dreamd_server.api.proxy_listener import LazyProxy, ProxyListener
 from dreamd_server.api.servicer import MemoryService
 from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.child import Child
@@ -19,6 +21,8 @@ from dreamd_server.compactor.work import Compactor
 from dreamd_server.errors import Refusal
 from dreamd_server.memory import summarizers
 from dreamd_server.memory.protocol import BUILTIN
+from dreamd_server.proxy.calls import Call, Exchange
+from dreamd_server.proxy.door import Door
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
@@ -28,16 +32,31 @@ from dreamd_server.store import jobs
 from dreamd_server.store.database import Database
 from dreamd_server.store.opening import open_database
 
+if TYPE_CHECKING:
+    from dreamd_server.proxy.server import OpenDoor
+
 _SWEEP_SECONDS = 60
 _UPGRADE_SECONDS, _UPGRADE_AGAIN_SECONDS = 0.25, 600
 
 
 class Serving(NamedTuple):
     address: str
-    ops_address: str
+    ops_address: str  # empty if it is off
     store: str
     summarizer: str
     tokenizer: str
+    proxy_url: str  # empty if it is off
+    open_door: "Callable[[socket.socket, Door], OpenDoor]"  # serves the proxy on one more listening socket
+
+
+class _PassThrough:
+    def exchange(self, call: Call) -> Exchange:
+        from dreamd_server.proxy.forwarding import Untouched
+
+        return Untouched()
+
+    def recall(self, tenant: str, handle: str, arguments: str) -> str:
+        return "This conversation has no earlier messages."
 
 
 def _is_reachable(database: Database) -> bool:
@@ -56,6 +75,7 @@ def _measured(database: Database) -> tuple[float, float, float]:
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
     listener, ttl = Listener(settings), expiry.ttl_seconds(settings.session_ttl)
+    proxy_listener = ProxyListener(settings)
     pool, backoff, ready = Pool(), Backoff(), threading.Event()
     with ExitStack() as held:
         tokenizer = tokens.load(settings.tokenizer)
@@ -85,7 +105,13 @@ def serving(settings: Settings) -> Iterator[Serving]:
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
         held.callback(pool.stop)
 
+        conversations = _PassThrough()
+        proxy = held.enter_context(closing(LazyProxy(conversations)))
+        proxy_url = proxy_listener.start(proxy, held)
+
         ready.set()
         held.callback(ready.clear)
         summarizer_name = summarizer.name if summarizer else BUILTIN
-        yield Serving(listener.address, ops_address, database.description, summarizer_name, tokenizer.name)
+        yield Serving(
+            listener.address, ops_address, database.description, summarizer_name, tokenizer.name, proxy_url, proxy.open
+        )

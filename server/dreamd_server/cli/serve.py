@@ -26,6 +26,13 @@ def _finite(_: click.Context, __: click.Parameter, value: float) -> float:
     return value
 
 
+class _MayBeEmpty(click.Option):
+    """click takes an empty variable for one that is not set."""
+
+    def resolve_envvar_value(self, ctx: click.Context) -> str | None:
+        return os.environ.get(str(self.envvar))
+
+
 def _option(setting: Field[Any]) -> click.Option:
     about = setting.metadata
     kind: Any = str
@@ -33,7 +40,7 @@ def _option(setting: Field[Any]) -> click.Option:
         kind = click.Choice(about["choices"])
     elif "least" in about:
         kind = (click.IntRange if setting.type is int else click.FloatRange)(about["least"], about.get("most"))
-    return click.Option(
+    return (_MayBeEmpty if about.get("may_be_empty") else click.Option)(
         [f"--{setting.name.replace('_', '-')}"],
         type=kind,
         callback=_finite if setting.type is float else None,
@@ -68,9 +75,11 @@ def command(**values: Any) -> None:
         _on_stop(lambda: None)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less
         missing = f" ({settings.tokenizer} did not load; counts err high)" * (sidecar.tokenizer != settings.tokenizer)
+        ops = f" (ops on http://{sidecar.ops_address})" * bool(sidecar.ops_address)
+        proxy = f"\nproxy: {sidecar.proxy_url}" * bool(sidecar.proxy_url)
         click.echo(
-            f"dreamd listening on {sidecar.address} (ops on http://{sidecar.ops_address})\n"
-            f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}"
+            f"dreamd listening on {sidecar.address}{ops}\n"
+            f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}{proxy}"
         )
         stops.recv(1)
         threading.Timer(_STOP_SECONDS, os._exit, [0]).start()  # all that was acknowledged is on disk
