@@ -36,7 +36,7 @@ WAYS = {
     "stream_events": lambda agent, *arguments: list(agent.stream_events(*arguments, version="v3")),
 }
 every_way = pytest.mark.parametrize("way", WAYS)
-pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|experimental|stream_events)")
 
 
 class ChatModel(BaseChatModel):

@@ -57,6 +57,13 @@ class Rig:
             pass
         return result
 
+    async def resume(self, call, streamed):
+        """Runs until the call needs approval, and then on with a new session object."""
+        self.agent.tools[0].needs_approval = True
+        state = (await self.run("Read.", call, streamed=streamed)).to_state()
+        state.approve(*state.get_interruptions())
+        return await self.run(state, streamed=streamed)
+
     async def error_of_the_estimate(self):
         """The session holds the last request and a short reply."""
         return abs((await self.client.session(self.session_id).info()).usage.request_tokens - self.provider.counts[-1])
@@ -104,6 +111,18 @@ async def test_a_question_that_is_too_long_is_clipped_and_stored_once(rig, strea
     assert len(rig.provider.refusals) == 1
     assert [entry.message["role"] async for entry in rig.client.session(rig.session_id).log()] == ["user", "assistant"]
     assert await rig.error_of_the_estimate() < 200
+
+
+@both_ways
+async def test_a_resumed_run_reports_usage(rig, streamed):
+    await rig.resume(READ, streamed)
+    assert await rig.error_of_the_estimate() < 50
+
+
+@both_ways
+async def test_a_resumed_run_is_retried(rig, streamed):
+    assert (await rig.resume(("read", {"tokens": 14_000}), streamed)).final_output == "Done."
+    assert (len(rig.provider.refusals), rig.reads) == (1, [14_000])
 
 
 @both_ways
