@@ -47,6 +47,7 @@ SUMMARIZER_TOKENS = Counter("dreamd_summarizer_tokens", "Tokens that the model r
 SUMMARIZER_ERRORS = Counter("dreamd_summarizer_errors", "Failed attempts to draft notes.", ["reason"])
 PROXY_CALLS = Counter("dreamd_proxy_calls", "Requests that the proxy forwarded.", ["api", "outcome"])
 PROXY_ERRORS = Counter("dreamd_proxy_errors", "Requests that the proxy refused, or that met a fault.", ["cause"])
+PROXY_FAULTS = Counter("dreamd_proxy_faults", "Faults that a proxied call went on after.", ["cause"])
 PROXY_ADDED_SECONDS = Histogram(
     "dreamd_proxy_added_seconds",
     "Time from a model call's last byte until it is forwarded.",
@@ -68,6 +69,7 @@ def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
 
 _start(BUDGET_STEPS, STEPS)
 _start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
+_start(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
 _start(COMPACTION_TOKENS, ("input", "output"))
 _start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
 _start(DEGRADED_CHECKPOINTS, ("memory", "index"))

@@ -33,6 +33,9 @@ class Settings:
     proxy_listen: str = _setting("", "HTTP address of the proxy: HOST:PORT. Off if empty.")
     openai_upstream: str = _setting("", "Where the proxy sends OpenAI calls: a base URL, usually ending in /v1.")
     anthropic_upstream: str = _setting("", "Where the proxy sends Anthropic calls: a base URL, without /v1.")
+    proxy_ttl: str = _setting(
+        "30d", "Delete proxied conversations idle for this long. Off if empty.", may_be_empty=True
+    )
 
     token: str = _setting("", "Callers must present this token.", secret=True)
     token_file: str = _setting("", "A file that holds the token.")

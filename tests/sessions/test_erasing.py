@@ -88,4 +88,4 @@ def test_a_running_sidecar_applies_its_ttl(start_sidecar):
 @pytest.mark.parametrize("text", ["30", "0d", "-1h", "soon"])
 def test_a_ttl_needs_a_number_and_a_unit(text):
     with pytest.raises(CannotStart, match="such as 30d"):
-        expiry.ttl_seconds(text)
+        expiry.ttl_seconds("--session-ttl", text)

@@ -11,9 +11,10 @@ from dreamd_server.api import access
 from dreamd_server.api.listener import check_reach, host_and_port
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats import Format
-from dreamd_server.proxy.calls import Conversations, Outcome
+from dreamd_server.proxy.calls import Outcome
 from dreamd_server.proxy.door import Door
 from dreamd_server.proxy.faults import STATUSES
+from dreamd_server.sessions.service import Sessions
 from dreamd_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,18 +22,19 @@ if TYPE_CHECKING:
 
 
 class LazyProxy:
-    def __init__(self, conversations: Conversations) -> None:
-        self._conversations = conversations
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._proxy: Proxy | None = None
         self._lock = threading.Lock()
         apis = [*(format.name.lower() for format in Format), "count_tokens"]
         metrics.start_proxy_series([*product(apis, Outcome), ("other", Outcome.PASSED)], [*STATUSES, "upstream_broke"])
 
     def open(self, listening: socket.socket, door: Door) -> "OpenDoor":
+        from dreamd_server.proxy.conversations import ProxiedConversations
         from dreamd_server.proxy.server import Proxy
 
         with self._lock:
-            self._proxy = self._proxy or Proxy(self._conversations)
+            self._proxy = self._proxy or Proxy(ProxiedConversations(self._sessions))
             return self._proxy.open(listening, door)
 
     def close(self) -> None:

@@ -21,7 +21,6 @@ from dreamd_server.compactor.work import Compactor
 from dreamd_server.errors import Refusal
 from dreamd_server.memory import summarizers
 from dreamd_server.memory.protocol import BUILTIN
-from dreamd_server.proxy.calls import Call, Exchange
 from dreamd_server.proxy.door import Door
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
@@ -49,16 +48,6 @@ class Serving(NamedTuple):
     open_door: "Callable[[socket.socket, Door], OpenDoor]"  # serves the proxy on one more listening socket
 
 
-class _PassThrough:
-    def exchange(self, call: Call) -> Exchange:
-        from dreamd_server.proxy.forwarding import Untouched
-
-        return Untouched()
-
-    def recall(self, tenant: str, handle: str, arguments: str) -> str:
-        return "This conversation has no earlier messages."
-
-
 def _is_reachable(database: Database) -> bool:
     try:
         database.read("session_version", "", "")
@@ -74,7 +63,8 @@ def _measured(database: Database) -> tuple[float, float, float]:
 
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
-    listener, ttl = Listener(settings), expiry.ttl_seconds(settings.session_ttl)
+    listener, ttl = Listener(settings), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
+    proxy_ttl = expiry.ttl_seconds("--proxy-ttl", settings.proxy_ttl)
     proxy_listener = ProxyListener(settings)
     pool, backoff, ready = Pool(), Backoff(), threading.Event()
     with ExitStack() as held:
@@ -99,14 +89,13 @@ def serving(settings: Settings) -> Iterator[Serving]:
         compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds)
         pool.start_workers(compactor.step, settings.workers)
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
-        pool.repeat(lambda: expiry.sweep(sessions, ttl), min(_SWEEP_SECONDS, ttl or _SWEEP_SECONDS))
+        pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl), min(filter(None, (_SWEEP_SECONDS, ttl, proxy_ttl))))
         upgrade = Upgrade(sessions)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
         held.callback(pool.stop)
 
-        conversations = _PassThrough()
-        proxy = held.enter_context(closing(LazyProxy(conversations)))
+        proxy = held.enter_context(closing(LazyProxy(sessions)))
         proxy_url = proxy_listener.start(proxy, held)
 
         ready.set()

@@ -67,7 +67,8 @@ def when_it_pays(view: View, log: Log, policy: Policy, committed: int, calls: fl
         memory = policy.memory_limit(newest.covered_tokens, 0)
         rewritten = log.tokens_from(newest.last_sequence + 1) - log.tokens_from(log.end.round) + memory
         saved = replaced - (0 if view.checkpoint.number else memory)
-        if not view.left_out and saved * _CACHE_READ * calls < rewritten * (_CACHE_WRITE - _CACHE_READ):
+        pays = saved > 0 and saved * _CACHE_READ * calls >= rewritten * (_CACHE_WRITE - _CACHE_READ)
+        if not (pays or view.left_out):
             break
         if not (before := _paste_holding_back(newest, view, log, policy)):
             return adopting(newest, view, log)

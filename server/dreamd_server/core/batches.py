@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from dreamd_server.core.cursors import chained
 from dreamd_server.core.entry import Entry
-from dreamd_server.core.incoming import Incoming
+from dreamd_server.core.incoming import Author, Incoming
 from dreamd_server.core.log import Log
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Dialect, Role
@@ -30,7 +30,7 @@ class Batch:
         self._binds = any(message.facts.bound_thinking_tokens for message in messages)
         self._goes_on = _model_goes_on(messages, task_state)
         is_mid_task = task_state is TaskState.RUNNING and not log.is_between_tasks
-        self._command = _text_command(messages, log.dialect) if is_mid_task else None
+        self._commands = _answered_by_a_tool(messages) | {_text_command(messages, log.dialect) if is_mid_task else None}
         self._next = 0
 
     def add_next(self, log: Log, view_before: bytes = b"") -> Entry | None:
@@ -41,10 +41,10 @@ class Batch:
                 continue
             basis = self._basis if message.facts.bound_thinking_tokens else b""
             try:
-                entry = log.add(message, basis, self._goes_on[index] or index == self._command, view_before)
+                entry = log.add(message, basis, self._goes_on[index] or index in self._commands, view_before)
             except InvalidInput as error:
                 raise InvalidInput(f"{message.name} {error}") from None
-            if index == self._command:
+            if index in self._commands:
                 log.mark_running()
             if self._binds:
                 self._basis = chained(self._basis, entry.sequence, entry.json)
@@ -62,12 +62,25 @@ class Batch:
 
 def _model_goes_on(messages: Sequence[Incoming], task_state: TaskState) -> list[bool]:
     """For each message: whether more model output follows in this append, so that an answer finishes nothing."""
-    follows, answers = task_state is TaskState.RUNNING, []
+    follows, is_last, answers = task_state is TaskState.RUNNING, True, []
     for message in reversed(messages):
         answers.append(follows)
         if _takes_a_turn(message):
-            follows = message.facts.role is Role.ASSISTANT
+            if message.author is Author.HARNESS:  # what comes after it decides, and after the last the model does
+                follows |= is_last
+            else:
+                follows = message.facts.role is Role.ASSISTANT or message.author is Author.TOOL
+            is_last = False
     return answers[::-1]
+
+
+def _answered_by_a_tool(messages: Sequence[Incoming]) -> set[int]:
+    """The replies whose next message is tool output in the user's role."""
+    return {
+        index
+        for index, (reply, after) in enumerate(pairwise(messages))
+        if after.author is Author.TOOL and reply.facts.is_answer
+    }
 
 
 def _text_command(messages: Sequence[Incoming], dialect: Dialect) -> int | None:

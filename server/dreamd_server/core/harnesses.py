@@ -179,6 +179,15 @@ POINTS_TO_EARLIER_RESULT = re.compile(
     r"|already (?:been )?(?:read|loaded|shown) (?:\w+ ){0,2}?(?:above|earlier|in (?:this |the |your )?con(?:text|vers))"
 )
 
+# Headers that tell one caller's conversation from another's with the same messages. The first that is sent counts.
+SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "x-session-id", "session-id", "session_id")
+AGENT_HEADER = "x-claude-code-agent-id"  # sub-agents share their parent's session header
+# What a harness puts in the place of an old output, to save room itself.
+BLANKED_OUTPUT = _any(
+    r"[\[(<](?:old |previous )?(?:tool )?(?:result|output|response)(?: content)?(?: was)? "
+    r"(?:cleared|removed|omitted|pruned|elided)[^\n\])>]{0,100}[\])>]",
+    r"\[cleared\]|Old environment output: \(\d+ lines omitted\)|<MASKED>",
+)
 AHEAD_OF_ANY_RESULT = "OBSERVATION:\n"
 # What a harness puts ahead of a command's own output.
 COMMAND_HEADER = re.compile(

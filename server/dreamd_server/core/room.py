@@ -9,7 +9,7 @@ from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
 
 UNLIMITED = 10**12
-_REPLY_TOKENS = 16_000
+REPLY_TOKENS = 16_000
 _LEAST_DEFAULT_WINDOWS = {Format.ANTHROPIC: 200_000}
 _LEAST_DEFAULT_WINDOW = 128_000
 _LEAST_SHARE = 16  # of the window, so that no report, however wrong, leaves a session without a context
@@ -40,7 +40,7 @@ class Model(Struct, frozen=True):
     def within(self, policy: Policy) -> "Model":
         """With the policy's limits, where the provider has shown no smaller ones."""
         least = _LEAST_DEFAULT_WINDOWS.get(self.format, _LEAST_DEFAULT_WINDOW)
-        default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + _REPLY_TOKENS, least)
+        default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + REPLY_TOKENS, least)
         known = self.limits
         limits = Limits(
             min(policy.model_window_tokens or default, known.window or UNLIMITED),
@@ -53,7 +53,7 @@ class Model(Struct, frozen=True):
     def room(self, budget: int = UNLIMITED) -> Room:
         limits = self.limits
         if limits.window:
-            reply = limits.reply or min(_REPLY_TOKENS, limits.window // 4)
+            reply = limits.reply or min(REPLY_TOKENS, limits.window // 4)
             fitting = self.gauge.most_within(limits.window - reply, self.format, self._assumed_fixed)
             budget = min(budget, max(fitting, limits.window // _LEAST_SHARE))
         return Room(budget, limits.images or UNLIMITED, limits.media_bytes or UNLIMITED)

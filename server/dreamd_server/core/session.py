@@ -5,6 +5,7 @@ After an exception it may be half changed, and must be loaded again.
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
-from dreamd_server.core.room import Limits, Model, Room
+from dreamd_server.core.room import UNLIMITED, Limits, Model, Room
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.state import Standing, State, Usage
 from dreamd_server.core.view import View
@@ -36,6 +37,7 @@ class Changes(Struct):
     segments: list[Segment] = []
     reopened_from: int = 0  # the message from which checkpoints are to be built again
     budget_steps: list[str] = []
+    frees_jobs: bool = False
 
 
 class Session:
@@ -101,6 +103,35 @@ class Session:
             self._lay_out()
         self._note_served()
 
+    def give_handles(self, names_recall: bool) -> None:
+        marks = self.state.log
+        if not marks.gives_handles or marks.names_recall != names_recall:
+            marks.gives_handles, marks.names_recall = True, names_recall
+            self.context = self._context(self.state.policy)
+
+    def adopt_if_it_pays(self, cache_is_cold: bool, expected: Limits) -> None:
+        """A proxied conversation adopts only here. It is expected to make as many calls again as it has made."""
+        state, log, policy = self.state, self.log, self.state.policy
+        calls = inf if cache_is_cold else log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
+        if state.remembered > state.view.checkpoint.number:
+            state.view = adoption.when_it_pays(state.view, log, policy, state.remembered, calls)
+            self._lay_out_if_it_fits()
+            budget = replace(self._known_model, limits=expected).room(policy.max_context_tokens).tokens
+            if self.context.tokens > budget:
+                excess = self.context.tokens - budget * 2 // 3
+                state.view = adoption.over_budget(excess, state.view, log, policy, state.remembered)
+                self._lay_out_if_it_fits()
+            self._note_served()
+
+    def expect_end_of_task(self) -> None:
+        """Cuts the dream for a task whose answer is not in the log yet, so that it is drafted in the user's pause."""
+        policy = self.state.policy
+        if not self.log.is_between_tasks:
+            self._cut(dream_cut(self.log, replace(policy, keep_tasks=policy.keep_tasks - 1), self.state.last_cut))
+
+    def request_tokens(self, context_tokens: int) -> int:
+        return self._model(self.state.policy).request_tokens(context_tokens)
+
     def commit(self, checkpoint: Segment, memory: Memory) -> None:
         state = self.state
         self.log.memories_at_hand[checkpoint.number] = memory
@@ -110,7 +141,7 @@ class Session:
             self.context = self._context(state.policy)
         elif checkpoint.last_sequence <= state.adopt_through:
             state.view = adoption.adopting(checkpoint, state.view, self.log)
-        elif self.log.is_between_tasks:
+        elif self.log.is_between_tasks and not state.conversation:
             state.view = adoption.between_tasks(state.view, self.log, state.policy, state.remembered)
         self._lay_out_if_it_fits()
 
@@ -134,7 +165,8 @@ class Session:
 
     def compact(self) -> None:
         state = self.state
-        kept_start = self.log.kept_start(state.policy.keep_tasks)
+        kept_start, state.due_cuts = self.log.kept_start(state.policy.keep_tasks), None
+        self.changes.frees_jobs = True
         self._cut(cut_before(kept_start, self.log, state.last_cut))
         state.adopt_through = kept_start - 1
         state.view = adoption.adopting_before(kept_start, state.view, self.log, state.remembered)
@@ -143,7 +175,9 @@ class Session:
     def standing(self) -> Standing:
         state = self.state
         view = views.packed(state.view, state.policy)
-        return Standing(state.log.copy(), state.last_cut, view, state.adopt_through, state.appended_digest)
+        return Standing(
+            state.log.copy(), state.last_cut, view, state.adopt_through, state.appended_digest, state.due_cuts
+        )
 
     def go_to(self, branch: Standing, last_sequence: int, at_hand: Iterable[Entry], phase: Phase | None = None) -> None:
         """Makes the log that branch up to that message, with the view that was served there if it still fits.
@@ -163,6 +197,7 @@ class Session:
         kept_start = log.kept_start(state.policy.keep_tasks)
         state.adopt_through = min(branch.adopt_through, state.last_cut.last_sequence, kept_start - 1)
         state.epoch += 1
+        state.due_cuts = branch.due_cuts
         state.fed_back_digest, state.keys_offset, state.prompt_growth = b"", 0, log.prompt_growth()
         self.changes, self._trimmed_for = Changes(has_moved=True), None
 
@@ -212,10 +247,11 @@ class Session:
         return Model(self.state.format, self.state.gauge, self.state.limits)
 
     def _model(self, policy: Policy) -> Model:
-        return self._known_model.within(policy)
+        """The proxy's user chose no limits, so only the provider's own hold there."""
+        return self._known_model if self.state.conversation else self._known_model.within(policy)
 
     def _room(self, policy: Policy) -> Room:
-        return self._model(policy).room(policy.max_context_tokens)
+        return self._model(policy).room(UNLIMITED if self.state.conversation else policy.max_context_tokens)
 
     def _tokens_of(self, cursor: Cursor | None) -> int:
         return (cursor and cursor.tokens) or self.state.appended_tokens or self.context.tokens
@@ -238,12 +274,20 @@ class Session:
         self._cut(window_cut(log, min(policy.window, self.context.room.tokens // 2), state.last_cut))
         if log.is_between_tasks:
             self._cut(dream_cut(log, policy, state.last_cut))
-            if was_running and state.view.shortens_from(log.kept_start(policy.keep_tasks)):
+            if was_running and self._shortens_the_kept_tasks():
                 state.view = adoption.rebuilt(log, policy, state.remembered, state.adopt_through)
-            state.view = adoption.between_tasks(state.view, log, policy, state.remembered)
+            if not state.conversation:
+                state.view = adoption.between_tasks(state.view, log, policy, state.remembered)
         elif policy.memory_role == MemoryRole.MERGED or views.ends_with_system_prompt(log):
             # A new prompt replaces the old at once, and templates that need MERGED take no system message further down.
             state.view = views.with_pins_leading(state.view, log)
+
+    def _shortens_the_kept_tasks(self) -> bool:
+        """In the proxy, to undo an adoption would never pay."""
+        view = self.state.view
+        if self.state.conversation and not view.left_out:
+            view = replace(view, checkpoint=Segment(), start=1)
+        return view.shortens_from(self.log.kept_start(self.state.policy.keep_tasks))
 
     def _cut(self, segment: Segment | None) -> None:
         if segment:

@@ -25,6 +25,16 @@ class Usage(Struct, frozen=True, array_like=True):
     model_window_tokens: int = 0
 
 
+class Conversation(Struct):
+    """What a session has if it came through the proxy."""
+
+    caller: bytes  # a hash of its session header, or empty
+    called_at: float = 0  # the latest request; 0 before the first
+    is_extended: bool = False  # a second request has gone on from the first
+    first_reply: int = 0  # the sequence of the first reply that dreamd saw the provider give
+    changed_from: int = 0  # the length of the first list that dreamd changed
+
+
 class State(Struct):
     """Its size is bounded."""
 
@@ -53,6 +63,9 @@ class State(Struct):
     appended_tokens: int = 0  # of the context at the previous append
     gauge: Gauge = Gauge()
     limits: Limits = Limits()
+    unindexed_through: int = 0  # messages that were copied from another session, whose index cannot be
+    conversation: Conversation | None = None
+    due_cuts: int | None = None  # set while no request has extended a proxied branch: later cuts start no job
 
     @property
     def remembered(self) -> int:
@@ -60,8 +73,14 @@ class State(Struct):
         return max(self.committed, self.reopened_through)
 
     @property
+    def due(self) -> int:
+        """How many checkpoints are committed or wanted."""
+        cuts = self.last_cut.number
+        return cuts if self.due_cuts is None else min(max(self.due_cuts, self.committed), cuts)
+
+    @property
     def pending(self) -> int:
-        return self.last_cut.number - self.committed
+        return self.due - self.committed
 
     def count_built(self, archive: Archive, last_number: int) -> None:
         """Branches share checkpoints, so only the archive knows how far those up to that number have come."""
@@ -80,6 +99,7 @@ class Standing(Struct, frozen=True, array_like=True):
     view: bytes  # packed
     adopt_through: int
     appended_digest: bytes
+    due_cuts: int | None = None
 
 
 def upgraded_policy(policy: Policy) -> Policy:

@@ -1,17 +1,24 @@
 """The `recall` tool, with which a model gets back anything that its memory or a shortened output points to."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+
+from msgspec.structs import replace
 
 from dreamd_server import limits
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import DIALECTS, Format, dump, parse, plain_text
 from dreamd_server.search.finding import RECALL, search
 from dreamd_server.sessions.browsing import browse
+from dreamd_server.store import conversations
 from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.conversations import Holder
 from dreamd_server.store.database import Database
 from dreamd_server.store.records import Record
+from dreamd_server.store.runs import Path
+
+_Action = Callable[[Record, StoredArchive], str]
 
 _PAGE_CHARS = 8000
 _EXCERPT_CHARS = 500
@@ -27,6 +34,7 @@ _DESCRIPTION = (
     "Give both to read a long message from where the query occurs in it."
 )
 _HOW = 'Call recall with {"query": "words, a path or an id"} to search, or {"sequence": N} to read message #N.'
+_UNKNOWN_HANDLE = "No messages have that handle. Copy it exactly from the memory or from a shortened output."
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -49,6 +57,33 @@ def tool_definition(format: Format) -> str:
 
 def answer(database: Database, tenant: str, session_id: str, arguments: str) -> str:
     """The model's mistakes get a text that helps it on. An outage or a bad session id is the caller's, and raises."""
+    return _answer(
+        arguments, partial(browse, database, tenant, session_id), "This conversation has no earlier messages."
+    )
+
+
+def answer_by_handle(database: Database, tenant: str, handle: str, arguments: str) -> str:
+    """From the messages that the handle stands for, and no others."""
+
+    def within_prefix(action: _Action) -> str:
+        digits = re.search(r"\b[0-9a-f]{32}\b", handle[:200].lower())
+        if not (digits and (found := conversations.holders(database, [bytes.fromhex(digits[0])]))):
+            raise NotFound
+        return browse(database, tenant, found[0].session_id, lambda _, archive: action(*_prefix(archive, found[0])))
+
+    return _answer(arguments, within_prefix, _UNKNOWN_HANDLE)
+
+
+def _prefix(archive: StoredArchive, holder: Holder) -> tuple[Record, StoredArchive]:
+    """As a session whose log ends there."""
+    state, along = archive.record.state, archive.along(Path(holder.run))
+    indexed = min(state.committed_through, along.message_runs.shared_with(archive.message_runs), holder.sequence)
+    log = replace(state.log, last_sequence=holder.sequence)
+    along.record.state = replace(state, log=log, committed_through=indexed)
+    return along.record, along
+
+
+def _answer(arguments: str, run: Callable[[_Action], str], if_not_found: str) -> str:
     try:
         fields = _fields(arguments)
         query = _query(fields.get("query"))
@@ -63,9 +98,9 @@ def answer(database: Database, tenant: str, session_id: str, arguments: str) -> 
     except InvalidInput as error:
         return f"Error: {error}. {_HOW}"
     try:
-        return _sendable(browse(database, tenant, session_id, action))
+        return _sendable(run(action))
     except NotFound:
-        return "This conversation has no earlier messages."
+        return if_not_found
 
 
 def _fields(arguments: str) -> Mapping[str, object]:

@@ -22,6 +22,7 @@ class Scope:
         parts = _set_aside(archive) if with_set_aside else []
         for span in archive.spans(1, state.log.last_sequence):
             parts.append(_Part(span, 0, 0 if span.first in prompt else state.committed_through))
+        parts = [piece for part in parts for piece in _apart_from_copies(part, state.unindexed_through)]
         self.size = sum(span.last - span.first + 1 for span, _, _ in parts)
         self.indexed = [span._replace(last=min(span.last, end)) for span, _, end in parts if span.first <= end]
         self.unindexed = [span._replace(first=max(span.first, end + 1)) for span, _, end in parts if span.last > end]
@@ -33,6 +34,16 @@ class Scope:
         """None if it is not covered."""
         run, sequence = message
         return next((branch for span, branch, _ in self.runs[run] if span.first <= sequence <= span.last), None)
+
+
+def _apart_from_copies(part: _Part, unindexed_through: int) -> list[_Part]:
+    """Messages that were copied from another session are in no index."""
+    span = part.span
+    if span.first > unindexed_through:
+        return [part]
+    copied = _Part(span._replace(last=min(span.last, unindexed_through)), part.branch, 0)
+    rest = part._replace(span=span._replace(first=unindexed_through + 1))
+    return [copied, rest] if span.last > unindexed_through else [copied]
 
 
 def _set_aside(archive: StoredArchive) -> list[_Part]:

@@ -5,6 +5,7 @@ from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.sessions import specs
 from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.proxied import calls
 from dreamd_server.sessions.requests import Answer, Difference, Write
 
 
@@ -14,7 +15,9 @@ def answer(held: Held, write: Write) -> Answer:
     answer.policy_differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
     if write.spec or write.spec_digest:
         answer.spec_digest = specs.digest(held.record)
-    if not context.fits:
+    if write.proxied:  # the provider is the judge of what does not fit
+        answer.sendable = calls.sendable(held.session, held.record.id)
+    elif not context.fits:
         answer.overflow = (_overflow(context), state.fits_through)
     elif write.return_context:
         answer.context = _difference(held, context, write.cursor)
@@ -22,8 +25,8 @@ def answer(held: Held, write: Write) -> Answer:
 
 
 def observe(answer: Answer) -> None:
-    if answer.context:
-        usage = answer.context.usage
+    if served := answer.context or answer.sendable:
+        usage = served.usage
         metrics.CONTEXT_TOKENS.observe(usage.context_tokens)
         metrics.SAVED_TOKENS.inc(max(usage.history_tokens - usage.context_tokens, 0))
 

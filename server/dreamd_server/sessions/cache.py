@@ -108,7 +108,7 @@ class SessionCache:
     def save(
         self, held: Held, more: Sequence[Statement] = (), instructions: str = "", request: Request | None = None
     ) -> None:
-        """Writes the session's changes and `more` in one durable transaction. A new one needs `reserve` first."""
+        """Writes the session's changes and `more` in one transaction. A new one needs `reserve` first."""
         record, changes, tree = held.record, held.session.changes, held.tree
         tree.add_messages(changes.entries)
         if shared := tree.add_checkpoints(changes.segments, instructions, may_share=not instructions):
@@ -119,16 +119,16 @@ class SessionCache:
         is_new = record.version == 0
         naming = [records.naming(record)] if is_new else []
         remembering = [records.remembering_request(record, request)] if request else []
-        self.database.write([*naming, *tree.saving(), *more, *remembering])
+        # A proxied conversation's caller holds the history, and sends again whatever a power cut takes.
+        self.database.write([*naming, *tree.saving(), *more, *remembering], durable=not record.state.conversation)
         record.version += 1
         held.session.saved()
         if is_new:
             self._keep(held)
         for step in changes.budget_steps:
             metrics.BUDGET_STEPS.labels(step).inc()
-        if record.state.pending and (
-            changes.segments or changes.reopened_from or changes.budget_steps or changes.has_moved
-        ):
+        is_news = changes.segments or changes.reopened_from or changes.budget_steps or changes.frees_jobs
+        if record.state.pending and (is_news or changes.has_moved):
             self._on_work()
 
     def reserve(self, held: Held) -> None:

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from copy import copy
+from copy import copy, deepcopy
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server.core.batches import Batch
 from dreamd_server.core.entry import Entry, Phase
-from dreamd_server.core.incoming import Incoming
+from dreamd_server.core.incoming import Count, Incoming
+from dreamd_server.core.session import Session
 from dreamd_server.core.state import Standing
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.cache import Held
@@ -89,6 +90,16 @@ def move(
     session.go_to(to.standing, to.last_sequence, at_hand.values(), phase)
     tree.cut_path(branch_end, to.last_sequence, record.state.last_cut.number - len(session.changes.segments))
     return min(shared, to.last_sequence)
+
+
+def trial(held: Held, to: Destination, count: Count) -> Session:
+    """The session as it would be there. Nothing of it is saved."""
+    archive = held.archive.along(held.record.path)
+    archive.record.state = deepcopy(held.record.state)
+    session = Session(archive.record.state, archive, count, held.session.log.at_hand.values())
+    archive.record.path = to.path
+    session.go_to(to.standing, to.last_sequence, ())
+    return session
 
 
 def retrace(held: Held, batch: Batch) -> Batch:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import sha256
 
+from msgspec.structs import replace
+
 from dreamd_server.core.incoming import Count, Incoming, incoming
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.errors import InvalidInput
@@ -19,7 +21,8 @@ def read_message(format: Format, name: str, message: Posted, count: Count) -> In
     with _naming(name, format):
         if message.pin:
             check_name("has a pin whose name", message.pin)
-        return incoming(format, message.json, count, message.pin, message.key, name)
+        read = incoming(format, message.json, count, message.pin, message.key, name)
+    return read if message.author is read.author else replace(read, author=message.author)
 
 
 class Reader:
@@ -33,10 +36,12 @@ class Reader:
     def read_ahead(self, record: Record | None) -> None:
         """Reads what that session would need. The record may be out of date, so errors are left for later."""
         write, state = self._write, record.state if record else None
-        if record and record.branches and write.keys is not None:  # another branch may have them all
-            return
         format = state.format if state else write.format or Format.OPENAI_CHAT
         first = state.log.last_sequence - state.keys_offset if state and write.keys is not None else 0
+        if write.proxied:  # it brings only what the store lacks
+            first = write.first_body
+        elif record and record.branches and write.keys is not None:  # another branch may have them all
+            return
         with suppress(InvalidInput):
             self.prompt(format)
             for position in range(first, write.length) if first >= write.first_body else ():
@@ -53,10 +58,11 @@ class Reader:
         """One, unless the caller gave a provider's response that holds several."""
         if (format, position) not in self._messages:
             write, name = self._write, f"message {position + 1}"
-            pin, key = write.messages[position - write.first_body].pin, write.keys[position] if write.keys else ""
+            posted, key = write.messages[position - write.first_body], write.keys[position] if write.keys else ""
             texts = self.texts(format, position)
-            messages = [read_message(format, name, Posted(text, pin, key), self._count) for text in texts]
-            if not pin and any(origins.is_memory(format, text) for text in texts):
+            each = (Posted(text, posted.pin, key, author=posted.author) for text in texts)
+            messages = [read_message(format, name, message, self._count) for message in each]
+            if not posted.pin and any(origins.is_memory(format, text) for text in texts):
                 raise InvalidInput(
                     f"{name} is dreamd's own memory or carried message, which is never stored as history; "
                     "send only what is new, not the context that you were given"

@@ -8,12 +8,14 @@ from msgspec import Struct
 from dreamd_server import limits
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.incoming import Author
 from dreamd_server.core.serving import Served
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.formats.usage import ReportedUsage
+from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -23,6 +25,7 @@ class Posted(Struct, frozen=True, gc=False):
     pin: str = ""
     key: str = ""
     is_response: bool = False
+    author: Author = Author.PERSON
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -53,6 +56,7 @@ class Write(Struct, kw_only=True):
     max_tokens: int = 0  # a smaller budget for the context that is returned
     usage: ReportedUsage | None = None  # for the context that `cursor` names
     refusal: TooLarge | None = None  # of that context
+    proxied: ProxiedCall | None = None
 
     @property
     def length(self) -> int:
@@ -101,6 +105,7 @@ class Answer(Struct, kw_only=True):
     spec_digest: str = ""
     matched: int = 0  # how many leading keys of a sync the session knew
     set_aside: int = 0  # how many messages a sync took off the log
+    sendable: Sendable | None = None  # for a proxied call
     # With either of these nothing was done, and the caller must send more.
     needs_spec: bool = False
     needs_messages: bool = False

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 
@@ -18,10 +18,11 @@ from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.memory.protocol import Built
 from dreamd_server.sessions import answers, moving, repeats, specs, syncing
 from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
+from dreamd_server.sessions.proxied import calls
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, records
-from dreamd_server.store.database import Conflict, StaleRead
+from dreamd_server.store.database import Conflict, StaleRead, Statement
 from dreamd_server.store.records import DEFAULT_TENANT, Request
 from dreamd_server.tokens import Tokenizer
 
@@ -49,7 +50,7 @@ class Sessions:
         write.check()
         reader = Reader(write, self.tokenizer.count)
         # Before the lock, so that nobody waits for it.
-        reader.read_ahead(self._cache.glance((self.tenant, write.session_id)))
+        reader.read_ahead(self.glance(write.session_id))
         if write.request_id and not all(message.pin for message in write.messages):
             # Looking up the id costs 6% of a step, and repeats are rare. Taken for new, a repeat breaks the store's
             # unique key or is refused sooner, and is then recognised below.
@@ -97,10 +98,16 @@ class Sessions:
             record.labels = relabelled(record.labels, write.labels)
             if write.spec:
                 specs.apply(write.spec, prompt, held)
+            if write.proxied:
+                is_first = not (state.conversation and state.conversation.called_at)
+                calls.begin(session, write.proxied, len(plan.new), is_first or bool(record.path.stored_through))
+                cursor = cursor if cursor and cursor.last_sequence == plan.matched else None
             batch = session.batch([prompt, *plan.new] if prompt else plan.new, write.task_state, cursor)
             session.append(moving.retrace(held, batch) if write.keys is None else batch)
             if write.keys is not None:
                 syncing.remember(write.keys, plan, held)
+            if write.proxied:
+                calls.finish(session, write.proxied, cursor)
 
             # Answer. After waiting for the disk, this would find the processor's caches cold.
             answer = answers.answer(held, write)
@@ -213,6 +220,13 @@ class Sessions:
                 raise no_such_session(session_id)
             yield held
 
+    def glance(self, session_id: str) -> records.Record | None:
+        return self._cache.glance((self.tenant, session_id))
+
+    def save_upkeep(self, held: Held, more: Sequence[Statement]) -> None:
+        """Saves a locked session after a change that is not a caller's, and so does not put off its expiry."""
+        self._cache.save(held, more)
+
     def new_record(self, session_id: str, format: Format | None, policy: Mapping[str, int]) -> records.Record:
         state = State(format or Format.OPENAI_CHAT, self.default_policy.changed(policy), epoch=secrets.randbits(31))
         state.version = VERSION
@@ -250,6 +264,9 @@ class Sessions:
         state = held.record.state
         if write.format and write.format is not state.format:
             raise InvalidInput(f"the format is {write.format.name}, but the session holds {state.format.name} messages")
+        adds = write.messages or write.keys is not None or (write.spec and write.spec.prompt)
+        if state.conversation and adds and not write.proxied:
+            raise WrongState("the session is a conversation of the proxy's, which only its agent's requests can add to")
         if write.is_typed and state.format is not Format.OPENAI_CHAT:
             raise InvalidInput(f"typed messages need the OPENAI_CHAT format, not {state.format.name}; send `json`")
         if write.policy:  # a bad one is refused even where it has no effect

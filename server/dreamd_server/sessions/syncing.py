@@ -38,7 +38,7 @@ def plan(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> Plan:
 
     known = end - state.keys_offset  # the length of the previous list, if that was a context
     goes_on_fed_back = bool(state.fed_back_digest) and _digest(keys[:known]) == state.fed_back_digest
-    prompt_length = 0 if goes_on_fed_back else _prompt_length(write, keys, held, reader)
+    prompt_length = 0 if goes_on_fed_back or write.proxied else _prompt_length(write, keys, held, reader)
     digests = matching.Digests(keys, prompt_length)
     found = moving.on_log(held, end) if goes_on_fed_back else matching.deepest(held, digests)
     matched = known if goes_on_fed_back else found.last_sequence
@@ -54,7 +54,7 @@ def plan(write: Write, keys: Sequence[str], held: Held, reader: Reader) -> Plan:
         return reader.messages(state.format, position)[0]
 
     texts = {position: reader.texts(state.format, position)[0] for position in unmatched}
-    if news := fed_back.news(texts, held, found, prompt_length, write.cursor):
+    if not write.proxied and (news := fed_back.news(texts, held, found, prompt_length, write.cursor)):
         new, prompt = [read(position) for position in news.positions], None
         if news.prompt:
             prompt = reader.prompt_of(state.format, news.prompt.text) if news.prompt.memory else read(0)
@@ -101,6 +101,8 @@ def move(plan: Plan, held: Held, cursor: Cursor | None) -> tuple[int, Cursor | N
         return state.log.last_sequence, cursor
     served, was_latest = state.appended_digest, cursor and cursor.epoch == state.epoch
     kept = moving.move(held, to, plan.new_prompt)
+    if state.conversation:  # each request is a call of its own, so a reply answers the list that it follows
+        return kept, cursor
     if kept < to.last_sequence == to.standing.log.last_sequence:
         # Back at the end of a branch, as after a side request: a reply answers that branch's last context.
         state.appended_digest = to.standing.appended_digest

@@ -19,7 +19,7 @@ SELECT key, version, {started} FROM dreamd_sessions WHERE tenant = $1 AND id = $
 -- name: save_session
 UPDATE dreamd_sessions
 SET version = version + 1, state = $3, updated_at = $4, cuts = $5, committed = $6, left_out_through = $7, is_live = $8,
-  is_outdated = $9, job_run = $10, job_run_last = $11
+  is_outdated = $9, job_run = $10, job_run_last = $11, is_extended = $12
 WHERE key = $1 AND version = $2
 RETURNING key;
 

@@ -108,10 +108,11 @@ def saving(record: Record, next_jobs: Span | None = None) -> Statement:
     """It must come first in a write: its lock and its version guard the rest."""
     state = record.state
     left_out_through = state.view.left_out[-1] if state.view.left_out else 0
-    job_columns = (state.last_cut.number, state.committed, left_out_through, state.is_live, record.is_outdated)
+    job_columns = (state.due, state.committed, left_out_through, state.is_live, record.is_outdated)
     job_run = (next_jobs.run, next_jobs.last) if next_jobs else (None, None)
+    is_extended = state.conversation.is_extended if state.conversation else None
     packed = packing.pack_state(state, record.path, record.branches)
-    row = (record.key, record.version, packed, record.updated_at, *job_columns, *job_run)
+    row = (record.key, record.version, packed, record.updated_at, *job_columns, *job_run, is_extended)
     return Statement("save_session", [row], must_match=True)
 
 

@@ -5,7 +5,7 @@ INSERT INTO dreamd_runs (key, session, parent, first, digest, branch, is_prompt,
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, {now});
 
 -- name: leave_branch
-UPDATE dreamd_runs SET last = $2, left_at = $3, standing = $4 WHERE key = $1;
+UPDATE dreamd_runs SET last = $2, left_at = $3, standing = $4, is_tentative = $5 WHERE key = $1;
 
 -- name: ancestors
 -- At most $2, starting with the run itself.

@@ -7,7 +7,7 @@ from msgspec import structs
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.state import Standing
-from dreamd_server.store import branches, jobs, packing, records
+from dreamd_server.store import branches, conversations, jobs, packing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.branches import Branch, Left
 from dreamd_server.store.database import Statement
@@ -32,9 +32,8 @@ class Tree:
             return
         self.add_root()
         left = packing.encode(Left(record.path, standing, record.state.committed_through))
-        self._unsaved.append(
-            Statement("leave_branch", [(self.archive.message_runs.tip, standing.log.last_sequence, at, left)])
-        )
+        row = (self.archive.message_runs.tip, standing.log.last_sequence, at, left, standing.due_cuts is not None)
+        self._unsaved.append(Statement("leave_branch", [row]))
 
     def run_end(self, run: int, log_end: int) -> int:
         """For a run on the path of a log that ends at `log_end`."""
@@ -83,6 +82,9 @@ class Tree:
             )
         run = self._record.path.messages or self._record.key
         self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry) for entry in entries]))
+        if self._record.state.conversation:
+            digests = [(entry.digest, entry.sequence) for entry in entries]
+            self._unsaved.append(conversations.indexing(self._record, run, digests))
 
     def add_checkpoints(self, segments: Sequence[Segment], instructions: str = "", may_share: bool = True) -> int:
         """Those that another branch has cut alike are shared. Returns the number of the last such, or 0."""
@@ -106,7 +108,7 @@ class Tree:
         record, state = self._record, self._record.state
         next_jobs = None
         if record.branches and state.pending:
-            next_jobs = self.archive.checkpoint_runs.spans(state.committed + 1, state.last_cut.number)[0]
+            next_jobs = self.archive.checkpoint_runs.spans(state.committed + 1, state.due)[0]
         statements, self._unsaved = [records.saving(record, next_jobs), *self._unsaved], []
         return statements
 

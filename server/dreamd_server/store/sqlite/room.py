@@ -10,7 +10,9 @@ from dreamd_server.store.database import Statement
 
 UNLIMITED = sys.maxsize
 _MOST_KEPT_FREE = 128 * MIB
-_GROWING = frozenset({"reserve_session", "insert_message", "insert_request", "replace_request", "insert_memory"})
+_GROWING = frozenset(
+    {"reserve_session", "insert_message", "insert_request", "replace_request", "insert_memory", "insert_prefix"}
+)
 
 
 def on_disk(path: Path) -> int:

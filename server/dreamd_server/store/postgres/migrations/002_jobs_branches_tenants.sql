@@ -7,10 +7,12 @@ ALTER TABLE dreamd_sessions
   ADD is_outdated boolean NOT NULL DEFAULT true,  -- whether an older dreamd built the committed memories, if there are any
   ADD job_run bigint,  -- the run of the first pending checkpoint; NULL for the session's own
   ADD job_run_last bigint,  -- the log's last checkpoint in that run
+  ADD is_extended boolean,  -- NULL unless it is a proxied conversation
   DROP CONSTRAINT dreamd_sessions_id_key,
   ADD UNIQUE (tenant, id);
 CREATE INDEX dreamd_session_ids ON dreamd_sessions (id);  -- for hidden sessions, and for those servers
 CREATE INDEX dreamd_outdated_sessions ON dreamd_sessions (key) WHERE is_outdated AND committed > 0;
+CREATE INDEX dreamd_conversations ON dreamd_sessions (tenant) WHERE is_extended IS NOT NULL;
 
 -- store/runs.py explains this table. A session that has never branched has no row in it.
 CREATE TABLE dreamd_runs (
@@ -23,11 +25,25 @@ CREATE TABLE dreamd_runs (
   last bigint,
   left_at double precision,
   is_prompt boolean,
+  is_tentative boolean,  -- a proxied branch that no request has extended
   digest bytea NOT NULL,
   standing bytea,
   UNIQUE (session, branch)
 );
 CREATE INDEX dreamd_run_starts ON dreamd_runs (session, first, digest);
+CREATE INDEX dreamd_tentative_branches ON dreamd_runs (left_at) WHERE is_tentative;
+
+-- store/conversations.py explains these two.
+CREATE TABLE dreamd_secrets (tenant text COLLATE "C" PRIMARY KEY, secret bytea NOT NULL);
+CREATE TABLE dreamd_prefixes (
+  session bigint NOT NULL,
+  run bigint NOT NULL,
+  sequence bigint NOT NULL,
+  digest bytea NOT NULL,
+  caller bytea NOT NULL,
+  PRIMARY KEY (digest, caller, session)
+);
+CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
 -- `session_key` now names a run in these tables. A NULL in `ends_in` or `run` stands for the session's own.
 ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey, ADD digest bytea, ADD view_before bytea;

@@ -27,6 +27,7 @@ CREATE TABLE dreamd_new_sessions (
   job_run INTEGER,  -- the run of the first pending checkpoint; NULL for the session's own
   job_run_last INTEGER,  -- the log's last checkpoint in that run
   is_outdated INTEGER NOT NULL DEFAULT 1,  -- whether an older dreamd built the committed memories, if there are any
+  is_extended INTEGER,  -- NULL unless it is a proxied conversation
   labels TEXT NOT NULL DEFAULT '{}',
   state BLOB,
   UNIQUE (tenant, id)
@@ -41,6 +42,7 @@ ALTER TABLE dreamd_new_sessions RENAME TO dreamd_sessions;
 CREATE INDEX dreamd_sessions_with_work ON dreamd_sessions (key) WHERE cuts > committed;
 CREATE INDEX dreamd_outdated_sessions ON dreamd_sessions (key) WHERE is_outdated AND committed > 0;
 CREATE INDEX dreamd_hidden_sessions ON dreamd_sessions (key) WHERE id IS NULL;
+CREATE INDEX dreamd_conversations ON dreamd_sessions (key) WHERE is_extended IS NOT NULL;
 
 -- store/runs.py explains this table. A session that has never branched has no row in it.
 CREATE TABLE dreamd_runs (
@@ -54,10 +56,24 @@ CREATE TABLE dreamd_runs (
   is_prompt INTEGER,
   last INTEGER,
   left_at REAL,
+  is_tentative INTEGER,  -- a proxied branch that no request has extended
   standing BLOB
 ) STRICT;
 CREATE INDEX dreamd_run_starts ON dreamd_runs (session, first, digest);
 CREATE UNIQUE INDEX dreamd_branches ON dreamd_runs (session, branch);
+CREATE INDEX dreamd_tentative_branches ON dreamd_runs (left_at) WHERE is_tentative;
+
+-- store/conversations.py explains these two.
+CREATE TABLE dreamd_secrets (tenant TEXT PRIMARY KEY, secret BLOB NOT NULL) STRICT, WITHOUT ROWID;
+CREATE TABLE dreamd_prefixes (
+  digest BLOB NOT NULL,
+  caller BLOB NOT NULL,
+  session INTEGER NOT NULL,
+  run INTEGER NOT NULL,
+  sequence INTEGER NOT NULL,
+  PRIMARY KEY (digest, caller, session)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
 -- The run that holds the checkpoint's last message; NULL for the session's own.
 ALTER TABLE dreamd_checkpoints ADD ends_in INTEGER;

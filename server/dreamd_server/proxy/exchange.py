@@ -1,0 +1,81 @@
+"""Runs one call's choices on threads, and gives up on a store that takes too long."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+from dreamd_server import metrics
+from dreamd_server.errors import Refusal
+from dreamd_server.formats.refusals import too_large
+from dreamd_server.formats.wire.values import Reply
+from dreamd_server.logs import described, log
+from dreamd_server.proxy.calls import Attempt, Outcome
+from dreamd_server.proxy.choosing import Choice
+
+T = TypeVar("T")
+
+_STORE_SECONDS = 2.0
+_SECONDS_WHILE_IT_HANGS = 0.3
+_BYTES_A_SECOND = 300_000  # of messages to count and store, on a slow and busy machine
+_MOST_OVERDUE = 16  # then the store is left alone until some of them end
+
+
+class Workers:
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.overdue: set[Future[object]] = set()  # work that a call has stopped waiting for
+
+
+class ProxiedExchange:
+    def __init__(self, choice: Choice, workers: Workers) -> None:
+        self._choice, self._workers = choice, workers
+
+    async def first(self) -> Attempt:
+        choice = self._choice
+        if made := await self._with_store(choice.ask_the_store):
+            return _guarded(lambda: choice.first(made)) or Attempt(Outcome.FAILED_OPEN)
+        return await self._in_any_case(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
+
+    async def after_refusal(self, status: int, error: bytes) -> Attempt | None:
+        choice = self._choice
+        if not (refusal := too_large(error.decode(errors="replace"), status)):
+            return await self._in_any_case(lambda: choice.after_other_refusal(error))
+        made = await self._with_store(lambda: choice.ask_for_less(refusal))
+        return await self._in_any_case(lambda: choice.shorter(refusal, made))
+
+    def accepted(self, reply: Reply | None) -> None:
+        if _guarded(self._choice.accepted) and reply and len(self._workers.overdue) < _MOST_OVERDUE:
+            self._workers.executor.submit(_guarded, lambda: self._choice.note(reply))
+
+    async def _with_store(self, action: Callable[[], T]) -> T | None:
+        """None after a fault. Work that is given up on goes on, so the store has caught up by a later call."""
+        overdue = self._workers.overdue
+        if len(overdue) >= _MOST_OVERDUE:
+            metrics.PROXY_FAULTS.labels("slow_store").inc()
+            return None
+        work: Future[object] = self._workers.executor.submit(_guarded, action)
+        waiting = asyncio.wrap_future(work)
+        await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
+        if not work.done():
+            await asyncio.wait([waiting], timeout=self._choice.bytes_to_store / _BYTES_A_SECOND)
+        if work.done():
+            return work.result()  # type: ignore[return-value]
+        overdue.add(work)
+        work.add_done_callback(overdue.discard)
+        metrics.PROXY_FAULTS.labels("slow_store").inc()
+        log.warning("a proxied call went on without the store, which took too long")
+        return None
+
+    async def _in_any_case(self, action: Callable[[], T]) -> T | None:
+        """For work that needs no store."""
+        return await asyncio.wrap_future(self._workers.executor.submit(_guarded, action))
+
+
+def _guarded(action: Callable[[], T]) -> T | None:
+    try:
+        return action()
+    except BaseException as error:  # a panic in a Rust library is no Exception
+        metrics.PROXY_FAULTS.labels("store" if isinstance(error, Refusal) else "bug").inc()
+        log.error("a proxied call went on after a fault", error=described(error))
+        return None

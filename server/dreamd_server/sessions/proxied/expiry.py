@@ -1,0 +1,36 @@
+"""Erases idle conversations, and within a day the conversations and branches that no request has extended."""
+
+import time
+from contextlib import suppress
+
+from dreamd_server.errors import NotFound
+from dreamd_server.sessions.cache import retried
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import conversations
+from dreamd_server.store.database import Statement
+
+_UNEXTENDED_SECONDS = 86_400
+_AT_ONCE = 500
+
+
+def sweep(sessions: Sessions, ttl: float | None) -> int:
+    """Returns how many it erased."""
+    database, tenant, now = sessions.database, sessions.tenant, time.time()
+    idle_since = now - ttl if ttl else 0.0
+    unextended_since, erased = max(now - _UNEXTENDED_SECONDS, idle_since), 0
+    while idle := database.read("idle_conversations", tenant, idle_since, unextended_since, _AT_ONCE):
+        erased += sum(sessions.delete(id, unchanged_since=changed_at + 1e-3) for id, changed_at in idle)
+    for id, run in database.read("idle_branches", tenant, unextended_since, _AT_ONCE):
+        with suppress(NotFound):
+            erased += _erase_branch(sessions, id, run)
+    return erased
+
+
+@retried
+def _erase_branch(sessions: Sessions, session_id: str, run: int) -> bool:
+    """One that the log has come back to, or that another forks from, has been of use after all."""
+    with sessions.existing(session_id) as held:
+        is_used = run in held.archive.message_runs.runs or sessions.database.read("child_run", held.record.key, run)
+        kept = [Statement("keep_branch", [(run,)])]
+        sessions.save_upkeep(held, kept if is_used else conversations.dropping_branch(held.record, run))
+        return not is_used

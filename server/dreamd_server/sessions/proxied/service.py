@@ -1,0 +1,184 @@
+"""Finds the conversation that a request continues, and takes it there."""
+
+import hmac
+import secrets
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from msgspec import Struct
+
+from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.state import Conversation
+from dreamd_server.errors import NotFound
+from dreamd_server.formats import Role
+from dreamd_server.formats.usage import ReportedUsage
+from dreamd_server.sessions import forking, matching, moving
+from dreamd_server.sessions.browsing import browse
+from dreamd_server.sessions.cache import retried
+from dreamd_server.sessions.matching import Digests
+from dreamd_server.sessions.proxied import calls, edits
+from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
+from dreamd_server.sessions.proxied.edits import Edits
+from dreamd_server.sessions.proxied.listing import Listing
+from dreamd_server.sessions.requests import Write
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import conversations, records
+from dreamd_server.store.conversations import Holder
+from dreamd_server.store.runs import Path
+
+_PROBED_AT_ONCE = 6  # most requests add fewer messages
+_PROOFS_TRIED = 8
+
+
+class Found(Struct):
+    """Where a list stands among the tenant's conversations."""
+
+    edits: Edits
+    digests: Digests  # of the keys in `edits`
+    holder: Holder | None  # of its longest stored prefix
+
+
+class Conversations:
+    """Those of one tenant."""
+
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions, self._database = sessions, sessions.database
+        self.tokenizer = sessions.tokenizer
+        self._secret = b""
+
+    def find(self, listing: Listing) -> Found:
+        # With the first key keyed, so is every digest: they are the handles that a context gives out.
+        keys = [self._keyed(listing.keys[0].encode()).hex(), *listing.keys[1:]]
+        found = self._near_the_end(Edits(keys))
+        if proof := self._proof(listing, found.holder.sequence if found.holder else 0):
+            with suppress(NotFound):
+                found = self._near_the_end(self._edits(listing, keys, proof))
+        found.holder = found.holder or self._further_back(found.digests)
+        return found
+
+    def take(
+        self, listing: Listing, found: Found, call: ProxiedCall, labels: Mapping[str, str], cursor: Cursor | None
+    ) -> Sendable:
+        """Stores what is new, and says what to send. `cursor` names the context that an earlier request was given."""
+        session_id, is_new = self._session_for(found, call.caller)
+        write = Write(session_id=session_id, messages=[], keys=found.edits.keys, format=listing.format, proxied=call)
+        write.cursor, write.labels = cursor, dict(labels) if is_new else {}
+        first = found.holder.sequence if found.holder else 0
+        while True:
+            write.messages = [listing.posted(position) for position in range(first, len(listing))]
+            if (answer := self._sessions.write(write)).sendable:
+                return answer.sendable
+            first = answer.matched  # the session has just lost messages, to a delete or to expiry
+
+    @retried
+    def peek(self, found: Found) -> Sendable | None:
+        """The context at the end of the list's stored prefix. It writes nothing."""
+        if not found.holder:
+            return None
+        with self._sessions.existing(found.holder.session_id) as held:
+            there = moving.trial(held, matching.deepest(held, found.digests), self._sessions.tokenizer.count)
+            return calls.sendable(there, held.record.id)
+
+    @retried
+    def replied(
+        self, sent: Sendable, digest: bytes, marks: Sequence[bytes], usage: ReportedUsage | None, ends_task: bool
+    ) -> None:
+        """Notes the provider's reply to the request with that digest. The reply is stored when the caller sends it."""
+        cursor = sent.cursor
+        with self._sessions.existing(sent.session_id) as held:
+            session, conversation = held.session, held.record.state.conversation
+            assert conversation
+            if usage:
+                session.measure(usage, cursor)
+            reply = cursor.last_sequence + 1
+            conversation.first_reply = min(conversation.first_reply or reply, reply)
+            if is_current := session.is_as_seen(cursor):
+                run = held.archive.message_runs.holder(cursor.last_sequence)
+            else:
+                holder = conversations.callers_holder(self._database, digest, conversation.caller, newest=True)
+                run = holder.run if holder and holder.session_id == sent.session_id else 0
+            if is_current and ends_task:
+                session.expect_end_of_task()
+            rows = [(self._keyed(mark), cursor.last_sequence) for mark in marks if run]
+            self._sessions.save_upkeep(held, [conversations.indexing(held.record, run, rows)])
+
+    def _keyed(self, data: bytes) -> bytes:
+        self._secret = self._secret or conversations.secret(self._database, self._sessions.tenant)
+        return hmac.digest(self._secret, data, "sha256")[:16]
+
+    def _near_the_end(self, edits: Edits) -> Found:
+        digests = Digests(edits.keys, 0)
+        found = conversations.holders(self._database, digests.starting_at(max(len(digests) - _PROBED_AT_ONCE, 1)))
+        return Found(edits, digests, found[-1] if found else None)
+
+    def _further_back(self, digests: Digests) -> Holder | None:
+        found: dict[int, Holder] = {}
+
+        def is_unknown(length: int) -> bool:
+            found.update((length, holder) for holder in conversations.holders(self._database, [digests.of(length)]))
+            return length not in found
+
+        if is_unknown(1):
+            return None
+        return found[bisect_left(range(max(len(digests) - _PROBED_AT_ONCE, 2)), True, lo=2, key=is_unknown) - 1]
+
+    def _proof(self, listing: Listing, matched: int) -> Holder | None:
+        """The request that the list's latest known reply answered, if that lies beyond what the list matches."""
+        marks: dict[bytes, int] = {}
+        for start in islice(listing.reply_starts(), _PROOFS_TRIED):
+            for known in listing.known[start : start + _PROOFS_TRIED] if start > matched else ():
+                if known.role is not Role.ASSISTANT:
+                    break
+                if known.mark:
+                    marks[self._keyed(known.mark)] = start
+        holders = conversations.holders(self._database, marks) if marks else []
+        return next((holder for holder in holders if holder.sequence == marks[holder.digest]), None)
+
+    def _edits(self, listing: Listing, keys: list[str], proof: Holder) -> Edits:
+        return browse(
+            self._database,
+            self._sessions.tenant,
+            proof.session_id,
+            lambda _, archive: edits.undone(listing, keys, archive.along(Path(proof.run)), proof.sequence),
+        )
+
+    def _session_for(self, found: Found, caller: bytes) -> tuple[str, bool]:
+        """Its id, and whether it is new to this caller."""
+        new_id = f"proxy-{secrets.token_hex(8)}"
+        if not found.holder:
+            return new_id, True
+        with suppress(NotFound):
+            for newest in (True, False):
+                own = conversations.callers_holder(self._database, found.holder.digest, caller, newest)
+                if own and (caller or self._is_continued(own, found.digests)):
+                    return own.session_id, False
+            self._fork(found.holder, found.digests, new_id, caller)
+        return new_id, True
+
+    @retried
+    def _is_continued(self, holder: Holder, digests: Digests) -> bool:
+        """Without a session header, a list that parts before any reply that dreamd saw is another caller's."""
+        record = self._sessions.glance(holder.session_id)
+        if record and record.state.conversation and 0 < record.state.conversation.first_reply <= holder.sequence:
+            return True
+        with self._sessions.existing(holder.session_id) as held:
+            at = matching.deepest(held, digests)
+            return at.last_sequence == at.standing.log.last_sequence and not at.path.stored_through
+
+    @retried
+    def _fork(self, holder: Holder, digests: Digests, new_id: str, caller: bytes) -> None:
+        with self._sessions.existing(holder.session_id) as source:
+            at = matching.deepest(source, digests)
+            record, copying = forking.fork(source, at, new_id, self._sessions.tokenizer.count)
+            state = record.state
+            assert state.conversation
+            changed_from = state.conversation.changed_from
+            state.conversation = Conversation(
+                caller, changed_from=changed_from if changed_from <= at.last_sequence else 0
+            )
+            state.due_cuts = state.committed
+            rows = list(zip(digests.starting_at(1), range(1, at.last_sequence + 1), strict=False))
+            indexing = conversations.indexing(record, record.key, rows)
+            self._database.write([records.saving(record), *copying, indexing], durable=False)

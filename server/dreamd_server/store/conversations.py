@@ -1,0 +1,52 @@
+"""The index that finds a proxied conversation by its content, across a tenant's sessions.
+
+It has a row for each stored message, under the digest of the messages up to it, and one for each reply that the
+provider was seen to give, under its mark. Both kinds of digest are keyed with the tenant's secret.
+"""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dreamd_server.store.database import Database, Statement
+from dreamd_server.store.records import Record
+
+
+class Holder(NamedTuple):
+    """A place in a session: the end of a prefix, or of the request that a reply answered."""
+
+    session_id: str
+    digest: bytes
+    run: int
+    sequence: int
+
+
+def secret(database: Database, tenant: str) -> bytes:
+    while not (rows := database.read("secret", tenant)):
+        database.write([Statement("insert_secret", [(tenant, secrets.token_bytes(32))])])
+    return bytes(rows[0][0])
+
+
+def holders(database: Database, digests: Iterable[bytes]) -> list[Holder]:
+    """One for each digest that is known, in their order."""
+    return [Holder(*row) for row in database.read_each("any_holder", [(digest,) for digest in digests])]
+
+
+def callers_holder(database: Database, digest: bytes, caller: bytes, newest: bool) -> Holder | None:
+    rows = database.read("newest_holder" if newest else "oldest_holder", digest, caller)
+    return next((Holder(*row) for row in rows), None)
+
+
+def indexing(record: Record, run: int, digests: Sequence[tuple[bytes, int]]) -> Statement:
+    """Each digest comes with its sequence."""
+    assert record.state.conversation
+    caller = record.state.conversation.caller
+    return Statement("insert_prefix", [(digest, caller, record.key, run, sequence) for digest, sequence in digests])
+
+
+def dropping_branch(record: Record, run: int) -> list[Statement]:
+    return [
+        *(Statement(query, [(run, 0)]) for query in ("delete_terms_after", "delete_messages_after")),
+        Statement("delete_prefixes_of_run", [(record.key, run)]),
+        Statement("delete_run", [(run,)]),
+    ]
