@@ -322,3 +322,16 @@ def test_a_door_tallies_its_own_calls_and_only_accepted_tokens(open_door, provid
         proxy.call(CHAT, TALK)
     assert proxy.door.tally == Tally(4, 1, 1_900, 1_200, last_history_tokens=900, largest_history_tokens=1_000)
     assert other.door.tally == Tally()
+
+
+def test_a_header_in_utf8_keeps_its_bytes_both_ways(proxy, provider):
+    value = "/home/zoë/作業".encode().decode("latin-1")  # as the standard library carries raw bytes
+    provider.answer(Scripted(headers=[("X-Folder", value)]))
+    assert proxy.call(CHAT, TALK, {"X-Folder": value}).headers["X-Folder"] == value
+    assert provider.received[0].headers["X-Folder"] == value
+
+
+def test_a_header_in_latin1_fails_no_call(proxy, provider):
+    provider.answer(Scripted([b"{}"], headers=[("X-Name", "zoë")]))
+    response = proxy.call(CHAT, TALK, {"X-Name": "zoë"})
+    assert (response.status, response.data) == (200, b"{}")

@@ -1,12 +1,14 @@
 """A request's body, split at its messages."""
 
 import json
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dreamd_server.formats import Format
+from dreamd_server.formats.wire import requests
 from dreamd_server.formats.wire.requests import split
 
 CHAT, RESPONSES, ANTHROPIC = Format
@@ -83,3 +85,39 @@ def test_the_model_and_the_replys_limit_are_read_where_they_make_sense(fields, m
 )
 def test_any_other_shape_is_left_alone(data):
     assert split(RESPONSES, data) is None
+
+
+def long_history(seed):
+    sizes = random.Random(seed)
+    return [{"n": f"{seed} {n} \ud83d", "text": "x" * sizes.choice([10, 9_000, 200_000])} for n in range(40)]
+
+
+def messages_in(fields):
+    return [json.loads(bytes(piece)) for piece in split(CHAT, json.dumps(fields).encode()).messages]
+
+
+def test_of_a_history_that_was_split_before_only_the_end_is_scanned(monkeypatch):
+    history, scanned, scan = long_history("grows"), [], requests._scan
+    messages_in({"messages": history})
+    monkeypatch.setattr(requests, "_scan", lambda format, data: scanned.append(len(data)) or scan(format, data))
+    assert messages_in({"system": "New.", "messages": [*history, {}]}) == [*history, {}]
+    assert sum(scanned) < len(json.dumps(history)) / 5
+
+
+def test_a_known_history_is_split_rightly_wherever_it_is_edited_or_cut():
+    history = long_history("edited")
+    for place, message in enumerate(history):
+        halves = [message | {"text": message["text"][:-5]}, {}]
+        for messages in (history, [*history[:place], *halves, *history[place + 1 :]], history[: place + 1]):
+            assert messages_in({"messages": messages}) == messages
+
+
+def test_known_messages_in_another_list_are_not_taken_for_the_history():
+    history = long_history("nested")
+    messages_in({"messages": history})
+    assert messages_in({"metadata": {"messages": history}, "messages": [{}]}) == [{}]
+
+
+def test_a_known_history_does_not_hide_a_broken_end():
+    data = json.dumps({"messages": long_history("broken")}).encode()
+    assert split(CHAT, data) and split(CHAT, data[:-1]) is None

@@ -1,6 +1,7 @@
 """Reads a request's body, up to the limit. Work on a large one is done off the event loop."""
 
 import asyncio
+from io import BytesIO
 
 from aiohttp import web
 
@@ -21,24 +22,27 @@ def _too_large() -> Fault:
 async def read(request: web.BaseRequest) -> bytes:
     if (request.content_length or 0) > limits.PROXY_REQUEST_BYTES:
         raise _too_large()
-    chunks, size = [], 0
+    body = BytesIO()  # grows in place, where joining would hold it all twice
     async for chunk in request.content.iter_any():
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > limits.PROXY_REQUEST_BYTES:
+        body.write(chunk)
+        if body.tell() > limits.PROXY_REQUEST_BYTES:
             raise _too_large()
-    return b"".join(chunks) if size <= 8 * SMALL_BYTES else await asyncio.to_thread(b"".join, chunks)
+    return body.getvalue()
 
 
 async def understood(format: Format, data: bytes, encoding: str) -> Body | None:
-    if len(data) <= SMALL_BYTES and not encoding:
-        return split(format, data)
-    return await asyncio.to_thread(_decoded_and_split, format, data, encoding)
+    if encoding:
+        data = await asyncio.to_thread(_decoded, data, encoding)
+    return split(format, data) if len(data) <= SMALL_BYTES else await asyncio.to_thread(split, format, data)
 
 
-def _decoded_and_split(format: Format, data: bytes, encoding: str) -> Body | None:
-    try:
-        return split(format, b"".join(Decoder(encoding, limits.PROXY_REQUEST_BYTES).pieces(data)))
-    except Undecodable:
-        return None
-    except TooLarge:
-        raise _too_large() from None
+def _decoded(data: bytes, encoding: str) -> bytes:
+    """Empty if it cannot be decoded."""
+    with BytesIO() as body:
+        try:
+            body.writelines(Decoder(encoding, limits.PROXY_REQUEST_BYTES).pieces(data))
+        except Undecodable:
+            return b""
+        except TooLarge:
+            raise _too_large() from None
+        return body.getvalue()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,7 @@ from dreamd_server.search.recall import tool_definition
 
 _VERSION = version("dreamd-server")
 _HANDLE = {"type": "string", "description": "The handle that the memory or a shortened output gives."}
+_THREADS = ThreadPoolExecutor(8, "recall")  # its own, so that a slow store leaves the loop's to model calls
 _CHECKED_AT_THE_DOOR = TransportSecuritySettings(enable_dns_rebinding_protection=False)
 
 
@@ -52,7 +54,8 @@ def _server(conversations: Conversations, tenant: str) -> Server[Any]:
         if not (isinstance(handle := arguments.pop("handle", None), str) and handle):
             return _result("Error: give the `handle` that the memory or a shortened output names.", is_error=True)
         try:
-            return _result(await asyncio.to_thread(conversations.recall, tenant, handle, dump(arguments)))
+            recalling = _THREADS.submit(conversations.recall, tenant, handle, dump(arguments))
+            return _result(await asyncio.wrap_future(recalling))
         except Refusal as refusal:
             return _result(f"Error: {refusal}", is_error=True)
         except Exception as fault:  # the SDK would send its text

@@ -4,8 +4,10 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator
+from functools import cache
 from types import SimpleNamespace
 
 import aiohttp
@@ -25,9 +27,10 @@ _PROBE_SECONDS = 60
 _SLICE_BYTES = limits.MIB
 
 
-def _trusted() -> ssl.SSLContext:
-    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
-    if not (file or folder):
+@cache
+def _trusted(file: str | None, folder: str | None) -> ssl.SSLContext:
+    # On Linux truststore finds the same certificates, but loads them again for each connection while the loop waits.
+    if not (file or folder or sys.platform == "linux"):
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return ssl.create_default_context(cafile=file or None, capath=folder or None)
@@ -73,7 +76,8 @@ class Upstreams:
     def __init__(self, base_urls: list[str]) -> None:
         self._bases = {base: URL(base) for base in base_urls}
         self._proxies = {base: proxy_for(url) for base, url in self._bases.items()}
-        trusted = _trusted() if any(url.scheme == "https" for url in self._bases.values()) else True
+        needs_tls = any(url.scheme == "https" for url in self._bases.values())
+        trusted = _trusted(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")) if needs_tls else True
         reuse = aiohttp.TraceConfig()
         reuse.on_connection_reuseconn.append(_note_reuse)
         self._kept, self._fresh = (

@@ -5,8 +5,10 @@ import re
 
 from msgspec import DecodeError, Raw, Struct, field
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from dreamd_server.formats.reading import Format
+from dreamd_server.formats.wire.known_runs import RUN_BYTES, KnownRuns
 from dreamd_server.formats.wire.values import Body
 
 _Span = tuple[int, int]
@@ -29,24 +31,41 @@ _REPLY_LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens")
 _HISTORY_AT_PROVIDER = ("previous_response_id", "conversation")
 _MOST_VALUES = 8_000_000  # a tiny value takes thirty times its size once it is split off
 
+_known_runs = KnownRuns()
+
 
 def split(format: Format, data: bytes) -> Body | None:
     """None unless it is JSON of the known shape that holds its whole history."""
+    if len(data) > RUN_BYTES and (opening := _LIST_OPENINGS[_list_name(format)].search(data)):
+        view, start = memoryview(data), opening.end()
+        known, length = _known_runs.leading(view[start:])
+        is_worth_a_copy = length > len(data) // 4
+        body = _scan(format, b"".join((view[:start], view[start + length :]))) if is_worth_a_copy else None
+        if body and len(body.before) == start:  # or the known messages were in some other list
+            return replace(body, messages=[*known, *body.messages])
+    return _scan(format, data)
+
+
+def _list_name(format: Format) -> str:
+    return "input" if format is Format.OPENAI_RESPONSES else "messages"
+
+
+def _scan(format: Format, data: bytes) -> Body | None:
     if len(data) > 2 * _MOST_VALUES and data.count(b",") > _MOST_VALUES:
         return None
     try:
         try:
-            return _split(format, data, data)
+            return _cut(format, data, data)
         except DecodeError:
             # msgspec refuses half a surrogate pair. Other escapes of the same length leave every offset as it is.
-            return _split(format, data, data.replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0"))
+            return _cut(format, data, data.replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0"))
     except (ValueError, DecodeError, RecursionError):
         return None
 
 
-def _split(format: Format, data: bytes, legible: bytes) -> Body | None:
+def _cut(format: Format, data: bytes, legible: bytes) -> Body | None:
     """Finds the offsets in `legible`, and cuts `data` at them."""
-    name = "input" if format is Format.OPENAI_RESPONSES else "messages"
+    name = _list_name(format)
     spans = _message_spans(legible, name)
     if not spans:
         return None
@@ -62,6 +81,7 @@ def _split(format: Format, data: bytes, legible: bytes) -> Body | None:
 
     if any(text_of(key) != b"null" for key in _HISTORY_AT_PROVIDER):
         return None
+    _known_runs.learn(view, spans)
     model = text_of("model")
     return Body(
         format,
