@@ -56,6 +56,7 @@ class Listing:
         start = next((at for at, known in enumerate(every) if known.role is not Role.SYSTEM), len(every))
         self.head, self.pieces, self.known = pieces[:start], pieces[start:], every[start:]
         self.keys = [known.key for known in self.known]
+        self.keys[:1] = [f"{format.name} {key}" for key in self.keys[:1]]  # plain chat is the same in every format
 
     def __len__(self) -> int:
         return len(self.pieces)
