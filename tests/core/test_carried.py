@@ -4,11 +4,11 @@ import pytest
 from msgspec.structs import replace
 
 from dreamd_server.core import recollection
-from dreamd_server.core.incoming import MEDIA_TOKENS
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried
 from dreamd_server.core.policy import MemoryRole
 from dreamd_server.core.serving import Kind
+from dreamd_server.formats.media_tokens import LARGEST_IMAGE_TOKENS
 from tests.chat import answer, bulk, system, task, tool_round, user
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES
 from tests.model import oracle
@@ -22,7 +22,7 @@ IMAGES = {
 
 def item(sequence, name, tokens=10, is_instruction=True, stored_in=1, media=0):
     text = f"{name}{bulk(tokens)} end"
-    return Carried(sequence, name, is_instruction, tokens + 4 + media * MEDIA_TOKENS, media, stored_in, text)
+    return Carried(sequence, name, is_instruction, tokens + 4 + media * LARGEST_IMAGE_TOKENS, media, stored_in, text)
 
 
 def paste(sequence, name, tokens=10, **fields):
@@ -91,7 +91,7 @@ def test_media_come_from_the_log_without_cache_markers(start, speaker, listed):
     agent.play(speaker.task("b") + speaker.user("Go."))
     label, image, closing = agent.request()[0]["content"]
     assert ("picture" in label["text"], image, closing["text"]) == (True, IMAGES[speaker], "</carried>")
-    assert agent.context().usage.carried_tokens > MEDIA_TOKENS
+    assert agent.context().usage.carried_tokens > LARGEST_IMAGE_TOKENS
 
 
 def test_a_message_in_the_bridge_is_not_carried_as_well(start, listed):

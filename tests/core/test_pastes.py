@@ -6,10 +6,11 @@ import re
 import pytest
 
 from dreamd_server.core.serving import Kind
+from tests import media
 from tests.chat import answer, bulk, task, tool_round, user
 from tests.core.speakers import ANTHROPIC
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD" * 5_000}}
+IMAGE = media.image(ANTHROPIC.format, media.png(size=3_000))
 
 
 def paste(tokens, label="A"):

@@ -1,5 +1,7 @@
 """Pinned messages, and where the memory message goes."""
 
+import re
+
 import pytest
 
 from dreamd_server.core.policy import MemoryRole
@@ -8,6 +10,7 @@ from dreamd_server.errors import InvalidInput
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 from tests.core.rig import bodies
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES
+from tests.looking import look_at
 from tests.model import oracle
 
 
@@ -137,3 +140,30 @@ def test_memory_merges_into_a_message_of_parts(start, speaker):
     agent.play([*speaker.task("a"), user([part]), *speaker.answer("Yes."), *speaker.user("Go.")])
     assert agent.request()[0] == user([part | {"text": agent.memory()}, part])
     assert agent.sequences(Kind.MEMORY) == [3]
+
+
+@pytest.mark.parametrize("name", ["clock", "system"])
+def test_a_pin_that_changes_at_every_step_piles_up_neither_in_the_context_nor_in_ram(start, rig, speaker, name):
+    agent = start(speaker)
+    agent.append([system(f"Minute 0.{bulk(3_000)}")], pin=name)
+    agent.append([user("Go.")])
+    for minute in range(1, 30):
+        agent.append(speaker.round("ok"))
+        agent.append([system(f"Minute {minute}.{bulk(3_000)}")], pin=name)
+        context = agent.context()
+        assert re.findall(r"Minute (\d+)", repr((context.system, context.messages))) == [str(minute)]
+    for _ in range(2):
+        assert agent.context() == context
+        assert look_at(rig.sessions, agent.id, lambda held: held.session.log.bytes_at_hand) < 120_000
+        rig.start(rig.database)
+    agent.rewind(5)
+    assert "Minute 1." in repr(agent.context())
+
+
+def test_a_pin_that_is_replaced_during_a_task_leaves_the_steps_before_it_as_they_were(start):
+    agent = start()
+    agent.append([user("Go."), *tool_round(5)])
+    for plan in ("Plan A.", "Plan B."):
+        agent.append([system(plan)], pin="plan")
+        agent.append(tool_round(5))
+    assert agent.request() == [user("Go."), *tool_round(5) * 2, system("Plan B."), *tool_round(5)]

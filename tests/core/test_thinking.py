@@ -2,8 +2,10 @@
 
 import json
 
+import pytest
+
 from dreamd_server.core.policy import MemoryRole
-from tests.chat import bulk
+from tests.chat import answer, bulk, system, user
 from tests.core.speakers import ANTHROPIC
 
 THOUGHTFUL = ANTHROPIC.calls("a", thinking="Try the index.") + ANTHROPIC.results({"a": "ok"})
@@ -73,3 +75,20 @@ def test_thinking_is_left_out_when_only_the_memory_among_the_system_messages_cha
     assert agent.request()[-2:] == THOUGHTFUL
     agent.update(memory_tokens=200)
     assert agent.request()[-2:] == PLAIN
+
+
+@pytest.mark.parametrize(
+    "thinking",
+    [
+        {"reasoning_content": "Hm.", "thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}]},
+        {"reasoning": "Hm.", "reasoning_details": [{"format": "anthropic-claude-v1", "signature": "c2ln"}]},
+    ],
+    ids=["litellm", "openrouter"],
+)
+def test_claudes_thinking_goes_stale_behind_a_gateway_too(start, thinking):
+    agent, of_another_model = start(), answer("So.") | {"reasoning_content": "Hm."}
+    agent.append([system("Be brief.")], pin="system")
+    agent.play(log := [user("Why?"), answer("Because.") | thinking, user("And?"), of_another_model])
+    assert agent.messages()[1:] == log
+    agent.append([system("Be thorough.")], pin="system")
+    assert agent.messages()[1:] == [user("Why?"), answer("Because."), user("And?"), of_another_model]

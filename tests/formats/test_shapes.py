@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from dreamd_server.core.incoming import MEDIA_TOKENS, incoming
+from dreamd_server.core.incoming import incoming
 from dreamd_server.core.serving import Kind
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Format, detect
+from dreamd_server.formats import Format, detect, read
 from dreamd_server.tokens import EXACT, by_name
 from tests.chat import answer, bulk, calls, result, system, user
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES, SPEAKERS
@@ -180,20 +180,6 @@ def test_a_malformed_message_is_refused_with_its_cause(text, cause):
 
 
 @pytest.mark.parametrize(
-    ("format", "part"),
-    [
-        (Format.OPENAI_CHAT, lambda data: {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}),
-        (Format.OPENAI_CHAT, lambda data: {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}),
-        (Format.OPENAI_RESPONSES, lambda data: {"type": "input_file", "file_data": data}),
-        (Format.ANTHROPIC, lambda data: {"type": "document", "source": {"type": "base64", "data": data}}),
-        (Format.ANTHROPIC, lambda _: {"type": "document", "source": {"type": "url", "url": "https://example.com/a"}}),
-    ],
-)
-def test_media_counts_as_a_flat_allowance(format, part):
-    assert MEDIA_TOKENS < tokens(user([part("iVBO" * 750_000)]), format) < MEDIA_TOKENS + 10
-
-
-@pytest.mark.parametrize(
     ("message", "least", "most"),
     [
         (calls("a", arguments=json.dumps({"text": bulk(7_000)})), 7_000, 7_020),
@@ -229,3 +215,35 @@ def test_encrypted_search_results_count_by_their_length():
     found = [{"type": "web_search_result", "url": "https://example.com", "encrypted_content": "QUJD" * 2_000}] * 10
     block = {"type": "web_search_tool_result", "tool_use_id": "s", "content": found}
     assert 16_000 < tokens(answer([block]), Format.ANTHROPIC) < 16_200
+
+
+def test_fillers_and_stubs_keep_a_toolsets_name_and_a_tab_result_stays_whole(start):
+    def call(id, name):
+        return answer([{"type": "tool_use", "id": id, "name": name, "toolset_name": "browser", "input": {}}])
+
+    def results(id, content):
+        return user([{"type": "tool_result", "tool_use_id": id, "toolset_name": "browser", "content": content}])
+
+    state = {"type": "browser_state", "tabs": [{"tab_id": "1", "title": bulk(60), "url": "u", "active": True}]}
+    agent = start(ANTHROPIC, max_context_tokens=1_000)
+    agent.play([user("Go."), call("a", "list_tabs"), results("a", [state]), call("b", "new_tab"), user("Stop.")])
+    page = results("c", [{"type": "text", "text": LONG}, state])
+    agent.append([call("c", "get_page_text"), page, call("d", "wait"), results("d", "ok")])
+    blocks = [block for message in agent.request() for block in message["content"] if "tool_use_id" in block]
+    assert [block["toolset_name"] for block in blocks] == ["browser"] * 4
+    assert blocks[0]["content"] == [state] and blocks[1]["is_error"] and "left out" in blocks[2]["content"]
+
+
+@pytest.mark.parametrize("content", ["", " \n", [{"type": "text", "text": ""}]])
+def test_a_chat_reply_of_no_text_is_left_out_unless_it_makes_a_call(start, content):
+    agent, call = start(), calls("a") | {"content": content}
+    agent.append([user("A."), answer(content) | {"reasoning_content": "Hm."}, user("B."), call, result("a")])
+    assert agent.messages() == [user("A."), user("B."), call, result("a")]
+
+
+def test_mistrals_signed_thinking_is_chat_and_is_thinking():
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}], "signature": "c2ln"}
+    message = answer([thought, {"type": "text", "text": "Yes."}])
+    reading = read(detect([message]), json.dumps(message))
+    assert detect([message]) is Format.OPENAI_CHAT
+    assert (reading.text, reading.attached, reading.thinking) == ("Yes.", "", "Hm.")

@@ -451,5 +451,7 @@ class Machine(RuleBasedStateMachine):
         overflows = self.stable and self.stable.usage.context_tokens + added > self.policy["max_context_tokens"]
         ends_with_system = self.stable and any('"system"' in m.json for m in self.stable.messages[-1:])
         needs_mending = self.conversation.speaker is ANTHROPIC and (before.search or ends_with_system)
-        if moves_a_pin or may_merge or overflows or needs_mending:
+        names = [said.pin for said in self.conversation.log if said.pin]
+        replaces_a_pin = any(names.count(said.pin) > 1 for said in new)
+        if moves_a_pin or replaces_a_pin or may_merge or overflows or needs_mending:
             self.stable = None

@@ -13,9 +13,11 @@ from dreamd_server.core.request import OPENER
 from dreamd_server.core.serving import ABANDONED, EMPTY, Kind
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.requests import Posted, Write
+from tests import media
 from tests.chat import answer, bulk, calls, system, task, user
+from tests.core.provider_shapes import FORMAT, SUMMARY, change, directive, effort, ended, started
 from tests.core.rig import bodies
-from tests.core.speakers import CHAT, SPEAKERS
+from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES, SPEAKERS
 from tests.faults.rig import Rig
 from tests.looking import context_of
 
@@ -247,3 +249,40 @@ def test_a_user_or_a_tool_may_quote_what_dreamd_wrote():
     framework.rig.append("other", quotes)
     framework.sync(framework.said + quotes)
     assert (framework.rig.history("other"), framework.rig.history("s")) == (quotes, framework.said + quotes)
+
+
+@pytest.mark.parametrize("speaker", SPEAKERS, ids=lambda speaker: speaker.format.name)
+@pytest.mark.parametrize("dream_tokens", [0, 100_000])
+def test_a_context_whose_media_have_given_way_is_recognised(speaker, dream_tokens):
+    framework = Framework(speaker, max_context_images=2, dream_tokens=dream_tokens)
+    for number in range(8):
+        picture = media.image(speaker.format, media.png(size=9_000, seed=number))
+        framework.step([user([picture, media.text(speaker.format, f"Page {number}?")][: 1 + number % 2])])
+        framework.step(speaker.round("ok" if speaker is CHAT else [picture], id=f"c{number}"))
+        framework.step(speaker.answer(f"Seen {number}."))
+    assert Kind.SHORTENED in framework.kinds or not dream_tokens
+
+
+def test_a_context_with_blank_screenshots_is_recognised():
+    framework = Framework(RESPONSES, max_context_images=2)
+    framework.step([user("Go.")])
+    for number in range(6):
+        screen = {"type": "computer_screenshot", "image_url": f"data:image/png;base64,{media.png(seed=number)}"}
+        call = {"type": "computer_call", "call_id": f"c{number}"}
+        framework.step([call, call | {"type": "computer_call_output", "output": screen}])
+    assert Kind.SHORTENED in framework.kinds
+
+
+@pytest.mark.parametrize("speaker", [ANTHROPIC, RESPONSES], ids=lambda speaker: speaker.format.name)
+def test_a_context_with_running_calls_state_and_a_summary_is_recognised(speaker):
+    framework = Framework(speaker, dream_tokens=0)
+    states = [effort("high"), FORMAT] if speaker is RESPONSES else [directive("low"), change("removal")]
+    framework.step([answer([SUMMARY])] * (speaker is ANTHROPIC) + [user("Hi."), *states])
+    framework.step(speaker.answer("Hello."))
+    for gap in (0, 3):
+        framework.step(started(speaker))
+        for number in range(gap):
+            framework.step(speaker.task(f"job {number}"))
+        for message in (*ended(speaker), *speaker.answer(f"Live {gap}."), user(f"Good {gap}."), answer("Yes.")):
+            framework.step([message])
+    assert framework.kinds >= {Kind.MEMORY, Kind.SHORTENED}

@@ -12,10 +12,12 @@ from dreamd_server.compactor.backoff import Backoff, Call, wait_seconds
 from dreamd_server.compactor.child import ChildFailed
 from dreamd_server.compactor.setbacks import log_fields
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
+from dreamd_server.core import outlines
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.state import State
 from dreamd_server.errors import NotFound, Unavailable
+from dreamd_server.formats import DIALECTS
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building
 from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Outage, Rejected, Source, Summarizer
@@ -121,9 +123,9 @@ class Compactor:
 
     def _draft(self, job: Job, archive: StoredArchive, model: Summarizer) -> str:
         record, segment = archive.record, job.segment
-        source = _source(job, record.state, archive.entries(segment.first_sequence, segment.last_sequence))
+        source = _source(job, record.state, _without_media_data(archive, segment.first_sequence, segment.last_sequence))
         if before := segment.first_sequence - 1:
-            last_round = archive.entries(archive.entries(before, before)[0].place.round, before)
+            last_round = _without_media_data(archive, archive.entries(before, before)[0].place.round, before)
             source = structs.replace(source, lead_in=_without_pins(last_round))
         if committed := record.state.committed:
             source = structs.replace(source, known_secrets=building.known_secrets(archive.merge_state(committed)))
@@ -142,7 +144,7 @@ class Compactor:
             self._sessions.of(job.tenant).rebuild(job.session_id, 1)  # which ends this lease
             return "deferred"
 
-        entries = archive.entries(segment.first_sequence, segment.last_sequence)
+        entries = _without_media_data(archive, segment.first_sequence, segment.last_sequence)
         source = _source(job, state, entries)
         built = self._full_memory(job, previous, source, condenser) if job.crashes < _MOST_CRASHES else None
         if not built:
@@ -188,6 +190,10 @@ def _source(job: Job, state: State, entries: list[Entry]) -> Source:
         window_tokens=policy.window,
         carried_limit=policy.carried_limit,
     )
+
+
+def _without_media_data(archive: StoredArchive, first: int, last: int) -> list[Entry]:
+    return outlines.for_reading(archive, first, last, DIALECTS[archive.record.state.format])
 
 
 def _without_pins(entries: list[Entry]) -> list[Entry]:

@@ -1,5 +1,6 @@
 """What the rules may look up about a session beyond what is in RAM."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 from msgspec import Struct
@@ -22,7 +23,8 @@ class Segment(Struct, frozen=True, array_like=True):
 class Archive(Protocol):
     """Read-only. It holds what has been saved, so callers bound each question by what still stands."""
 
-    def entries(self, first_sequence: int, last_sequence: int) -> list[Entry]: ...
+    def pages(self, first_sequence: int, last_sequence: int) -> Iterator[list[Entry]]:
+        """Those messages, a few megabytes at a time."""
 
     def pins(self, last_sequence: int) -> dict[str, int]:
         """The latest message of each name up to there, in the order that the names first came."""

@@ -6,35 +6,73 @@ from itertools import product
 
 from msgspec.structs import replace
 
+from dreamd_server.core import media
 from dreamd_server.core.adoption import adopting, freeing, rebuilt
 from dreamd_server.core.clipping import fair_share
 from dreamd_server.core.context import Context
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, STUB_TOKENS
 from dreamd_server.core.log import Log
+from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.recollection import Recollection
 from dreamd_server.core.room import Room
 from dreamd_server.core.tool_loads import kept_rounds
-from dreamd_server.core.view import Bridge, View, bridged, full_tokens, output_tokens, with_pins_leading
+from dreamd_server.core.view import (
+    Bridge,
+    View,
+    bridged,
+    from_last_summary,
+    full_tokens,
+    output_tokens,
+    with_pins_leading,
+)
 from dreamd_server.formats import Role
 
-STEPS = ("adopt", "stub", "leave_out", "clip", "clip_paste", "cut_memory", "cut_carried", "thin_bridge", "unload_tools")
+STEPS = (
+    "stub_media",
+    "adopt",
+    "stub",
+    "leave_out",
+    "clip",
+    "clip_paste",
+    "cut_memory",
+    "cut_carried",
+    "thin_bridge",
+    "unload_tools",
+)
 
 
 def within_reach(view: View, log: Log, room: Room) -> View:
-    """Without the rounds that no step could keep, so that fitting costs as much in a long session as in a short one."""
+    """Without the rounds and media that no step could keep, so that a long session costs as little as a short one."""
 
     def is_near(sequence: int) -> bool:
         return log.end.firm_tokens - log.place(sequence - 1).firm_tokens <= 2 * room.tokens
 
-    if is_near(view.start):
-        return view
-    last_far = bisect_left(range(log.last_sequence + 1), True, lo=view.start, key=is_near) - 1
-    return with_pins_leading(replace(view, start=log.place(last_far).round), log)
+    if not is_near(view.start):
+        last_far = bisect_left(range(log.last_sequence + 1), True, lo=view.start, key=is_near) - 1
+        view = with_pins_leading(replace(view, start=log.place(last_far).round), log)
+    return media.within_limits(from_last_summary(view, log), log, room, Memory())  # `fitted` counts what is carried
 
 
 def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
-    """The context within its budget if that can be, and the steps that it took."""
+    """The context within its room if that can be, and the steps that it took."""
+    steps: list[str] = []
+    while True:
+        if context.images > context.room.images or context.media_bytes > context.room.media_bytes:
+            recollection = Recollection(context.log, context.count)
+            memory = recollection.memory(context.view.checkpoint.number)
+            view = media.within_limits(context.view, context.log, context.room, memory)
+            steps += ["stub_media"] * (view != context.view)
+            context = context.of(view, recollection)
+        before = context
+        context, taken = _within_budget(context, committed)
+        steps += taken
+        # A checkpoint that it adopts may carry more media.
+        if not context.fits or (context.images <= before.images and context.media_bytes <= before.media_bytes):
+            return context, steps
+
+
+def _within_budget(context: Context, committed: int) -> tuple[Context, list[str]]:
     if context.fits:
         return context, []
     log, attempt = context.log, _attempt(context, committed, pastes=())

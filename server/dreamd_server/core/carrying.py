@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 
+from dreamd_server.core import media
 from dreamd_server.core.clipping import clip_middle
-from dreamd_server.core.incoming import Count, size_of
+from dreamd_server.core.incoming import Count, size_without_media
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried
-from dreamd_server.core.serving import Kind, Served
+from dreamd_server.core.serving import Kind, Served, with_media_stubs
+from dreamd_server.core.view import View
 from dreamd_server.formats import Json, dump, parse
 
 OPENING = "<carried>\nInstructions and pasted material from earlier messages, kept as they were sent."
@@ -42,13 +44,16 @@ def shares(items: Sequence[Carried], limit: int) -> Shares:
 
 
 def carried_message(
-    items: Sequence[Carried], text_of: Callable[[Carried], str], limit: int, log: Log, count: Count
+    items: Sequence[Carried], text_of: Callable[[Carried], str], limit: int, view: View, log: Log, count: Count
 ) -> Served | None:
     """None if there is nothing to carry, or no room even to say so."""
     room = limit
-    while room > 0 and (parts := _parts(items, given := shares(items, room), text_of, log, count)):
+    while room > 0:
+        parts, media_tokens = _parts(items, given := shares(items, room), text_of, view, log, count)
+        if not parts:
+            break
         message = log.dialect.user_message(parts)
-        tokens = size_of(log.dialect.read(message), count)
+        tokens = size_without_media(log.dialect.read(message), count) + media_tokens
         if tokens <= limit:
             return Served(dump(message), 0, tokens, Kind.CARRIED)
         room = min(room, sum(given.values()) + _FRAME_TOKENS) * 9 // 10  # another tokenizer may have counted the items
@@ -60,20 +65,29 @@ def _size(item: Carried) -> int:
 
 
 def _parts(
-    items: Sequence[Carried], given: Shares, text_of: Callable[[Carried], str], log: Log, count: Count
-) -> list[str | Json]:
-    """In an order that does not depend on the claims, so that the provider's cache outlasts a checkpoint."""
+    items: Sequence[Carried], given: Shares, text_of: Callable[[Carried], str], view: View, log: Log, count: Count
+) -> tuple[list[str | Json], int]:
+    """In an order that does not depend on the claims, so that the provider's cache outlasts a checkpoint.
+
+    Also returns the tokens of their media.
+    """
     parts: list[str | Json] = []
-    with_media = set()
+    with_media: dict[int, int] = {}
     for item in sorted(given, key=lambda item: (not item.is_instruction, item.sequence, item.source)):
         if given[item] < _size(item):
             parts.append(clip_middle(text_of(item), given[item] - 1, _CLIPPED.format(item.sequence), count))
             continue
         parts.append(text_of(item))
         if item.media and item.sequence not in with_media:
-            with_media.add(item.sequence)
-            parts += log.dialect.media_parts(parse(log[item.sequence].json))
+            entry = log[item.sequence]
+            shown = list(media.shown_of(entry, view, log, with_outputs=False))
+            with_media[item.sequence] = sum(each.medium.tokens for each in shown)
+            if shown:
+                message, _ = with_media_stubs(parse(log.whole(entry).json), entry, view, log, count)
+                parts += log.dialect.media_parts(message)
+            if len(shown) < item.media:
+                parts.append(media.STUB.format(log.where(item.sequence)))
     if left_out := sorted({item.sequence for item in items if item.is_instruction and item not in given}):
         names = ", ".join(f"#{sequence}" for sequence in left_out[:_MOST_NAMED])
         parts.append(_LEFT_OUT.format(names + " and later messages" * (len(left_out) > _MOST_NAMED)))
-    return [OPENING, *parts, CLOSING] if parts else []
+    return [OPENING, *parts, CLOSING] if parts else [], sum(with_media.values())

@@ -3,7 +3,9 @@
 It follows the log a message at a time.
 """
 
-from dreamd_server.core import serving, tool_loads
+from msgspec.structs import replace
+
+from dreamd_server.core import media, serving, tool_loads
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
@@ -15,8 +17,8 @@ from dreamd_server.core.request import Request
 from dreamd_server.core.room import Room
 from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
-from dreamd_server.core.view import View, bridged
-from dreamd_server.formats import Role, dump
+from dreamd_server.core.view import View, bridged, from_last_summary
+from dreamd_server.formats import Placing, Role, dump, parse
 
 _NOTICE = (
     "Messages #{} to #{} are left out to fit the context, and not summarised here. "
@@ -30,25 +32,28 @@ class Context:
     def __init__(
         self, log: Log, view: View, policy: Policy, room: Room, count: Count, recollection: Recollection | None = None
     ) -> None:
-        recollection = recollection or Recollection(log, count)
+        recollection, view = recollection or Recollection(log, count), from_last_summary(view, log)
         self.log, self.view, self.policy, self.count = log, view, policy, count
         self.room = room  # no layout depends on it, so it may change
-        self._request = Request(log.dialect, count)
+        self._request = Request(log.dialect, count, has_summary=bool(log.end.last_summary))
         self.system, self.messages = self._request.system, self._request.messages
         self.history: list[Served] = []  # all that follows the memory, before any merging
         self._is_merging = policy.memory_role == MemoryRole.MERGED  # up to the first message of the tail
         self._round = RoundLayout(0, view, log, count)
         self._laid_through = view.start - 1
+        tail = self._unlaid()
+        self._media = media.shown(view, log, recollection.memory(view.checkpoint.number), tail)
 
-        self.pinned_tokens = self._lay_pins()
+        self.pinned_tokens = self._lay_pins() + self._lay_states()
         self._leading_pins = len(self.messages)
         self.carried_tokens = self._lay_carried(recollection)
         self.pinned_tokens += self.carried_tokens
         self.memory, self.memory_tokens = self._memory_text(recollection)
         self._lay_memory()
+        self._has_moved_summary = self._lay_summary()
         self.tool_load_tokens = 0
         self._lay_ahead_of_tail()
-        self._lay_tail(self._unlaid())
+        self._lay_tail(tail)
 
     def of(self, view: View, recollection: Recollection) -> "Context":
         return self if view == self.view else Context(self.log, view, self.policy, self.room, self.count, recollection)
@@ -56,14 +61,27 @@ class Context:
     def caught_up(self) -> "Context":
         """With what the log has gained."""
         entries = self._unlaid()
-        if any(entry.facts.abandons_spans for entry in entries):  # which changes a message that is already laid
+        if any(map(_changes_what_is_laid, entries)):
             return Context(self.log, self.view, self.policy, self.room, self.count)
         self._lay_tail(entries)
+        self._media += [shown for e in entries if e.facts.media for shown in media.shown_of(e, self.view, self.log)]
         return self
 
     @property
     def tokens(self) -> int:
         return self._request.tokens
+
+    @property
+    def images(self) -> int:
+        return sum(shown.medium.is_image for shown in self._media)
+
+    @property
+    def media_bytes(self) -> int:
+        return sum(shown.medium.size for shown in self._media)
+
+    @property
+    def messages_with_media(self) -> set[int]:
+        return {shown.sequence for shown in self._media}
 
     @property
     def fits(self) -> bool:
@@ -82,7 +100,7 @@ class Context:
         digests = self._request.digests
         for length, digest in ((cursor.messages, cursor.digest), (cursor.pins, cursor.pins_digest)):
             if 0 <= length < len(digests) and digests[length] == digest:
-                return length
+                return self._request.unchanged_since(length)
         return 0
 
     def cost_of_leaving_out(self) -> int:
@@ -105,13 +123,41 @@ class Context:
             self._add(served)
 
     def _lay_pins(self) -> int:
-        dialect, entries = self.log.dialect, [self.log[sequence] for sequence in self.view.pins]
-        pins = [pin for entry in entries for pin in serving.serve(entry, View(), self.log, self.count)]
-        if self._is_merging or dialect.takes_system_apart:
+        log = self.log
+        standing = set(log.state.pins.values())  # one that was replaced goes at once, and its successor is in the tail
+        entries = [log[sequence] for sequence in self.view.pins if sequence in standing]
+        pins = self._leading([entry for entry in entries if not entry.keeps_its_place])
+        if self._is_merging or log.dialect.takes_system_apart:
             pins.sort(key=lambda pin: pin.role is not Role.SYSTEM)
         for pin in pins:
             self._add_to_head(pin)
         return sum(pin.tokens for pin in pins)
+
+    def _lay_states(self) -> int:
+        """Those whose place has left the context. The provider's summary has the changes to tools before it."""
+        log = self.log
+        states = [
+            state
+            for state in self._leading(log.states_before(self.view.start))
+            if state.sequence > log.end.last_summary or log.dialect.placing(parse(state.json)) is Placing.ANYWHERE
+        ]
+        for state in states:
+            self._request.add(state)
+        return sum(state.tokens for state in states)
+
+    def _leading(self, pins: list[Entry]) -> list[Served]:
+        return [replace(s, leads=True) for pin in pins for s in serving.serve(pin, View(), self.log, self.count)]
+
+    def _lay_summary(self) -> bool:
+        """Puts the provider's own summary first, unless its message is first anyway."""
+        log = self.log
+        if not (sequence := log.end.last_summary):
+            return False
+        if not self.messages and sequence >= self.view.start and not log.place(sequence - 1).last_unpinned:
+            return False
+        self._request.add_first(summary := serving.summary_of(log[sequence], log))
+        self.pinned_tokens += summary.tokens
+        return True
 
     def _lay_carried(self, recollection: Recollection) -> int:
         view = self.view
@@ -121,7 +167,7 @@ class Context:
         if view.carried_limit is not None:
             limit = min(limit, view.carried_limit)
         in_context = {item.sequence for item in items if self._shows_whole(item.sequence)}
-        if not (message := recollection.carried(view.checkpoint.number, limit, in_context)):
+        if not (message := recollection.carried(view, limit, in_context)):
             return 0
         self._add(message)
         return message.tokens
@@ -171,10 +217,13 @@ class Context:
             self._extend(layout.close())
             self.tool_load_tokens += self.tokens - before
 
-    def _extend(self, messages: list[Served]) -> None:
+    def _extend(self, messages: list[Served], is_tail: bool = False) -> None:
+        if self._has_moved_summary:
+            messages = [rest for served in messages for rest in serving.without_summary(served, self.log)]
         self.history += messages
         for served in messages:
             self._add(served)
+            self._is_merging &= not is_tail
 
     def _unlaid(self) -> list[Entry]:
         return self.log.tail(self._laid_through + 1, self.view.pins_through)
@@ -186,15 +235,14 @@ class Context:
                 abandoned_spans.setdefault(self.log.place(entry.sequence - 1).round, set()).update(spans)
         for entry in entries:
             if (start := entry.place.round) != self._round.start:
-                self._extend_tail(self._round.close())
+                self._extend(self._round.close(), is_tail=True)
                 self._round = RoundLayout(start, self.view, self.log, self.count, abandoned_spans.get(start, ()))
             # A reply that opens the context gets a filler ahead of it, which it was not generated from.
-            is_stale = entry.basis != self.digest or not self.messages
-            self._extend_tail(self._round.add(entry, is_stale))
+            is_stale = entry.basis != self.digest or self._request.needs_opener
+            self._extend(self._round.add(entry, is_stale), is_tail=True)
         self._laid_through = self.log.last_sequence
 
-    def _extend_tail(self, messages: list[Served]) -> None:
-        self.history += messages
-        for served in messages:
-            self._add(served)
-            self._is_merging = False
+
+def _changes_what_is_laid(entry: Entry) -> bool:
+    facts = entry.facts
+    return bool(facts.abandons_spans or facts.summary_tokens or (facts.replaced_pin and not entry.keeps_its_place))

@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from dreamd_server.formats import Role
 
+NO_OUTPUT = -1
+
 
 class Phase(IntEnum):
     BETWEEN_TASKS = 0
@@ -30,9 +32,20 @@ class Output(Struct, frozen=True, array_like=True, gc=False):
 
     call_id: str
     tokens: int
-    is_late: bool = False
+    is_late: bool = False  # it answers no call that is open in its round
     loads_tools: bool = False
     original: Original | None = None
+    call_round: int = 0  # for a late result of a call that was still running, and not abandoned
+    is_indivisible: bool = False  # the provider takes no text in its place
+
+
+class Medium(Struct, frozen=True, array_like=True, gc=False):
+    """An image, a recording or a file."""
+
+    tokens: int
+    size: int  # in bytes as it is sent; 0 if the provider fetches it
+    is_image: bool
+    output: int = NO_OUTPUT  # the position of the result that holds it
 
 
 class Facts(Struct, frozen=True, array_like=True, gc=False):
@@ -50,6 +63,13 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     is_text_output: bool = False
     abandons_spans: tuple[str, ...] = ()  # of the round that was the newest when it came
     loads_tools: bool = False  # by a search that the provider ran itself
+    leaves_running: tuple[str, ...] = ()  # the ids of calls and requests that a later round may answer
+    refers_to_round: int = 0  # it is valid only with a request that was made there
+    is_reference: bool = False  # it may stand for a call
+    summary_tokens: int = 0  # of the provider's own summary in it
+    replaced_pin: int = 0  # the message that had its pin's name before
+    media: tuple[Medium, ...] = ()
+    knows_media: bool = False  # only schema 1 did not
 
     @property
     def user_tokens(self) -> int:
@@ -59,7 +79,7 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def is_late(self) -> bool:
-        """Whether it has results, and all of them for abandoned calls."""
+        """Whether it has results, and all of them late."""
         return bool(self.outputs) and all(output.is_late for output in self.outputs)
 
 
@@ -73,13 +93,14 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     unpinned_tokens: int = 0
     phase_before: Phase = Phase.BETWEEN_TASKS
     firm_tokens: int = 0  # what would be left of `unpinned_tokens` with all stubbed and clipped, and no thinking
-    last_unpinned: int = 0
+    last_unpinned: int = 0  # or the last pin that keeps its place
     tool_load_end: int = 0  # the last message so far of the latest round that loaded a tool
+    last_summary: int = 0  # the latest message with a summary of the provider's own
 
 
 class Entry(Struct, frozen=True, gc=False):
     sequence: int
-    json: str
+    json: str  # empty where the log has let go of it: see `Log.whole`
     facts: Facts
     place: Place
     pin: str = ""
@@ -87,3 +108,14 @@ class Entry(Struct, frozen=True, gc=False):
     basis: bytes = b""  # the digest of the context that its bound thinking was generated from
     digest: bytes = b""  # of the keys up to it, in a synced session
     view_before: bytes = b""  # the view of the context that was served just before it, if one was
+    outline: str = ""  # if `json` is empty, that without the data of its media
+
+    @property
+    def readable(self) -> str:
+        """JSON with all of its words. Empty for a replaced pin that the log has let go of."""
+        return self.json or self.outline
+
+    @property
+    def keeps_its_place(self) -> bool:
+        """Whether a context has it where it came, for as long as it has what is around it."""
+        return not self.pin or self.place.last_unpinned == self.sequence

@@ -6,17 +6,18 @@ from enum import Enum, auto
 from msgspec import Struct
 
 from dreamd_server import limits
-from dreamd_server.core.entry import Facts, Output
+from dreamd_server.core.entry import NO_OUTPUT, Facts, Medium, Output
 from dreamd_server.core.pointers import is_pointer
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Reading, Role, read
+from dreamd_server.formats.media import Payload, payload
+from dreamd_server.formats.media_tokens import Estimator
 
 Count = Callable[[str], int]
 
 MESSAGE_TOKENS = 4  # a role and separators
-MEDIA_TOKENS = 1_600  # a large image
-OPAQUE_REASONING_TOKENS = 200
-_SEALED_CHARS_A_TOKEN = 5  # about four of text, in base64
+_UNSEEN_REASONING_TOKENS = 200
+_SEALED_CHARS_A_TOKEN = 5  # under four bytes of text, in base64
 STUB_TOKENS = 30  # an output no larger than this is not worth replacing
 LEAST_PASTE_TOKENS = 100  # a user's text is never clipped to less
 
@@ -41,6 +42,8 @@ class Incoming(Struct, frozen=True):
     name: str = "a message"  # in errors, by the caller's own numbering
     digest: bytes = b""  # of a sync's keys up to it
     author: Author = Author.PERSON
+    keeps_its_place: bool = False  # as state
+    refers_to: str = ""  # a request for approval
 
 
 def incoming(
@@ -50,20 +53,40 @@ def incoming(
     if (size := _utf8_bytes(json, "is")) > limits.MESSAGE_BYTES:
         raise InvalidInput(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
     reading = read(format, json)
-    is_paired = reading.calls or reading.results or reading.opens_spans or reading.closes_spans
+    is_paired = reading.calls or reading.results or reading.opens_spans or reading.closes_spans or reading.summary
     if pin and (is_paired or reading.is_reasoning):
         raise InvalidInput("is part of a tool call or of reasoning, which cannot be pinned")
-    facts = _facts(reading, count)
+    facts = _facts(reading, media_of(reading, Estimator().tokens), count)
     pointers = tuple(
         at for at, result in enumerate(reading.results) if is_pointer(result.text, facts.outputs[at].tokens)
     )
     return Incoming(
-        json, facts, pin, key, reading.is_unknown, reading.state_name, reading.replaces_state, pointers, name
+        json,
+        facts,
+        pin,
+        key,
+        reading.is_unknown,
+        reading.state_name,
+        reading.replaces_state,
+        pointers,
+        name,
+        keeps_its_place=reading.keeps_its_place,
+        refers_to=reading.refers_to,
     )
 
 
-def size_of(reading: Reading, count: Count) -> int:
-    return _facts(reading, count).tokens
+def size_without_media(reading: Reading, count: Count) -> int:
+    return _facts(reading, (), count).tokens
+
+
+def media_of(reading: Reading, tokens_of: Callable[[Payload], int]) -> tuple[Medium, ...]:
+    """In the order of `all_media`."""
+    outputs = [at for at, result in enumerate(reading.results) for _ in result.media] + [NO_OUTPUT] * len(reading.media)
+    is_sent = reading.role is not Role.ASSISTANT  # of a reply's images, the provider keeps those that have no data
+    return tuple(
+        Medium(tokens_of(found), len(found.text), found.family == "image" and (is_sent or bool(found.text)), output)
+        for found, output in zip(map(payload, reading.all_media), outputs, strict=True)
+    )
 
 
 def _utf8_bytes(text: str, subject: str) -> int:
@@ -80,20 +103,27 @@ def _storable(id: str) -> str:
     return id
 
 
-def _facts(reading: Reading, count: Count) -> Facts:
-    text = reading.text
+def _facts(reading: Reading, media: tuple[Medium, ...], count: Count) -> Facts:
+    text, media_tokens = reading.text, dict[int, int]()
+    for medium in media:
+        media_tokens[medium.output] = media_tokens.get(medium.output, 0) + medium.tokens
     outputs = tuple(
         Output(
-            _storable(result.call_id), count(result.text) + result.media * MEDIA_TOKENS, loads_tools=result.loads_tools
+            _storable(result.call_id),
+            count(result.text) + media_tokens.get(at, 0),
+            loads_tools=result.loads_tools,
+            is_indivisible=result.is_indivisible,
         )
-        for result in reading.results
+        for at, result in enumerate(reading.results)
     )
-    thinking = count(reading.thinking) + reading.opaque_reasoning * OPAQUE_REASONING_TOKENS
+    # What can be read of it is the same reasoning, or a summary of it.
+    thinking = max(count(reading.thinking), reading.hidden_reasoning_chars // _SEALED_CHARS_A_TOKEN)
+    thinking += reading.has_unseen_reasoning * _UNSEEN_REASONING_TOKENS
+    sealed = reading.sealed_chars // _SEALED_CHARS_A_TOKEN
     calls = sum(count(f"{call.name} {call.arguments}") for call in reading.calls)
-    rest = count(text) + count(reading.attached) + reading.media * MEDIA_TOKENS
-    rest += reading.sealed_chars // _SEALED_CHARS_A_TOKEN
+    rest = count(text) + count(reading.attached) + media_tokens.get(NO_OUTPUT, 0) + sealed
     has_text = bool(text) and not text.isspace()
-    replies = reading.role is Role.ASSISTANT and (has_text or reading.media > 0)
+    replies = reading.role is Role.ASSISTANT and (has_text or bool(reading.media))
     return Facts(
         role=reading.role,
         tokens=MESSAGE_TOKENS + thinking + calls + rest + sum(output.tokens for output in outputs),
@@ -107,4 +137,9 @@ def _facts(reading: Reading, count: Count) -> Facts:
         opens_spans=tuple(map(_storable, reading.opens_spans)),
         closes_spans=tuple(map(_storable, reading.closes_spans)),
         loads_tools=reading.loads_tools,
+        leaves_running=tuple(map(_storable, reading.leaves_running)),
+        is_reference=reading.is_reference,
+        summary_tokens=max(count(reading.summary), 1) if reading.summary else 0,
+        media=media,
+        knows_media=True,
     )

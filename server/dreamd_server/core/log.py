@@ -1,18 +1,19 @@
 """The log: gives each message its round and task, and keeps the part that is in use at hand."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain, count
 from sys import getsizeof
 
 from msgspec import Struct, structs
 
 from dreamd_server import limits
-from dreamd_server.core import pointers
+from dreamd_server.core import outlines, pointers, running_calls
 from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, MESSAGE_TOKENS, STUB_TOKENS, Incoming
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.rounds import OpenCalls, Round
+from dreamd_server.core.running_calls import RunningCall
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Dialect, Role, parse
 
@@ -31,12 +32,15 @@ class LogState(Struct):
     abandoned: list[tuple[str, int]] = []  # a call's id, and the message that abandoned it
     gives_handles: bool = False  # the agent knows no session id, so each pointer into the log brings its own key
     names_recall: bool = False  # and it has the tool that takes one
+    running: list[RunningCall] = []
 
     def copy(self) -> "LogState":
         return structs.replace(self, pins=dict(self.pins))
 
 
 class Log:
+    """The entries that it gives may lack their JSON: that of replaced pins, and of media that no context shows."""
+
     def __init__(self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = ()) -> None:
         self.state = state
         self.dialect = dialect
@@ -53,30 +57,54 @@ class Log:
     def entries(self, first: int, last: int) -> list[Entry]:
         wanted = range(first, last + 1)
         if missing := [sequence for sequence in wanted if sequence not in self.at_hand]:
-            self._hold(e for e in self.archive.entries(missing[0], missing[-1]) if e.sequence not in self.at_hand)
+            self._hold(e for e in self._loaded(missing[0], missing[-1]) if e.sequence not in self.at_hand)
         return [self.at_hand[sequence] for sequence in wanted]
 
+    def whole(self, entry: Entry) -> Entry:
+        """With its JSON, which then stays at hand."""
+        if not (entry.json or (entry := self[entry.sequence]).json):
+            ((stored,),) = self.archive.pages(entry.sequence, entry.sequence)
+            self._hold([entry := structs.replace(entry, json=stored.json, outline="")])
+        return entry
+
     def tail(self, first: int, pins_through: int, last: int = 0) -> list[Entry]:
-        """From that message to `last` or the end, less the pins up to `pins_through`, which are skipped in runs."""
+        """From that message to `last` or the end, less the pins that lead or were replaced, which go in runs."""
         found, sequence = [], last or self.state.last_sequence
+        pins = [pin for pin in self.state.pins.values() if pin > pins_through and first <= pin <= sequence]
         while sequence >= first:
             entry = self.at_hand.get(sequence) or self.entries(max(first, sequence - _LOADED_AT_ONCE), sequence)[-1]
-            if entry.pin and sequence <= pins_through:
+            if not entry.keeps_its_place:
                 sequence = entry.place.last_unpinned
             else:
                 found.append(entry)
                 sequence -= 1
+        if waiting := [self[pin] for pin in pins if not self[pin].keeps_its_place]:
+            return sorted(found + waiting, key=lambda entry: entry.sequence)
         return found[::-1]
+
+    def unpinned(self, first: int, last: int) -> list[Entry]:
+        return [entry for entry in self.tail(first, pins_through=last, last=last) if not entry.pin]
+
+    def states_before(self, sequence: int) -> list[Entry]:
+        """The pins that keep their place, as they stood ahead of that message, in the order of the log."""
+        found = []
+        for pin in self.state.pins.values():
+            while pin >= sequence and self[pin].keeps_its_place:
+                pin = self[pin].facts.replaced_pin
+            if pin and self[pin].keeps_its_place:
+                found.append(pin)
+        return [self[pin] for pin in sorted(found)]
 
     def newest_round(self) -> list[Entry]:
         """Pins aside."""
-        return self.tail(self.end.round or 1, pins_through=self.last_sequence)
+        return self.unpinned(self.end.round or 1, self.last_sequence)
 
-    def keep_at_hand(self, first: int, others: Iterable[int]) -> None:
+    def keep_at_hand(self, first: int, others: Iterable[int], with_media: Container[int] = ()) -> None:
         """Keeps what `tail` needs from `first` on, and the others. What it lets go of must have been saved."""
-        unpinned = [sequence for sequence, entry in self.at_hand.items() if sequence > first and not entry.pin]
+        unpinned = [sequence for sequence, entry in self.at_hand.items() if sequence > first and entry.keeps_its_place]
         wanted = {first, self.last_sequence, *unpinned, *(sequence - 1 for sequence in unpinned), *others}
-        self._hold_only([entry for entry in self.at_hand.values() if entry.sequence in wanted])
+        kept = (entry for entry in self.at_hand.values() if entry.sequence in wanted)
+        self._hold_only([e if e.sequence in with_media else outlines.outlined(e, self.dialect) for e in kept])
 
     def as_of(self, sequence: int) -> "Log":
         """A copy, rewound to a message that has been saved."""
@@ -126,7 +154,7 @@ class Log:
         """Clients write the same system prompt as different JSON, so that pin is compared by what it says."""
         if message.pin not in self.state.pins:
             return False
-        standing = self[self.state.pins[message.pin]].json
+        standing = self.whole(self[self.state.pins[message.pin]]).json
         return standing == message.json or (message.pin == SYSTEM_PIN and parse(standing) == parse(message.json))
 
     def where(self, sequence: int) -> str:
@@ -140,7 +168,7 @@ class Log:
         """Raises InvalidInput, worded to follow "message 3"; the log is then of no further use."""
         sequence, before = self.state.last_sequence + 1, self.end
         if pin := message.pin or self._implied_pin(message, sequence):
-            facts = message.facts
+            facts = structs.replace(message.facts, replaced_pin=self.state.pins.get(pin, 0))
             # A pin joins the round that it arrives in, so that it never abandons a call.
             place = structs.replace(
                 before,
@@ -148,12 +176,16 @@ class Log:
                 history_tokens=before.history_tokens + facts.tokens,
                 phase_before=self.state.phase,
             )
+            if message.keeps_its_place and not message.pin:
+                place = structs.replace(place, last_unpinned=sequence, firm_tokens=before.firm_tokens + facts.tokens)
             self._pin(pin, sequence, is_named=bool(message.pin))
         else:
             facts, spans = self._paired(message.facts), self._round.open_spans
             place = self._next_place(sequence, before, facts, self._join_round(facts, message.is_unknown, sequence))
             if spans and (abandoned := spans.difference(self._round.open_spans, facts.closes_spans)):
                 facts = structs.replace(facts, abandons_spans=tuple(sorted(abandoned)))
+            if facts.leaves_running or (self.state.running and (facts.outputs or message.refers_to)):
+                facts = self._noting_running_calls(facts, message.refers_to, place.round, sequence)
             if not message.is_unknown:
                 self.state.phase = self._phase_after(facts, model_goes_on)
         entry = Entry(sequence, message.json, facts, place, pin, message.key, basis, message.digest, view_before)
@@ -179,14 +211,26 @@ class Log:
         if any(sequence > last_sequence for sequence in state.pins.values()):
             state.pins = self.archive.pins(last_sequence)
         state.abandoned = [(id, sequence) for id, sequence in state.abandoned if sequence <= last_sequence]
+        state.running = running_calls.rewound(state.running, last_sequence)
         state.last_sequence = last_sequence
         self._hold_only([entry for entry in self.at_hand.values() if entry.sequence <= last_sequence])
         self._resume_round()
 
+    def _loaded(self, first: int, last: int) -> Iterator[Entry]:
+        for page in self.archive.pages(first, last):
+            for entry in page:
+                is_replaced = entry.pin and self.state.pins.get(entry.pin) != entry.sequence
+                if is_replaced and not entry.keeps_its_place:
+                    yield structs.replace(entry, json="")
+                else:
+                    yield outlines.outlined(outlines.with_media_known(entry, self.dialect), self.dialect)
+
     def _hold(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            self.at_hand[entry.sequence] = entry
-            self.bytes_at_hand += getsizeof(entry.json) + _ENTRY_OVERHEAD_BYTES
+            held, self.at_hand[entry.sequence] = self.at_hand.get(entry.sequence), entry
+            self.bytes_at_hand += getsizeof(entry.readable) + (
+                -getsizeof(held.readable) if held else _ENTRY_OVERHEAD_BYTES
+            )
 
     def _hold_only(self, entries: list[Entry]) -> None:
         self.at_hand, self.bytes_at_hand = {}, 0
@@ -206,6 +250,8 @@ class Log:
         return next(name for name in names if name not in self.state.pins)
 
     def _pin(self, name: str, sequence: int, is_named: bool) -> None:
+        if (replaced := self.at_hand.get(self.state.pins.get(name, 0))) and not replaced.keeps_its_place:
+            self._hold([structs.replace(replaced, json="")])
         self.state.pins[name] = sequence
         if len(self.state.pins) > limits.PINS:
             what = "a pin" if is_named else "kept like a pin"
@@ -215,19 +261,41 @@ class Log:
         """Says of each result whether it is late, and of a user message whether it is really tool output."""
         if facts.role is Role.USER and self.state.phase is Phase.AWAITING_TEXT_OUTPUT:
             output = Output("", facts.tokens - MESSAGE_TOKENS)
-            return structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), is_text_output=True)
+            media = tuple(structs.replace(medium, output=0) for medium in facts.media)
+            facts = structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), media=media)
+            return structs.replace(facts, is_text_output=True)
         if not facts.outputs:
             return facts
         waiting, outputs = [id for id, _ in self._round.open_calls], []
+        references, kept_open = self._round.references, set(facts.leaves_running).intersection(waiting)
         for output in facts.outputs:
             if output.call_id in waiting:
                 waiting.remove(output.call_id)
                 outputs.append(output)
-            elif any(id == output.call_id for id, _ in self.state.abandoned):
-                outputs.append(structs.replace(output, is_late=True, loads_tools=False))  # it is served as text
+                continue
+            late = structs.replace(output, is_late=True, loads_tools=False, is_indivisible=False)  # may become text
+            running = running_calls.newest(self.state.running, output.call_id)
+            if output.call_id in kept_open:
+                outputs.append(structs.replace(late, call_round=self.end.round))
+            elif running and not running.ended:
+                outputs.append(structs.replace(late, call_round=running.round))
+            elif running or any(id == output.call_id for id, _ in self.state.abandoned):
+                outputs.append(late)
+            elif references:
+                references -= 1
+                outputs.append(output)
             else:
                 raise InvalidInput(f"is a result for call {output.call_id[:64]!r}, but no such call is waiting for one")
         return structs.replace(facts, outputs=tuple(outputs))
+
+    def _noting_running_calls(self, facts: Facts, refers_to: str, round: int, sequence: int) -> Facts:
+        late = {output.call_id for output in facts.outputs if output.is_late}
+        timely = {output.call_id for output in facts.outputs if not output.is_late}
+        started = [id for id in facts.leaves_running if id in timely or id not in late]
+        ended = {*timely, *late.difference(facts.leaves_running), refers_to}
+        request = running_calls.newest(self.state.running, refers_to) if refers_to else None
+        self.state.running = running_calls.updated(self.state.running, started, ended, round, sequence)
+        return structs.replace(facts, refers_to_round=request.round) if request else facts
 
     def _with_originals(self, entry: Entry, positions: Iterable[int]) -> Entry:
         if not (timely := [position for position in positions if not entry.facts.outputs[position].is_late]):
@@ -243,7 +311,7 @@ class Log:
         loaded: dict[int, Entry] = {}
         for sequence in range(self.last_sequence, max(self.last_sequence - most, 0), -1):
             if sequence not in self.at_hand and sequence not in loaded:
-                page = self.archive.entries(max(sequence - _SEARCHED_AT_ONCE, 1), sequence)
+                page = self._loaded(max(sequence - _SEARCHED_AT_ONCE, 1), sequence)
                 loaded = {entry.sequence: entry for entry in page}
             yield self.at_hand.get(sequence) or loaded[sequence]
 
@@ -279,6 +347,7 @@ class Log:
             before.firm_tokens + _firm_tokens(facts),
             sequence,
             sequence if is_in_tool_load else before.tool_load_end,
+            sequence if facts.summary_tokens else before.last_summary,
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:
@@ -294,8 +363,9 @@ def is_prompt_pin(name: str) -> bool:
 
 
 def _firm_tokens(facts: Facts) -> int:
-    if facts.is_reasoning or facts.needs_repair or facts.opens_spans:  # any of these may be dropped
-        return 0
+    if facts.is_reasoning or facts.needs_repair or facts.opens_spans or facts.refers_to_round:
+        return 0  # any of these may be dropped
     beyond_stubs = sum(max(output.tokens - STUB_TOKENS, 0) for output in facts.outputs)
     beyond_clip = max(facts.user_tokens - LEAST_PASTE_TOKENS, 0)
-    return facts.tokens - facts.bound_thinking_tokens - beyond_stubs - beyond_clip
+    of_a_reply = sum(medium.tokens for medium in facts.media) if facts.role is Role.ASSISTANT else 0
+    return facts.tokens - facts.bound_thinking_tokens - beyond_stubs - beyond_clip - of_a_reply

@@ -2,16 +2,22 @@
 
 from msgspec.structs import replace
 
+from dreamd_server.core import media
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle, fair_share
-from dreamd_server.core.entry import Entry
-from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, Count, size_of
+from dreamd_server.core.entry import NO_OUTPUT, Entry
+from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, Count, size_without_media
 from dreamd_server.core.log import Log
+from dreamd_server.core.view import View
 from dreamd_server.formats import Json
 from dreamd_server.formats.parts import texts_of, with_text_joined, with_texts
 
 
-def clipped(message: Json, entry: Entry, limit: int, log: Log, count: Count) -> tuple[Json, int]:
-    """The message with about `limit` tokens of text, and the tokens that this saves. Short parts stay whole."""
+def clipped(message: Json, entry: Entry, view: View, log: Log, count: Count) -> tuple[Json, int]:
+    """The message with as much text as its media leave room for, and the tokens saved. Short parts stay whole."""
+    if not (limit := view.paste_limit(entry) or 0):
+        return message, 0
+    attached = {at: medium.tokens for at, medium in enumerate(entry.facts.media) if medium.output == NO_OUTPUT}
+    limit -= sum(attached[at] for at in attached.keys() - media.stubbed(entry, view))
 
     def sizes_in(message: Json) -> list[tuple[str, int]]:
         most_chars = limit * FAR_MORE_CHARS_THAN_A_TOKEN_HAS
@@ -31,4 +37,6 @@ def clipped(message: Json, entry: Entry, limit: int, log: Log, count: Count) -> 
     if not (cut := {text: clip_middle(text, share, marker, count) for text, size in sizes if size > share}):
         return message, 0
     shorter = with_texts(parts, lambda text: cut.get(text, text))
-    return shorter, whole - size_of(replace(log.dialect.read(shorter), results=[]), count)
+    return shorter, whole - sum(attached.values()) - size_without_media(
+        replace(log.dialect.read(shorter), results=[]), count
+    )

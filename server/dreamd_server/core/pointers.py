@@ -70,7 +70,7 @@ def _original(answered: _Answered, dialect: Dialect) -> Original | None:
 
 
 def result_of(entry: Entry, position: int, dialect: Dialect) -> Result:
-    return dialect.read(parse(entry.json)).results[position]
+    return dialect.read(parse(entry.readable)).results[position]
 
 
 def _answered(newest_first: Iterable[Entry], dialect: Dialect) -> Iterator[_Answered]:
@@ -82,7 +82,10 @@ def _answered(newest_first: Iterable[Entry], dialect: Dialect) -> Iterator[_Answ
         if end - entries[0].place.unpinned_tokens > _SEARCHED_TOKENS:
             return
         calls = {
-            call.id: call for entry in entries if entry.facts.calls for call in dialect.read(parse(entry.json)).calls
+            call.id: call
+            for entry in entries
+            if entry.facts.calls
+            for call in dialect.read(parse(entry.readable)).calls
         }
         for entry in entries:
             for position, output in reversed(list(enumerate(entry.facts.outputs))):

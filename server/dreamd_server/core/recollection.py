@@ -7,6 +7,7 @@ from dreamd_server.core.incoming import Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried, Memory, memory_text
 from dreamd_server.core.serving import Served
+from dreamd_server.core.view import View
 
 
 class Recollection:
@@ -19,7 +20,7 @@ class Recollection:
         self._log, self._count = log, count
         self._memories = {0: Memory()}
         self._texts: dict[tuple[int, int, str], tuple[str, int]] = {}
-        self._messages: dict[tuple[int, int, frozenset[int]], Served | None] = {}
+        self._messages: dict[tuple[int, int, frozenset[int], View], Served | None] = {}
 
     def memory(self, number: int) -> Memory:
         if number not in self._memories:
@@ -31,9 +32,11 @@ class Recollection:
             self._texts[key] = memory_text(self.memory(number), limit, self._count, notice)
         return self._texts[key]
 
-    def carried(self, number: int, limit: int, in_context: Collection[int]) -> Served | None:
+    def carried(self, view: View, limit: int, in_context: Collection[int]) -> Served | None:
         """Without the items of the messages that are `in_context` anyway."""
-        if (key := (number, limit, frozenset(in_context))) not in self._messages:
+        number = view.checkpoint.number
+        of_media = View(images_from=view.images_from, media_from=view.media_from, largest_medium=view.largest_medium)
+        if (key := (number, limit, frozenset(in_context), of_media)) not in self._messages:
             listed = [item for item in self.memory(number).carried if item.sequence not in in_context]
             texts = {
                 (stored_in, item.sequence, item.source): item.text
@@ -45,5 +48,5 @@ class Recollection:
                 return texts.get((item.stored_in, item.sequence, item.source), "")
 
             items = [item for item in listed if text_of(item) or not item.stored_in]
-            self._messages[key] = carried_message(items, text_of, limit, self._log, self._count)
+            self._messages[key] = carried_message(items, text_of, limit, of_media, self._log, self._count)
         return self._messages[key]

@@ -9,7 +9,7 @@ from dreamd_server.core.log import Log
 from dreamd_server.core.rounds import Round
 from dreamd_server.core.serving import Served
 from dreamd_server.core.view import View
-from dreamd_server.formats import Role
+from dreamd_server.formats import Placing, Role, parse
 
 
 class RoundLayout:
@@ -23,7 +23,7 @@ class RoundLayout:
 
     def add(self, entry: Entry, thinking_is_stale: bool) -> list[Served]:
         facts, laid = entry.facts, []
-        if entry.pin or (facts.is_late and self._round.open_calls):
+        if entry.pin or (self._round.open_calls and serving.is_quoted(entry, self._view)):
             self._asides.append(entry)
         elif facts.is_reasoning:
             self._reasoning.append(serving.verbatim(entry))
@@ -41,9 +41,12 @@ class RoundLayout:
     def _released_asides(self) -> list[Served]:
         asides, self._asides = self._asides, []
         laid = [served for entry in asides for served in self._serve(entry, thinking_is_stale=True)]
-        # Not every model that takes its system prompt apart also takes a system message among the others.
-        takes_none = self._dialect.takes_system_apart
-        return [serving.from_the_user(s) if takes_none and s.role is Role.SYSTEM else s for s in laid]
+        return [serving.from_the_user(s, self._dialect) if self._goes_to_the_user(s) else s for s in laid]
+
+    def _goes_to_the_user(self, aside: Served) -> bool:
+        """Not every model that takes its system prompt apart also takes a system message among the others."""
+        is_system = self._dialect.takes_system_apart and aside.role is Role.SYSTEM
+        return is_system and self._dialect.placing(parse(aside.json)) is Placing.AS_TEXT
 
     def _serve(self, entry: Entry, thinking_is_stale: bool) -> list[Served]:
         return serving.serve(entry, self._view, self._log, self._count, thinking_is_stale, self._abandoned_spans)

@@ -14,6 +14,8 @@ class Round:
         self.open_calls: OpenCalls = []
         self.open_spans: frozenset[str] = frozenset()
         self.last: Facts | None = None
+        self.references = 0  # items that may each stand for a call that has no result yet
+        self._running: set[str] = set()  # calls that need no result here, but may get one
 
     @property
     def is_waiting(self) -> bool:
@@ -24,7 +26,9 @@ class Round:
         if self.last is None or facts.role in (Role.SYSTEM, Role.USER):
             return False
         if facts.role is Role.TOOL:
-            return not facts.is_late or (self.is_waiting and not self._dialect.results_come_in_one_message)
+            if not facts.is_late or (self.is_waiting and not self._dialect.results_come_in_one_message):
+                return True
+            return any(output.call_id in self._running for output in facts.outputs)
         if self.open_calls:
             same_reply = self.last.role is Role.ASSISTANT and self._dialect.reply_is_several_items
             return same_reply or is_unknown
@@ -36,12 +40,19 @@ class Round:
     def add(self, facts: Facts) -> OpenCalls:
         """Returns the calls that this message abandons by answering only some."""
         self.last = facts
-        self.open_calls += facts.calls
+        self.references += facts.is_reference
+        if facts.calls:
+            self._running.update(facts.leaves_running)
+            self.open_calls += [call for call in facts.calls if call[0] not in facts.leaves_running]
         if facts.opens_spans or facts.closes_spans:
             self.open_spans = self.open_spans.union(facts.opens_spans).difference(facts.closes_spans)
         for output in facts.outputs:
-            if not (output.is_late or facts.is_text_output):
-                self.open_calls.remove(next(call for call in self.open_calls if call[0] == output.call_id))
+            if output.is_late or facts.is_text_output:
+                continue
+            if answered := next((call for call in self.open_calls if call[0] == output.call_id), None):
+                self.open_calls.remove(answered)
+            else:
+                self.references -= 1
         if facts.role is Role.TOOL and self._dialect.results_come_in_one_message:
             if facts.has_text or any(output.is_late for output in facts.outputs):
                 self.open_spans = frozenset()  # the provider resumes its own work only after bare results

@@ -57,7 +57,11 @@ class Session:
         self.log.memories_at_hand.clear()
         view = self.state.view
         if view != self._trimmed_for:
-            self.log.keep_at_hand(view.start - 1, (*view.pins, *(served.sequence for served in self.context.history)))
+            self.log.keep_at_hand(
+                view.start - 1,
+                (*view.pins, *(served.sequence for served in self.context.history)),
+                self.context.messages_with_media,
+            )
             self._trimmed_for = view
 
     def batch(self, messages: Sequence[Incoming], task_state: TaskState, cursor: Cursor | None) -> Batch:

@@ -20,7 +20,7 @@ def kept_rounds(view: View, log: Log, policy: Policy, count: Count) -> list[list
         if not (last := log.place(start - 1).tool_load_end):
             break
         start = log.place(last).round
-        entries = log.tail(start, pins_through=last, last=last)
+        entries = log.unpinned(start, last)
         layout = layout_of(entries, view, log, count)
         served = [message for entry in entries for message in layout.add(entry, thinking_is_stale=True)]
         if (tokens := sum(message.tokens for message in served + layout.close())) <= room:

@@ -37,6 +37,10 @@ class View(Struct, frozen=True, array_like=True):
     carried_limit: int | None = None
     keeps_tool_loads: bool = True  # if not, what loaded a tool is history like any other
     pastes: tuple[tuple[int, int], ...] = ()  # user messages to clip: each one's sequence, and its limit
+    # Media give way to stubs up to a point: a message, and a number among its media.
+    images_from: tuple[int, int] = (0, 0)
+    media_from: tuple[int, int] = (0, 0)  # for all that are sent as data
+    largest_medium: int = 0  # in bytes; any larger one is a stub too, unless this is 0
 
     @property
     def left_out(self) -> range:
@@ -45,14 +49,22 @@ class View(Struct, frozen=True, array_like=True):
 
     def output_limit(self, entry: Entry, output: Output) -> float:
         """The most that this tool output of that message may take."""
-        if output.loads_tools and self.keeps_tool_loads:
+        if output.is_indivisible or (output.loads_tools and self.keeps_tool_loads):
             return inf
         if entry.sequence <= self.stubbed_through:
             return STUB_TOKENS
         return max(self.clip_tokens, STUB_TOKENS) if entry.place.round == self.clipped_round else inf
 
+    def has_round(self, round: int, beside: Entry) -> bool:
+        """Whether a context that has that message also has this round."""
+        return round >= self.start or round == beside.place.round
+
+    def quotes(self, entry: Entry, output: Output) -> bool:
+        """Whether this result cannot stand as one, since its call was abandoned or has left the context."""
+        return output.is_late and not self.has_round(output.call_round, entry)
+
     def paste_limit(self, entry: Entry) -> int | None:
-        """The most that the user's text in that message may take, if it may have more."""
+        """The most that the user's text and media in that message may take, if it may have more."""
         limit = dict(self.pastes).get(entry.sequence) if self.pastes else None
         return limit if limit and entry.facts.user_tokens > limit and not entry.pin else None
 
@@ -122,6 +134,19 @@ def needs_original(output: Output, view: View, log: Log) -> bool:
 def output_tokens(output: Output, view: View, log: Log) -> int:
     """What it takes in that view unless it is shortened."""
     return full_tokens(output) if needs_original(output, view, log) else output.tokens
+
+
+def is_rewritten(entry: Entry, output: Output, view: View, log: Log) -> bool:
+    is_too_large = output.tokens > view.output_limit(entry, output)
+    return is_too_large or view.quotes(entry, output) or needs_original(output, view, log)
+
+
+def from_last_summary(view: View, log: Log) -> View:
+    """The provider reads nothing ahead of its own summary, and refuses a signed one that is not first."""
+    summary = log.end.last_summary
+    if summary <= view.start or not log.place((start := log.place(summary).round) - 1).last_unpinned:
+        return view
+    return with_pins_leading(replace(view, start=start), log) if start > view.start else view
 
 
 def with_pins_leading(view: View, log: Log) -> View:

@@ -7,7 +7,7 @@ from dreamd_server.formats.openai_chat import OpenAIChat
 from dreamd_server.formats.openai_responses import OpenAIResponses
 from dreamd_server.formats.parts import ForeignShape
 from dreamd_server.formats.plain_text import plain_text
-from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
+from dreamd_server.formats.reading import Call, Format, Placing, Reading, Result, Role
 from dreamd_server.formats.request_shape import request_messages
 from dreamd_server.formats.shapes import detect
 
@@ -18,6 +18,7 @@ __all__ = [
     "ForeignShape",
     "Format",
     "Json",
+    "Placing",
     "Reading",
     "Result",
     "Role",

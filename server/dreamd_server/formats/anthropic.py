@@ -1,15 +1,18 @@
 """Anthropic Messages."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from hashlib import sha256
 
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats.dialect import Dialect
-from dreamd_server.formats.json_text import Json
+from dreamd_server.formats.json_text import Json, dump
 from dreamd_server.formats.parts import Content, as_text, blocks_of, gather, read_parts, role_of, string, type_of
-from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
+from dreamd_server.formats.reading import Call, Format, Placing, Reading, Result, Role
 
 _THINKING = ("thinking", "redacted_thinking")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
+_SYSTEM_ONLY_KEYS = ("output_config", "clear_at")
 _ONLY_FROM = {"tool_result": Role.USER} | dict.fromkeys(("tool_use", *_THINKING, *_SERVER_CALLS), Role.ASSISTANT)
 
 
@@ -21,11 +24,25 @@ def _is_blank(block: Json) -> bool:
     return block.get("type") == "text" and (not block["text"] or block["text"].isspace())
 
 
+def _is_error(result: Json) -> bool:
+    return result.get("is_error") is True or result.get("status") == "failed"
+
+
+def _is_tab_result(result: Json) -> bool:
+    """The browser toolset takes exactly this block for a call that lists or changes tabs."""
+    return [part.get("type") for part in blocks_of(result)] == ["browser_state"]
+
+
+def _is_summary(block: Json) -> bool:
+    """One without content is a compaction that failed, and does nothing."""
+    return block.get("type") == "compaction" and bool(block.get("content"))
+
+
 def _accepted_result(result: Json) -> Json:
     """A result may be empty, unless it is an error; none of its text blocks may."""
     parts = blocks_of(result)
     kept = [part for part in parts if not _is_blank(part)]
-    if not kept and result.get("is_error") is True:
+    if not kept and _is_error(result):
         return result | {"content": "Error"}
     return result if len(kept) == len(parts) or isinstance(result["content"], str) else result | {"content": kept}
 
@@ -34,11 +51,6 @@ def _accepted(blocks: list[Json]) -> list[Json]:
     """Results first, and no blank text."""
     results = [_accepted_result(block) for block in blocks if _is_result(block)]
     return results + [block for block in blocks if not (_is_result(block) or _is_blank(block))]
-
-
-def _sealed_chars(results: object) -> int:
-    found = results if isinstance(results, list) else []
-    return sum(len(as_text(result.get("encrypted_content"))) for result in found if isinstance(result, dict))
 
 
 def _loads_tools(result: Json) -> bool:
@@ -68,6 +80,35 @@ def _read_mcp_block(block: Json, reading: Reading) -> None:
         reading.hosted_results.append(Result(as_text(block.get("tool_use_id")), output, is_error=is_error))
 
 
+def _read_result(block: Json, reading: Reading) -> None:
+    output, call_id = read_parts(blocks_of(block)), string(block, "tool_use_id")
+    reading.results.append(
+        Result(call_id, output.all_text, output.media, _is_error(block), _loads_tools(block), _is_tab_result(block))
+    )
+    reading.role = Role.TOOL
+    if block.get("status") == "running":
+        reading.leaves_running.append(call_id)
+
+
+def _read_state(message: Json, reading: Reading) -> None:
+    """Of a system message. A later one supersedes it only if nothing is lost by that: no text, and no definition."""
+    blocks = _accepted(blocks_of(message))
+    tools = [block.get("tool") for block in blocks if block.get("type") in _TOOL_CHANGES]
+    settings = message.get("output_config")
+    if not tools and (blocks or not settings):
+        return
+    only_names = all(isinstance(tool, dict) and "definition" not in tool for tool in tools)
+    reading.state_name, reading.keeps_its_place = "tool_change" if tools else "output_config", True
+    if only_names and len(tools) == len(blocks):
+        subjects = sorted([*map(dump, tools), *(settings if isinstance(settings, dict) else ())])
+        reading.state_name += "." + sha256(dump(subjects).encode()).hexdigest()[:16]
+        reading.replaces_state = True
+
+
+def _sets_output(message: Json) -> bool:
+    return message["role"] == "system" and bool(message.get("output_config"))
+
+
 class Anthropic(Dialect):
     format = Format.ANTHROPIC
     results_come_in_one_message = True
@@ -77,7 +118,7 @@ class Anthropic(Dialect):
         role = role_of(message)
         if message["role"] == "developer":
             raise InvalidInput("has the role `developer`, which Anthropic lacks; use `system`")
-        if message.get("content") is None:
+        if message.get("content") is None and not _sets_output(message):
             raise InvalidInput("needs a string or a list for `content`")
         reading, blocks, other = Reading(role=role), blocks_of(message), []
         for block in blocks:
@@ -85,15 +126,13 @@ class Anthropic(Dialect):
             if _ONLY_FROM.get(kind, role) is not role:
                 raise InvalidInput(f"has a `{kind}`, which belongs to the {_ONLY_FROM[kind].name.lower()}")
             if kind == "tool_use":
-                reading.calls.append(Call(string(block, "id"), string(block, "name"), as_text(block.get("input"))))
+                arguments, toolset = as_text(block.get("input")), as_text(block.get("toolset_name"))
+                reading.calls.append(Call(string(block, "id"), string(block, "name"), arguments, toolset))
             elif kind == "tool_result":
-                output, is_error = read_parts(blocks_of(block)), block.get("is_error") is True
-                call_id = string(block, "tool_use_id")
-                reading.results.append(Result(call_id, output.all_text, output.media, is_error, _loads_tools(block)))
-                reading.role = Role.TOOL
+                _read_result(block, reading)
             elif kind in _THINKING:
                 reading.thinking += as_text(block.get("thinking"))
-                reading.opaque_reasoning += not block.get("thinking")
+                reading.hidden_reasoning_chars += len(as_text(block.get("signature") or block.get("data")))
                 reading.has_bound_thinking = True
             else:
                 other.append(block)
@@ -101,16 +140,24 @@ class Anthropic(Dialect):
                     reading.opens_spans.append(string(block, "id"))
                 elif kind.endswith("_tool_result"):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
-                    reading.sealed_chars += _sealed_chars(block.get("content"))
                     reading.loads_tools |= _loads_tools(block)
+                elif _is_summary(block):
+                    reading.summary = as_text(block["content"])
                 _read_mcp_block(block, reading)
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media
-        reading.needs_repair = not blocks or _accepted(blocks) != blocks
+        reading.sealed_chars = content.sealed_chars
+        reading.needs_repair = not (blocks or _sets_output(message)) or _accepted(blocks) != blocks
+        if role is Role.SYSTEM:
+            _read_state(message, reading)
         return reading
 
     def fillers(self, calls: Sequence[tuple[str, str]], text: str) -> list[Json]:
-        blocks = [{"type": "tool_result", "tool_use_id": id, "content": text, "is_error": True} for id, _ in calls]
+        blocks = [
+            {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": True}
+            | ({"toolset_name": toolset} if toolset else {})
+            for id, toolset in calls
+        ]
         return [{"role": "user", "content": blocks}]
 
     def tool_definition(self, name: str, description: str, schema: Json) -> Json:
@@ -123,7 +170,22 @@ class Anthropic(Dialect):
         return _rewrite_results(message, texts, lambda _, text: {"type": "text", "text": text})
 
     def repaired(self, message: Json) -> Json | None:
-        return _with_blocks(message, _accepted(blocks_of(message)))
+        blocks = _accepted(blocks_of(message))
+        return message | {"content": blocks} if blocks or _sets_output(message) else None
+
+    def split_at_summary(self, message: Json) -> tuple[Json | None, Json | None]:
+        blocks = blocks_of(message)
+        summaries, rest = [b for b in blocks if _is_summary(b)], [b for b in blocks if not _is_summary(b)]
+        return _with_blocks(message, summaries[-1:]), _with_blocks(message, rest)
+
+    def placing(self, message: Json) -> Placing:
+        if not (blocks := blocks_of(message)):
+            return Placing.ANYWHERE
+        is_state = _sets_output(message) or any(block.get("type") in _TOOL_CHANGES for block in blocks)
+        return Placing.AFTER_THE_USER if is_state else Placing.AS_TEXT
+
+    def from_the_user(self, message: Json) -> Json:
+        return {key: value for key, value in message.items() if key not in _SYSTEM_ONLY_KEYS} | {"role": "user"}
 
     def without_thinking(self, message: Json) -> Json | None:
         return _with_blocks(message, [block for block in blocks_of(message) if block.get("type") not in _THINKING])

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from dreamd_server.formats.json_text import Json
 
-KEYS = ("cache_control", "prompt_cache_breakpoint")
+LIMITED_KEY = "cache_control"  # OpenAI takes any number of its own
+KEYS = (LIMITED_KEY, "prompt_cache_breakpoint")
+MOST = 4
 # What leads from a message to its blocks, and from a block to those inside it. None holds the user's own data.
 _NESTING = ("content", "output", "source", "tool_calls", "tool_references", "tool_changes")
 _TAKES_NONE = ("thinking", "redacted_thinking", "refusal", "fallback", "mcp_tool_listing")
@@ -59,6 +61,16 @@ def with_marker(message: Json, marker: Marker, text_part_type: str = "text") -> 
         if _takes_one(blocks[at]):
             return message | {key: [*blocks[:at], blocks[at] | {marker.key: marker.value}, *blocks[at + 1 :]]}
     return message
+
+
+def in_accepted_order(given: list[Marker]) -> list[Marker]:
+    """No marker may outlive an earlier one, so such a one gets the short lifetime, which also costs less."""
+    accepted, is_short = [], False
+    for marker in given:
+        lasts_long = isinstance(marker.value, dict) and marker.value.get("ttl") == "1h"
+        accepted.append(Marker(marker.key, marker.value | {"ttl": "5m"}) if lasts_long and is_short else marker)
+        is_short |= not lasts_long
+    return accepted
 
 
 def _takes_one(block: object) -> bool:

@@ -5,12 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from typing import ClassVar
 
+from dreamd_server.formats.cache_markers import without_markers
 from dreamd_server.formats.json_text import Json
 from dreamd_server.formats.parts import ForeignShape, blocks_of, file_names, read_parts, type_of
-from dreamd_server.formats.reading import Format, Reading, Role
+from dreamd_server.formats.reading import Format, Placing, Reading, Role
 from dreamd_server.formats.shapes import telltale
-
-_CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class Dialect(ABC):
@@ -65,6 +64,22 @@ class Dialect(ABC):
         """Without the provider's own unfinished work, where it would refuse that."""
         return message
 
+    def without_reference(self, message: Json) -> Json | None:
+        """For when the request that it refers to has left the context."""
+        return message
+
+    def split_at_summary(self, message: Json) -> tuple[Json | None, Json | None]:
+        """A message of only the provider's last summary in it, and one of all else. None for either if it is empty."""
+        return None, message
+
+    def placing(self, message: Json) -> Placing:
+        """Of a system message."""
+        return Placing.AS_TEXT
+
+    def from_the_user(self, message: Json) -> Json:
+        """A system message as the user's."""
+        return message | {"role": "user"}
+
     def text_message(self, role: Role, text: str) -> Json:
         return {"role": role.name.lower(), "content": text}
 
@@ -80,9 +95,9 @@ class Dialect(ABC):
         return {"role": "user", "content": content[0]["text"] if is_plain else content}
 
     def media_parts(self, message: Json) -> list[Json]:
-        """The images, audio and files that its author attached. Without cache markers, of which few are allowed."""
+        """The parts with images, audio or files that its author attached. Without cache markers."""
         return [
-            {key: value for key, value in part.items() if key not in _CACHE_MARKERS}
+            without_markers(part)
             for part in (blocks_of(message) if "role" in message else ())
             if not type_of(part).endswith("tool_result") and read_parts([part]).media
         ]

@@ -1,14 +1,28 @@
 """OpenAI Chat Completions messages."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats.dialect import Dialect
 from dreamd_server.formats.json_text import Json
-from dreamd_server.formats.parts import as_text, blocks_of, nested, objects, read_parts, role_of, string
+from dreamd_server.formats.parts import (
+    Content,
+    as_text,
+    blocks_of,
+    gather,
+    nested,
+    objects,
+    read_parts,
+    role_of,
+    string,
+)
 from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
 
 _LEGACY = "function"  # the old `function_call`, which has no id and is answered by name
+_ABOUT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
+_OF_GATEWAYS = ("provider_specific_fields", "extra_content")  # they hold Gemini's signatures, or copies of the above
+_HIDDEN_KEYS = ("signature", "data", "encrypted_content", "thought_signature", "thought_signatures")
 
 
 def _read_call(call: Json) -> Call:
@@ -22,16 +36,49 @@ def _read_call(call: Json) -> Call:
 
 
 def _is_blank(message: Json) -> bool:
-    return message.get("content") in (None, []) and not any(
-        message.get(key) for key in ("tool_calls", "function_call", "refusal", "audio")
-    )
+    """Kimi also refuses a reply of no text, as a model gives when its thinking uses up the tokens."""
+    is_empty = message.get("content") in (None, [])
+    if message["role"] == "assistant":
+        is_empty = all(part.get("type") == "text" and not part["text"].strip() for part in blocks_of(message))
+    return is_empty and not any(message.get(k) for k in ("tool_calls", "function_call", "refusal", "audio", "images"))
+
+
+def _listed(message: Json, key: str) -> list[Json]:
+    """Gateways differ, so nothing is refused here."""
+    value = message.get(key)
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _hidden_chars(value: Any, key: str = "") -> int:
+    if isinstance(value, dict):
+        return sum(_hidden_chars(child, name) for name, child in value.items())
+    if isinstance(value, list):
+        return sum(_hidden_chars(item, key) for item in value)
+    return len(value) if isinstance(value, str) and key in _HIDDEN_KEYS else 0
+
+
+def _read_reasoning(message: Json, thoughts: list[Json], reading: Reading) -> None:
+    """A gateway may give the same reasoning in several fields, and the provider reads only one."""
+    blocks, details = _listed(message, "thinking_blocks"), _listed(message, "reasoning_details")
+    versions = [
+        as_text(message.get("reasoning_content") or message.get("reasoning")),
+        "\n".join(as_text(block.get("thinking")) for block in blocks),
+        "\n".join(as_text(detail.get("text") or detail.get("summary")) for detail in details),
+        gather([thought.get("thinking") for thought in thoughts], Content()).all_text,
+    ]
+    reading.thinking = max(versions, key=len)
+    extras = [[holder.get(key) for holder in (message, *objects(message, "tool_calls"))] for key in _OF_GATEWAYS]
+    reading.hidden_reasoning_chars = max(map(_hidden_chars, (blocks, details, thoughts, *extras)))
+    reading.has_bound_thinking = bool(blocks) or any(as_text(d.get("format")).startswith("anthropic") for d in details)
 
 
 class OpenAIChat(Dialect):
     format = Format.OPENAI_CHAT
 
     def _read(self, message: Json) -> Reading:
-        content = read_parts(blocks_of(message))
+        parts = blocks_of(message)
+        thoughts = [part for part in parts if part.get("type") == "thinking" and message.get("role") == "assistant"]
+        content = read_parts([part for part in parts if part.get("type") != "thinking"] if thoughts else parts)
         if message.get("role") in ("tool", _LEGACY):
             call_id = string(message, "tool_call_id" if message["role"] == "tool" else "name")
             is_null = message["role"] == "tool" and message.get("content") in (None, [])
@@ -58,8 +105,9 @@ class OpenAIChat(Dialect):
             reading.calls.append(Call(name, name, as_text(function.get("arguments")), _LEGACY))
         if message.get("refusal"):
             reading.texts.append(as_text(message["refusal"]))
-        reading.media += bool(message.get("audio"))
-        reading.thinking = as_text(message.get("reasoning_content") or message.get("reasoning"))
+        if message.get("audio"):
+            reading.media.append({"type": "audio"})  # the provider has it, by its id
+        _read_reasoning(message, thoughts, reading)
         reading.needs_repair = message.get("tool_calls") == [] or _is_blank(message)
         return reading
 
@@ -83,3 +131,10 @@ class OpenAIChat(Dialect):
         if _is_blank(message):
             return None
         return {key: value for key, value in message.items() if key != "tool_calls" or value}
+
+    def without_thinking(self, message: Json) -> Json | None:
+        def without(holder: Json) -> Json:
+            return {key: value for key, value in holder.items() if key not in _ABOUT_REASONING}
+
+        copies = {key: without(message[key]) for key in _OF_GATEWAYS if isinstance(message.get(key), dict)}
+        return without(message) | copies

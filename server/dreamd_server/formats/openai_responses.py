@@ -1,10 +1,13 @@
 """OpenAI Responses items. There are dozens of types, so most are read by their pattern."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from hashlib import sha256
 
 from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import blank_image
 from dreamd_server.formats.dialect import Dialect
-from dreamd_server.formats.json_text import Json
+from dreamd_server.formats.json_text import Json, dump
+from dreamd_server.formats.media import blank_screen
 from dreamd_server.formats.parts import (
     Content,
     as_text,
@@ -16,14 +19,11 @@ from dreamd_server.formats.parts import (
     string,
     type_of,
 )
-from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
+from dreamd_server.formats.reading import Call, Format, Placing, Reading, Result, Role
 
 _STATE = {"compaction", "additional_tools", "configuration_update"}
 _FROM_THE_RUNTIME = {"current_time_reminder", "reasoning_deadline", "compaction_trigger"}
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation")
-_BLANK_SCREEN = (
-    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
-)
 
 
 def _read_message(item: Json) -> Reading:
@@ -42,13 +42,25 @@ def _read_message(item: Json) -> Reading:
 
 def _read_reasoning(item: Json) -> Reading:
     texts = [as_text(part.get("text")) for part in objects(item, "summary") + objects(item, "content")]
-    return Reading(role=Role.ASSISTANT, thinking="\n".join(texts), opaque_reasoning=1, is_reasoning=True)
+    hidden = as_text(item.get("encrypted_content"))
+    return Reading(
+        role=Role.ASSISTANT,
+        thinking="\n".join(texts),
+        hidden_reasoning_chars=len(hidden),
+        has_unseen_reasoning=not (hidden or item.get("content")),
+        is_reasoning=True,
+    )
+
+
+def _read_generated_image(item: Json) -> Reading:
+    prompt, stub = as_text(item.get("revised_prompt")), blank_image.text_in(item.get("result"))
+    return Reading(role=Role.ASSISTANT, attached="\n".join(filter(None, (prompt, stub))), media=[] if stub else [item])
 
 
 def _read_call(item: Json, kind: str) -> Reading:
     arguments = next((as_text(item[key]) for key in _ARGUMENT_KEYS if item.get(key)), "")
     call = Call(string(item, "call_id"), as_text(item.get("name")) or kind, arguments, kind)
-    return Reading(role=Role.ASSISTANT, calls=[call])
+    return Reading(role=Role.ASSISTANT, calls=[call], leaves_running=[call.id] * (item.get("async") is True))
 
 
 def _loads_tools(item: Json) -> bool:
@@ -63,16 +75,38 @@ def _read_output(item: Json, kind: str) -> Reading:
     return Reading(role=Role.TOOL, results=[result])
 
 
+def _settings(update: Json, path: str = "") -> Iterator[str]:
+    """Those that it sets, such as `.reasoning.effort`."""
+    for key, value in update.items():
+        if isinstance(value, dict) and not path:
+            yield from _settings(value, f".{key}")
+        elif path or (key not in ("type", "id") and value is not None):
+            yield f"{path}.{key}"
+
+
+def _read_state(item: Json, kind: str, reading: Reading) -> None:
+    """Changes to the tools build on one another, so none supersedes an earlier one."""
+    reading.role, reading.state_name, reading.keeps_its_place = Role.SYSTEM, kind, kind != "compaction"
+    if kind == "compaction":
+        reading.attached, reading.replaces_state = "", True
+    elif kind == "configuration_update" and not item.get("tools"):
+        reading.state_name += "." + sha256(dump(sorted(_settings(item))).encode()).hexdigest()[:16]
+        reading.replaces_state = True
+
+
 def _read_other(item: Json, kind: str) -> Reading:
     """Hosted tools and their approvals are all part of the model's reply."""
-    content = gather([value for key, value in item.items() if key not in ("type", "id", "role")], Content())
+    unread = ("type", "id", "role", "encrypted_content")
+    content = gather([value for key, value in item.items() if key not in unread], Content())
     reading = Reading(
         role=Role.ASSISTANT, attached=content.all_text, media=content.media, loads_tools=_loads_tools(item)
     )
+    reading.sealed_chars = content.sealed_chars + len(as_text(item.get("encrypted_content")))
+    reading.refers_to, reading.is_reference = as_text(item.get("approval_request_id")), kind == "item_reference"
     if kind in _STATE:
-        reading.role, reading.state_name = Role.SYSTEM, kind
-        if kind == "compaction":
-            reading.attached, reading.opaque_reasoning, reading.replaces_state = "", 1, True
+        _read_state(item, kind, reading)
+    elif kind == "mcp_approval_request":
+        reading.leaves_running = [as_text(item.get("id"))]
     elif kind in _FROM_THE_RUNTIME or kind == "function_call_output":
         reading.role = Role.SYSTEM
     elif kind == "mcp_call":
@@ -93,7 +127,7 @@ def _output_fields(kind: str, text: str) -> Json:
     """The fields that make an output item of this type say the text, as far as its shape allows."""
     match kind:
         case "computer_call_output":
-            return {"output": {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}}
+            return {"output": blank_screen(text)}
         case "shell_call_output":
             return {"output": [{"stdout": text, "stderr": "", "outcome": {"type": "exit", "exit_code": 1}}]}
         case "tool_search_output":
@@ -119,13 +153,13 @@ class OpenAIResponses(Dialect):
     text_part_type = "input_text"
 
     def _read(self, message: Json) -> Reading:
-        kind = type_of(message) or ("item_reference" if message.keys() == {"id"} else "message")
+        kind = type_of(message) or ("item_reference" if message.keys() - {"type"} == {"id"} else "message")
         if kind == "message":
             return _read_message(message)
         if kind == "reasoning":
             return _read_reasoning(message)
         if kind == "image_generation_call":
-            return Reading(role=Role.ASSISTANT, attached=as_text(message.get("revised_prompt")), media=1)
+            return _read_generated_image(message)
         is_paired = message.get("call_id") is not None and message.get("execution") != "server"
         if kind in ("function_call", "custom_tool_call") or (is_paired and kind.endswith("_call")):
             return _read_call(message, kind)
@@ -141,6 +175,14 @@ class OpenAIResponses(Dialect):
 
     def tool_definition(self, name: str, description: str, schema: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
+
+    def without_reference(self, message: Json) -> Json | None:
+        if message.get("type") == "mcp_approval_response":
+            return None
+        return {key: value for key, value in message.items() if key != "approval_request_id"}
+
+    def placing(self, message: Json) -> Placing:
+        return Placing.APART if message.get("type") == "configuration_update" else Placing.AS_TEXT
 
     def with_outputs(self, message: Json, outputs: Mapping[int, str]) -> Json:
         shortened = message | _output_fields(message["type"], outputs[0])

@@ -7,15 +7,19 @@ from typing import Any
 from msgspec import Struct
 
 from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import blank_image
+from dreamd_server.formats.cache_markers import KEYS as _CACHE_MARKERS
 from dreamd_server.formats.json_text import Json, dump
-from dreamd_server.formats.reading import Format, Role
+from dreamd_server.formats.reading import Format, MediaPart, Role
 
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_WORDS = ("image", "audio", "video", "file", "screenshot", "base64")
 DATA_URL = re.compile(r"data:[\w/+.=;-]{0,200};base64,")
 _UNLABELLED_KEYS = {"text", "content", "output", "stdout", "stderr"}
-_OPAQUE_KEYS = {"type", "id", "call_id", "status", "signature", "encrypted_content", "encrypted_index", "fingerprint"}
+_SEALED_KEYS = {"encrypted_content", "encrypted_stdout"}
+_OPAQUE_KEYS = {"type", "id", "call_id", "status", "signature", "encrypted_index", "fingerprint"}
+_OPAQUE_KEYS |= {*_SEALED_KEYS, *_CACHE_MARKERS}
 
 
 class ForeignShape(InvalidInput):
@@ -29,7 +33,8 @@ class ForeignShape(InvalidInput):
 class Content(Struct):
     texts: list[str] = []
     attached: list[str] = []
-    media: int = 0
+    media: list[MediaPart] = []
+    sealed_chars: int = 0
 
     @property
     def all_text(self) -> str:
@@ -93,7 +98,7 @@ def read_parts(parts: list[Json]) -> Content:
 
 
 def gather(value: Any, into: Content, label: str = "") -> Content:
-    """Collects the readable text and counts the media of a part whose shape we need not know."""
+    """Collects the readable text and the media of a part whose shape we need not know."""
     match value:
         case None | "" | []:
             pass
@@ -103,16 +108,21 @@ def gather(value: Any, into: Content, label: str = "") -> Content:
                 gather(item, into)
         case {"type": "json", "json": data}:
             into.attached.append(as_text(data))
-        case {"type": "document", "source": {"type": "url"}}:
-            into.media += 1
+        case {"type": "document", "source": {"type": "url" | "base64" | "file"}}:
+            into.media.append(value)
+            gather({key: value.get(key) for key in ("title", "context")}, into)
+        case {"type": "computer_screenshot", "image_url": url} if text := blank_image.text_in(url):
+            into.attached.append(text)
         case {"type": str(kind)} if is_media(kind):
-            into.media += 1
+            into.media.append(value)
         case dict():
             for key, item in value.items():
                 if key not in _OPAQUE_KEYS:
                     gather(item, into, "" if key in _UNLABELLED_KEYS else f"{key}: ")
+                elif key in _SEALED_KEYS:
+                    into.sealed_chars += len(as_text(item))
         case str() if DATA_URL.match(value):
-            into.media += 1
+            into.media.append(value)
         case _:
             into.attached.append(label + as_text(value))
     return into

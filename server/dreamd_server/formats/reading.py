@@ -1,8 +1,11 @@
 """What a message says, in no provider's shape."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
+from typing import Any
 
 from msgspec import Struct
+
+MediaPart = dict[str, Any] | str  # an image, audio or a file: the very object in the message that was read
 
 
 class Format(IntEnum):
@@ -20,6 +23,15 @@ class Role(IntEnum):
     TOOL = 4  # carries results; any text beside them is the user's
 
 
+class Placing(Enum):
+    """Where the provider takes a system message."""
+
+    AS_TEXT = auto()  # wherever the format has its system messages; elsewhere the user can say it
+    ANYWHERE = auto()
+    AFTER_THE_USER = auto()  # between the user's turn and the model's, and only as a system message
+    APART = auto()  # not next to another of its kind
+
+
 class Call(Struct, frozen=True):
     id: str
     name: str
@@ -30,9 +42,10 @@ class Call(Struct, frozen=True):
 class Result(Struct, frozen=True):
     call_id: str
     text: str
-    media: int = 0
+    media: list[MediaPart] = []
     is_error: bool = False
     loads_tools: bool = False
+    is_indivisible: bool = False  # the provider takes no text in its place
 
 
 class Reading(Struct, kw_only=True):
@@ -46,10 +59,16 @@ class Reading(Struct, kw_only=True):
     hosted_results: list[Result] = []
     thinking: str = ""
     attached: str = ""  # text that is not its author's: documents, hosted tools' work, unknown items
-    media: int = 0  # images, audio and files, outside results
+    media: list[MediaPart] = []  # outside results
     file_names: list[str] = []  # of those, and of documents, that have one
-    opaque_reasoning: int = 0  # encrypted or redacted blocks
-    sealed_chars: int = 0  # of encrypted search results, which the provider opens for the model
+    hidden_reasoning_chars: int = 0  # of the signatures and ciphertext from which the provider restores its thinking
+    has_unseen_reasoning: bool = False  # the provider has it, and nothing here tells its length
+    sealed_chars: int = 0  # of other ciphertext, such as search results, which the provider opens for the model
+    summary: str = ""  # the provider's own, of all before it; it is also in `attached`
+    # Calls and requests that may be answered in a later round: asynchronous ones, and those that a result keeps open.
+    leaves_running: list[str] = []
+    refers_to: str = ""  # such a request, without which this item is not valid
+    is_reference: bool = False  # stands for an item that the provider has stored, which may be a call
     # Work that the provider itself finishes in a later reply. A round stays whole while any is open.
     opens_spans: list[str] = []
     closes_spans: list[str] = []
@@ -61,6 +80,11 @@ class Reading(Struct, kw_only=True):
     needs_repair: bool = False  # the provider would refuse it as it is
     state_name: str = ""  # set if it carries state that text cannot stand in for
     replaces_state: bool = False  # and supersedes earlier items of that name
+    keeps_its_place: bool = False  # the state applies from there on
+
+    @property
+    def all_media(self) -> list[MediaPart]:
+        return [*(part for result in self.results for part in result.media), *self.media]
 
     @property
     def text(self) -> str:

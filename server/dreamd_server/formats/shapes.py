@@ -26,7 +26,9 @@ def telltale(message: Json) -> tuple[Format, str] | None:
         kind = part.get("type") if isinstance(part, dict) else None
         if isinstance(kind, str) and kind in _FORMAT_OF_PART:
             return _FORMAT_OF_PART[kind], f"`{kind}` part"
-        if (kind == "thinking" and "signature" in part) or (kind in ("image", "document") and "source" in part):
+        # Mistral signs its thinking too, but that is a list of parts.
+        is_thinking = kind == "thinking" and "signature" in part and not isinstance(part.get("thinking"), list)
+        if is_thinking or (kind in ("image", "document") and "source" in part):
             return Format.ANTHROPIC, f"`{kind}` part"
     return None
 

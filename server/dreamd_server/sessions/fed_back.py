@@ -120,7 +120,9 @@ def _has_own(line: _Line, point: Alignment) -> bool:
         return point.served > 0
     if line.first_of(Origin.REWRITTEN):
         return True
-    if not (filler := line.first_of(Origin.FILLER)) or filler.position > _last_served(line, point):
+    if not (filler := line.first_of(Origin.FILLER)):
+        return False
+    if filler.position > _last_served(line, point) and filler.role is not Role.SYSTEM:  # which parts two settings
         return False
     skipped = range(line.kept + 1, point.tail_start)  # without a memory, a context leaves nothing out
     return not any(origins.logged_gist(line.log[sequence], line.log) for sequence in skipped)
@@ -137,20 +139,23 @@ def _news(unmatched: Mapping[int, str], line: _Line, point: Alignment) -> News:
     # Between the last message that both have and the first that is clearly new, anything may be either.
     unclear = [message for message in line.listed if start <= message.position < clearly_new]
     trailing = _trailing(line.log, point, unclear, unmatched)
-    logged = [parse(entry.json) for entry in trailing]
+    log, end = line.log, point.sequence + len(trailing)
+    states = log.states_before(end + 1) if unclear else []  # a context may have them behind later messages
+    logged = [parse(log.whole(entry).json) for entry in (*trailing, *states)]
 
-    positions = []
+    positions: list[int] = []
     for message in line.listed:
         is_new = message.position >= clearly_new
         if message.position < start:
             continue
         if message.origin is Origin.MEMORY or (message.origin is Origin.REWRITTEN and is_new):
             raise _unaligned(message.position)
-        if is_new or (message.origin is Origin.CALLER and parse(unmatched[message.position]) not in logged):
+        if is_new or (
+            message.origin is Origin.CALLER and (positions or parse(unmatched[message.position]) not in logged)
+        ):
             positions.append(message.position)
 
-    end = point.sequence + len(trailing)
-    log = line.log if end == line.log.last_sequence else line.log.as_of(end)
+    log = log if end == log.last_sequence else log.as_of(end)
     return News(replace(line.end, last_sequence=end), positions, _new_prompt(line.prompts, log))
 
 
@@ -162,7 +167,7 @@ def _trailing(log: Log, point: Alignment, unclear: Sequence[Listed], texts: Mapp
     has_late_result = any(message.origin is Origin.REWRITTEN for message in unclear)
     while entries and not point.is_end:
         last = entries[-1]
-        if (last.pin and last.key) or (has_late_result and last.facts.is_late) or parse(last.json) in listed:
+        if (last.pin and last.key) or (has_late_result and last.facts.is_late) or parse(log.whole(last).json) in listed:
             break
         entries.pop()
     return entries

@@ -6,18 +6,22 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dreamd_server import limits
-from dreamd_server.core import carrying, memory_text, serving
-from dreamd_server.core.entry import Entry
+from dreamd_server.core import carrying, media, memory_text, serving
+from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.log import Log
-from dreamd_server.core.request import OPENER
+from dreamd_server.core.request import OPENER, SEPARATOR
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Format, Reading, Role, parse, read
+from dreamd_server.formats import Format, Reading, Role, blank_image, parse, read
 
-_FILLERS = (serving.ABANDONED, serving.EMPTY, OPENER)
+_FILLERS = (serving.ABANDONED, serving.EMPTY, OPENER, SEPARATOR)
 _LATE_OPENING, _, _LATE_CLOSING = serving.LATE.partition("{}")
-_WHERE = r"(\d{1,12}) tokens in message #(\d{1,12})\.\]"
+_MESSAGE = r"message #(\d{1,12})(?:, handle [0-9a-f]{0,64})?"
+_WHERE = rf"(\d{{1,12}}) tokens in {_MESSAGE}\.\]"
+_MEDIA_STUB = re.compile(re.escape(media.STUB).replace(r"\{\}", _MESSAGE))
+_WITHOUT_ITS_CALL = re.compile(re.escape(serving.WITHOUT_ITS_CALL.partition("{}")[0]) + _MESSAGE)
 _STUB = re.compile(rf"\[Tool output left out to fit the context: {_WHERE}")
 _CLIP = re.compile(rf"\[Clipped here; all {_WHERE}")
 # In a context's order. Only the first words count, since a caller may hold a context from another version.
@@ -27,7 +31,14 @@ _FRAMES = (
 )
 # Words that no JSON encoder escapes. Only a message that has some is worth parsing.
 _MEMORY_WORDS = tuple(opening.partition("\n")[2] for opening, _ in _FRAMES)
-_TELLTALE_WORDS = (*_MEMORY_WORDS, *_FILLERS, " tokens in message #", "late_tool_result")
+_TELLTALE_WORDS = (
+    *_MEMORY_WORDS,
+    *_FILLERS,
+    " tokens in message #",
+    "late_tool_result",
+    media.STUB.partition("{}")[0],
+    blank_image.BASE64_START,
+)
 
 
 class Origin(Enum):
@@ -72,7 +83,7 @@ def listed(texts: Mapping[int, str], format: Format, log: Log, prompt_length: in
         around = _around_memory(reading)
         if around and (around == ("", "") or (is_leading and not is_opening)):
             rest = around[1] if reading.role is Role.USER else ""  # the message that the memory was merged into
-            paste = _clipped_from(rest, log)
+            paste = _clipped_from(rest, log) or _with_media_stub(rest, log)
             origin, gist = Origin.MEMORY, logged_gist(paste, log) if paste else gist_of_text(rest)
             text = "\n\n".join(filter(None, around))
         elif (
@@ -96,9 +107,11 @@ def logged_gist(entry: Entry, log: Log) -> Hashable:
     if entry.pin:
         return None
     facts, reading = entry.facts, logged_reading(entry, log)
-    if facts.needs_repair and facts.role in (Role.USER, Role.TOOL) and not log.dialect.repaired(parse(entry.json)):
+    if facts.needs_repair and facts.role in (Role.USER, Role.TOOL) and not log.dialect.repaired(parse(entry.readable)):
         return gist_of_text(serving.EMPTY)
-    reading.results = [r for r, output in zip(reading.results, facts.outputs, strict=False) if not output.is_late]
+    reading.results = [
+        r for r, output in zip(reading.results, facts.outputs, strict=False) if not output.is_late or output.call_round
+    ]
     return _gist(reading)
 
 
@@ -107,7 +120,7 @@ def gist_of_text(text: str) -> Hashable:
 
 
 def logged_reading(entry: Entry, log: Log) -> Reading:
-    return log.dialect.read(parse(entry.json))
+    return log.dialect.read(parse(entry.readable))
 
 
 def _opens_with_a_reply(texts: Mapping[int, str], position: int, format: Format) -> bool:
@@ -118,8 +131,17 @@ def _opens_with_a_reply(texts: Mapping[int, str], position: int, format: Format)
 
 
 def _origin_and_gist(reading: Reading, log: Log) -> tuple[Origin, Hashable]:
+    if source := _with_media_stub(reading.full_text, log):
+        plain = replace(reading, texts=[_MEDIA_STUB.sub("", text) for text in reading.texts])
+        plain.attached = plain.attached or ("media" if any(m.output == NO_OUTPUT for m in source.facts.media) else "")
+        if _gist(plain) == logged_gist(source, log):  # anyone may quote a stub
+            return Origin.REWRITTEN, logged_gist(source, log)
     if reading.role is Role.ASSISTANT:
         return Origin.CALLER, _gist(reading)
+    if reading.role is Role.SYSTEM and reading.text == SEPARATOR:
+        return Origin.FILLER, None
+    if source := next(filter(None, (_quoted_from(text, log) for text in reading.texts)), None):
+        return Origin.REWRITTEN, logged_gist(source, log)
     if paste := _clipped_from(f"{reading.text}\n{reading.attached}", log):
         return Origin.REWRITTEN, logged_gist(paste, log)
     outputs = [(result.call_id, result.text) for result in reading.results]
@@ -168,6 +190,21 @@ def _shortened_from(call_id: str, text: str, log: Log) -> Entry | None:
     return None
 
 
+def _with_media_stub(text: str, log: Log) -> Entry | None:
+    entry = _named(_MEDIA_STUB.search(text), log)
+    return entry if entry and entry.facts.media else None
+
+
+def _quoted_from(text: str, log: Log) -> Entry | None:
+    """The logged result of a running call, which a context quotes once that call has left it."""
+    entry = _named(_WITHOUT_ITS_CALL.match(text), log)
+    return entry if entry and any(output.call_round for output in entry.facts.outputs) else None
+
+
+def _named(mark: re.Match[str] | None, log: Log) -> Entry | None:
+    return log[int(mark[1])] if mark and 1 <= int(mark[1]) <= log.last_sequence else None
+
+
 def _clipped_from(text: str, log: Log) -> Entry | None:
     """The user message that a clipped one names. It must have the line before the mark, since a user may quote one."""
     for before, line in pairwise(text.split("\n") if " tokens in message #" in text else ()):
@@ -182,5 +219,7 @@ def _gist(reading: Reading) -> Hashable:
     """Without thinking and outputs, which serving changes, and without the role of a system message."""
     is_reply, text = reading.role is Role.ASSISTANT, "\n".join(filter(None, map(str.strip, reading.texts)))
     calls, results = tuple(reading.calls), tuple(result.call_id for result in reading.results)
-    has_attachment = reading.role is Role.USER and bool(reading.media or reading.attached)
+    has_attachment = reading.role is Role.USER and bool(reading.media or reading.attached) and not reading.summary
+    if reading.state_name:
+        return None
     return (is_reply, text, calls, results) if text or calls or results or has_attachment else None

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from dreamd_server import limits
+from dreamd_server.core import outlines
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Phase
@@ -143,7 +144,7 @@ class Restoring(Staging):
             self._heading.branch,
             self._branch and self._branch.branch,
         )
-        entry = self._log[line.sequence] if 1 <= line.sequence <= self._log.last_sequence else None
+        entry = self._log.whole(self._log[line.sequence]) if 1 <= line.sequence <= self._log.last_sequence else None
         message = self._read(line.sequence, Posted(line.json)) if line.json else None
         if not (is_free and entry and is_prompt_pin(entry.pin)) or (message and message.facts.role is not Role.SYSTEM):
             raise InvalidInput(f"branch {line.branch} is no version of a system prompt in the lines before it")
@@ -181,9 +182,8 @@ class Restoring(Staging):
             if not (0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= segment.last_sequence):
                 raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
         state, built = self._state, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
-        terms = search_terms(
-            self.record, self._archive.entries(segment.first_sequence, segment.last_sequence), self._offload
-        )
+        entries = outlines.for_reading(self._archive, segment.first_sequence, segment.last_sequence, self._log.dialect)
+        terms = search_terms(self.record, entries, self._offload)
         statements = [
             *jobs.remembering(segment, built, terms, self._archive),
             jobs.restoring_commit(run, segment, created_at, done.at, built, done.summarizer, done.error, done.failure),

@@ -82,6 +82,7 @@ class Call(Struct):
     outcome: Outcome = Outcome.UNKNOWN
     exit_code: int | None = None
     handle: str = ""  # of the job that it left running, or that it reports on
+    ends_its_job: bool = False  # by the provider's own status, whatever the output says
     is_refused_by_a_person: bool = False
     reported: Outcome = Outcome.UNKNOWN  # the status that the result gives for whatever it describes
 
@@ -97,5 +98,6 @@ class Fact(Struct):
     occasion: str = ""  # of the user's words, such as "refusing"
     date: str = ""
     media: int = 0
+    media_tokens: int = 0
     file_names: str = ""
     call: Call | None = None

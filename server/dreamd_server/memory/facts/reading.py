@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from dreamd_server.core import harnesses
-from dreamd_server.core.entry import Entry
+from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.harnesses import Tool, Use
 from dreamd_server.formats import Format, Reading, Result, Role, read
 from dreamd_server.memory.facts import calls, harness_text, results, text_calls
@@ -52,10 +52,10 @@ class _Reader:
         self.masking.sequence = entry.sequence
         texts = [self.masking.reply(text, to=self.last_reply) for text in reading.texts if text]
         name = one_line(self.masking.text(reading.name), 64)
-        self._read_results(reading.results)
+        self._read_results(reading.results, entry)
         if reading.role is Role.ASSISTANT:
             self._read_reply("\n".join(texts), name, reading, entry.facts.is_answer)
-            self._read_results(reading.hosted_results)
+            self._read_results(reading.hosted_results, entry)
         elif reading.role is Role.SYSTEM:
             self._read_blocks([block for text in texts for block in harness_text.in_a_system_message(text)], "")
         elif texts and (entry.facts.is_text_output or self._opens_like_output(texts[0])):
@@ -66,17 +66,25 @@ class _Reader:
         if reading.attached or (reading.media and reading.role is not Role.ASSISTANT):
             is_the_users = reading.role in (Role.USER, Role.TOOL) and not entry.facts.is_text_output
             attachment = self._add(Kind.ATTACHMENT, Speaker.USER if is_the_users else Speaker.TOOL)
-            attachment.text, attachment.media = self.masking.text(reading.attached), reading.media
+            attachment.text, attachment.media = self.masking.text(reading.attached), len(reading.media)
+            attachment.media_tokens = sum(medium.tokens for medium in entry.facts.media if medium.output == NO_OUTPUT)
             attachment.name = name
             attachment.file_names = one_line(self.masking.text(", ".join(reading.file_names)), 200)
         if reading.role in (Role.USER, Role.TOOL):
             self.last_reply, self._reply = "", None
 
-    def _read_results(self, given: list[Result]) -> None:
+    def _read_results(self, given: list[Result], entry: Entry) -> None:
+        """A call that keeps running is a job whose handle is its id, and each later result reports on that job."""
+        later = {output.call_id for output in entry.facts.outputs if output.call_round}
         for result in given:
-            self._read_result(
-                self._unanswered.pop(result.call_id, None), self.masking.text(result.text), result.is_error
-            )
+            id, fact = result.call_id, self._unanswered.pop(result.call_id, None)
+            if id in later:
+                fact = self._add(Kind.POLL, Speaker.HARNESS)
+            call = self._read_result(fact, self.masking.text(result.text), result.is_error)
+            if id in entry.facts.leaves_running:
+                call.outcome, call.handle = Outcome.RUNNING, _handle(id)
+            elif id in later:
+                call.handle, call.ends_its_job = _handle(id), True
 
     def _add(self, kind: Kind, speaker: Speaker, text: str = "", name: str = "") -> Fact:
         self.facts.append(Fact(kind, speaker, self._sequence, self._position, text, name))
@@ -110,7 +118,11 @@ class _Reader:
                 self._was_a_call(call)
         for made in (*reading.hosted_calls, *reading.calls):
             tool, fields = calls.unwrapped(made.name, made.arguments)
-            self._unanswered[made.id] = self._read_call(self.masking.text(tool), self.masking.arguments(fields))
+            fact = self._read_call(self.masking.text(tool), self.masking.arguments(fields))
+            if fact.call and made.id in reading.leaves_running:
+                fact.call.outcome, fact.call.handle = Outcome.RUNNING, _handle(made.id)
+            else:
+                self._unanswered[made.id] = fact
 
     def _was_a_call(self, call: text_calls.TextCall) -> None:
         """Leaves the last reply only its prose, or the answer that the call gives."""
@@ -142,7 +154,7 @@ class _Reader:
         opening = harnesses.OPENINGS[Use.OUTPUT].match(text)
         self._read_result(fact, text[opening.end() :] if opening and opening[0].endswith(":") else text, False)
 
-    def _read_result(self, fact: Fact | None, output: str, is_error: bool) -> None:
+    def _read_result(self, fact: Fact | None, output: str, is_error: bool) -> Call:
         if not fact:
             fact = self._add(Kind.LOOKUP, Speaker.TOOL)
         call = fact.call = fact.call or Call("", origin=Origin.FILE)
@@ -157,6 +169,11 @@ class _Reader:
         if source := _skill_loaded_by(call):
             self._add(Kind.INSTRUCTION, Speaker.HARNESS, call.output, source).relayed_by = tool
         self._read_blocks(list(_trusted_behind(call, blocks)), "", relayed_by=tool)
+        return call
+
+
+def _handle(call_id: str) -> str:
+    return re.sub(r"[^\w.:/-]", "_", call_id[:80], flags=re.A)
 
 
 def _skill_loaded_by(call: Call) -> str:

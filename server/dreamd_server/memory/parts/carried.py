@@ -6,7 +6,7 @@ from operator import itemgetter
 from msgspec import Struct, structs
 
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS
-from dreamd_server.core.incoming import MEDIA_TOKENS, Count
+from dreamd_server.core.incoming import Count
 from dreamd_server.core.memory_text import Carried
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Fact, Kind, Speaker
@@ -73,7 +73,7 @@ class Update:
         most_chars = source.carried_limit * FAR_MORE_CHARS_THAN_A_TOKEN_HAS
         # The context clips an instruction that is too large, but takes a paste whole or not at all.
         text = f"{_label(fact)}\n{quoted(fact.text[:most_chars] if is_instruction else fact.text).strip()}".rstrip()
-        tokens = self._tokens(text) + fact.media * MEDIA_TOKENS
+        tokens = self._tokens(text) + fact.media_tokens
         is_kept = is_instruction or tokens <= source.carried_limit
         if is_kept:
             self._texts[name] = text

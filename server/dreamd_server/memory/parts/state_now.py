@@ -119,7 +119,7 @@ class Update:
         jobs = self._state.jobs
         named = [field.value for field in call.arguments[:20]] + call.command.split(maxsplit=20)
         handle = next((name for name in (call.handle, *named) if name in jobs), None) if jobs else None
-        if handle is None or call.outcome is Outcome.REFUSED or not call.result_sequence:
+        if handle is None or (call.outcome is Outcome.REFUSED and not call.ends_its_job) or not call.result_sequence:
             return False
         if call.outcome is not Outcome.FAILED and _ENDS_A_JOB.search(f"{call.tool} {call.command[:20]}"):
             del jobs[handle]
@@ -129,7 +129,8 @@ class Update:
         # A poll that fails by itself, as on a rate limit, says nothing of the job.
         is_the_jobs = fact.kind is Kind.POLL and (call.exit_code is not None or fact.speaker is Speaker.HARNESS)
         outcome: Outcome = call.outcome if is_the_jobs else call.reported
-        if outcome not in (Outcome.DONE, Outcome.FAILED) or call.outcome is Outcome.RUNNING:
+        has_ended = outcome in (Outcome.DONE, Outcome.FAILED) and call.outcome is not Outcome.RUNNING
+        if not (has_ended or call.ends_its_job):
             return fact.kind is Kind.POLL
         job = jobs.pop(handle)
         ended = structs.replace(call, command=job.command, origin=job.origin, outcome=outcome)
