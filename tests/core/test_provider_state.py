@@ -102,6 +102,15 @@ def test_a_later_summary_hides_what_is_before_it_and_the_rest_of_its_message_sta
     assert agent.messages() == [answer([SUMMARY]), *ANTHROPIC.task("a")]
 
 
+def test_an_unsigned_summary_stays_in_its_place_until_it_would_hide_the_memory(start):
+    agent, unsigned = start(ANTHROPIC), {"type": "compaction", "content": "We chose red."}
+    reply = {"type": "text", "text": "Yes."}
+    agent.play(log := [*ANTHROPIC.task("a"), user("Go."), answer([unsigned, reply])])
+    assert agent.messages() == log
+    agent.compact()
+    assert agent.messages() == [answer([unsigned]), user(agent.memory()), user("Go."), answer([reply])]
+
+
 def test_a_compaction_that_failed_hides_nothing(start):
     agent, log = start(ANTHROPIC), [user("A."), answer([{"type": "compaction", "content": None}]), user("B.")]
     agent.play(log)

@@ -15,13 +15,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server.formats import Format
 from dreamd_server.limits import MIB, REQUEST_ITEMS
-from tests import vocabulary
-from tests.chat import answer, calls, result, task, user
+from tests import media, vocabulary
+from tests.chat import answer, bulk, calls, result, system, task, user
+from tests.core.speakers import ANTHROPIC
 from tests.faults.processes import children, size_bytes
 from tests.sidecar import Sidecar
 
 MOST_RSS_FOR_20_000_SESSIONS = 400_000_000
+MOST_RSS_FOR_SCREENSHOTS = 500 * MIB
 
 
 def cpu_seconds(pid):
@@ -87,12 +91,53 @@ def many_sessions(count):
     return run
 
 
+def peak_bytes(sidecar):
+    return [size_bytes(pid, "VmHWM") for pid in (sidecar.process.pid, *children(sidecar.process.pid))]
+
+
+def screenshots(count):
+    """Four agents at once. Each takes the whole context at every step, and goes on after a restart."""
+
+    def browse(sidecar, session, pages):
+        for page in pages:
+            shot = media.image(Format.ANTHROPIC, media.png(1280, 800, 750_000, seed=f"{session} {page}"))
+            messages = [user("Check each page.")] * (page == 0) + ANTHROPIC.round([shot])
+            context = sidecar.append(session, messages, format=pb.FORMAT_ANTHROPIC, return_context=True).context
+            assert 0 < sum("iVBOR" in message.json for message in context.messages) <= 20
+        sidecar.settle(session)
+        sidecar.call("SearchHistory", session, query="page")
+
+    def run(sidecar):
+        for pages in (range(count), range(count, count + 10)):
+            if pages.start:
+                sidecar.restart()
+            with ThreadPoolExecutor() as threads:
+                list(threads.map(browse, [sidecar] * 4, "abcd", [pages] * 4))
+            print(f"  {pages.stop} pages: peak RSS {' + '.join(str(size // MIB) for size in peak_bytes(sidecar))} MiB")
+            assert sum(peak_bytes(sidecar)) < MOST_RSS_FOR_SCREENSHOTS
+
+    return run
+
+
+def changing_pin(name, steps):
+    def run(sidecar):
+        sidecar.append("s", [user("Go.")])
+        for step in range(steps):
+            pin = pb.Message(json=json.dumps(system(f"It is minute {step}.{bulk(5_000)}")), pin=name)
+            sidecar.append("s", [pin, calls("c"), result("c", bulk(400))], return_context=True)
+
+    return run
+
+
 CASES = {
     "idle": ((3,), lambda seconds: lambda _: time.sleep(seconds)),
     "output_bytes": ((10 * MIB, 30 * MIB), lambda size: one_output(log_lines(size))),
     "spaces": ((250_000, 1_000_000), lambda size: one_output(" " * size)),
     "messages": ((50_000, 200_000), lambda size: long_session(size, at_once=500)),
     "messages_at_once": ((REQUEST_ITEMS // 4, REQUEST_ITEMS), lambda size: long_session(size, at_once=size)),
+    "screenshots": ((70, 210), screenshots),
+    "changing_pin": ((1_000, 4_000), lambda steps: changing_pin("clock", steps)),
+    "changing_prompt": ((1_000, 4_000), lambda steps: changing_pin("system", steps)),
     "sessions": ((20_000,), many_sessions),
 }
 

@@ -17,7 +17,7 @@ from dreamd_server.core.request import Request
 from dreamd_server.core.room import Room
 from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
-from dreamd_server.core.view import View, bridged, from_last_summary
+from dreamd_server.core.view import View, bridged, from_last_summary, leading_summary
 from dreamd_server.formats import Placing, Role, dump, parse
 
 _NOTICE = (
@@ -35,7 +35,8 @@ class Context:
         recollection, view = recollection or Recollection(log, count), from_last_summary(view, log)
         self.log, self.view, self.policy, self.count = log, view, policy, count
         self.room = room  # no layout depends on it, so it may change
-        self._request = Request(log.dialect, count, has_summary=bool(log.end.last_summary))
+        self._summary = leading_summary(view, log)
+        self._request = Request(log.dialect, count, has_summary=bool(self._summary))
         self.system, self.messages = self._request.system, self._request.messages
         self.history: list[Served] = []  # all that follows the memory, before any merging
         self._is_merging = policy.memory_role == MemoryRole.MERGED  # up to the first message of the tail
@@ -139,7 +140,7 @@ class Context:
         states = [
             state
             for state in self._leading(log.states_before(self.view.start))
-            if state.sequence > log.end.last_summary or log.dialect.placing(parse(state.json)) is Placing.ANYWHERE
+            if state.sequence > self._summary or log.dialect.placing(parse(state.json)) is Placing.ANYWHERE
         ]
         for state in states:
             self._request.add(state)
@@ -151,7 +152,7 @@ class Context:
     def _lay_summary(self) -> bool:
         """Puts the provider's own summary first, unless its message is first anyway."""
         log = self.log
-        if not (sequence := log.end.last_summary):
+        if not (sequence := self._summary):
             return False
         if not self.messages and sequence >= self.view.start and not log.place(sequence - 1).last_unpinned:
             return False

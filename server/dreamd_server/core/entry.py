@@ -70,6 +70,7 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     replaced_pin: int = 0  # the message that had its pin's name before
     media: tuple[Medium, ...] = ()
     knows_media: bool = False  # only schema 1 did not
+    summary_is_signed: bool = False
 
     @property
     def user_tokens(self) -> int:

@@ -75,6 +75,10 @@ def incoming(
     )
 
 
+def size_of(reading: Reading, count: Count) -> int:
+    return _facts(reading, media_of(reading, Estimator().tokens), count).tokens
+
+
 def size_without_media(reading: Reading, count: Count) -> int:
     return _facts(reading, (), count).tokens
 
@@ -140,6 +144,7 @@ def _facts(reading: Reading, media: tuple[Medium, ...], count: Count) -> Facts:
         leaves_running=tuple(map(_storable, reading.leaves_running)),
         is_reference=reading.is_reference,
         summary_tokens=max(count(reading.summary), 1) if reading.summary else 0,
+        summary_is_signed=reading.summary_is_signed,
         media=media,
         knows_media=True,
     )

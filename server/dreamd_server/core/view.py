@@ -12,6 +12,7 @@ from dreamd_server.core.entry import Entry, Output
 from dreamd_server.core.incoming import STUB_TOKENS
 from dreamd_server.core.log import SYSTEM_PIN, Log
 from dreamd_server.core.policy import Policy
+from dreamd_server.formats import Role
 
 _LABEL_TOKENS = 20  # ahead of an earlier output that is served again
 
@@ -141,12 +142,24 @@ def is_rewritten(entry: Entry, output: Output, view: View, log: Log) -> bool:
     return is_too_large or view.quotes(entry, output) or needs_original(output, view, log)
 
 
+def leading_summary(view: View, log: Log) -> int:
+    """The message whose summary must open the context, or 0.
+
+    The provider reads nothing ahead of its own summary, and refuses a signed one that is not first.
+    """
+    if not (sequence := log.end.last_summary):
+        return 0
+    before, pins = log.place(sequence - 1), (log[pin].facts.role for pin in view.pins)
+    would_hide = view.start > 1 or view.checkpoint.number or any(role is not Role.SYSTEM for role in pins)
+    may_stay = before.last_unpinned and not (would_hide or before.last_summary or log[sequence].facts.summary_is_signed)
+    return 0 if may_stay else sequence
+
+
 def from_last_summary(view: View, log: Log) -> View:
-    """The provider reads nothing ahead of its own summary, and refuses a signed one that is not first."""
-    summary = log.end.last_summary
-    if summary <= view.start or not log.place((start := log.place(summary).round) - 1).last_unpinned:
+    start = log.place(leading_summary(view, log)).round
+    if start <= view.start or not log.place(start - 1).last_unpinned:
         return view
-    return with_pins_leading(replace(view, start=start), log) if start > view.start else view
+    return with_pins_leading(replace(view, start=start), log)
 
 
 def with_pins_leading(view: View, log: Log) -> View:

@@ -142,7 +142,7 @@ class Anthropic(Dialect):
                     reading.closes_spans.append(as_text(block.get("tool_use_id")))
                     reading.loads_tools |= _loads_tools(block)
                 elif _is_summary(block):
-                    reading.summary = as_text(block["content"])
+                    reading.summary, reading.summary_is_signed = as_text(block["content"]), bool(block.get("signature"))
                 _read_mcp_block(block, reading)
         content = read_parts(other)
         reading.texts, reading.attached, reading.media = content.texts, "\n".join(content.attached), content.media

@@ -65,6 +65,7 @@ class Reading(Struct, kw_only=True):
     has_unseen_reasoning: bool = False  # the provider has it, and nothing here tells its length
     sealed_chars: int = 0  # of other ciphertext, such as search results, which the provider opens for the model
     summary: str = ""  # the provider's own, of all before it; it is also in `attached`
+    summary_is_signed: bool = False  # then the provider refuses anything before it
     # Calls and requests that may be answered in a later round: asynchronous ones, and those that a result keeps open.
     leaves_running: list[str] = []
     refers_to: str = ""  # such a request, without which this item is not valid
