@@ -3,7 +3,7 @@ import json
 import pytest
 from rich.console import Console
 
-from dreamd_server.cli.savings import ModelCall, savings
+from dreamd_server.cli.metering import ModelCall, savings
 from dreamd_server.cli.views.chart import Chart
 from tests.client.chat import answer, task, tasks, tool_round, user
 

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import cast
 
 import dreamd
-from dreamd_server.cli.savings import Meter, ModelCall, settle
+from dreamd_server.cli.metering import Meter, ModelCall, settle
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role
 from dreamd_server.transcripts import Recorded, Transcript

@@ -68,7 +68,7 @@ def command(
         raise click.UsageError("--keep needs --address: a temporary sidecar keeps nothing")
     if model and connection.address:
         raise click.UsageError("--model cannot go with --address: that sidecar has its own summariser")
-    from dreamd_server.cli.savings import savings
+    from dreamd_server.cli.metering import savings
     from dreamd_server.cli.views.savings import playback_page, totals_page
     from dreamd_server.cli.views.terminal import console
 

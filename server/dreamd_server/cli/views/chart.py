@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
-from dreamd_server.cli.savings import ModelCall
+from dreamd_server.cli.metering import ModelCall
 
 _HEIGHT = 12
 _TICKS = 4

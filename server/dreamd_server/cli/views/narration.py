@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 import dreamd
-from dreamd_server.cli.savings import ModelCall, savings
+from dreamd_server.cli.metering import ModelCall, savings
 from dreamd_server.cli.views.chart import Chart
 from dreamd_server.cli.views.session import checkpoints_table, memory_panel
 from dreamd_server.cli.views.terminal import console, one_line

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from dreamd_server.cli.savings import CACHE_READ, CACHE_WRITE, Comparison, Savings, savings
+from dreamd_server.cli.metering import CACHE_READ, CACHE_WRITE, Comparison, Savings, savings
 from dreamd_server.cli.views.chart import Chart
 from dreamd_server.cli.views.terminal import counted, one_line, table
 
