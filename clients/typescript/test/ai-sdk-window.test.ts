@@ -53,13 +53,13 @@ for (const sdk of SDK_NAMES) {
     });
 
     test("a retry's prompt is the one that the SDK would make, files included", async (t) => {
-      const chat = meteredChat(sdk, t.name);
-      const file = { type: "file" as const, data: "data:application/pdf;base64,QUJD", mediaType: "application/pdf" };
-      await chat.say("Read.", ...reads(3), "Done.");
-      const paste = [{ type: "text" as const, text: "" }, file, { type: "text" as const, text: output("paste", 8000) }];
-      await chat.say(paste, [read("small")], "Done.");
-      const [retried, next] = chat.model.prompts.slice(-2);
-      assert.equal(chat.model.refusals, 1);
+      const chat = chatOn(sdk, t.name);
+      const file = { type: "file" as const, data: "data:image/png;base64,QUJD", mediaType: "image/png" };
+      await chat.say("Read.", [read("large", 30_000)], "Done.");
+      chat.model.failures.push(new Error("prompt is too long"));
+      await chat.say([{ type: "text", text: "" }, file, { type: "text", text: "Look." }], [read("small")], "Done.");
+      const [before, retried, next] = chat.model.prompts.slice(-3);
+      assert.ok(textOf(retried!).length < textOf(before!).length);
       assert.equal(partsOf(retried!).filter(({ type }) => type === "file").length, 1);
       assert.equal(textOf(retried!), textOf(next!.slice(0, -2)));
     });

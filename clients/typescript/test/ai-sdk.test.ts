@@ -206,11 +206,11 @@ for (const sdk of SDK_NAMES) {
     });
 
     test("a clipped paste keeps the other parts of its message", async (t) => {
-      const chat = chatOn(sdk, t.name, { maxContextTokens: 4000 });
-      const file = { type: "file" as const, mediaType: "application/pdf", data: "JVBERi0xLjQK" };
-      const texts = [" ", output("paste", 20_000), "Compare them."].map((text) => ({ type: "text" as const, text }));
+      const chat = chatOn(sdk, t.name, { maxContextTokens: 20_000 });
+      const file = { type: "file" as const, mediaType: "image/png", data: "iVBORw0KGgo=" };
+      const texts = [" ", output("paste", 40_000), "Compare them."].map((text) => ({ type: "text" as const, text }));
       await chat.say([file, ...texts], "Alike.");
-      assert.match(textOf(chat.model.last), /JVBERi0xLjQK.*paste begins.*Clipped here.*paste ends.*Compare them/);
+      assert.match(textOf(chat.model.last), /iVBORw0KGgo=.*paste begins.*Clipped here.*paste ends.*Compare them/);
     });
   });
 }

@@ -5,7 +5,7 @@ import { ConflictError } from "../errors.js";
 import type { Session } from "../session.js";
 import { warn } from "./outages.js";
 import { blocksOf, type StoredMessage } from "./shapes.js";
-import { unbound, type Item } from "./storing.js";
+import { itemOf, type Item } from "./storing.js";
 
 /** For a list of which the session has the first `matched` items, while its log goes on to `end`. */
 export async function checkDeparture(
@@ -16,7 +16,7 @@ export async function checkDeparture(
   let lostTurns = 0;
   let keepsSecond = false;
   for await (const { sequence, message, json } of session.log({ firstSequence: matched + 1, signal })) {
-    if (sequence === 2 && items[1]) keepsSecond = [items[1], unbound(items[1])].some((item) => item.message === json);
+    if (sequence === 2) keepsSecond = itemOf(json, [], message.key).key === items[1]?.key;
     const isTurn = message.role === "user" && !blocksOf(message).some((block) => block.tool_use_id);
     if (isTurn && ++lostTurns === 2) break;
   }

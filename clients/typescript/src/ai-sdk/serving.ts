@@ -1,10 +1,19 @@
 /** A context's messages as the SDK's. Wherever they can be, they are the caller's own objects. */
 
 import type { ContextEntry } from "../context.js";
-import { blocksOf, partsOf, signatureOf, type Block, type ModelMessage, type Part } from "./shapes.js";
+import {
+  blocksOf,
+  contentOutputOf,
+  isScreenshot,
+  partsOf,
+  signatureOf,
+  type Block,
+  type ModelMessage,
+  type Part,
+} from "./shapes.js";
 import type { StoredMessage } from "./shapes.js";
 import { shortenedOutput } from "./shortened.js";
-import { mediaPart, type Item } from "./storing.js";
+import { contentBlock, mediaPart, type Item } from "./storing.js";
 
 const LOST_MEDIA = "[An attachment that is no longer available.]";
 
@@ -33,18 +42,48 @@ function reply(original: ModelMessage, blocks: Block[]): ModelMessage[] {
   });
 }
 
-/** The user's own message with the sidecar's texts. Blank ones are gone from those, and many may have become one. */
-function clipped(original: ModelMessage, blocks: Block[]): ModelMessage[] {
-  const texts = blocks.filter(({ type }) => type === "text").map(({ text }) => text);
-  if (typeof original.content === "string") return [{ ...original, content: texts.join("") }];
-  return withParts(original, (part) => {
-    if (part.type !== "text") return [part];
-    const text = part.text?.trim() && texts.shift();
-    return text ? [{ ...part, text }] : [];
+/** The caller's own parts where blocks still equal them. Any other block is a clipped text, or a stub for media. */
+function partsFor(blocks: Block[], originals: readonly Part[]): Part[] {
+  const nameOf = ({ type, text, digest }: Block) => `${type} ${text ?? digest ?? ""}`;
+  const unused = new Map<string, Part[]>();
+  for (const part of originals.toReversed()) {
+    const name = nameOf(contentBlock(part));
+    const equals = unused.get(name) ?? [];
+    equals.push(part);
+    unused.set(name, equals);
+  }
+  const kept = blocks.map((block) => unused.get(nameOf(block))?.pop());
+  const isKept = new Set(kept);
+  const replaced = originals.filter((part) => !isKept.has(part) && part.text?.trim() !== "").reverse();
+  return blocks.map((block, at) => {
+    const providerOptions = kept[at] ? undefined : replaced.pop()?.providerOptions; // it may hold a cache mark
+    return kept[at] ?? { type: "text", text: textOf([block]), ...(providerOptions && { providerOptions }) };
   });
 }
 
-/** Outputs are stored as lists, so text is a shortened one. A late result has turned into a text block. */
+function shortenedMessage(original: ModelMessage, blocks: Block[]): ModelMessage {
+  const isText = typeof original.content === "string";
+  return {
+    ...original,
+    content: isText ? blocks.map(({ text }) => text).join("") : partsFor(blocks, partsOf(original)),
+  };
+}
+
+/** Outputs are stored as lists, so text is a shortened one. A list may have stubs in place of its media. */
+function result(original: Part, block: Block): Part {
+  const { content = [] } = block;
+  if (typeof content === "string" || (isScreenshot(original.output?.value) && !content[0]?.digest)) {
+    return { ...original, output: outputOf(block, original.output) };
+  }
+  const parts = contentOutputOf(original);
+  if (!parts) return original;
+  const value = partsFor(content, parts);
+  const own = new Set(parts);
+  const isWhole = value.every((part) => own.has(part));
+  return isWhole ? original : { ...original, output: { ...original.output, type: "content", value } };
+}
+
+/** A late result has turned into a text block. */
 function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
   const left = blocks.filter((block) => block.tool_use_id !== undefined);
   const tools = originals.flatMap((original) =>
@@ -52,8 +91,7 @@ function results(originals: ModelMessage[], blocks: Block[]): ModelMessage[] {
       if (part.type !== "tool-result") return [part];
       const at = left.findIndex((block) => block.tool_use_id === part.toolCallId);
       const [block] = at < 0 ? [] : left.splice(at, 1);
-      if (!block) return [];
-      return [typeof block.content === "string" ? { ...part, output: outputOf(block, part.output) } : part];
+      return block ? [result(part, block)] : [];
     }),
   );
   return [...tools, ...rebuilt({ role: "user", content: blocks.filter(({ type }) => type === "text") }, [], [])];
@@ -91,6 +129,6 @@ export function served(entry: ContextEntry, items: readonly Item[], before: read
   const stored = JSON.parse(entry.json) as StoredMessage;
   if (!item || !first) return rebuilt(stored, items, before);
   if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
-  if (first.role === "user" && entry.kind === "shortened") return [...clipped(first, blocksOf(stored)), ...rest];
+  if (first.role === "user" && entry.kind === "shortened") return [shortenedMessage(first, blocksOf(stored)), ...rest];
   return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;
 }

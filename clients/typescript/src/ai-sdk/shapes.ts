@@ -9,6 +9,7 @@ export interface ModelMessage {
 export interface Part {
   type: string;
   text?: string;
+  mediaType?: string;
   toolCallId?: string;
   toolName?: string;
   input?: unknown;
@@ -50,6 +51,7 @@ export interface Block {
   thinking?: string;
   signature?: string;
   digest?: string;
+  media_type?: string;
 }
 
 export interface StoredMessage {

@@ -64,9 +64,9 @@ export function mediaDigestOf(part: Part): string {
   return digestOf(digests.sort().join());
 }
 
-/** Media stay with the caller. The sidecar counts a flat allowance, and the digest notices an edit. */
-function mediaBlock(part: Part): Block {
-  return { type: "attached_file", digest: mediaDigestOf(part) };
+/** Media stay with the caller. The sidecar counts an allowance for the type, and the digest notices an edit. */
+function mediaBlock(part: Part, isImage = part.type.includes("image")): Block {
+  return { type: "attached_file", digest: mediaDigestOf(part), media_type: isImage ? "image" : part.mediaType };
 }
 
 /** The caller's own image or file that a stored block stands for, if its list still has it. */
@@ -79,12 +79,12 @@ export function mediaPart(digest: string, items: readonly Item[]): Part | undefi
 
 function outputBlocks({ output }: Part): Block[] {
   if (output?.type === "content") return (output.value as Part[]).map(contentBlock);
-  if (output && isScreenshot(output.value)) return [mediaBlock(output)];
+  if (output && isScreenshot(output.value)) return [mediaBlock(output, true)];
   const value = output?.type === "execution-denied" ? (output.reason ?? "The call was denied.") : output?.value;
   return [{ type: "text", text: typeof value === "string" ? value : stringify(value ?? null) }];
 }
 
-function contentBlock(part: Part): Block {
+export function contentBlock(part: Part): Block {
   if (part.type === "text") return { type: "text", text: part.text };
   return isMedia(part) ? mediaBlock(part) : { type: "custom" };
 }
@@ -117,8 +117,23 @@ interface Round {
   strays: Part[];
 }
 
+function withoutMediaTypes(blocks: Block[]): Block[] {
+  return blocks.map((block) => ({
+    ...block,
+    media_type: undefined,
+    ...(Array.isArray(block.content) && { content: withoutMediaTypes(block.content) }),
+  }));
+}
+
+/** Logs of version 0.1.0 have no media types, so the key leaves them out. The digests cover them anyway. */
+function stored(message: StoredMessage, originals: ModelMessage[]): Item {
+  const json = stringify(message);
+  if (!json.includes('"media_type"')) return itemOf(json, originals);
+  const key = digestOf(stringify({ ...message, content: withoutMediaTypes(blocksOf(message)) }));
+  return itemOf(stringify({ ...message, key }), originals, key);
+}
+
 function itemsOfRound({ lead, tools, strays }: Round): Item[] {
-  const stored = (message: StoredMessage, originals: ModelMessage[]) => itemOf(stringify(message), originals);
   const results = tools
     .flatMap(partsOf)
     .filter((part) => part.type === "tool-result")
