@@ -65,7 +65,10 @@ def _transcript(text: str, name: str) -> Transcript:
         raise _Flaw(0, "holds no messages")
     objects = [message for _, message in messages if isinstance(message, dict)]
     if objects and objects[0].get("type") == "dreamd.session":
-        raise _Flaw(messages[0][0], "is an export, which only `dreamd import` reads, and only as it was written")
+        raise _Flaw(messages[0][0], "is an export, which dreamd reads from a file, and only as it was written")
+    if objects and not system and _are_only_records(objects):
+        cause = "is no transcript, and no log of Claude Code, Codex, pi or OpenCode as they write it"
+        raise _Flaw(messages[0][0], f"{cause}: nothing in it has a `role`")
     format = Format.ANTHROPIC if system and not any(map(telltale, objects)) else formats.detect(objects)
 
     recorded = [_recorded(format, "`system`", each, text.count("\n", 0, each[0]) + 1) for each in system]
@@ -74,6 +77,11 @@ def _transcript(text: str, name: str) -> Transcript:
         line, counted_to = line + text.count("\n", counted_to, located[0]), located[0]
         recorded.append(_recorded(format, f"message {number}", located, line))
     return Transcript(name, format, recorded)
+
+
+def _are_only_records(objects: list[Json]) -> bool:
+    """Anything with a `type` would pass for a Responses item of a kind that dreamd does not know yet."""
+    return not any("role" in each or "call_id" in each for each in objects)
 
 
 def _recorded(format: Format, label: str, located: _Located, line: int) -> Recorded:

@@ -14,9 +14,9 @@ def exported(client):
     return [json.loads(line) for line in session.export_lines()]
 
 
-def test_replay_says_that_a_file_is_an_export(exported, run, tmp_path):
-    (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, exported)))
-    assert "is an export" in run("replay", path, exit_code=1).stderr
+def test_replay_says_that_an_export_is_cut_off(exported, run, tmp_path):
+    (path := tmp_path / "all.jsonl").write_text("\n".join(map(json.dumps, exported[:-1])))
+    assert "all.jsonl, from line 1: the export is incomplete" in run("replay", path, exit_code=1).stderr
 
 
 def test_import_says_that_an_export_was_reformatted(exported, run, tmp_path):

@@ -188,4 +188,4 @@ def test_only_a_sqlite_store_can_be_backed_up(tmp_path, store, cause):
 
 def test_a_pipe_is_refused_by_name(sidecar, tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    assert "is a folder or a pipe" in run(sidecar, "import", tmp_path / "pipe").output
+    assert "is a pipe" in run(sidecar, "import", tmp_path / "pipe").output

@@ -21,7 +21,7 @@ _COMMANDS = {
     "compact": "Compact a session now.",
     "delete": "Erase sessions.",
     "export": "Write sessions as JSON Lines.",
-    "import": "Load exports and transcripts.",
+    "import": "Load exports, transcripts and agents' logs.",
     "backup": "Copy a live SQLite store.",
 }
 

@@ -12,7 +12,7 @@ import dreamd
 from dreamd_server.cli.metering import Meter, ModelCall, settle
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role
-from dreamd_server.transcripts import Recorded, Transcript
+from dreamd_server.transfer.logs.recording import Recording, Said
 
 
 @dataclass(frozen=True)
@@ -29,36 +29,48 @@ class Playback:
     calls: list[ModelCall]
 
 
-def _turns(transcript: Transcript) -> Iterator[tuple[list[Recorded], bool]]:
+def _turns(story: list[Said]) -> Iterator[tuple[list[Said], bool]]:
     """What an agent appends at once, each with whether the model was called after it. Calls go with their results."""
-    turn: list[Recorded] = []
-    for message, following in zip_longest(transcript.messages, transcript.messages[1:]):
+    turn: list[Said] = []
+    for message, following in zip_longest(story, story[1:]):
         turn.append(message)
         is_reply = message.role is Role.ASSISTANT
         if not following:
             yield turn, False
+        elif message.pin or following.pin:
+            yield turn, not is_reply and following.role is Role.ASSISTANT
+            turn = []
         elif is_reply != (following.role is Role.ASSISTANT) and following.role is not Role.TOOL:
             yield turn, not is_reply
             turn = []
+            turn = []
 
 
-def _by_line(refusal: str, turn: list[Recorded]) -> str:
+def _by_line(refusal: str, turn: list[Said]) -> str:
     """The sidecar numbers the messages of one append."""
     if about := re.match(r"message (\d+) ", refusal):
-        return f"line {turn[int(about[1]) - 1].line}: the message {refusal[about.end() :]}"
-    return f"line {turn[0].line}: {refusal}"
+        return f"{turn[int(about[1]) - 1].where}: the message {refusal[about.end() :]}"
+    return f"{turn[0].where}: {refusal}"
 
 
 def play(
-    client: dreamd.Client, transcript: Transcript, policy: dreamd.Policy, keep: bool, advance: Callable[[int], None]
+    client: dreamd.Client,
+    name: str,
+    recording: Recording,
+    policy: dreamd.Policy,
+    keep: bool,
+    advance: Callable[[int], None],
 ) -> Playback:
-    format = cast(dreamd.Format, transcript.format.name.lower())
+    format = cast(dreamd.Format, recording.format.name.lower())
     session = client.session(f"replay-{secrets.token_hex(8)}", format=format, labels={"source": "replay"}, **policy)
     meter, over_budget, appended, is_ours = Meter(), 0, 0, True
     try:
-        for turn, calls_model in _turns(transcript):
+        for turn, calls_model in _turns(next(recording.stories())):
             try:
-                context = session.append(*(each.message for each in turn), expected_sequence=None if appended else 0)
+                if turn[0].pin:
+                    context = session.pin(turn[0].pin, turn[0].message)
+                else:
+                    context = session.append(*(s.message for s in turn), expected_sequence=None if appended else 0)
                 if calls_model:
                     meter.record(context)
             except dreamd.OverBudget:
@@ -67,7 +79,7 @@ def play(
                 is_ours = False
                 raise
             except dreamd.InvalidInput as error:
-                raise InvalidInput(f"{transcript.name}, {_by_line(str(error), turn)}") from None
+                raise InvalidInput(f"{name}, {_by_line(str(error), turn)}") from None
             appended += len(turn)
             info = settle(session)
             advance(len(turn))
@@ -80,7 +92,7 @@ def play(
             with suppress(dreamd.Unavailable):
                 session.delete()
     return Playback(
-        file=transcript.name,
+        file=name,
         format=format,
         session_id=session.id if keep else None,
         messages=appended,

@@ -99,28 +99,32 @@ def _play_all(
     show: "Callable[[Playback], None]",
 ) -> "tuple[list[Playback], list[str]]":
     """A bad file is named, and the others go on."""
-    from dreamd_server import transcripts
     from dreamd_server.cli.playback import play
     from dreamd_server.cli.temporary_sidecar import temporary_sidecar
-    from dreamd_server.cli.views.terminal import complain, progress, spinner
+    from dreamd_server.cli.views.terminal import complain, progress, remark, spinner
     from dreamd_server.errors import InvalidInput
+    from dreamd_server.transfer.files import find, read
 
     sidecar = (
         connection.open if connection.address else partial(temporary_sidecar, *(["--model", model] if model else []))
     )
-    playbacks, errors, client = [], [], None
+    found, remarks = find(files, takes_pipes=True), list[str]()
+    playbacks, errors, client = [], found.errors, None
+    for each in errors:
+        complain(each)
     with ExitStack() as stack:
-        for number, file in enumerate(files, 1):
+        for source in found.sources:
             try:
-                transcript = transcripts.load(file)
-                if client is None:
-                    with spinner("Starting"):
-                        client = stack.enter_context(sidecar())
-                title = f"{number}/{len(files)} {file.name}" if len(files) > 1 else file.name
-                with progress(title, len(transcript.messages)) as advance:
-                    playbacks.append(play(client, transcript, policy, keep, advance))
-                show(playbacks[-1])
+                for recording in read(source, remarks):
+                    if client is None:
+                        with spinner("Starting"):
+                            client = stack.enter_context(sidecar())
+                    with progress(source.path.name, len(recording.said)) as advance:
+                        playbacks.append(play(client, source.name, recording, policy, keep, advance))
+                    show(playbacks[-1])
             except InvalidInput as error:
                 errors.append(str(error))
                 complain(str(error))
+    for each in remarks:
+        remark(each)
     return playbacks, errors

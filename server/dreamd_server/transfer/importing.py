@@ -26,7 +26,7 @@ class Imported(NamedTuple):
 
 
 def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], dry_run: bool) -> Imported:
-    body = _checked(texts)
+    body = checked(texts)
     heading = next(body)
     assert isinstance(heading, lines.SessionLine)
     check_name("session_id", heading.session_id)
@@ -57,7 +57,7 @@ def _erased_unless_published(database: Database, record: Record) -> Iterator[Non
                 database.scrub()
 
 
-def _checked(texts: Iterable[str]) -> Iterator[lines.Line]:
+def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
     """The heading, and then for the log and each branch its messages ahead of the rest, with none missing."""
     counted, end = lines.EndLine(messages=0), None
     due, is_past_messages = 1, False

@@ -60,6 +60,10 @@ def complain(text: str) -> None:
     console(stderr=True).print(Text.assemble(("Error: ", "bold red"), one_line(text)), soft_wrap=True)
 
 
+def remark(text: str) -> None:
+    console(stderr=True).print(one_line(text, "dim"), soft_wrap=True)
+
+
 @contextmanager
 def spinner(title: str) -> Iterator[None]:
     with console(stderr=True).status(title):
