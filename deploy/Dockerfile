@@ -31,6 +31,6 @@ ENV PATH=/opt/dreamd/bin:/usr/local/bin:/usr/bin:/bin \
     DREAMD_STORE=/data/dreamd.db
 WORKDIR /data
 USER 10001:10001
-EXPOSE 50051 9464
+EXPOSE 50051 8787 9464
 ENTRYPOINT ["dreamd"]
 CMD ["serve"]

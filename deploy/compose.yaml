@@ -7,16 +7,23 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+    # The proxy listens only if it has an upstream.
+    command: >-
+      serve
+      ${DREAMD_OPENAI_UPSTREAM:+--proxy-listen=0.0.0.0:8787}
+      ${DREAMD_ANTHROPIC_UPSTREAM:+--proxy-listen=0.0.0.0:8787}
     environment:
       # A published port cannot reach the container's loopback, and any other address needs a token.
       DREAMD_LISTEN: 0.0.0.0:50051
       DREAMD_OPS_LISTEN: 0.0.0.0:9464
       DREAMD_TOKEN: ${DREAMD_TOKEN:?set DREAMD_TOKEN to a secret of your choice}
       # Passed on only if they are set.
+      DREAMD_OPENAI_UPSTREAM:
+      DREAMD_ANTHROPIC_UPSTREAM:
       DREAMD_MODEL:
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
-    ports: ["127.0.0.1:50051:50051"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8787:8787"]
     volumes: ["sessions:/data"]
     read_only: true
     tmpfs: [/tmp]

@@ -32,7 +32,7 @@ def run(name, *arguments, **options):
 
 
 @contextmanager
-def running(command, log, is_ready, **options):
+def running(command, log, is_ready, seconds=60, **options):
     def has_started():
         assert process.poll() is None, log.read_text()[-2_000:]
         try:
@@ -42,7 +42,7 @@ def running(command, log, is_ready, **options):
 
     with open(log, "ab") as output, subprocess.Popen(command, stdout=output, stderr=output, **options) as process:
         try:
-            eventually(has_started)
+            eventually(has_started, seconds)
             yield process
         finally:
             process.kill()

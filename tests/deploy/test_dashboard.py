@@ -2,16 +2,20 @@
 
 import json
 import re
+from contextlib import closing
 from string import Template
 from urllib.parse import urlencode
 
 import pytest
 import yaml
 
+from dreamd_server.formats import Format
 from tests import chat
 from tests.deploy.programs import DEPLOY, fetch, program, running
 from tests.model_server import ModelServer, notes
 from tests.ports import free_port
+from tests.proxy.caller import Caller
+from tests.proxy.provider import AWAIT_HANG_UP, PATHS, Provider, refusal, reply_to, request, stream
 from tests.sidecar import Sidecar, eventually
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/dreamd.json").read_text())
@@ -57,6 +61,23 @@ def work(sidecar):
     sidecar.context("roomy")
 
 
+def proxied_work(sidecar, provider):
+    """Returns a connection whose reply is still streaming."""
+    proxy, messages = Caller(sidecar.variables["DREAMD_PROXY_LISTEN"]), []
+    for number in range(12):
+        messages += chat.task(f"item-{number}", 8_000)
+        proxy.call(Format.OPENAI_CHAT, messages[:-1])
+        for session in sidecar.call("ListSessions").sessions:
+            sidecar.settle(session.session_id)
+    provider.script = lambda got: reply_to(got) if len(got.messages) > len(messages) else refusal(400, "No.")
+    proxy.call(Format.OPENAI_CHAT, [*messages, chat.user("Go on.")])
+    proxy.send("GET", "/v1/../models")
+    provider.answer(stream([b": ping\n\n", AWAIT_HANG_UP]))
+    connection = proxy.begin("POST", PATHS[Format.OPENAI_CHAT], request(Format.OPENAI_CHAT, [chat.user("Hi.")]))
+    connection.getresponse().readline()
+    return connection
+
+
 @pytest.fixture(scope="module")
 def query(tmp_path_factory):
     folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
@@ -68,16 +89,17 @@ def query(tmp_path_factory):
         assert not reply.get("warnings")
         return [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
 
-    with ModelServer(lambda request: notes(prompt_tokens=len(request.prompt))) as model:
-        sidecar = Sidecar(folder, **model.environment)
+    with ModelServer(lambda request: notes(prompt_tokens=len(request.prompt))) as model, Provider() as provider:
+        sidecar = Sidecar(folder, **model.environment, **provider.settings, proxy_listen=f"127.0.0.1:{free_port()}")
         try:
             (folder / "config").write_text(configuration(sidecar.start().ops_url.removeprefix("http://")))
             command.append(f"--web.listen-address={address}")
             with running(command, folder / "prometheus.log", lambda: len(query("up == 1")) == 2):
                 work(sidecar)
-                ((_, done),) = query("vector(time())")
-                eventually(lambda: len(query(f"timestamp(up) > {done}")) == 2)
-                yield query
+                with closing(proxied_work(sidecar, provider)):
+                    ((_, done),) = query("vector(time())")
+                    eventually(lambda: len(query(f"timestamp(up) > {done}")) == 2)
+                    yield query
         finally:
             sidecar.kill()
 
@@ -100,6 +122,17 @@ def test_headline_figures_show_the_work(query):
     figures = {title: query(expression)[0][1] for title, expression in QUERIES}
     assert figures["Compression ratio"] > 1
     assert figures["Tokens saved"] > 0 and figures["Checkpoints"] > 0 and figures["Model tokens a second"] > 0
+
+
+def test_proxy_panels_show_the_calls_a_fault_an_error_and_the_open_stream(query):
+    def above_zero(panel):
+        found = [series for title, expression in QUERIES if title == panel for series in query(expression, COMPOSE)]
+        return [("".join(labels.values()), value) for labels, value in found if value > 0]
+
+    assert dict(above_zero("Proxied calls")).keys() >= {"short", "compacted", "original"}
+    assert dict(above_zero("Proxy faults and errors")).keys() >= {"refused_context", "bad_path"}
+    assert len(above_zero("Time added by the proxy")) == 3
+    assert above_zero("Open streams") == [("", 1)]
 
 
 def test_pod_monitor_drops_only_the_buckets_of_failed_requests(query):

@@ -3,16 +3,20 @@
 import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pydoc_data.topics import topics
 from urllib.error import HTTPError
 
 import pytest
 
 import dreamd
+from dreamd_server.formats import Format
 from tests import chat
 from tests.deploy.manifests import Pod
 from tests.deploy.programs import fetch
 from tests.model_server import ModelServer, completion, failure
 from tests.postgres.servers import Postgres
+from tests.proxy.caller import Caller, done
+from tests.proxy.provider import Provider, reply_to
 from tests.sidecar import eventually
 
 
@@ -128,3 +132,43 @@ def test_postgres_pods_share_sessions_and_outlive_each_other_and_an_outage(model
             postgres.start()
             eventually(lambda: "dreamd_store_up 1.0" in fetch(metrics))
             assert staying.ask("chat", "Four.") == "That is request 4."
+
+
+def test_sidecar_has_no_proxy_without_an_upstream(pod):
+    assert "dreamd listening" in pod.log(pod.sidecar) and "proxy:" not in pod.log(pod.sidecar)
+
+
+def test_an_upstream_is_enough_for_a_proxy_on_loopback_and_sigterm_still_stops_the_sidecar(tmp_path):
+    with Provider() as provider, Pod("sqlite", {}, tmp_path, {"DREAMD_ANTHROPIC_UPSTREAM": provider.url}) as pod:
+        pod.start_sidecar()
+        response = Caller(pod.proxy_address).call(Format.ANTHROPIC, [chat.user("Hello.")])
+        assert (response.status, done(response)["outcome"]) == (200, "short")
+        pod.processes["dreamd"].send_signal(signal.SIGTERM)
+        assert pod.processes["dreamd"].wait() == 0
+        assert f"proxy: http://{pod.proxy_address}" in pod.log(pod.sidecar)
+
+
+def test_job_that_knows_nothing_of_dreamd_is_compacted(tmp_path):
+    unread = sorted(topics, key=lambda topic: len(topics[topic]))
+    texts = [topics[topic] for topic in unread]
+
+    def read_every_topic(got):
+        with dreamd.Client(pod.address) as client:
+            eventually(lambda: not any(session.pending_checkpoints for session in client.sessions()))
+        if not unread:
+            return reply_to(got, [chat.answer("I have read it all.")], len(got.raw) // 4)
+        call = chat.calls(f"call-{len(unread)}", arguments=json.dumps({"topic": unread.pop()}))
+        return reply_to(got, [call], len(got.raw) // 4)
+
+    secrets = {"agent": {"AGENT_MODEL": "stand-in", "OPENAI_API_KEY": "stand-in-key"}, "dreamd": {"store": "store.db"}}
+    with (
+        Provider() as provider,
+        Pod("proxy", secrets, tmp_path, {"DREAMD_OPENAI_UPSTREAM": f"{provider.url}/v1"}) as pod,
+    ):
+        provider.script = read_every_topic
+        assert pod.start().processes["agent"].wait() == 0, pod.log(pod.agent)
+
+    assert pod.log(pod.agent) == "I have read it all.\n"
+    last = provider.received[-1]
+    assert (last.headers["Authorization"], last.messages[-1]["content"]) == ("Bearer stand-in-key", texts[0])
+    assert len(last.raw) < sum(map(len, texts)) * 2 // 3

@@ -10,11 +10,12 @@ import pytest
 import trustme
 import yaml
 
+from dreamd_server.cli import serve
 from tests.deploy.manifests import KUBERNETES, built, workloads
 from tests.deploy.programs import DEPLOY, attempt, program, run, running
 from tests.ports import free_port
 
-EXAMPLES = ["examples/postgres", "examples/sqlite"]
+EXAMPLES = ["examples/postgres", "examples/sqlite", "examples/proxy"]
 NAMESPACE = "dreamd-example"
 
 
@@ -159,3 +160,18 @@ def test_compose_file_is_valid_publishes_on_loopback_and_needs_a_token(tmp_path)
     assert {port["host_ip"] for service in services for port in service["ports"]} == {"127.0.0.1"}
     folders = [volume["source"] for service in services for volume in service["volumes"] if volume["type"] == "bind"]
     assert folders and all(map(os.path.isdir, folders))
+
+
+@pytest.mark.parametrize("providers", [[], ["OPENAI"], ["ANTHROPIC"], ["OPENAI", "ANTHROPIC"]], ids=str)
+def test_compose_starts_the_proxy_on_a_published_port_only_with_an_upstream(providers, tmp_path):
+    given = {f"DREAMD_{provider}_UPSTREAM": "http://127.0.0.1:1" for provider in providers} | {"DREAMD_TOKEN": "t"}
+    environment = given | {"HOME": str(tmp_path), "DOCKER_HOST": f"unix://{tmp_path}/none"}
+    config = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json", env=environment)
+    service = json.loads(config)["services"]["dreamd"]
+    name, *arguments = service["command"]
+
+    listens = serve.command.make_context(name, arguments).params["proxy_listen"]
+
+    assert (name, listens) == ("serve", "0.0.0.0:8787" if providers else "")
+    assert 8787 in [port["target"] for port in service["ports"]]
+    assert given.items() <= service["environment"].items()

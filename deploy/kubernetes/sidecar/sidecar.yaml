@@ -12,7 +12,17 @@ spec:
         - name: dreamd
           image: dreamd:0.1.0
           restartPolicy: Always  # a native sidecar: it starts before the agent and stops after it
-          # Only the pod can reach gRPC. Probes and scrapes dial the pod's address.
+          # The proxy listens only if it has an upstream.
+          command:
+            - sh
+            - -c
+            - |
+              if [ -n "$DREAMD_OPENAI_UPSTREAM$DREAMD_ANTHROPIC_UPSTREAM" ]; then
+                export DREAMD_PROXY_LISTEN="${DREAMD_PROXY_LISTEN:-127.0.0.1:8787}"
+              fi
+              exec "$0" "$@"
+            - dreamd
+          # Only the pod can reach gRPC and the proxy. Probes and scrapes dial the pod's address.
           args: [serve, --listen=127.0.0.1:50051, --ops-listen=$(POD_IP):9464]
           ports:
             - {name: dreamd-ops, containerPort: 9464}
