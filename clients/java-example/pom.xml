@@ -39,6 +39,12 @@
       <artifactId>gson</artifactId>
       <version>2.15.0</version>
     </dependency>
+    <!-- All that ProxiedAgent needs. Agent needs only the ones above. -->
+    <dependency>
+      <groupId>com.anthropic</groupId>
+      <artifactId>anthropic-java</artifactId>
+      <version>3.19.0</version>
+    </dependency>
   </dependencies>
 
   <build>
