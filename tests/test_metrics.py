@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import metrics
 from dreamd_server.errors import Unavailable
+from dreamd_server.savings import Totals
 from tests import chat
 from tests.deploy.programs import ROOT, run
 from tests.model_server import ModelServer, failure, notes
@@ -64,8 +65,15 @@ def test_counters_equal_what_the_api_reported_and_work_adds_no_series(start_side
     commits = "dreamd_compaction_duration_seconds_count"
     eventually(lambda: total(sidecar, commits, outcome="committed") == len(checkpoints) == 4)
 
-    saved = sum(usage.history_tokens - usage.context_tokens for usage in usages)
-    assert total(sidecar, "dreamd_saved_tokens_total") == saved > 0
+    summed = Totals()
+    for savings in sidecar.call("ListSavings", "s").sessions[0].savings:
+        summed.add(savings, {})
+    assert total(sidecar, "dreamd_saved_tokens_total") == summed.saved_tokens > 0
+    assert total(sidecar, "dreamd_model_calls_total", figures="estimated") == summed.calls == 50
+    assert total(sidecar, "dreamd_cache_breaks_total", cause="dreamd") == summed.breaks["dreamd"] > 0
+    for side, sums in (("sent", summed.sent), ("baseline", summed.baseline)):
+        assert total(sidecar, "dreamd_call_tokens_total", side=side) == sums.input_tokens
+        assert total(sidecar, "dreamd_call_tokens_total", side=side, kind="cache_read") == sums.cache_read_tokens
     assert total(sidecar, "dreamd_appended_tokens_total") == sidecar.session("s").usage.history_tokens
     assert total(sidecar, "dreamd_context_tokens_sum") == sum(usage.context_tokens for usage in usages)
     assert total(sidecar, "dreamd_context_tokens_count") == len(usages)

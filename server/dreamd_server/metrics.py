@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
+from dreamd_server.core.billing import Bill, Cause
 from dreamd_server.core.budget import STEPS
 from dreamd_server.errors import Refusal
 from dreamd_server.formats.refusals import Excess
@@ -25,7 +26,12 @@ CONTEXT_TOKENS = Histogram(
     "Size of each context served.",
     buckets=(1e3, 2e3, 4e3, 8e3, 16e3, 24e3, 32e3, 48e3, 64e3, 96e3, 128e3, 256e3, 512e3, 1e6),
 )
-SAVED_TOKENS = Counter("dreamd_saved_tokens", "History tokens less context tokens, over all contexts served.")
+MODEL_CALLS = Counter("dreamd_model_calls", "Contexts that a model answered.", ["figures"])
+CALL_TOKENS = Counter(
+    "dreamd_call_tokens", "Input tokens of model calls: as sent, and as they would have been.", ["side", "kind"]
+)
+SAVED_TOKENS = Counter("dreamd_saved_tokens", "Input tokens that model calls had fewer than their baseline.")
+CACHE_BREAKS = Counter("dreamd_cache_breaks", "Model calls that lost the provider's cache.", ["cause"])
 BUDGET_STEPS = Counter("dreamd_budget_steps", "Steps taken to fit a context into its budget.", ["step"])
 PROVIDER_REFUSALS = Counter("dreamd_provider_refusals", "Contexts that a provider refused as too large.", ["excess"])
 COMPACTION_TOKENS = Counter(
@@ -82,6 +88,25 @@ def start_proxy_series(calls: Iterable[tuple[str, str]], causes: Iterable[str]) 
     for api, outcome in calls:
         PROXY_CALLS.labels(api, outcome)
     _start(PROXY_ERRORS, causes)
+
+
+_start(CACHE_BREAKS, (cause.name.lower() for cause in Cause if cause))
+_CALLS = {True: MODEL_CALLS.labels("measured"), False: MODEL_CALLS.labels("estimated")}
+_SENT, _BASELINE = (
+    [CALL_TOKENS.labels(side, kind) for kind in ("uncached", "cache_read", "cache_write")]
+    for side in ("sent", "baseline")
+)
+
+
+def count_call(bill: Bill) -> None:
+    _CALLS[bill.is_measured].inc()
+    SAVED_TOKENS.inc(max(bill.baseline.input_tokens - bill.sent.input_tokens, 0))
+    for (uncached, read, written), side in ((_SENT, bill.sent), (_BASELINE, bill.baseline)):
+        uncached.inc(max(side.input_tokens - side.cache_read_tokens - side.cache_write_tokens, 0))
+        read.inc(side.cache_read_tokens)
+        written.inc(side.cache_write_tokens)
+    if bill.cause:
+        CACHE_BREAKS.labels(bill.cause.name.lower()).inc()
 
 
 _STORE_GAUGES = {

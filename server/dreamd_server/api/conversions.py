@@ -17,7 +17,7 @@ from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
 from dreamd_server.formats.refusals import too_large
-from dreamd_server.formats.usage import MOST_TOKENS, ReportedUsage, read_usage
+from dreamd_server.formats.usage import MOST_TOKENS, ReportedUsage, model_name, read_usage
 from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
 from dreamd_server.store.branches import SideBranch
@@ -70,7 +70,9 @@ def _reported(usage: pb.ReportedUsage) -> ReportedUsage | None:
         raise InvalidInput(f"reported_usage {error}") from None
     if not all(0 <= figure < MOST_TOKENS for figure in figures):
         raise InvalidInput(f"each figure of reported_usage must be from 0 to {MOST_TOKENS - 1:,}")
-    return reported if reported.input_tokens else None
+    if reported.cache_read_tokens + reported.cache_write_tokens > reported.input_tokens:
+        raise InvalidInput("reported_usage has more cached tokens than input_tokens, which must include them")
+    return structs.replace(reported, model=model_name(usage.model)) if reported.input_tokens else None
 
 
 def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
@@ -126,6 +128,8 @@ def _message(served: Served, is_typed: bool) -> pb.Message:
 def logged_message(entry: Entry, is_typed: bool) -> pb.Message:
     message = _message(verbatim(entry), is_typed)
     message.pin = entry.pin
+    if entry.at:
+        message.create_time.CopyFrom(timestamp(entry.at))
     return message
 
 
@@ -162,7 +166,7 @@ def fill_written(response: pb.AppendMessageResponse | pb.SyncSessionResponse, an
         response.context_error.reason, response.context_error.last_sequence = answer.overflow
 
 
-def _time(seconds: float) -> Timestamp:
+def timestamp(seconds: float) -> Timestamp:
     return Timestamp(seconds=int(seconds), nanos=int(seconds % 1 * 1e6) * 1_000)
 
 
@@ -174,13 +178,14 @@ def session(record: Record, tokenizer: str, last_error: str, memory: str = "") -
         usage=usage(state.usage, tokenizer),
         policy=pb.Policy(**structs.asdict(state.policy)),
         labels=record.labels,
-        create_time=_time(record.created_at),
-        update_time=_time(record.updated_at),
+        create_time=timestamp(record.created_at),
+        update_time=timestamp(record.updated_at),
         memory=memory,
         last_error=last_error,
         pending_checkpoints=state.pending,
         format=f"FORMAT_{state.format.name}",
         memory_last_sequence=state.view.checkpoint.last_sequence,
+        calls=state.account.calls,
     )
 
 
@@ -190,7 +195,7 @@ def branch(found: SideBranch) -> pb.Branch:
         branch=stored.number,
         first_sequence=first_sequence,
         last_sequence=stored.last,
-        update_time=_time(stored.left_at),
+        update_time=timestamp(stored.left_at),
     )
 
 
@@ -207,6 +212,6 @@ def checkpoint(stored: Checkpoint) -> pb.Checkpoint:
         error=stored.error,
         source_tokens=segment.tokens,
         memory_tokens=stored.memory_tokens,
-        create_time=_time(stored.created_at),
-        commit_time=_time(committed_at) if committed_at else None,
+        create_time=timestamp(stored.created_at),
+        commit_time=timestamp(committed_at) if committed_at else None,
     )

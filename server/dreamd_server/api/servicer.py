@@ -1,6 +1,7 @@
 """MemoryService: each method turns a request into one operation, and its outcome into a response."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -9,19 +10,20 @@ import grpc
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
-from dreamd_server.api import conversions, paging
+from dreamd_server.api import call_conversions, conversions, paging
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.search import recall
 from dreamd_server.search.finding import search
+from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse, pause_seconds, watch
 from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import branches, records
+from dreamd_server.store import branches, calls, records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
 from dreamd_server.store.database import StaleRead
 from dreamd_server.store.records import DEFAULT_TENANT, Record
@@ -177,6 +179,44 @@ class MemoryService:
         token = str(page[-1].number + 1) if page and page[-1].number < last else ""
         return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
+    def ListCalls(self, request: pb.ListCallsRequest, call: Call) -> pb.ListCallsResponse:
+        first = max(paging.position(request.page_token, request.first_number), 1)
+        size = paging.bounded("page_size", request.page_size)
+
+        def page(record: Record, archive: StoredArchive) -> pb.ListCallsResponse:
+            last = record.state.account.calls
+            found = calls.page(self._database, record.key, numbers := range(first, min(first + size, last + 1)))
+            return pb.ListCallsResponse(
+                calls=[call_conversions.call(each, past.branch_of(each, record, archive)) for each in found],
+                next_page_token=str(numbers.stop) if found and numbers.stop <= last else "",
+            )
+
+        return browse(self._database, _tenant(call), request.session_id, page)
+
+    def GetCall(self, request: pb.GetCallRequest, call: Call) -> pb.GetCallResponse:
+        def rebuilt(record: Record, archive: StoredArchive) -> pb.GetCallResponse:
+            stored, context, is_exact = past.context_at(record, archive, request.number, self._sessions.tokenizer.count)
+            about = call_conversions.call(stored, past.branch_of(stored, record, archive))
+            response = pb.GetCallResponse(call=about, is_exact=is_exact)
+            conversions.fill_context(response.context, context, self._usage(context.usage))
+            return response
+
+        return browse(self._database, _tenant(call), request.session_id, rebuilt)
+
+    def ListSavings(self, request: pb.ListSavingsRequest, call: Call) -> pb.ListSavingsResponse:
+        size = paging.bounded("page_size", request.page_size)
+        if request.session_id:
+            record = browse(self._database, _tenant(call), request.session_id, lambda record, _: record)
+            found = [record] if request.labels.items() <= record.labels.items() else []
+        else:
+            found = self._records(request, size + 1, call)
+        sums = defaultdict(list)
+        keys = (record.key for record in found[:size] if record.state.account.calls)
+        for each in calls.sums(self._database, keys, max(request.start_time.seconds, 0) // calls.DAY_SECONDS):
+            sums[each.session_key].append(each)
+        page = paging.within_bytes(call_conversions.session_savings(r, sums[r.key]) for r in found[:size])
+        return pb.ListSavingsResponse(sessions=page, next_page_token=page[-1].session_id if found[len(page) :] else "")
+
     def GetSession(self, request: pb.GetSessionRequest, call: Call) -> pb.GetSessionResponse:
         return pb.GetSessionResponse(session=self._described(request.session_id, call))
 
@@ -185,11 +225,8 @@ class MemoryService:
         return pb.UpdateSessionResponse(session=self._described(request.session_id, call))
 
     def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
-        check_name("page_token", request.page_token, may_be_empty=True)
-        if relabelled({}, request.labels) != dict(request.labels):
-            raise InvalidInput("a label to filter by has an empty value")
         size = paging.bounded("page_size", request.page_size)
-        found = records.page(self._database, _tenant(call), request.page_token, dict(request.labels), size + 1)
+        found = self._records(request, size + 1, call)
         page = paging.within_bytes(self._session(record) for record in found[:size])
         return pb.ListSessionsResponse(sessions=page, next_page_token=page[-1].session_id if found[len(page) :] else "")
 
@@ -227,6 +264,12 @@ class MemoryService:
 
     def _sessions_of(self, call: Call) -> Sessions:
         return self._sessions.of(_tenant(call))
+
+    def _records(self, request: pb.ListSessionsRequest | pb.ListSavingsRequest, most: int, call: Call) -> list[Record]:
+        check_name("page_token", request.page_token, may_be_empty=True)
+        if relabelled({}, request.labels) != dict(request.labels):
+            raise InvalidInput("a label to filter by has an empty value")
+        return records.page(self._database, _tenant(call), request.page_token, dict(request.labels), most)
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)

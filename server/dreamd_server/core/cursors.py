@@ -16,7 +16,7 @@ def chained(digest: bytes, sequence: int, json: str) -> bytes:
     return hasher.digest()[:_DIGEST_BYTES]
 
 
-class Cursor(Struct, frozen=True, gc=False):
+class Cursor(Struct, frozen=True, gc=False, array_like=True):
     epoch: int  # any change to the log but an append starts another
     last_sequence: int
     messages: int

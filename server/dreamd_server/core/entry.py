@@ -109,6 +109,7 @@ class Entry(Struct, frozen=True, gc=False):
     basis: bytes = b""  # the digest of the context that its bound thinking was generated from
     digest: bytes = b""  # of the keys up to it, in a synced session
     view_before: bytes = b""  # the view of the context that was served just before it, if one was
+    at: float = 0  # when it was stored; 0 until it has been read back, or if an older dreamd stored it
     outline: str = ""  # if `json` is empty, that without the data of its media
 
     @property

@@ -58,9 +58,13 @@ class Model(Struct, frozen=True):
             budget = min(budget, max(fitting, limits.window // _LEAST_SHARE))
         return Room(budget, limits.images or UNLIMITED, limits.media_bytes or UNLIMITED)
 
+    @property
+    def line(self) -> tuple[float, float]:
+        return self.gauge.line(self.format, self._assumed_fixed)
+
     def request_tokens(self, context_tokens: int) -> int:
         """What the provider is expected to count."""
-        fixed, scale = self.gauge.line(self.format, self._assumed_fixed)
+        fixed, scale = self.line
         return round(fixed + scale * context_tokens)
 
     def told(self, context_tokens: int, reported: int) -> "Model":

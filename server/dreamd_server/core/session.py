@@ -22,7 +22,7 @@ from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
-from dreamd_server.core.room import UNLIMITED, Limits, Model, Room
+from dreamd_server.core.room import REPLY_TOKENS, UNLIMITED, Limits, Model, Room
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.state import Standing, State, Usage
 from dreamd_server.core.view import View
@@ -132,6 +132,13 @@ class Session:
         policy = self.state.policy
         if not self.log.is_between_tasks:
             self._cut(dream_cut(self.log, replace(policy, keep_tasks=policy.keep_tasks - 1), self.state.last_cut))
+
+    def forecast(self, listed_window: int) -> tuple[float, float, int]:
+        """The provider's fixed part and scale, and the largest request that the model is taken to hold."""
+        state = self.state
+        model = self._model(state.policy)
+        window = model.limits.window or listed_window or self._known_model.within(state.policy).limits.window
+        return *model.line, window - min(REPLY_TOKENS, window // 4)
 
     def request_tokens(self, context_tokens: int) -> int:
         return self._model(self.state.policy).request_tokens(context_tokens)

@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from dreamd_server.core.archive import Archive, Segment
+from dreamd_server.core.calls import Account
 from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.log import LogState
 from dreamd_server.core.policy import Policy
@@ -66,6 +67,7 @@ class State(Struct):
     unindexed_through: int = 0  # messages that were copied from another session, whose index cannot be
     conversation: Conversation | None = None
     due_cuts: int | None = None  # set while no request has extended a proxied branch: later cuts start no job
+    account: Account = field(default_factory=Account)
 
     @property
     def remembered(self) -> int:

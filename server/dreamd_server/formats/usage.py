@@ -1,10 +1,13 @@
 """Reads a provider's figures for one model call."""
 
+import re
+
 from msgspec import Struct
 
 from dreamd_server.formats.json_text import Json
 
 MOST_TOKENS = 10**9
+_MODEL_NAME = re.compile(r"[!-~]{1,128}")
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "compaction")
 _HOSTED_CALLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
 
@@ -15,9 +18,11 @@ class ReportedUsage(Struct, frozen=True, array_like=True):
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     is_one_pass: bool = True  # if not, the provider ran tools in between, and `input_tokens` is the sum of its passes
+    model: str = ""
+    is_long_lived: bool = False  # its cache writes last an hour, and cost more
 
 
-def read_usage(usage: Json, reply: list[Json] | None = None) -> ReportedUsage:
+def read_usage(usage: Json, reply: list[Json] | None = None, model: object = "") -> ReportedUsage:
     """For the `usage` of any format. A figure that is missing or is no count is 0."""
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     details = details if isinstance(details, dict) else {}
@@ -33,7 +38,18 @@ def read_usage(usage: Json, reply: list[Json] | None = None) -> ReportedUsage:
         or (isinstance(passes, list) and len(passes) > 1)
         or any(map(_ran_a_hosted_tool, reply or ()))
     )
-    return ReportedUsage(total, _count(usage, "completion_tokens", "output_tokens"), read, written, not is_several)
+    lifetimes = usage.get("cache_creation")
+    is_long_lived = isinstance(lifetimes, dict) and 2 * _count(lifetimes, "ephemeral_1h_input_tokens") > written
+    output = _count(usage, "completion_tokens", "output_tokens")
+    read = min(read, total)
+    return ReportedUsage(
+        total, output, read, min(written, total - read), not is_several, model_name(model), is_long_lived
+    )
+
+
+def model_name(given: object) -> str:
+    """Empty unless it looks like one, since it is stored and shown."""
+    return given if isinstance(given, str) and _MODEL_NAME.fullmatch(given) else ""
 
 
 def usage_in(response: Json) -> ReportedUsage | None:
@@ -42,7 +58,7 @@ def usage_in(response: Json) -> ReportedUsage | None:
         return None
     output = response.get("output")
     items = [item for item in output if isinstance(item, dict)] if isinstance(output, list) else [response]
-    found = read_usage(usage, items)
+    found = read_usage(usage, items, response.get("model"))
     return found if found.input_tokens else None
 
 

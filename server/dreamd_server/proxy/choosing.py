@@ -17,9 +17,7 @@ from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.room import Limits, Model
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
-from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import Excess, TooLarge
-from dreamd_server.formats.sameness import reply_mark
 from dreamd_server.formats.usage import read_usage
 from dreamd_server.formats.wire.values import Reply
 from dreamd_server.proxy.calls import Attempt, Call, Outcome
@@ -29,11 +27,10 @@ from dreamd_server.sessions.proxied.alone import fitted_alone
 from dreamd_server.sessions.proxied.assembling import Part, assembled, without_thinking
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
-from dreamd_server.sessions.proxied.service import Conversations, Found
+from dreamd_server.sessions.proxied.service import Conversations, Found, Original
 
 LEAST_TOKENS = 32_000  # of messages; a shorter list is left alone
 _MOST_SHORTENINGS = 4
-_SHORT_CACHE_SECONDS, _LONG_CACHE_SECONDS = 300, 3_600
 _NAMES_RECALL = re.compile(rb"dreamd[\w.-]{0,3}recall|\"(?:mcp__)?dreamd(?:__)?\"|mcp__dreamd")
 _BLAMES_THINKING = re.compile(rb"thinking|signature", re.I)
 
@@ -138,17 +135,15 @@ class Choice:
 
     def note(self, reply: Reply) -> None:
         made = self._made
-        usage = read_usage(reply.usage, reply.messages) if reply.usage else None
-        if usage and usage.is_one_pass:
+        usage = read_usage(reply.usage or {}, reply.messages, self._call.body.model)
+        if usage.is_one_pass:
             self._windows.accepted(self._call, usage.input_tokens)
         if made.found and made.stored:
-            with suppress(InvalidInput, NotFound):
-                readings = [self._listing.dialect.read(message) for message in reply.messages]
-                marks = list(filter(None, map(reply_mark, reply.messages, readings)))
-                ends_task = reply.is_whole and not any(reading.calls for reading in readings)
-                usage = None if made.outcome is Outcome.ORIGINAL else usage  # it is not that context's
+            sent_instead = Original.AFTER_REFUSAL if self._has_fallen_back else Original.AGAIN
+            with suppress(NotFound):
                 digest = made.found.digests.of(len(self._listing))
-                self._conversations.replied(made.stored, digest, marks, usage, ends_task)
+                original = sent_instead if made.outcome is Outcome.ORIGINAL else None
+                self._conversations.replied(made.stored, digest, reply, usage, original)
 
     @cached_property
     def _listing(self) -> Listing:
@@ -172,11 +167,10 @@ class Choice:
         names = [call.headers.get(name, "") for name in harnesses.SESSION_HEADERS]
         caller = f"{next(filter(None, names), '')}{call.headers.get(harnesses.AGENT_HEADER, '')}"
         markers = (marker for known in listing.known[-8:] for marker in known.markers)
-        is_brief = listing.format is Format.ANTHROPIC and not any("1h" in str(marker.value) for marker in markers)
         return ProxiedCall(
             caller=sha256(caller.encode(errors="replace")).digest()[:8] if caller else b"",
             at=time.time(),
-            cache_seconds=_SHORT_CACHE_SECONDS if is_brief else _LONG_CACHE_SECONDS,
+            is_long_lived=any("1h" in str(marker.value) for marker in markers),
             limits=self._limits,
             listed_window=self._windows.listed(call),
             names_recall=any(_NAMES_RECALL.search(piece) for piece in (call.body.tools, *listing.head)),

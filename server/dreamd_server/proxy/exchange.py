@@ -45,8 +45,8 @@ class ProxiedExchange:
         return await self._in_any_case(lambda: choice.shorter(refusal, made))
 
     def accepted(self, reply: Reply | None) -> None:
-        if _guarded(self._choice.accepted) and reply and len(self._workers.overdue) < _MOST_OVERDUE:
-            self._workers.executor.submit(_guarded, lambda: self._choice.note(reply))
+        if _guarded(self._choice.accepted) and len(self._workers.overdue) < _MOST_OVERDUE:
+            self._workers.executor.submit(_guarded, lambda: self._choice.note(reply or Reply([], None, is_whole=False)))
 
     async def _with_store(self, action: Callable[[], T]) -> T | None:
         """None after a fault. Work that is given up on goes on, so the store has caught up by a later call."""

@@ -1,8 +1,6 @@
 """What each upstream's models take. Only a refusal is trusted to cut a request, since a table may be wrong."""
 
 import threading
-from contextlib import suppress
-from functools import lru_cache
 
 from cachetools import TTLCache
 from genai_prices.data_snapshot import get_snapshot
@@ -10,6 +8,7 @@ from msgspec.structs import replace
 
 from dreamd_server.core.room import REPLY_TOKENS, Limits
 from dreamd_server.proxy.calls import Call
+from dreamd_server.savings import listed_model
 
 _MOST_MODELS = 1_000
 _KEPT_SECONDS = 6 * 3_600  # then one more refusal shows whether it still holds
@@ -31,7 +30,8 @@ class Windows:
         return replace(shown, reply=reply)
 
     def listed(self, call: Call) -> int:
-        return 0 if _has_long_context(call) else _listed(call.body.model[:_MOST_NAME_CHARS])
+        found = None if _has_long_context(call) else listed_model(call.body.model[:_MOST_NAME_CHARS])
+        return (found and found[1].context_window) or 0
 
     def learn(self, call: Call, limits: Limits, counts_the_reply: bool) -> None:
         reply = limits.reply if counts_the_reply else self._known(call).reply
@@ -53,10 +53,3 @@ def _key(call: Call) -> tuple[object, ...]:
 
 def _has_long_context(call: Call) -> bool:
     return _LONG_CONTEXT_BETA in call.headers.get("anthropic-beta", "")
-
-
-@lru_cache(_MOST_MODELS)
-def _listed(model: str) -> int:
-    with suppress(LookupError):
-        return get_snapshot().find_provider_model(model.rpartition("/")[2], None, None, None)[1].context_window or 0
-    return 0

@@ -5,30 +5,33 @@ from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.sessions import specs
 from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.proxied import calls
 from dreamd_server.sessions.requests import Answer, Difference, Write
 
 
-def answer(held: Held, write: Write) -> Answer:
+def answer(held: Held, write: Write, ledger: Ledger | None = None) -> Answer:
+    """With a ledger, the context that it hands out is recorded as a call."""
     state, context = held.record.state, held.session.within(write.max_tokens)
     answer = Answer(last_sequence=state.log.last_sequence, usage=state.usage)
     answer.policy_differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
     if write.spec or write.spec_digest:
         answer.spec_digest = specs.digest(held.record)
-    if write.proxied:  # the provider is the judge of what does not fit
-        answer.sendable = calls.sendable(held.session, held.record.id)
+    if write.proxied and ledger:  # the provider is the judge of what does not fit
+        opened = ledger.record(context, write.at, write.proxied.listed_window)
+        answer.sendable = calls.sendable(held.session, held.record.id, opened)
     elif not context.fits:
         answer.overflow = (_overflow(context), state.fits_through)
     elif write.return_context:
         answer.context = _difference(held, context, write.cursor)
+        if ledger and write.is_a_call and state.log.last_sequence:
+            ledger.record(context, write.at)
     return answer
 
 
 def observe(answer: Answer) -> None:
     if served := answer.context or answer.sendable:
-        usage = served.usage
-        metrics.CONTEXT_TOKENS.observe(usage.context_tokens)
-        metrics.SAVED_TOKENS.inc(max(usage.history_tokens - usage.context_tokens, 0))
+        metrics.CONTEXT_TOKENS.observe(served.usage.context_tokens)
 
 
 def _overflow(context: Context) -> str:

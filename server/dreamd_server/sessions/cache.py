@@ -1,7 +1,7 @@
 """Holds sessions in RAM, one user at a time, and keeps them equal to what is stored."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 from weakref import WeakValueDictionary
@@ -106,17 +106,20 @@ class SessionCache:
         return Held(record, self.database, self._count)
 
     def save(
-        self, held: Held, more: Sequence[Statement] = (), instructions: str = "", request: Request | None = None
+        self, held: Held, more: Iterable[Statement] = (), instructions: str = "", request: Request | None = None
     ) -> None:
-        """Writes the session's changes and `more` in one transaction. A new one needs `reserve` first."""
+        """Writes the session's changes and `more` in one transaction. A new one needs `reserve` first.
+
+        `more` is read after the new rows have been placed, and before the state is packed.
+        """
         record, changes, tree = held.record, held.session.changes, held.tree
-        tree.add_messages(changes.entries)
+        tree.add_messages(changes.entries, at=record.updated_at)
         if shared := tree.add_checkpoints(changes.segments, instructions, may_share=not instructions):
             held.session.take_up(shared)
         if changes.reopened_from:
             tree.reopen(changes.reopened_from)
             record.is_outdated &= changes.reopened_from > 1
-        is_new = record.version == 0
+        is_new, more = record.version == 0, list(more)
         naming = [records.naming(record)] if is_new else []
         remembering = [records.remembering_request(record, request)] if request else []
         # A proxied conversation's caller holds the history, and sends again whatever a power cut takes.

@@ -3,6 +3,7 @@
 import secrets
 import time
 
+from dreamd_server.core.calls import Account
 from dreamd_server.core.incoming import Count
 from dreamd_server.sessions import moving
 from dreamd_server.sessions.cache import Held
@@ -22,6 +23,8 @@ def fork(source: Held, at: Destination, new_id: str, count: Count) -> tuple[Reco
     there, archive = moving.trial(source, at, count), source.archive.along(at.path)
     state, database = there.state, archive.database
     state.epoch, state.unindexed_through = secrets.randbits(31), state.committed_through
+    cached = state.account.cached
+    state.account = Account(cached=cached and cached.moved_to(there.context), is_long_lived=state.account.is_long_lived)
     record = records.new_record(source.record.tenant, new_id, state, time.time())
     record.key, record.is_outdated = records.reserve_key(database, record.salt), source.record.is_outdated
 

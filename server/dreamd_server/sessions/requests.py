@@ -1,9 +1,10 @@
 """What callers ask of a session, what they get back, and the limits on their names."""
 
 import re
+import time
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from dreamd_server import limits
 from dreamd_server.core.batches import TaskState
@@ -57,6 +58,8 @@ class Write(Struct, kw_only=True):
     usage: ReportedUsage | None = None  # for the context that `cursor` names
     refusal: TooLarge | None = None  # of that context
     proxied: ProxiedCall | None = None
+    at: float = field(default_factory=lambda: time.time())
+    is_a_call: bool = True  # if not, the context is only looked at
 
     @property
     def length(self) -> int:

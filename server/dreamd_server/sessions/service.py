@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
+from itertools import chain
+
+from msgspec.structs import replace
 
 from dreamd_server import limits, metrics
 from dreamd_server.core.cursors import Cursor
@@ -16,9 +19,9 @@ from dreamd_server.errors import Exhausted, InvalidInput, MovedOn, NotFound, Wro
 from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.memory.protocol import Built
-from dreamd_server.sessions import answers, moving, repeats, specs, syncing
+from dreamd_server.sessions import answers, applying, moving, repeats, specs, syncing
 from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
-from dreamd_server.sessions.proxied import calls
+from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, records
@@ -88,29 +91,11 @@ class Sessions:
             elif (plan := syncing.plan(write, write.keys, held, reader)).needs_messages:
                 return Answer(matched=plan.matched, needs_messages=True, spec_digest=write.spec_digest)
 
-            # Apply.
-            state_before, labels_before = packing.encode(state), record.labels
-            if write.messages and end == int(state.spec_prompt == 1):  # the caller's first messages choose the form
-                state.is_typed = write.is_typed
-            if usage := write.usage or reader.usage(write.length - len(plan.new) if write.keys else 0):
-                session.measure(usage, write.cursor, () if write.usage else plan.new)
-            kept, cursor = syncing.move(plan, held, write.cursor)
-            record.labels = relabelled(record.labels, write.labels)
-            if write.spec:
-                specs.apply(write.spec, prompt, held)
-            if write.proxied:
-                is_first = not (state.conversation and state.conversation.called_at)
-                calls.begin(session, write.proxied, len(plan.new), is_first or bool(record.path.stored_through))
-                cursor = cursor if cursor and cursor.last_sequence == plan.matched else None
-            batch = session.batch([prompt, *plan.new] if prompt else plan.new, write.task_state, cursor)
-            session.append(moving.retrace(held, batch) if write.keys is None else batch)
-            if write.keys is not None:
-                syncing.remember(write.keys, plan, held)
-            if write.proxied:
-                calls.finish(session, write.proxied, cursor)
+            state_before, labels_before, ledger = packing.encode(state), record.labels, Ledger(held)
+            kept = applying.apply(write, plan, reader, held, ledger)
 
             # Answer. After waiting for the disk, this would find the processor's caches cold.
-            answer = answers.answer(held, write)
+            answer = answers.answer(held, write, ledger)
             answer.matched, answer.set_aside = plan.matched, end - kept
 
             # Save. A stateless caller repeats its spec with every call, which should cost no write.
@@ -118,7 +103,8 @@ class Sessions:
             is_unchanged = session.changes == Changes() and packing.encode(state) == state_before
             if not (found and is_unchanged and record.labels == labels_before):
                 request = Request(write.request_id, digest, session.log.last_sequence, may_be_repeat)
-                self._save(held, labels_before, request)
+                self._save(held, labels_before, request, ledger, write.at)
+        ledger.count()
         metrics.APPENDED_TOKENS.inc(tokens)
         answers.observe(answer)
         return answer
@@ -129,6 +115,7 @@ class Sessions:
         """For a request without messages. Only a spec that asks for something makes it a write."""
         if request.max_tokens and request.max_tokens < (least := RANGES["max_context_tokens"][0]):
             raise InvalidInput(f"max_tokens is {request.max_tokens}, but must be at least {least}")
+        request.is_a_call = False
         answer = self._read(request) if request.spec in (None, Spec()) else self.write(request)
         if request.refusal and not answer.needs_spec:
             answer = self._shorten(request, request.refusal)
@@ -153,6 +140,7 @@ class Sessions:
                 raise MovedOn(f"the session has changed since that cursor; its log ends at {log.last_sequence}")
             to, had_prompt = moving.for_rewind(held, branch, last_sequence), SYSTEM_PIN in log.state.pins
             specs.note_rewind(held, moving.move(held, to), had_prompt)
+            Ledger(held).moved()
             self._save(held, held.record.labels, Request(request_id, digest, 0))
             return to.last_sequence
 
@@ -237,10 +225,10 @@ class Sessions:
         """A lesson that would leave the session without any context is not learnt."""
         with self.existing(request.session_id) as held:
             held.session.shorten(refusal, request.cursor)
-            answer = answers.answer(held, request)
+            answer = answers.answer(held, replace(request, is_a_call=True), ledger := Ledger(held))
             if answer.overflow:
                 raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")
-            self._save(held, held.record.labels)
+            self._save(held, held.record.labels, ledger=ledger)
         metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
         return answer
 
@@ -274,14 +262,22 @@ class Sessions:
         if held.record.is_outdated:
             self.outdated_in_use.add((self.tenant, held.record.id))
 
-    def _save(self, held: Held, labels_before: Mapping[str, str], request: Request | None = None) -> None:
+    def _save(
+        self,
+        held: Held,
+        labels_before: Mapping[str, str],
+        request: Request | None = None,
+        ledger: Ledger | None = None,
+        at: float = 0,
+    ) -> None:
         """Saves what a caller changed."""
         record = held.record
-        record.updated_at, record.state.is_live = time.time(), True
+        record.updated_at, record.state.is_live = at or time.time(), True
         if not record.key:
             self._cache.reserve(held)
         more = [records.labelling(record)] if record.labels != labels_before else []
-        self._cache.save(held, more, request=request if request and request.id else None)
+        statements = chain(more, ledger.statements() if ledger else ())
+        self._cache.save(held, statements, request=request if request and request.id else None)
 
 
 def no_such_session(session_id: str) -> NotFound:

@@ -4,8 +4,8 @@
 UPDATE dreamd_sessions SET version = version WHERE key = $1 AND version = $2 RETURNING key;
 
 -- name: copy_messages
-INSERT INTO dreamd_messages (session_key, sequence, size, pin, sync_key, facts, body, digest, view_before)
-SELECT $4, sequence, size, pin, sync_key, facts, body, digest, view_before FROM dreamd_messages
+INSERT INTO dreamd_messages (session_key, sequence, size, pin, sync_key, facts, body, digest, view_before, stored_at)
+SELECT $4, sequence, size, pin, sync_key, facts, body, digest, view_before, stored_at FROM dreamd_messages
 WHERE session_key = $1 AND sequence BETWEEN $2 AND $3;
 
 -- name: copy_checkpoints

@@ -16,7 +16,8 @@ def erase(database: Database, key: int) -> None:
     _erase_messages(database, [span for span in spans if span.first <= span.last])
     of_checkpoints = [(key,), *((run,) for run, _, holds_checkpoints in runs if holds_checkpoints)]
     rest = [
-        Statement(query, [(key,)]) for query in ("delete_requests", "delete_prefixes", "delete_runs", "delete_session")
+        Statement(query, [(key,)])
+        for query in ("delete_requests", "delete_prefixes", "delete_calls", "delete_runs", "delete_session")
     ]
     terms = Statement("delete_terms_after", [(key, 0)])  # of messages that a damaged session lacks
     database.write([terms, Statement("delete_checkpoints", of_checkpoints), *rest])

@@ -68,14 +68,24 @@ def unpack_state(data: bytes) -> tuple[State, Path, int]:
     return state, path, branches
 
 
-def entry_row(run: int, entry: Entry) -> Row:
+def entry_row(run: int, entry: Entry, at: float) -> Row:
     json = entry.json
     size = len(json) if json.isascii() else len(json.encode())
     content = (entry.pin or None, entry.key or None, encode((entry.facts, entry.place, entry.basis)), pack_text(json))
-    return (run, entry.sequence, size, *content, entry.digest or None, entry.view_before or None)
+    return (
+        run,
+        entry.sequence,
+        size,
+        *content,
+        entry.digest or None,
+        entry.view_before or None,
+        entry.at or at or None,
+    )
 
 
 def row_entry(row: Row) -> Entry:
-    _, sequence, pin, key, packed_facts, body, digest, view = row
+    _, sequence, pin, key, packed_facts, body, digest, view, at = row
     facts, place, basis = _decode_facts(packed_facts)
-    return Entry(sequence, unpack_text(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"")
+    return Entry(
+        sequence, unpack_text(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"", at or 0
+    )

@@ -45,11 +45,11 @@ ORDER BY key LIMIT $2;
 DELETE FROM dreamd_sessions WHERE key = $1;
 
 -- name: insert_message
-INSERT INTO dreamd_messages (session_key, sequence, size, pin, sync_key, facts, body, digest, view_before)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9);
+INSERT INTO dreamd_messages (session_key, sequence, size, pin, sync_key, facts, body, digest, view_before, stored_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10);
 
 -- name: messages
-SELECT session_key, sequence, pin, sync_key, facts, body, digest, view_before FROM dreamd_messages
+SELECT session_key, sequence, pin, sync_key, facts, body, digest, view_before, stored_at FROM dreamd_messages
 WHERE session_key = $1 AND sequence BETWEEN $2 AND $3 ORDER BY sequence;
 
 -- name: message_sizes

@@ -67,10 +67,10 @@ class Tree:
         sequence = entry.sequence
         run = self._add_run(parent, sequence + is_first, _prompt_digest(entry.key), self._number(number), sequence)
         if not is_first:
-            self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry)]))
+            self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry, 0)]))
         return parent if is_first else run
 
-    def add_messages(self, entries: Sequence[Entry], number: int = 0) -> None:
+    def add_messages(self, entries: Sequence[Entry], number: int = 0, at: float = 0) -> None:
         """In the middle of a run they start a branch, which gets that number or else the next."""
         if not entries:
             return
@@ -81,7 +81,7 @@ class Tree:
                 self._add_run(parent, first, self.message_digest(parent, entries[0]), self._number(number)), first
             )
         run = self._record.path.messages or self._record.key
-        self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry) for entry in entries]))
+        self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry, at) for entry in entries]))
         if self._record.state.conversation:
             digests = [(entry.digest, entry.sequence) for entry in entries]
             self._unsaved.append(conversations.indexing(self._record, run, digests))

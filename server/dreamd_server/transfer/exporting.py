@@ -10,17 +10,20 @@ from msgspec import structs
 
 from dreamd_server.core.entry import Entry
 from dreamd_server.errors import MovedOn
+from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.sessions.matching import StoredDigests
-from dreamd_server.store import branches, records
+from dreamd_server.store import branches, calls, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.branches import Branch, SideBranch
+from dreamd_server.store.calls import StoredCall
 from dreamd_server.store.database import Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Span
 from dreamd_server.transfer import lines
 
 _LOG = 0
+_CALLS_AT_ONCE = 1_000
 
 
 def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
@@ -67,6 +70,26 @@ class _Export:
         for each in sorted(aside, key=lambda each: (each.branch.run != tip, each.branch.run)):
             archive = archive.along(each.branch.path)
             yield from self._branch(archive, each)
+        numbers = range(1, state.account.calls + 1)
+        for start in numbers[::_CALLS_AT_ONCE]:
+            yield from map(self._call, calls.page(archive.database, self.key, numbers[start - 1 :][:_CALLS_AT_ONCE]))
+
+    def _call(self, stored: StoredCall) -> lines.CallLine:
+        record, scene = self._archive.record, stored.scene
+        usual = structs.asdict(record.state.policy)
+        line = lines.CallLine(
+            call=stored.call,
+            view=scene.view,
+            policy={name: value for name, value in structs.asdict(scene.whole_policy).items() if value != usual[name]},
+            branch=past.branch_of(stored, record, self._archive),
+            gives_handles=scene.gives_handles,
+            names_recall=scene.names_recall,
+        )
+        if line.branch is not None:
+            line.prompt = self._prompt(self._archive.along(scene.path), stored.call.last_sequence)
+        if stored.billed:
+            line.bill, line.model, line.is_long_lived = stored.billed
+        return line
 
     def _heading(self) -> lines.SessionLine:
         record, state = self._archive.record, self._archive.record.state
@@ -163,6 +186,7 @@ def _message(entry: Entry) -> lines.MessageLine:
         basis=entry.basis,
         digest=entry.digest,
         view_before=entry.view_before,
+        created_at=entry.at or None,
     )
 
 

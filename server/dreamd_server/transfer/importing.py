@@ -71,7 +71,7 @@ def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
         except InvalidInput as error:
             raise InvalidInput(f"the session's line {number} {error}") from None
         due = line.first_sequence if isinstance(line, lines.BranchLine) else due + isinstance(line, lines.MessageLine)
-        is_past_messages = isinstance(line, lines.CheckpointLine | lines.PromptLine)
+        is_past_messages = isinstance(line, lines.CheckpointLine | lines.PromptLine | lines.CallLine)
         counted.count(line)
         if isinstance(line, lines.EndLine):
             end = line

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from dreamd_server.core.billing import Bill
+from dreamd_server.core.calls import Call
 from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.room import Limits
@@ -62,6 +64,7 @@ class MessageLine(_Line, tag="message"):
     basis: bytes = b""
     digest: Annotated[bytes, Meta(max_length=32)] = b""
     view_before: PackedView = b""
+    created_at: Seconds | None = None
 
 
 class Scrap(Struct):
@@ -115,20 +118,37 @@ class BranchLine(_Line, tag="branch"):
     prompt: dict[int, int] = {}
 
 
+class CallLine(_Line, tag="call"):
+    """These come last, in the order of their numbers."""
+
+    call: Call
+    view: View
+    policy: dict[str, int]  # the fields that differ from the session's
+    branch: Number | None = 0  # that has its messages; null if that has expired
+    prompt: dict[int, int] = {}
+    gives_handles: bool = False
+    names_recall: bool = False
+    bill: Bill | None = None
+    model: str = ""
+    is_long_lived: bool = False
+
+
 class EndLine(_Line, tag="end"):
     """Shows that nothing was cut off."""
 
     messages: int
     checkpoints: int = 0
     branches: int = 0  # with the versions of the prompt
+    calls: int = 0
 
     def count(self, line: "Line") -> None:
         self.messages += isinstance(line, MessageLine)
         self.checkpoints += isinstance(line, CheckpointLine)
         self.branches += isinstance(line, BranchLine | PromptLine)
+        self.calls += isinstance(line, CallLine)
 
 
-Line = SessionLine | MessageLine | CheckpointLine | PromptLine | BranchLine | EndLine
+Line = SessionLine | MessageLine | CheckpointLine | PromptLine | BranchLine | CallLine | EndLine
 
 
 class _Heading(Struct):

@@ -22,13 +22,15 @@ from dreamd_server.memory.protocol import Built, Offload
 from dreamd_server.search.indexing import search_terms
 from dreamd_server.sessions.requests import Posted, check_name
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import jobs
+from dreamd_server.store import calls, jobs
 from dreamd_server.store.database import Statement
 from dreamd_server.store.runs import Path
 from dreamd_server.transfer import lines
+from dreamd_server.transfer.restored_calls import RestoredCalls
 from dreamd_server.transfer.staging import Staging
 
 _LOG = 0
+_STATEMENTS_AT_ONCE = 1_000
 
 
 class _Restored(NamedTuple):
@@ -48,12 +50,16 @@ class Restoring(Staging):
         self._branch: lines.BranchLine | None = None  # None for the log
         self._restored: dict[int, _Restored] = {}
         self._prompts: dict[int, tuple[int, int, int]] = {}  # by branch: the sequence, its run, and the text's run
+        self._calls: RestoredCalls | None = None  # from the first on
         if heading.branch:
             self._tree.add_root(heading.branch)
 
     def finish(self) -> None:
         super().finish()
-        self._end_branch()
+        if self._calls:
+            self._save(self._calls.statements())
+        else:
+            self._end_branch()
         state, standing = self._state, self._standing
         self.record.path, state.log, state.last_cut = self._restored[_LOG]
         state.count_built(self._archive, state.last_cut.number)
@@ -75,21 +81,43 @@ class Restoring(Staging):
             check_name("a key", line.key, limits.KEY_BYTES, may_be_empty=True)
             self._state.log.phase = Phase[line.phase_before.upper()]
             try:
-                entries.append(self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before))
+                entry = self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before)
             except InvalidInput as error:
                 raise InvalidInput(f"message {line.sequence} {error}") from None
+            entries.append(replace(entry, at=line.created_at or 0))
         self._tree.add_messages(entries, self._branch.branch if self._branch else 0)
         self._save()
         self._log.keep_at_hand(self._log.last_sequence, ())
 
     def _add_other(self, line: lines.Line) -> None:
-        if isinstance(line, lines.CheckpointLine):
+        if isinstance(line, lines.CallLine):
+            self._add_call(line)
+        elif self._calls:
+            raise InvalidInput("the export's calls must come last")
+        elif isinstance(line, lines.CheckpointLine):
             self._add_checkpoint(line)
         elif isinstance(line, lines.PromptLine):
             self._add_prompt(line)
         elif isinstance(line, lines.BranchLine):
             self._end_branch()
             self._begin_branch(line)
+
+    def _add_call(self, line: lines.CallLine) -> None:
+        if not self._calls:
+            self._end_branch()
+            self._calls = RestoredCalls(self.record)
+        path = calls.GONE
+        if line.branch is not None:
+            on = self._restored.get(line.branch)
+            versions = {at: self._prompts.get(branch, (0, 0, 0)) for at, branch in line.prompt.items()}
+            if not (on and 0 < line.call.last_sequence <= on.log.last_sequence) or any(
+                at != sequence for at, (sequence, _, _) in versions.items()
+            ):
+                raise InvalidInput(f"call {line.call.number} has messages that the lines before it lack")
+            run = self._archive.along(on.path).message_runs.holder(line.call.last_sequence)
+            path = Path(run, on.path.checkpoints, {at: holder for at, (_, _, holder) in versions.items()})
+        if self._calls.add(line, path) >= _STATEMENTS_AT_ONCE:
+            self._save(self._calls.statements())
 
     def _begin_branch(self, line: lines.BranchLine) -> None:
         record, state, fork = self.record, self._state, line.first_sequence - 1

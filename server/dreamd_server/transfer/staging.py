@@ -4,6 +4,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from dreamd_server import limits
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.incoming import Incoming
@@ -93,10 +95,11 @@ class Replaying(Staging):
     def _add_messages(self, batch: list[tuple[lines.MessageLine, Incoming]]) -> None:
         session = self._session
         session.append(session.batch([message for _, message in batch], TaskState.UNSPECIFIED, None))
-        self._tree.add_messages(session.changes.entries)
+        times = {line.sequence: line.created_at or 0 for line, _ in batch}
+        self._tree.add_messages([replace(entry, at=times.get(entry.sequence, 0)) for entry in session.changes.entries])
         self._tree.add_checkpoints(session.changes.segments)
         self._save()
         session.saved()
 
     def _add_other(self, line: lines.Line) -> None:
-        raise InvalidInput("the export has checkpoints or branches, but its first line lacks `standing`")
+        raise InvalidInput("the export has checkpoints, branches or calls, but its first line lacks `standing`")

@@ -312,6 +312,63 @@ func (State) EnumDescriptor() ([]byte, []int) {
 	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{4}
 }
 
+// Why a call could not read from the provider's cache what the call before it had put there.
+type CacheBreak int32
+
+const (
+	// It could, or there was next to nothing.
+	CacheBreak_CACHE_BREAK_UNSPECIFIED CacheBreak = 0
+	// dreamd changed the context.
+	CacheBreak_CACHE_BREAK_DREAMD CacheBreak = 1
+	// The caller changed the history, the system prompt or the tools.
+	CacheBreak_CACHE_BREAK_CALLER CacheBreak = 2
+	// The cache had expired.
+	CacheBreak_CACHE_BREAK_TIME CacheBreak = 3
+)
+
+// Enum value maps for CacheBreak.
+var (
+	CacheBreak_name = map[int32]string{
+		0: "CACHE_BREAK_UNSPECIFIED",
+		1: "CACHE_BREAK_DREAMD",
+		2: "CACHE_BREAK_CALLER",
+		3: "CACHE_BREAK_TIME",
+	}
+	CacheBreak_value = map[string]int32{
+		"CACHE_BREAK_UNSPECIFIED": 0,
+		"CACHE_BREAK_DREAMD":      1,
+		"CACHE_BREAK_CALLER":      2,
+		"CACHE_BREAK_TIME":        3,
+	}
+)
+
+func (x CacheBreak) Enum() *CacheBreak {
+	p := new(CacheBreak)
+	*p = x
+	return p
+}
+
+func (x CacheBreak) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CacheBreak) Descriptor() protoreflect.EnumDescriptor {
+	return file_dreamd_v1_memory_proto_enumTypes[5].Descriptor()
+}
+
+func (CacheBreak) Type() protoreflect.EnumType {
+	return &file_dreamd_v1_memory_proto_enumTypes[5]
+}
+
+func (x CacheBreak) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CacheBreak.Descriptor instead.
+func (CacheBreak) EnumDescriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
+}
+
 // A call to a function, in a typed message.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -401,7 +458,9 @@ type Message struct {
 	Kind Kind `protobuf:"varint,9,opt,name=kind,proto3,enum=dreamd.v1.Kind" json:"kind,omitempty"`
 	// Input only: `json` is what a provider or its SDK returned, or holds parts of that. It may be a whole response, its
 	// message or one item. The server stores it in the shape that the provider takes back, as one message or several.
-	IsResponse    bool `protobuf:"varint,10,opt,name=is_response,json=isResponse,proto3" json:"is_response,omitempty"`
+	IsResponse bool `protobuf:"varint,10,opt,name=is_response,json=isResponse,proto3" json:"is_response,omitempty"`
+	// Output only, in ListMessages: when it was stored. Unset if dreamd 0.1 stored it.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,6 +563,13 @@ func (x *Message) GetIsResponse() bool {
 		return x.IsResponse
 	}
 	return false
+}
+
+func (x *Message) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
 }
 
 // When a session is compacted, and how far. Unset fields take the server's defaults.
@@ -637,7 +703,9 @@ type ReportedUsage struct {
 	// The part of `input_tokens` that was written to the cache.
 	CacheWriteTokens int64 `protobuf:"varint,4,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
 	// The `usage` object of a response in any of the three formats.
-	Json          string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
+	Json string `protobuf:"bytes,5,opt,name=json,proto3" json:"json,omitempty"`
+	// The model's name, for its prices. It goes with either form, and stays until another is given.
+	Model         string `protobuf:"bytes,6,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +771,13 @@ func (x *ReportedUsage) GetCacheWriteTokens() int64 {
 func (x *ReportedUsage) GetJson() string {
 	if x != nil {
 		return x.Json
+	}
+	return ""
+}
+
+func (x *ReportedUsage) GetModel() string {
+	if x != nil {
+		return x.Model
 	}
 	return ""
 }
@@ -1113,8 +1188,10 @@ type Session struct {
 	Format Format `protobuf:"varint,11,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
 	// The last message that the context's memory covers, or 0.
 	MemoryLastSequence int64 `protobuf:"varint,12,opt,name=memory_last_sequence,json=memoryLastSequence,proto3" json:"memory_last_sequence,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// How many calls it has had.
+	Calls         int64 `protobuf:"varint,13,opt,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
@@ -1227,6 +1304,13 @@ func (x *Session) GetFormat() Format {
 func (x *Session) GetMemoryLastSequence() int64 {
 	if x != nil {
 		return x.MemoryLastSequence
+	}
+	return 0
+}
+
+func (x *Session) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
 	}
 	return 0
 }
@@ -3248,6 +3332,854 @@ func (x *ListCheckpointsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The input of model calls as the provider counts it, tools and system prompt included.
+type InputTokens struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All of it.
+	Total int64 `protobuf:"varint,1,opt,name=total,proto3" json:"total,omitempty"`
+	// The part that was read from the cache.
+	CacheRead int64 `protobuf:"varint,2,opt,name=cache_read,json=cacheRead,proto3" json:"cache_read,omitempty"`
+	// The part that was written to the cache.
+	CacheWrite    int64 `protobuf:"varint,3,opt,name=cache_write,json=cacheWrite,proto3" json:"cache_write,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InputTokens) Reset() {
+	*x = InputTokens{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InputTokens) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InputTokens) ProtoMessage() {}
+
+func (x *InputTokens) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InputTokens.ProtoReflect.Descriptor instead.
+func (*InputTokens) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *InputTokens) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *InputTokens) GetCacheRead() int64 {
+	if x != nil {
+		return x.CacheRead
+	}
+	return 0
+}
+
+func (x *InputTokens) GetCacheWrite() int64 {
+	if x != nil {
+		return x.CacheWrite
+	}
+	return 0
+}
+
+// What one model call was billed for, or several that have one price.
+type Bill struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// With dreamd.
+	Sent *InputTokens `protobuf:"bytes,1,opt,name=sent,proto3" json:"sent,omitempty"`
+	// Without it: the whole history, as far as the model's window holds it. Estimated, except in a replay of a log.
+	Baseline *InputTokens `protobuf:"bytes,2,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// The same on both sides. 0 unless usage was reported.
+	OutputTokens int64 `protobuf:"varint,3,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	// True if `sent` is the provider's own figure, and false if it is estimated.
+	IsMeasured bool `protobuf:"varint,4,opt,name=is_measured,json=isMeasured,proto3" json:"is_measured,omitempty"`
+	// Empty if it was never reported.
+	Model string `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
+	// The cache writes last an hour, and cost more.
+	IsLongLived bool `protobuf:"varint,6,opt,name=is_long_lived,json=isLongLived,proto3" json:"is_long_lived,omitempty"`
+	// How many calls this is the sum of.
+	Calls         int64 `protobuf:"varint,7,opt,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Bill) Reset() {
+	*x = Bill{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Bill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Bill) ProtoMessage() {}
+
+func (x *Bill) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Bill.ProtoReflect.Descriptor instead.
+func (*Bill) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *Bill) GetSent() *InputTokens {
+	if x != nil {
+		return x.Sent
+	}
+	return nil
+}
+
+func (x *Bill) GetBaseline() *InputTokens {
+	if x != nil {
+		return x.Baseline
+	}
+	return nil
+}
+
+func (x *Bill) GetOutputTokens() int64 {
+	if x != nil {
+		return x.OutputTokens
+	}
+	return 0
+}
+
+func (x *Bill) GetIsMeasured() bool {
+	if x != nil {
+		return x.IsMeasured
+	}
+	return false
+}
+
+func (x *Bill) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *Bill) GetIsLongLived() bool {
+	if x != nil {
+		return x.IsLongLived
+	}
+	return false
+}
+
+func (x *Bill) GetCalls() int64 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
+// A context that a write handed out. Its own tokens are by dreamd's count.
+type Call struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1.
+	Number int64 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// When it was handed out.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The end of the log that it reflects.
+	LastSequence int64 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
+	// Its size.
+	ContextTokens int64 `protobuf:"varint,4,opt,name=context_tokens,json=contextTokens,proto3" json:"context_tokens,omitempty"`
+	// The log at that point, less pins that had been replaced.
+	HistoryTokens int64 `protobuf:"varint,5,opt,name=history_tokens,json=historyTokens,proto3" json:"history_tokens,omitempty"`
+	// Its memory message.
+	MemoryTokens int64 `protobuf:"varint,6,opt,name=memory_tokens,json=memoryTokens,proto3" json:"memory_tokens,omitempty"`
+	// Its start, as far as the previous model call had that too.
+	StoodTokens int64 `protobuf:"varint,7,opt,name=stood_tokens,json=stoodTokens,proto3" json:"stood_tokens,omitempty"`
+	// The checkpoint that its memory is from, or 0.
+	Checkpoint int32 `protobuf:"varint,8,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The last message that this memory covers.
+	MemoryLastSequence int64 `protobuf:"varint,9,opt,name=memory_last_sequence,json=memoryLastSequence,proto3" json:"memory_last_sequence,omitempty"`
+	// Where its run of recent messages starts. Any between the memory and this were left out for the budget.
+	TailFirstSequence int64 `protobuf:"varint,10,opt,name=tail_first_sequence,json=tailFirstSequence,proto3" json:"tail_first_sequence,omitempty"`
+	// 0 if the log has its messages; else the branch that does, or -1 if that has expired.
+	Branch int64 `protobuf:"varint,11,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Set if a model answered it.
+	Bill *Bill `protobuf:"bytes,12,opt,name=bill,proto3" json:"bill,omitempty"`
+	// Set with `bill`, if the cache broke.
+	CacheBreak    CacheBreak `protobuf:"varint,13,opt,name=cache_break,json=cacheBreak,proto3,enum=dreamd.v1.CacheBreak" json:"cache_break,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Call) Reset() {
+	*x = Call{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Call) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Call) ProtoMessage() {}
+
+func (x *Call) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Call.ProtoReflect.Descriptor instead.
+func (*Call) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *Call) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Call) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Call) GetLastSequence() int64 {
+	if x != nil {
+		return x.LastSequence
+	}
+	return 0
+}
+
+func (x *Call) GetContextTokens() int64 {
+	if x != nil {
+		return x.ContextTokens
+	}
+	return 0
+}
+
+func (x *Call) GetHistoryTokens() int64 {
+	if x != nil {
+		return x.HistoryTokens
+	}
+	return 0
+}
+
+func (x *Call) GetMemoryTokens() int64 {
+	if x != nil {
+		return x.MemoryTokens
+	}
+	return 0
+}
+
+func (x *Call) GetStoodTokens() int64 {
+	if x != nil {
+		return x.StoodTokens
+	}
+	return 0
+}
+
+func (x *Call) GetCheckpoint() int32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+func (x *Call) GetMemoryLastSequence() int64 {
+	if x != nil {
+		return x.MemoryLastSequence
+	}
+	return 0
+}
+
+func (x *Call) GetTailFirstSequence() int64 {
+	if x != nil {
+		return x.TailFirstSequence
+	}
+	return 0
+}
+
+func (x *Call) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *Call) GetBill() *Bill {
+	if x != nil {
+		return x.Bill
+	}
+	return nil
+}
+
+func (x *Call) GetCacheBreak() CacheBreak {
+	if x != nil {
+		return x.CacheBreak
+	}
+	return CacheBreak_CACHE_BREAK_UNSPECIFIED
+}
+
+// Asks for a session's calls.
+type ListCallsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// At most this many: 100 by default, 1,000 at most.
+	PageSize int32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// From the previous page.
+	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// The first call, or 0 for the start.
+	FirstNumber   int64 `protobuf:"varint,4,opt,name=first_number,json=firstNumber,proto3" json:"first_number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsRequest) Reset() {
+	*x = ListCallsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsRequest) ProtoMessage() {}
+
+func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
+func (*ListCallsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *ListCallsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListCallsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetFirstNumber() int64 {
+	if x != nil {
+		return x.FirstNumber
+	}
+	return 0
+}
+
+// A page of calls.
+type ListCallsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By number.
+	Calls []*Call `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListCallsResponse) Reset() {
+	*x = ListCallsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListCallsResponse) ProtoMessage() {}
+
+func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
+func (*ListCallsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *ListCallsResponse) GetCalls() []*Call {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ListCallsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// Asks for the context of a past call.
+type GetCallRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// From 1. NOT_FOUND if the session has no such call.
+	Number        int64 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallRequest) Reset() {
+	*x = GetCallRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallRequest) ProtoMessage() {}
+
+func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
+func (*GetCallRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *GetCallRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetCallRequest) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+// Holds a past context.
+type GetCallResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call.
+	Call *Call `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// Its context, without a cursor. In the proxy it lacks the caller's system prompt and cache markers.
+	Context *Context `protobuf:"bytes,2,opt,name=context,proto3" json:"context,omitempty"`
+	// True if its digest is that of what was served. It is not once its memory has been built again.
+	IsExact       bool `protobuf:"varint,3,opt,name=is_exact,json=isExact,proto3" json:"is_exact,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallResponse) Reset() {
+	*x = GetCallResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallResponse) ProtoMessage() {}
+
+func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
+func (*GetCallResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *GetCallResponse) GetCall() *Call {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *GetCallResponse) GetContext() *Context {
+	if x != nil {
+		return x.Context
+	}
+	return nil
+}
+
+func (x *GetCallResponse) GetIsExact() bool {
+	if x != nil {
+		return x.IsExact
+	}
+	return false
+}
+
+// Asks for the sums of model calls.
+type ListSavingsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this session, if given.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Only sessions that have all of these labels.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Only calls from that day on, in UTC.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// At most this many sessions: 100 by default, 1,000 at most.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// From the previous page.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSavingsRequest) Reset() {
+	*x = ListSavingsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSavingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSavingsRequest) ProtoMessage() {}
+
+func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSavingsRequest.ProtoReflect.Descriptor instead.
+func (*ListSavingsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *ListSavingsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListSavingsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ListSavingsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ListSavingsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListSavingsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// Model calls of one session and day that have one price.
+type Savings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The start of the day, in UTC.
+	Day *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=day,proto3" json:"day,omitempty"`
+	// Their sum.
+	Bill *Bill `protobuf:"bytes,2,opt,name=bill,proto3" json:"bill,omitempty"`
+	// How many lost the cache through dreamd.
+	BreaksByDreamd int64 `protobuf:"varint,3,opt,name=breaks_by_dreamd,json=breaksByDreamd,proto3" json:"breaks_by_dreamd,omitempty"`
+	// Through the caller.
+	BreaksByCaller int64 `protobuf:"varint,4,opt,name=breaks_by_caller,json=breaksByCaller,proto3" json:"breaks_by_caller,omitempty"`
+	// Through time.
+	BreaksByTime  int64 `protobuf:"varint,5,opt,name=breaks_by_time,json=breaksByTime,proto3" json:"breaks_by_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Savings) Reset() {
+	*x = Savings{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Savings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Savings) ProtoMessage() {}
+
+func (x *Savings) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Savings.ProtoReflect.Descriptor instead.
+func (*Savings) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *Savings) GetDay() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Day
+	}
+	return nil
+}
+
+func (x *Savings) GetBill() *Bill {
+	if x != nil {
+		return x.Bill
+	}
+	return nil
+}
+
+func (x *Savings) GetBreaksByDreamd() int64 {
+	if x != nil {
+		return x.BreaksByDreamd
+	}
+	return 0
+}
+
+func (x *Savings) GetBreaksByCaller() int64 {
+	if x != nil {
+		return x.BreaksByCaller
+	}
+	return 0
+}
+
+func (x *Savings) GetBreaksByTime() int64 {
+	if x != nil {
+		return x.BreaksByTime
+	}
+	return 0
+}
+
+// The sums of one session.
+type SessionSavings struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Its labels.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// By day. Empty if no model has answered a call of it.
+	Savings       []*Savings `protobuf:"bytes,3,rep,name=savings,proto3" json:"savings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionSavings) Reset() {
+	*x = SessionSavings{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionSavings) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionSavings) ProtoMessage() {}
+
+func (x *SessionSavings) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionSavings.ProtoReflect.Descriptor instead.
+func (*SessionSavings) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *SessionSavings) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SessionSavings) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SessionSavings) GetSavings() []*Savings {
+	if x != nil {
+		return x.Savings
+	}
+	return nil
+}
+
+// A page of sums.
+type ListSavingsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By id, as in ListSessions.
+	Sessions []*SessionSavings `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListSavingsResponse) Reset() {
+	*x = ListSavingsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListSavingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListSavingsResponse) ProtoMessage() {}
+
+func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListSavingsResponse.ProtoReflect.Descriptor instead.
+func (*ListSavingsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *ListSavingsResponse) GetSessions() []*SessionSavings {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *ListSavingsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // Asks for one session.
 type GetSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3259,7 +4191,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +4203,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +4216,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -3305,7 +4237,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3317,7 +4249,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3330,7 +4262,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -3355,7 +4287,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3367,7 +4299,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3380,7 +4312,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -3415,7 +4347,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3427,7 +4359,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3440,7 +4372,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -3465,7 +4397,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3477,7 +4409,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3490,7 +4422,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -3527,7 +4459,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3539,7 +4471,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3552,7 +4484,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -3580,7 +4512,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3592,7 +4524,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3605,7 +4537,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -3626,7 +4558,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3638,7 +4570,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3651,7 +4583,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -3672,7 +4604,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3684,7 +4616,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3697,7 +4629,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -3722,7 +4654,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3734,7 +4666,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3747,7 +4679,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -3782,7 +4714,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3794,7 +4726,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3807,7 +4739,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -3828,7 +4760,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3840,7 +4772,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3853,7 +4785,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -3876,7 +4808,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3888,7 +4820,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3901,7 +4833,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -3933,7 +4865,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3945,7 +4877,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3958,7 +4890,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -3990,7 +4922,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
-	"\targuments\x18\x03 \x01(\tR\targuments\"\xad\x02\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\"\xea\x02\n" +
 	"\aMessage\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\tR\x04json\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x18\n" +
@@ -4005,7 +4937,9 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x04kind\x18\t \x01(\x0e2\x0f.dreamd.v1.KindR\x04kind\x12\x1f\n" +
 	"\vis_response\x18\n" +
 	" \x01(\bR\n" +
-	"isResponse\"\xe1\x04\n" +
+	"isResponse\x12;\n" +
+	"\vcreate_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\"\xe1\x04\n" +
 	"\x06Policy\x121\n" +
 	"\x12max_context_tokens\x18\x01 \x01(\x03H\x00R\x10maxContextTokens\x88\x01\x01\x12(\n" +
 	"\rwindow_tokens\x18\x02 \x01(\x03H\x01R\fwindowTokens\x88\x01\x01\x12&\n" +
@@ -4026,13 +4960,14 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\f_memory_roleB\x16\n" +
 	"\x14_model_window_tokensB\x15\n" +
 	"\x13_max_context_imagesB\x14\n" +
-	"\x12_max_context_bytes\"\xc5\x01\n" +
+	"\x12_max_context_bytes\"\xdb\x01\n" +
 	"\rReportedUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
 	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens\x12*\n" +
 	"\x11cache_read_tokens\x18\x03 \x01(\x03R\x0fcacheReadTokens\x12,\n" +
 	"\x12cache_write_tokens\x18\x04 \x01(\x03R\x10cacheWriteTokens\x12\x12\n" +
-	"\x04json\x18\x05 \x01(\tR\x04json\"\xa5\x02\n" +
+	"\x04json\x18\x05 \x01(\tR\x04json\x12\x14\n" +
+	"\x05model\x18\x06 \x01(\tR\x05model\"\xa5\x02\n" +
 	"\vSessionSpec\x12)\n" +
 	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x12)\n" +
 	"\x06policy\x18\x02 \x01(\v2\x11.dreamd.v1.PolicyR\x06policy\x12:\n" +
@@ -4062,7 +4997,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x05usage\x18\x06 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\"K\n" +
 	"\fContextError\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
-	"\rlast_sequence\x18\x02 \x01(\x03R\flastSequence\"\xd2\x04\n" +
+	"\rlast_sequence\x18\x02 \x01(\x03R\flastSequence\"\xe8\x04\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12#\n" +
@@ -4080,7 +5015,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x13pending_checkpoints\x18\n" +
 	" \x01(\x05R\x12pendingCheckpoints\x12)\n" +
 	"\x06format\x18\v \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x120\n" +
-	"\x14memory_last_sequence\x18\f \x01(\x03R\x12memoryLastSequence\x1a9\n" +
+	"\x14memory_last_sequence\x18\f \x01(\x03R\x12memoryLastSequence\x12\x14\n" +
+	"\x05calls\x18\r \x01(\x03R\x05calls\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x03\n" +
@@ -4268,6 +5204,87 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"z\n" +
 	"\x17ListCheckpointsResponse\x127\n" +
 	"\vcheckpoints\x18\x01 \x03(\v2\x15.dreamd.v1.CheckpointR\vcheckpoints\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"c\n" +
+	"\vInputTokens\x12\x14\n" +
+	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1d\n" +
+	"\n" +
+	"cache_read\x18\x02 \x01(\x03R\tcacheRead\x12\x1f\n" +
+	"\vcache_write\x18\x03 \x01(\x03R\n" +
+	"cacheWrite\"\xfc\x01\n" +
+	"\x04Bill\x12*\n" +
+	"\x04sent\x18\x01 \x01(\v2\x16.dreamd.v1.InputTokensR\x04sent\x122\n" +
+	"\bbaseline\x18\x02 \x01(\v2\x16.dreamd.v1.InputTokensR\bbaseline\x12#\n" +
+	"\routput_tokens\x18\x03 \x01(\x03R\foutputTokens\x12\x1f\n" +
+	"\vis_measured\x18\x04 \x01(\bR\n" +
+	"isMeasured\x12\x14\n" +
+	"\x05model\x18\x05 \x01(\tR\x05model\x12\"\n" +
+	"\ris_long_lived\x18\x06 \x01(\bR\visLongLived\x12\x14\n" +
+	"\x05calls\x18\a \x01(\x03R\x05calls\"\x8d\x04\n" +
+	"\x04Call\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\x03R\x06number\x12;\n" +
+	"\vcreate_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12#\n" +
+	"\rlast_sequence\x18\x03 \x01(\x03R\flastSequence\x12%\n" +
+	"\x0econtext_tokens\x18\x04 \x01(\x03R\rcontextTokens\x12%\n" +
+	"\x0ehistory_tokens\x18\x05 \x01(\x03R\rhistoryTokens\x12#\n" +
+	"\rmemory_tokens\x18\x06 \x01(\x03R\fmemoryTokens\x12!\n" +
+	"\fstood_tokens\x18\a \x01(\x03R\vstoodTokens\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\b \x01(\x05R\n" +
+	"checkpoint\x120\n" +
+	"\x14memory_last_sequence\x18\t \x01(\x03R\x12memoryLastSequence\x12.\n" +
+	"\x13tail_first_sequence\x18\n" +
+	" \x01(\x03R\x11tailFirstSequence\x12\x16\n" +
+	"\x06branch\x18\v \x01(\x03R\x06branch\x12#\n" +
+	"\x04bill\x18\f \x01(\v2\x0f.dreamd.v1.BillR\x04bill\x126\n" +
+	"\vcache_break\x18\r \x01(\x0e2\x15.dreamd.v1.CacheBreakR\n" +
+	"cacheBreak\"\x90\x01\n" +
+	"\x10ListCallsRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\x12!\n" +
+	"\ffirst_number\x18\x04 \x01(\x03R\vfirstNumber\"b\n" +
+	"\x11ListCallsResponse\x12%\n" +
+	"\x05calls\x18\x01 \x03(\v2\x0f.dreamd.v1.CallR\x05calls\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"G\n" +
+	"\x0eGetCallRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x03R\x06number\"\x7f\n" +
+	"\x0fGetCallResponse\x12#\n" +
+	"\x04call\x18\x01 \x01(\v2\x0f.dreamd.v1.CallR\x04call\x12,\n" +
+	"\acontext\x18\x02 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12\x19\n" +
+	"\bis_exact\x18\x03 \x01(\bR\aisExact\"\xa8\x02\n" +
+	"\x12ListSavingsRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12A\n" +
+	"\x06labels\x18\x02 \x03(\v2).dreamd.v1.ListSavingsRequest.LabelsEntryR\x06labels\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd6\x01\n" +
+	"\aSavings\x12,\n" +
+	"\x03day\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x03day\x12#\n" +
+	"\x04bill\x18\x02 \x01(\v2\x0f.dreamd.v1.BillR\x04bill\x12(\n" +
+	"\x10breaks_by_dreamd\x18\x03 \x01(\x03R\x0ebreaksByDreamd\x12(\n" +
+	"\x10breaks_by_caller\x18\x04 \x01(\x03R\x0ebreaksByCaller\x12$\n" +
+	"\x0ebreaks_by_time\x18\x05 \x01(\x03R\fbreaksByTime\"\xd7\x01\n" +
+	"\x0eSessionSavings\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12=\n" +
+	"\x06labels\x18\x02 \x03(\v2%.dreamd.v1.SessionSavings.LabelsEntryR\x06labels\x12,\n" +
+	"\asavings\x18\x03 \x03(\v2\x12.dreamd.v1.SavingsR\asavings\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
+	"\x13ListSavingsResponse\x125\n" +
+	"\bsessions\x18\x01 \x03(\v2\x19.dreamd.v1.SessionSavingsR\bsessions\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
 	"\n" +
@@ -4346,7 +5363,13 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_PENDING\x10\x01\x12\x13\n" +
 	"\x0fSTATE_COMMITTED\x10\x02\x12\x0f\n" +
-	"\vSTATE_SCRAP\x10\x032\xa5\f\n" +
+	"\vSTATE_SCRAP\x10\x03*o\n" +
+	"\n" +
+	"CacheBreak\x12\x1b\n" +
+	"\x17CACHE_BREAK_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12CACHE_BREAK_DREAMD\x10\x01\x12\x16\n" +
+	"\x12CACHE_BREAK_CALLER\x10\x02\x12\x14\n" +
+	"\x10CACHE_BREAK_TIME\x10\x032\xfd\r\n" +
 	"\rMemoryService\x12R\n" +
 	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
 	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
@@ -4360,7 +5383,10 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12R\n" +
 	"\rGetRecallTool\x12\x1f.dreamd.v1.GetRecallToolRequest\x1a .dreamd.v1.GetRecallToolResponse\x12=\n" +
 	"\x06Recall\x12\x18.dreamd.v1.RecallRequest\x1a\x19.dreamd.v1.RecallResponse\x12X\n" +
-	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12I\n" +
+	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12F\n" +
+	"\tListCalls\x12\x1b.dreamd.v1.ListCallsRequest\x1a\x1c.dreamd.v1.ListCallsResponse\x12@\n" +
+	"\aGetCall\x12\x19.dreamd.v1.GetCallRequest\x1a\x1a.dreamd.v1.GetCallResponse\x12L\n" +
+	"\vListSavings\x12\x1d.dreamd.v1.ListSavingsRequest\x1a\x1e.dreamd.v1.ListSavingsResponse\x12I\n" +
 	"\n" +
 	"GetSession\x12\x1c.dreamd.v1.GetSessionRequest\x1a\x1d.dreamd.v1.GetSessionResponse\x12R\n" +
 	"\rUpdateSession\x12\x1f.dreamd.v1.UpdateSessionRequest\x1a .dreamd.v1.UpdateSessionResponse\x12O\n" +
@@ -4383,174 +5409,210 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 	return file_dreamd_v1_memory_proto_rawDescData
 }
 
-var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 56)
+var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
 	(TaskState)(0),                  // 2: dreamd.v1.TaskState
 	(MemoryRole)(0),                 // 3: dreamd.v1.MemoryRole
 	(State)(0),                      // 4: dreamd.v1.State
-	(*ToolCall)(nil),                // 5: dreamd.v1.ToolCall
-	(*Message)(nil),                 // 6: dreamd.v1.Message
-	(*Policy)(nil),                  // 7: dreamd.v1.Policy
-	(*ReportedUsage)(nil),           // 8: dreamd.v1.ReportedUsage
-	(*SessionSpec)(nil),             // 9: dreamd.v1.SessionSpec
-	(*Usage)(nil),                   // 10: dreamd.v1.Usage
-	(*Context)(nil),                 // 11: dreamd.v1.Context
-	(*ContextError)(nil),            // 12: dreamd.v1.ContextError
-	(*Session)(nil),                 // 13: dreamd.v1.Session
-	(*Checkpoint)(nil),              // 14: dreamd.v1.Checkpoint
-	(*AppendMessageRequest)(nil),    // 15: dreamd.v1.AppendMessageRequest
-	(*AppendMessageResponse)(nil),   // 16: dreamd.v1.AppendMessageResponse
-	(*StreamAppendsRequest)(nil),    // 17: dreamd.v1.StreamAppendsRequest
-	(*StreamAppendsResponse)(nil),   // 18: dreamd.v1.StreamAppendsResponse
-	(*GetContextRequest)(nil),       // 19: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 20: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 21: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 22: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 23: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 24: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 25: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 26: dreamd.v1.RewindSessionResponse
-	(*Branch)(nil),                  // 27: dreamd.v1.Branch
-	(*ListBranchesRequest)(nil),     // 28: dreamd.v1.ListBranchesRequest
-	(*ListBranchesResponse)(nil),    // 29: dreamd.v1.ListBranchesResponse
-	(*ListMessagesRequest)(nil),     // 30: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 31: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 32: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 33: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 34: dreamd.v1.SearchHistoryResponse
-	(*GetRecallToolRequest)(nil),    // 35: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 36: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 37: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 38: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 39: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 40: dreamd.v1.ListCheckpointsResponse
-	(*GetSessionRequest)(nil),       // 41: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 42: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 43: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 44: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 45: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 46: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 47: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 48: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 49: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 50: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 51: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 52: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 53: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 54: dreamd.v1.ImportSessionResponse
-	nil,                             // 55: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 56: dreamd.v1.Session.LabelsEntry
-	nil,                             // 57: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 58: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 59: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 60: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 61: google.protobuf.Timestamp
+	(CacheBreak)(0),                 // 5: dreamd.v1.CacheBreak
+	(*ToolCall)(nil),                // 6: dreamd.v1.ToolCall
+	(*Message)(nil),                 // 7: dreamd.v1.Message
+	(*Policy)(nil),                  // 8: dreamd.v1.Policy
+	(*ReportedUsage)(nil),           // 9: dreamd.v1.ReportedUsage
+	(*SessionSpec)(nil),             // 10: dreamd.v1.SessionSpec
+	(*Usage)(nil),                   // 11: dreamd.v1.Usage
+	(*Context)(nil),                 // 12: dreamd.v1.Context
+	(*ContextError)(nil),            // 13: dreamd.v1.ContextError
+	(*Session)(nil),                 // 14: dreamd.v1.Session
+	(*Checkpoint)(nil),              // 15: dreamd.v1.Checkpoint
+	(*AppendMessageRequest)(nil),    // 16: dreamd.v1.AppendMessageRequest
+	(*AppendMessageResponse)(nil),   // 17: dreamd.v1.AppendMessageResponse
+	(*StreamAppendsRequest)(nil),    // 18: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 19: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 20: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 21: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 22: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 23: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 24: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 25: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 26: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 27: dreamd.v1.RewindSessionResponse
+	(*Branch)(nil),                  // 28: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 29: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 30: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 31: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 32: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 33: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 34: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 35: dreamd.v1.SearchHistoryResponse
+	(*GetRecallToolRequest)(nil),    // 36: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 37: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 38: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 39: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 40: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 41: dreamd.v1.ListCheckpointsResponse
+	(*InputTokens)(nil),             // 42: dreamd.v1.InputTokens
+	(*Bill)(nil),                    // 43: dreamd.v1.Bill
+	(*Call)(nil),                    // 44: dreamd.v1.Call
+	(*ListCallsRequest)(nil),        // 45: dreamd.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 46: dreamd.v1.ListCallsResponse
+	(*GetCallRequest)(nil),          // 47: dreamd.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 48: dreamd.v1.GetCallResponse
+	(*ListSavingsRequest)(nil),      // 49: dreamd.v1.ListSavingsRequest
+	(*Savings)(nil),                 // 50: dreamd.v1.Savings
+	(*SessionSavings)(nil),          // 51: dreamd.v1.SessionSavings
+	(*ListSavingsResponse)(nil),     // 52: dreamd.v1.ListSavingsResponse
+	(*GetSessionRequest)(nil),       // 53: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 54: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 55: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 56: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 57: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 58: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 59: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 60: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 61: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 62: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 63: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 64: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 65: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 66: dreamd.v1.ImportSessionResponse
+	nil,                             // 67: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 68: dreamd.v1.Session.LabelsEntry
+	nil,                             // 69: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 70: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 71: dreamd.v1.ListSavingsRequest.LabelsEntry
+	nil,                             // 72: dreamd.v1.SessionSavings.LabelsEntry
+	nil,                             // 73: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 74: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 75: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
-	5,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
+	6,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
 	1,  // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
-	3,  // 2: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
-	0,  // 3: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
-	7,  // 4: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	55, // 5: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
-	6,  // 6: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
-	6,  // 7: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
-	10, // 8: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
-	10, // 9: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
-	7,  // 10: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	56, // 11: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	61, // 12: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	61, // 13: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
-	0,  // 14: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
-	4,  // 15: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	61, // 16: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	61, // 17: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
-	6,  // 18: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 19: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
-	2,  // 20: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 21: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	57, // 22: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	9,  // 23: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
-	8,  // 24: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	10, // 25: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	11, // 26: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	12, // 27: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	15, // 28: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	16, // 29: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	9,  // 30: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
-	11, // 31: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	6,  // 32: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 33: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,  // 34: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	7,  // 35: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	58, // 36: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	9,  // 37: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
-	8,  // 38: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	10, // 39: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	11, // 40: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	12, // 41: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	10, // 42: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	14, // 43: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	61, // 44: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	27, // 45: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	6,  // 46: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	33, // 47: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	0,  // 48: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	14, // 49: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	13, // 50: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	7,  // 51: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	59, // 52: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	13, // 53: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	60, // 54: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	13, // 55: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	10, // 56: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	14, // 57: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	15, // 58: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	17, // 59: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	19, // 60: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	21, // 61: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	23, // 62: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	25, // 63: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	28, // 64: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	30, // 65: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	32, // 66: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	35, // 67: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	37, // 68: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	39, // 69: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	41, // 70: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	43, // 71: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	45, // 72: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	47, // 73: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	49, // 74: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	51, // 75: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	53, // 76: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	16, // 77: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	18, // 78: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	20, // 79: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	22, // 80: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	24, // 81: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	26, // 82: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	29, // 83: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	31, // 84: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	34, // 85: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	36, // 86: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	38, // 87: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	40, // 88: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	42, // 89: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	44, // 90: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	46, // 91: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	48, // 92: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	50, // 93: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	52, // 94: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	54, // 95: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	77, // [77:96] is the sub-list for method output_type
-	58, // [58:77] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	75, // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	3,  // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
+	0,  // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
+	8,  // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
+	67, // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	7,  // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
+	7,  // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
+	11, // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
+	11, // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
+	8,  // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
+	68, // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	75, // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	75, // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	0,  // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
+	4,  // 16: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
+	75, // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	75, // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	7,  // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 20: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
+	2,  // 21: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
+	8,  // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
+	69, // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	10, // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,  // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	11, // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	12, // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	13, // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	16, // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	17, // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	10, // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	12, // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	7,  // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,  // 34: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,  // 35: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	8,  // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	70, // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	10, // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,  // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	11, // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	12, // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	13, // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	11, // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	15, // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	75, // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	28, // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	7,  // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	34, // 48: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	0,  // 49: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	15, // 50: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	42, // 51: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
+	42, // 52: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
+	75, // 53: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	43, // 54: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
+	5,  // 55: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
+	44, // 56: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
+	44, // 57: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
+	12, // 58: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
+	71, // 59: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
+	75, // 60: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
+	75, // 61: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
+	43, // 62: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
+	72, // 63: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
+	50, // 64: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
+	51, // 65: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
+	14, // 66: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	8,  // 67: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	73, // 68: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	14, // 69: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	74, // 70: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	14, // 71: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	11, // 72: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	15, // 73: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	16, // 74: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	18, // 75: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	20, // 76: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	22, // 77: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	24, // 78: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	26, // 79: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	29, // 80: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	31, // 81: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	33, // 82: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	36, // 83: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	38, // 84: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	40, // 85: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	45, // 86: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
+	47, // 87: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
+	49, // 88: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
+	53, // 89: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	55, // 90: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	57, // 91: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	59, // 92: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	61, // 93: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	63, // 94: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	65, // 95: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	17, // 96: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	19, // 97: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	21, // 98: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	23, // 99: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	25, // 100: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	27, // 101: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	30, // 102: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	32, // 103: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	35, // 104: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	37, // 105: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	39, // 106: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	41, // 107: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	46, // 108: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
+	48, // 109: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
+	52, // 110: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
+	54, // 111: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	56, // 112: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	58, // 113: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	60, // 114: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	62, // 115: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	64, // 116: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	66, // 117: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	96, // [96:118] is the sub-list for method output_type
+	74, // [74:96] is the sub-list for method input_type
+	74, // [74:74] is the sub-list for extension type_name
+	74, // [74:74] is the sub-list for extension extendee
+	0,  // [0:74] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -4569,8 +5631,8 @@ func file_dreamd_v1_memory_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   56,
+			NumEnums:      6,
+			NumMessages:   69,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -31,6 +31,9 @@ const (
 	MemoryService_GetRecallTool_FullMethodName   = "/dreamd.v1.MemoryService/GetRecallTool"
 	MemoryService_Recall_FullMethodName          = "/dreamd.v1.MemoryService/Recall"
 	MemoryService_ListCheckpoints_FullMethodName = "/dreamd.v1.MemoryService/ListCheckpoints"
+	MemoryService_ListCalls_FullMethodName       = "/dreamd.v1.MemoryService/ListCalls"
+	MemoryService_GetCall_FullMethodName         = "/dreamd.v1.MemoryService/GetCall"
+	MemoryService_ListSavings_FullMethodName     = "/dreamd.v1.MemoryService/ListSavings"
 	MemoryService_GetSession_FullMethodName      = "/dreamd.v1.MemoryService/GetSession"
 	MemoryService_UpdateSession_FullMethodName   = "/dreamd.v1.MemoryService/UpdateSession"
 	MemoryService_ListSessions_FullMethodName    = "/dreamd.v1.MemoryService/ListSessions"
@@ -78,6 +81,12 @@ type MemoryServiceClient interface {
 	Recall(ctx context.Context, in *RecallRequest, opts ...grpc.CallOption) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error)
+	// Lists the contexts that writes have handed out, by number.
+	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
+	// Builds the context of one of those calls again.
+	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
+	// Sums the bills of the calls that a model answered, for each session and day.
+	ListSavings(ctx context.Context, in *ListSavingsRequest, opts ...grpc.CallOption) (*ListSavingsResponse, error)
 	// Describes one session, with its memory.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// Changes a session's policy or labels. A changed policy rebuilds the context.
@@ -225,6 +234,36 @@ func (c *memoryServiceClient) ListCheckpoints(ctx context.Context, in *ListCheck
 	return out, nil
 }
 
+func (c *memoryServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCallsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_ListCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallResponse)
+	err := c.cc.Invoke(ctx, MemoryService_GetCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) ListSavings(ctx context.Context, in *ListSavingsRequest, opts ...grpc.CallOption) (*ListSavingsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListSavingsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_ListSavings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *memoryServiceClient) GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetSessionResponse)
@@ -354,6 +393,12 @@ type MemoryServiceServer interface {
 	Recall(context.Context, *RecallRequest) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// Lists the contexts that writes have handed out, by number.
+	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
+	// Builds the context of one of those calls again.
+	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
+	// Sums the bills of the calls that a model answered, for each session and day.
+	ListSavings(context.Context, *ListSavingsRequest) (*ListSavingsResponse, error)
 	// Describes one session, with its memory.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// Changes a session's policy or labels. A changed policy rebuilds the context.
@@ -413,6 +458,15 @@ func (UnimplementedMemoryServiceServer) Recall(context.Context, *RecallRequest) 
 }
 func (UnimplementedMemoryServiceServer) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCheckpoints not implemented")
+}
+func (UnimplementedMemoryServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
+}
+func (UnimplementedMemoryServiceServer) GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCall not implemented")
+}
+func (UnimplementedMemoryServiceServer) ListSavings(context.Context, *ListSavingsRequest) (*ListSavingsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListSavings not implemented")
 }
 func (UnimplementedMemoryServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
@@ -661,6 +715,60 @@ func _MemoryService_ListCheckpoints_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).ListCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_ListCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).ListCalls(ctx, req.(*ListCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_GetCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).GetCall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_GetCall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).GetCall(ctx, req.(*GetCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_ListSavings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListSavingsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).ListSavings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_ListSavings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).ListSavings(ctx, req.(*ListSavingsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MemoryService_GetSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetSessionRequest)
 	if err := dec(in); err != nil {
@@ -812,6 +920,18 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListCheckpoints",
 			Handler:    _MemoryService_ListCheckpoints_Handler,
+		},
+		{
+			MethodName: "ListCalls",
+			Handler:    _MemoryService_ListCalls_Handler,
+		},
+		{
+			MethodName: "GetCall",
+			Handler:    _MemoryService_GetCall_Handler,
+		},
+		{
+			MethodName: "ListSavings",
+			Handler:    _MemoryService_ListSavings_Handler,
 		},
 		{
 			MethodName: "GetSession",

@@ -42,6 +42,13 @@ class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STATE_PENDING: _ClassVar[State]
     STATE_COMMITTED: _ClassVar[State]
     STATE_SCRAP: _ClassVar[State]
+
+class CacheBreak(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CACHE_BREAK_UNSPECIFIED: _ClassVar[CacheBreak]
+    CACHE_BREAK_DREAMD: _ClassVar[CacheBreak]
+    CACHE_BREAK_CALLER: _ClassVar[CacheBreak]
+    CACHE_BREAK_TIME: _ClassVar[CacheBreak]
 FORMAT_UNSPECIFIED: Format
 FORMAT_OPENAI_CHAT: Format
 FORMAT_OPENAI_RESPONSES: Format
@@ -63,6 +70,10 @@ STATE_UNSPECIFIED: State
 STATE_PENDING: State
 STATE_COMMITTED: State
 STATE_SCRAP: State
+CACHE_BREAK_UNSPECIFIED: CacheBreak
+CACHE_BREAK_DREAMD: CacheBreak
+CACHE_BREAK_CALLER: CacheBreak
+CACHE_BREAK_TIME: CacheBreak
 
 class ToolCall(_message.Message):
     __slots__ = ("id", "name", "arguments")
@@ -75,7 +86,7 @@ class ToolCall(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
 
 class Message(_message.Message):
-    __slots__ = ("json", "role", "content", "tool_calls", "tool_call_id", "pin", "sequence", "tokens", "kind", "is_response")
+    __slots__ = ("json", "role", "content", "tool_calls", "tool_call_id", "pin", "sequence", "tokens", "kind", "is_response", "create_time")
     JSON_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     CONTENT_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +97,7 @@ class Message(_message.Message):
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     IS_RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     json: str
     role: str
     content: str
@@ -96,7 +108,8 @@ class Message(_message.Message):
     tokens: int
     kind: Kind
     is_response: bool
-    def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., is_response: bool = ...) -> None: ...
+    create_time: _timestamp_pb2.Timestamp
+    def __init__(self, json: _Optional[str] = ..., role: _Optional[str] = ..., content: _Optional[str] = ..., tool_calls: _Optional[_Iterable[_Union[ToolCall, _Mapping]]] = ..., tool_call_id: _Optional[str] = ..., pin: _Optional[str] = ..., sequence: _Optional[int] = ..., tokens: _Optional[int] = ..., kind: _Optional[_Union[Kind, str]] = ..., is_response: bool = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class Policy(_message.Message):
     __slots__ = ("max_context_tokens", "window_tokens", "dream_tokens", "memory_tokens", "keep_tasks", "memory_role", "model_window_tokens", "max_context_images", "max_context_bytes")
@@ -121,18 +134,20 @@ class Policy(_message.Message):
     def __init__(self, max_context_tokens: _Optional[int] = ..., window_tokens: _Optional[int] = ..., dream_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., keep_tasks: _Optional[int] = ..., memory_role: _Optional[_Union[MemoryRole, str]] = ..., model_window_tokens: _Optional[int] = ..., max_context_images: _Optional[int] = ..., max_context_bytes: _Optional[int] = ...) -> None: ...
 
 class ReportedUsage(_message.Message):
-    __slots__ = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "json")
+    __slots__ = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "json", "model")
     INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CACHE_READ_TOKENS_FIELD_NUMBER: _ClassVar[int]
     CACHE_WRITE_TOKENS_FIELD_NUMBER: _ClassVar[int]
     JSON_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     input_tokens: int
     output_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
     json: str
-    def __init__(self, input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cache_read_tokens: _Optional[int] = ..., cache_write_tokens: _Optional[int] = ..., json: _Optional[str] = ...) -> None: ...
+    model: str
+    def __init__(self, input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cache_read_tokens: _Optional[int] = ..., cache_write_tokens: _Optional[int] = ..., json: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
 
 class SessionSpec(_message.Message):
     __slots__ = ("format", "policy", "labels", "system", "system_blocks")
@@ -202,7 +217,7 @@ class ContextError(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., last_sequence: _Optional[int] = ...) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ("session_id", "last_sequence", "usage", "policy", "labels", "create_time", "update_time", "memory", "last_error", "pending_checkpoints", "format", "memory_last_sequence")
+    __slots__ = ("session_id", "last_sequence", "usage", "policy", "labels", "create_time", "update_time", "memory", "last_error", "pending_checkpoints", "format", "memory_last_sequence", "calls")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -222,6 +237,7 @@ class Session(_message.Message):
     PENDING_CHECKPOINTS_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     last_sequence: int
     usage: Usage
@@ -234,7 +250,8 @@ class Session(_message.Message):
     pending_checkpoints: int
     format: Format
     memory_last_sequence: int
-    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., memory: _Optional[str] = ..., last_error: _Optional[str] = ..., pending_checkpoints: _Optional[int] = ..., format: _Optional[_Union[Format, str]] = ..., memory_last_sequence: _Optional[int] = ...) -> None: ...
+    calls: int
+    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., memory: _Optional[str] = ..., last_error: _Optional[str] = ..., pending_checkpoints: _Optional[int] = ..., format: _Optional[_Union[Format, str]] = ..., memory_last_sequence: _Optional[int] = ..., calls: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("name", "state", "first_sequence", "last_sequence", "notes", "summarizer", "error", "source_tokens", "memory_tokens", "create_time", "commit_time", "number")
@@ -583,6 +600,162 @@ class ListCheckpointsResponse(_message.Message):
     checkpoints: _containers.RepeatedCompositeFieldContainer[Checkpoint]
     next_page_token: str
     def __init__(self, checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class InputTokens(_message.Message):
+    __slots__ = ("total", "cache_read", "cache_write")
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    CACHE_READ_FIELD_NUMBER: _ClassVar[int]
+    CACHE_WRITE_FIELD_NUMBER: _ClassVar[int]
+    total: int
+    cache_read: int
+    cache_write: int
+    def __init__(self, total: _Optional[int] = ..., cache_read: _Optional[int] = ..., cache_write: _Optional[int] = ...) -> None: ...
+
+class Bill(_message.Message):
+    __slots__ = ("sent", "baseline", "output_tokens", "is_measured", "model", "is_long_lived", "calls")
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IS_MEASURED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    IS_LONG_LIVED_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    sent: InputTokens
+    baseline: InputTokens
+    output_tokens: int
+    is_measured: bool
+    model: str
+    is_long_lived: bool
+    calls: int
+    def __init__(self, sent: _Optional[_Union[InputTokens, _Mapping]] = ..., baseline: _Optional[_Union[InputTokens, _Mapping]] = ..., output_tokens: _Optional[int] = ..., is_measured: bool = ..., model: _Optional[str] = ..., is_long_lived: bool = ..., calls: _Optional[int] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("number", "create_time", "last_sequence", "context_tokens", "history_tokens", "memory_tokens", "stood_tokens", "checkpoint", "memory_last_sequence", "tail_first_sequence", "branch", "bill", "cache_break")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STOOD_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TAIL_FIRST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    BILL_FIELD_NUMBER: _ClassVar[int]
+    CACHE_BREAK_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    create_time: _timestamp_pb2.Timestamp
+    last_sequence: int
+    context_tokens: int
+    history_tokens: int
+    memory_tokens: int
+    stood_tokens: int
+    checkpoint: int
+    memory_last_sequence: int
+    tail_first_sequence: int
+    branch: int
+    bill: Bill
+    cache_break: CacheBreak
+    def __init__(self, number: _Optional[int] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., last_sequence: _Optional[int] = ..., context_tokens: _Optional[int] = ..., history_tokens: _Optional[int] = ..., memory_tokens: _Optional[int] = ..., stood_tokens: _Optional[int] = ..., checkpoint: _Optional[int] = ..., memory_last_sequence: _Optional[int] = ..., tail_first_sequence: _Optional[int] = ..., branch: _Optional[int] = ..., bill: _Optional[_Union[Bill, _Mapping]] = ..., cache_break: _Optional[_Union[CacheBreak, str]] = ...) -> None: ...
+
+class ListCallsRequest(_message.Message):
+    __slots__ = ("session_id", "page_size", "page_token", "first_number")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    FIRST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    page_size: int
+    page_token: str
+    first_number: int
+    def __init__(self, session_id: _Optional[str] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., first_number: _Optional[int] = ...) -> None: ...
+
+class ListCallsResponse(_message.Message):
+    __slots__ = ("calls", "next_page_token")
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    calls: _containers.RepeatedCompositeFieldContainer[Call]
+    next_page_token: str
+    def __init__(self, calls: _Optional[_Iterable[_Union[Call, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class GetCallRequest(_message.Message):
+    __slots__ = ("session_id", "number")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    number: int
+    def __init__(self, session_id: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class GetCallResponse(_message.Message):
+    __slots__ = ("call", "context", "is_exact")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    IS_EXACT_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    context: Context
+    is_exact: bool
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., is_exact: bool = ...) -> None: ...
+
+class ListSavingsRequest(_message.Message):
+    __slots__ = ("session_id", "labels", "start_time", "page_size", "page_token")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    labels: _containers.ScalarMap[str, str]
+    start_time: _timestamp_pb2.Timestamp
+    page_size: int
+    page_token: str
+    def __init__(self, session_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class Savings(_message.Message):
+    __slots__ = ("day", "bill", "breaks_by_dreamd", "breaks_by_caller", "breaks_by_time")
+    DAY_FIELD_NUMBER: _ClassVar[int]
+    BILL_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_DREAMD_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_CALLER_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_TIME_FIELD_NUMBER: _ClassVar[int]
+    day: _timestamp_pb2.Timestamp
+    bill: Bill
+    breaks_by_dreamd: int
+    breaks_by_caller: int
+    breaks_by_time: int
+    def __init__(self, day: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., bill: _Optional[_Union[Bill, _Mapping]] = ..., breaks_by_dreamd: _Optional[int] = ..., breaks_by_caller: _Optional[int] = ..., breaks_by_time: _Optional[int] = ...) -> None: ...
+
+class SessionSavings(_message.Message):
+    __slots__ = ("session_id", "labels", "savings")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    SAVINGS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    labels: _containers.ScalarMap[str, str]
+    savings: _containers.RepeatedCompositeFieldContainer[Savings]
+    def __init__(self, session_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., savings: _Optional[_Iterable[_Union[Savings, _Mapping]]] = ...) -> None: ...
+
+class ListSavingsResponse(_message.Message):
+    __slots__ = ("sessions", "next_page_token")
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    sessions: _containers.RepeatedCompositeFieldContainer[SessionSavings]
+    next_page_token: str
+    def __init__(self, sessions: _Optional[_Iterable[_Union[SessionSavings, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class GetSessionRequest(_message.Message):
     __slots__ = ("session_id",)

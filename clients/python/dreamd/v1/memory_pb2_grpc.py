@@ -101,6 +101,21 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsResponse.FromString,
                 _registered_method=True)
+        self.ListCalls = channel.unary_unary(
+                '/dreamd.v1.MemoryService/ListCalls',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.ListCallsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCallsResponse.FromString,
+                _registered_method=True)
+        self.GetCall = channel.unary_unary(
+                '/dreamd.v1.MemoryService/GetCall',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.GetCallRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCallResponse.FromString,
+                _registered_method=True)
+        self.ListSavings = channel.unary_unary(
+                '/dreamd.v1.MemoryService/ListSavings',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.FromString,
+                _registered_method=True)
         self.GetSession = channel.unary_unary(
                 '/dreamd.v1.MemoryService/GetSession',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.GetSessionRequest.SerializeToString,
@@ -234,6 +249,27 @@ class MemoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListCalls(self, request, context):
+        """Lists the contexts that writes have handed out, by number.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCall(self, request, context):
+        """Builds the context of one of those calls again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSavings(self, request, context):
+        """Sums the bills of the calls that a model answered, for each session and day.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetSession(self, request, context):
         """Describes one session, with its memory.
         """
@@ -345,6 +381,21 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.ListCheckpoints,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsResponse.SerializeToString,
+            ),
+            'ListCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListCalls,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCallsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.ListCallsResponse.SerializeToString,
+            ),
+            'GetCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCall,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCallRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.GetCallResponse.SerializeToString,
+            ),
+            'ListSavings': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSavings,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.SerializeToString,
             ),
             'GetSession': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSession,
@@ -713,6 +764,87 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/ListCheckpoints',
             dreamd_dot_v1_dot_memory__pb2.ListCheckpointsRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.ListCheckpointsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/ListCalls',
+            dreamd_dot_v1_dot_memory__pb2.ListCallsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.ListCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/GetCall',
+            dreamd_dot_v1_dot_memory__pb2.GetCallRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.GetCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSavings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/ListSavings',
+            dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

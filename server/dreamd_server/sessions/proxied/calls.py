@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dreamd_server.core.calls import OpenCall, cache_seconds
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.room import Limits
@@ -16,7 +17,7 @@ from dreamd_server.formats.refusals import TooLarge
 class ProxiedCall(Struct, frozen=True, kw_only=True):
     caller: bytes = b""  # a hash of its session header
     at: float = 0
-    cache_seconds: float = 0  # how long the provider keeps a prompt
+    is_long_lived: bool = False  # it asks the provider to cache for an hour
     limits: Limits = Limits()  # those that the provider has shown
     listed_window: int = 0  # from a table, which may be wrong: it only has checkpoints adopted sooner
     names_recall: bool = False
@@ -34,15 +35,16 @@ class Sendable(Struct, frozen=True):
     checkpoint: int
     changed_from: int  # replies from this position on may be bound to a context of dreamd's
     original_tokens: int  # what the provider would count for the caller's whole list
+    opened: OpenCall | None  # None if it was only looked at
 
 
-def begin(session: Session, call: ProxiedCall, new_messages: int, starts_a_branch: bool) -> None:
+def begin(session: Session, call: ProxiedCall, new_messages: int, forks: bool) -> None:
     """With the log at the last message that the request shares."""
     state = session.state
     conversation = state.conversation = state.conversation or Conversation(call.caller)
     state.limits = call.limits
     session.give_handles(call.names_recall)
-    if new_messages and starts_a_branch:
+    if new_messages and (forks or not conversation.called_at):
         state.due_cuts = state.last_cut.number if conversation.is_extended else state.committed
     elif new_messages:
         session.changes.frees_jobs = state.due_cuts is not None
@@ -51,9 +53,10 @@ def begin(session: Session, call: ProxiedCall, new_messages: int, starts_a_branc
 
 def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
     """With the request's messages appended."""
-    conversation = session.state.conversation
+    state, conversation = session.state, session.state.conversation
     assert conversation
-    is_cold = 0 < conversation.called_at < call.at - call.cache_seconds
+    is_long_lived = call.is_long_lived or state.account.is_long_lived
+    is_cold = 0 < conversation.called_at < call.at - cache_seconds(state.format, is_long_lived)
     conversation.called_at = call.at
     session.adopt_if_it_pays(is_cold, replace(call.limits, window=call.limits.window or call.listed_window))
     if call.refusal:
@@ -63,7 +66,7 @@ def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
         conversation.changed_from = min(conversation.changed_from or end, end)
 
 
-def sendable(session: Session, session_id: str) -> Sendable:
+def sendable(session: Session, session_id: str, opened: OpenCall | None = None) -> Sendable:
     state, context, end = session.state, session.context, session.log.last_sequence
     assert state.conversation
     changed_from = state.conversation.changed_from or end
@@ -77,6 +80,7 @@ def sendable(session: Session, session_id: str) -> Sendable:
         state.view.checkpoint.number,
         changed_from,
         session.request_tokens(state.usage.history_tokens),
+        opened,
     )
 
 

@@ -45,8 +45,30 @@ CREATE TABLE dreamd_prefixes (
 );
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
+-- store/calls.py explains this table. All but the key, `facts` and `scene` is NULL until the call is billed.
+CREATE TABLE dreamd_calls (
+  session bigint NOT NULL,
+  number bigint NOT NULL,
+  output bigint,
+  sent bigint,
+  sent_read bigint,
+  sent_written bigint,
+  baseline bigint,
+  baseline_read bigint,
+  baseline_written bigint,
+  day integer,
+  cause integer,
+  is_long_lived boolean,
+  is_measured boolean,
+  model text,
+  facts bytea NOT NULL,
+  scene bytea,
+  PRIMARY KEY (session, number)
+) WITH (fillfactor = 90);
+
 -- `session_key` now names a run in these tables. A NULL in `ends_in` or `run` stands for the session's own.
-ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey, ADD digest bytea, ADD view_before bytea;
+ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey,
+  ADD digest bytea, ADD view_before bytea, ADD stored_at double precision;
 ALTER TABLE dreamd_checkpoints DROP CONSTRAINT dreamd_checkpoints_session_key_fkey, ADD ends_in bigint;
 ALTER TABLE dreamd_terms DROP CONSTRAINT dreamd_terms_session_key_fkey;
 ALTER TABLE dreamd_requests ADD run bigint;

@@ -5,7 +5,7 @@
 PRAGMA writable_schema = ON;
 UPDATE sqlite_schema SET sql = replace(sql, ' REFERENCES dreamd_sessions', '')
 WHERE name IN ('dreamd_messages', 'dreamd_checkpoints');
-UPDATE sqlite_schema SET sql = replace(sql, 'body BLOB NOT NULL,', 'body BLOB NOT NULL, digest BLOB, view_before BLOB,')
+UPDATE sqlite_schema SET sql = replace(sql, 'body BLOB NOT NULL,', 'body BLOB NOT NULL, digest BLOB, view_before BLOB, stored_at REAL,')
 WHERE name = 'dreamd_messages';
 UPDATE sqlite_schema SET sql = replace(sql, 'last_sequence INTEGER NOT NULL,', 'last_sequence INTEGER NOT NULL, run INTEGER,')
 WHERE name = 'dreamd_requests';
@@ -74,6 +74,27 @@ CREATE TABLE dreamd_prefixes (
   PRIMARY KEY (digest, caller, session)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
+
+-- store/calls.py explains this table. All after `scene` is NULL until the call is billed.
+CREATE TABLE dreamd_calls (
+  session INTEGER NOT NULL,
+  number INTEGER NOT NULL,
+  facts BLOB NOT NULL,
+  scene BLOB,
+  day INTEGER,
+  model TEXT,
+  is_long_lived INTEGER,
+  is_measured INTEGER,
+  cause INTEGER,
+  output INTEGER,
+  sent INTEGER,
+  sent_read INTEGER,
+  sent_written INTEGER,
+  baseline INTEGER,
+  baseline_read INTEGER,
+  baseline_written INTEGER,
+  PRIMARY KEY (session, number)
+) STRICT, WITHOUT ROWID;
 
 -- The run that holds the checkpoint's last message; NULL for the session's own.
 ALTER TABLE dreamd_checkpoints ADD ends_in INTEGER;

@@ -1,0 +1,107 @@
+"""Records each context that a write hands out, and bills it when the model's answer or its usage comes."""
+
+from collections.abc import Iterator
+from zlib import crc32
+
+from msgspec.structs import astuple, replace
+
+from dreamd_server import metrics
+from dreamd_server.core import calls
+from dreamd_server.core.billing import bill
+from dreamd_server.core.calls import Call, OpenCall
+from dreamd_server.core.context import Context
+from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.log import SYSTEM_PIN
+from dreamd_server.formats.usage import ReportedUsage
+from dreamd_server.sessions.cache import Held
+from dreamd_server.store import calls as stored
+from dreamd_server.store import packing
+from dreamd_server.store.calls import Billed, Scene
+from dreamd_server.store.database import Statement
+
+
+class Ledger:
+    """For one write. Save `statements` with it, and then `count` it."""
+
+    def __init__(self, held: Held) -> None:
+        self._held, self._state = held, held.record.state
+        self._new: list[tuple[Call, Context]] = []
+        self._billed: list[tuple[Call, Billed]] = []
+
+    def settle(self, cursor: Cursor | None, usage: ReportedUsage | None, has_reply: bool) -> None:
+        """Before the write changes anything. Usage may come later than the reply, but not later than the next reply."""
+        account = self._state.account
+        if account.answered and usage and cursor and cursor.digest == account.answered.call.digest:
+            self.bill(account.answered, usage)
+            account.answered = None
+        elif account.latest and (usage or has_reply):
+            if account.answered:
+                self.bill(account.answered, None)
+            account.answered = account.latest if self._state.gauge.reported and not usage else None
+            account.cached = account.latest.cached
+            if not account.answered:
+                self.bill(account.latest, usage)
+            account.latest = None
+
+    def bill(self, opened: OpenCall, usage: ReportedUsage | None, of_baseline: bool = False) -> None:
+        account, call = self._state.account, opened.call
+        if usage:
+            account.model = usage.model or account.model
+            account.is_long_lived = usage.is_long_lived if usage.cache_write_tokens else account.is_long_lived
+        figures = bill(call, self._state.format, account.is_long_lived, usage, of_baseline)
+        self._billed.append((call, Billed(figures, account.model, account.is_long_lived)))
+
+    def moved(self) -> None:
+        account = self._state.account
+        account.latest, account.cached = None, account.cached and account.cached.moved_to(self._held.session.context)
+
+    def record(self, context: Context, at: float, listed_window: int = 0) -> OpenCall:
+        """A context that is handed out again, with nothing in between, is the same call."""
+        account, log = self._state.account, context.log
+        cursor = context.cursor(0)
+        if account.latest and account.latest.cursor == cursor and not self._state.conversation:
+            return account.latest
+        prompt = crc32(log[log.state.pins[SYSTEM_PIN]].json.encode()) if SYSTEM_PIN in log.state.pins else 0
+        history, cached = calls.history_tokens(log), account.cached
+        is_same_prompt = cached is not None and cached.prompt == prompt
+        stood = calls.stood_tokens(context, cursor, cached.cursor) if cached and is_same_prompt else 0
+        fixed, scale, window_tokens = self._held.session.forecast(listed_window)
+        account.calls += 1
+        call = Call(
+            number=account.calls,
+            at=at,
+            last_sequence=log.last_sequence,
+            digest=cursor.digest,
+            context_tokens=context.tokens,
+            history_tokens=history,
+            stood_tokens=stood,
+            history_stood_tokens=min(cached.history_tokens, history) if cached and is_same_prompt else 0,
+            lost_tokens=cached.cursor.tokens + cached.dropped_tokens - stood if cached else 0,
+            is_callers_change=cached is not None and (not is_same_prompt or stood == cached.cursor.tokens),
+            idle_seconds=max(round(at - cached.at), 0) if cached else 0,
+            fixed_tokens=round(fixed),
+            scale_percent=round(scale * 100),
+            window_tokens=window_tokens,
+            memory_tokens=context.memory_tokens,
+        )
+        self._new.append((call, context))
+        account.latest = OpenCall(call, cursor, prompt)
+        return account.latest
+
+    def statements(self) -> Iterator[Statement]:
+        """To be read once the new messages have their run, which a call's scene names."""
+        key = self._held.record.key
+        yield from (stored.adding(key, call, self._scene_if_changed(context)) for call, context in self._new)
+        yield from (stored.billing(key, call, billed) for call, billed in self._billed)
+
+    def count(self) -> None:
+        for _, billed in self._billed:
+            metrics.count_call(billed.bill)
+
+    def _scene_if_changed(self, context: Context) -> bytes | None:
+        account, marks = self._state.account, context.log.state
+        path = replace(self._held.record.path, stored_through=0)
+        scene = Scene(path, context.view, astuple(context.policy), marks.gives_handles, marks.names_recall)
+        packed = packing.encode(scene)
+        is_same, account.scene = account.scene == packed, packed
+        return None if is_same else packed
