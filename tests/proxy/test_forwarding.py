@@ -320,7 +320,7 @@ def test_a_door_tallies_its_own_calls_and_only_accepted_tokens(open_door, provid
     for attempt in (whole, last_message_only, last_message_only, Attempt(Outcome.SHORT)):
         conversations.attempts = [attempt]
         proxy.call(CHAT, TALK)
-    assert proxy.door.tally == Tally(4, 1, 1_900, 1_200, last_history_tokens=900, largest_history_tokens=1_000)
+    assert proxy.door.tally == Tally(4, 1, 1_900, 1_200)
     assert other.door.tally == Tally()
 
 

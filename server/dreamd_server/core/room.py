@@ -15,6 +15,10 @@ _LEAST_DEFAULT_WINDOW = 128_000
 _LEAST_SHARE = 16  # of the window, so that no report, however wrong, leaves a session without a context
 
 
+def least_default_window(format: Format) -> int:
+    return _LEAST_DEFAULT_WINDOWS.get(format, _LEAST_DEFAULT_WINDOW)
+
+
 class Limits(Struct, frozen=True, array_like=True):
     """What a provider has shown that it takes, in its own tokens. 0 stands for unknown."""
 
@@ -39,7 +43,7 @@ class Model(Struct, frozen=True):
 
     def within(self, policy: Policy) -> "Model":
         """With the policy's limits, where the provider has shown no smaller ones."""
-        least = _LEAST_DEFAULT_WINDOWS.get(self.format, _LEAST_DEFAULT_WINDOW)
+        least = least_default_window(self.format)
         default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + REPLY_TOKENS, least)
         known = self.limits
         limits = Limits(

@@ -37,6 +37,7 @@ class Attempt(Struct, frozen=True):
     session_id: str = ""
     history_tokens: int = 0  # of the caller's messages, by dreamd's count; 0 if they were not counted
     context_tokens: int = 0  # of those that are sent
+    is_outgrown: bool = False  # the caller's own request may be more than the model takes
 
 
 class Exchange(Protocol):

@@ -14,7 +14,7 @@ from dreamd_server import metrics
 from dreamd_server.core import harnesses
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.gauge import Gauge
-from dreamd_server.core.room import Limits, Model
+from dreamd_server.core.room import REPLY_TOKENS, Limits, Model, least_default_window
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
 from dreamd_server.formats.refusals import Excess, TooLarge
@@ -225,7 +225,15 @@ class Choice:
         body = None
         if sent.parts is not None:
             body = self._call.body.with_messages(assembled(self._listing, sent.parts, sent.instructions))
-        return Attempt(made.outcome, body, sent.session_id, sent.history_tokens, sent.context_tokens)
+        sizes = sent.history_tokens, sent.context_tokens
+        return Attempt(made.outcome, body, sent.session_id, *sizes, body is not None and self._is_outgrown(made))
+
+    def _is_outgrown(self, made: Made) -> bool:
+        """Only for a warning, so a table or a guess will do for the window."""
+        limits = self._limits
+        window = limits.window or self._windows.listed(self._call) or least_default_window(self._listing.format)
+        original = made.stored.original_tokens if made.stored else made.sent.history_tokens
+        return original + (limits.reply or REPLY_TOKENS) > window
 
 
 def _sent(stored: Sendable, found: Found) -> Sent:

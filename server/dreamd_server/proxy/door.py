@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from ipaddress import ip_address
@@ -10,8 +10,10 @@ from urllib.parse import urlsplit
 
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
-from dreamd_server.proxy.calls import Attempt
+from dreamd_server.proxy.calls import Attempt, Outcome
 
+# With these, users have their agents trust a company's own certificates.
+EXTRA_AUTHORITIES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")
 _BASE_URL = re.compile(r"https?://[^/?#@\\]+(/[^?#\\]*)?", re.IGNORECASE)
 
 
@@ -40,6 +42,8 @@ class Door:
     labels: Mapping[str, str] = field(default_factory=dict)  # for the conversations that start here
     other_paths: Provider | None = None  # gets each request that shows no sign of being for the other provider
     tls: ssl.SSLContext | None = None
+    prefix: str = field(default="", repr=False)  # such as /1f3a; each path must start with it, and is forwarded without
+    on_tally: "Callable[[Tally], None]" = lambda tally: None  # after each change, on the event loop: it must not block
 
     def __post_init__(self) -> None:
         for provider, url in ((Provider.OPENAI, self.openai_upstream), (Provider.ANTHROPIC, self.anthropic_upstream)):
@@ -60,12 +64,12 @@ class Tally:
     compacted: int = 0
     history_tokens: int = 0
     context_tokens: int = 0
-    last_history_tokens: int = 0  # of the last call whose messages were counted
-    largest_history_tokens: int = 0
+    fell_back: int = 0
+    is_outgrown: bool = False  # in any of them
 
     def add_accepted(self, attempt: Attempt) -> None:
         self.compacted += attempt.body is not None
         self.history_tokens += attempt.history_tokens
         self.context_tokens += attempt.context_tokens
-        self.last_history_tokens = attempt.history_tokens or self.last_history_tokens
-        self.largest_history_tokens = max(self.largest_history_tokens, attempt.history_tokens)
+        self.fell_back += attempt.outcome in (Outcome.FAILED_OPEN, Outcome.ORIGINAL)
+        self.is_outgrown |= attempt.is_outgrown

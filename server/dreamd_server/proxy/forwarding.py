@@ -116,6 +116,7 @@ class Forwarder:
             exchange, attempt = Untouched(), Attempt(Outcome.FAILED_OPEN)
         metrics.PROXY_ADDED_SECONDS.observe(time.perf_counter() - arrived)
         self._tally.calls += not route.only_counts
+        self._door.on_tally(self._tally)
 
         with ExitStack() as held:
             try:
@@ -128,6 +129,7 @@ class Forwarder:
                 return await answer.relay(request)
             if not route.only_counts:
                 self._tally.add_accepted(attempt)
+                self._door.on_tally(self._tally)
             if not body:
                 return await answer.relay(request)
             with closing(_Ending(exchange, ReplyReader(format, answer.encoding))) as ending:

@@ -48,6 +48,10 @@ class _Handler:
         self._door, self._conversations, self._forwarder = door, conversations, forwarder
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        if prefix := self._door.prefix:
+            if not request.raw_path.startswith(f"{prefix}/"):
+                return _refusal(None, Fault("bad_path", "this base URL is not that of a run in progress"))
+            request = request.clone(rel_url=URL(request.raw_path.removeprefix(prefix), encoded=True))
         provider = routes.provider_of(self._door, request.raw_path, request.headers)
         try:
             return await self._answer(request, provider)

@@ -7,6 +7,7 @@ import ssl
 import sys
 import urllib.request
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 from functools import cache
 from types import SimpleNamespace
 
@@ -16,7 +17,7 @@ from yarl import URL
 
 from dreamd_server import limits
 from dreamd_server.errors import CannotStart
-from dreamd_server.proxy.door import is_loopback
+from dreamd_server.proxy.door import EXTRA_AUTHORITIES, is_loopback
 from dreamd_server.proxy.faults import Fault
 from dreamd_server.proxy.headers import Headers
 from dreamd_server.proxy.routes import Route
@@ -30,12 +31,18 @@ _SLICE_BYTES = limits.MIB
 @cache
 def _trusted(file: str | None, folder: str | None) -> ssl.SSLContext:
     # On Linux truststore finds the same certificates, but loads them again for each connection while the loop waits.
-    if not (file or folder or sys.platform == "linux"):
-        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        return ssl.create_default_context(cafile=file or None, capath=folder or None)
+        trusted: ssl.SSLContext = (
+            ssl.create_default_context(cafile=file or None, capath=folder or None)
+            if file or folder or sys.platform == "linux"
+            else truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
     except OSError:
         raise CannotStart("SSL_CERT_FILE must name a file of PEM certificates") from None
+    for extra in filter(None, map(os.environ.get, EXTRA_AUTHORITIES)):
+        with suppress(OSError):  # Node.js also goes on without it
+            trusted.load_verify_locations(extra)
+    return trusted
 
 
 def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
