@@ -58,6 +58,15 @@ def test_images_give_way_to_the_count_only_once_the_model_has_seen_them(start, s
     assert len(agent.request()[0]["content"]) == 3  # neighbours share a stub
 
 
+def test_an_image_does_not_count_as_seen_because_the_budget_has_moved_it_to_the_bridge(start, rig):
+    agent = start(max_context_images=1, max_context_tokens=1_500)
+    for number in range(2):
+        agent.append([user([image(CHAT.format, shot(number))])])
+    agent.append([user("And this."), *[user(bulk(90))] * 20])
+    rig.start(rig.database)
+    assert "are left out" in agent.memory() and shown(agent, 2) == [0, 1]
+
+
 def test_a_file_does_not_give_way_to_the_count_of_images(start, speaker):
     agent, contract = start(speaker, max_context_images=2), user([document(speaker.format, pdf(1))])
     agent.append([contract, *(message for number in range(5) for message in look(speaker, number))])

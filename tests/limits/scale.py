@@ -96,14 +96,18 @@ def peak_bytes(sidecar):
 
 
 def screenshots(count):
-    """Four agents at once. Each takes the whole context at every step, and goes on after a restart."""
+    """Four agents at once. Each takes its context at every step, as a client does, and goes on after a restart."""
 
     def browse(sidecar, session, pages):
+        cursor, held = "", []
         for page in pages:
             shot = media.image(Format.ANTHROPIC, media.png(1280, 800, 750_000, seed=f"{session} {page}"))
             messages = [user("Check each page.")] * (page == 0) + ANTHROPIC.round([shot])
-            context = sidecar.append(session, messages, format=pb.FORMAT_ANTHROPIC, return_context=True).context
-            assert 0 < sum("iVBOR" in message.json for message in context.messages) <= 20
+            context = sidecar.append(
+                session, messages, format=pb.FORMAT_ANTHROPIC, return_context=True, cursor=cursor
+            ).context
+            cursor, held = context.cursor, held[: context.reused] + ["iVBOR" in m.json for m in context.messages]
+            assert 0 < sum(held) <= 20
         sidecar.settle(session)
         sidecar.call("SearchHistory", session, query="page")
 

@@ -58,18 +58,20 @@ def fitted(context: Context, committed: int) -> tuple[Context, list[str]]:
     """The context within its room if that can be, and the steps that it took."""
     steps: list[str] = []
     while True:
-        if context.images > context.room.images or context.media_bytes > context.room.media_bytes:
-            recollection = Recollection(context.log, context.count)
-            memory = recollection.memory(context.view.checkpoint.number)
-            view = media.within_limits(context.view, context.log, context.room, memory)
-            steps += ["stub_media"] * (view != context.view)
-            context = context.of(view, recollection)
-        before = context
-        context, taken = _within_budget(context, committed)
+        if (fewer := _within_media_limits(context)) is not context:
+            steps.append("stub_media")
+        context, taken = _within_budget(fewer, committed)
         steps += taken
-        # A checkpoint that it adopts may carry more media.
-        if not context.fits or (context.images <= before.images and context.media_bytes <= before.media_bytes):
+        if not (taken and context.fits):  # else a step may have brought in carried media
             return context, steps
+
+
+def _within_media_limits(context: Context) -> Context:
+    if context.images <= context.room.images and context.media_bytes <= context.room.media_bytes:
+        return context
+    recollection = Recollection(context.log, context.count)
+    memory = recollection.memory(context.view.checkpoint.number)
+    return context.of(media.within_limits(context.view, context.log, context.room, memory), recollection)
 
 
 def _within_budget(context: Context, committed: int) -> tuple[Context, list[str]]:

@@ -97,6 +97,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     last_unpinned: int = 0  # or the last pin that keeps its place
     tool_load_end: int = 0  # the last message so far of the latest round that loaded a tool
     last_summary: int = 0  # the latest message with a summary of the provider's own
+    last_reply: int = 0  # the model has seen all before it
 
 
 class Entry(Struct, frozen=True, gc=False):

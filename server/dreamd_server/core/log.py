@@ -348,6 +348,7 @@ class Log:
             sequence,
             sequence if is_in_tool_load else before.tool_load_end,
             sequence if facts.summary_tokens else before.last_summary,
+            sequence if facts.role is Role.ASSISTANT else before.last_reply,
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:

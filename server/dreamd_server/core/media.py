@@ -73,7 +73,8 @@ def within_limits(view: View, log: Log, room: Room, memory: Memory) -> View:
     tail = log.tail(view.start, view.pins_through)
     if not (media := shown(view, log, memory, tail)):
         return view
-    seen_through = next((e.sequence for e in reversed(tail) if e.facts.role is Role.ASSISTANT), view.start - 1)
+    replies = (entry.sequence for entry in tail if entry.facts.role is Role.ASSISTANT)
+    seen_through = log.end.last_reply or max(replies, default=0)  # schema 1 did not store it
     if any(each.medium.size > room.media_bytes and not each.is_pinned for each in media):
         view = replace(view, largest_medium=room.media_bytes)
         media = shown(view, log, memory, tail)
