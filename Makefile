@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install install-ci demo run test lint bench proto lock
+.PHONY: install install-ci demo run test test-agents lint bench proto lock
 
 install: .venv/installed
 install-ci: .venv/installed-ci
@@ -26,6 +26,18 @@ run: install
 
 test: install
 	$(BIN)/pytest --numprocesses 3
+
+.venv/agents/ready: tests/agents/package.json | install
+	mkdir -p $(@D)
+	cp $< $(@D)
+	npm install --prefix $(@D) --no-package-lock --no-audit --no-fund
+	touch $@
+
+# Real agents, in a network namespace that has only loopback. It needs Linux, and root or user namespaces.
+test-agents: install .venv/agents/ready
+	unshare --net $$(test $$(id -u) = 0 || echo --map-root-user) \
+		env -i PATH="$$PATH:/usr/sbin:/sbin" DREAMD_TEST_AGENTS="$(CURDIR)/.venv/agents" \
+		sh -c 'ip link set lo up && exec $(BIN)/pytest tests/agents --timeout 900'
 
 lint: install-ci
 	$(BIN)/ruff check .

@@ -12,6 +12,7 @@ from dreamd_server.errors import CannotStart, Refusal
 
 # The summaries are here so that the list of commands imports none of them.
 _COMMANDS = {
+    "run": "Run an agent, with its model calls going through dreamd.",
     "serve": "Run the sidecar.",
     "demo": "Watch a scripted agent's context shrink.",
     "replay": "Play transcripts through a sidecar, and chart what it saves.",
@@ -33,6 +34,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
+        if cmd_name != "run":  # whose command gets the user's environment
+            os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would print beside our own one-line errors
         command: click.Command = import_module(f"{__name__}.{cmd_name.replace('import', 'import_')}").command
         return command
 
@@ -65,4 +68,3 @@ def main() -> None:
 # The server needs the client of its own version, whichever other one is installed beside it.
 if (_BUNDLED := Path(__file__).parents[2] / "dreamd_server_bundled").is_dir():
     sys.path.insert(0, str(_BUNDLED))
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would print beside our own one-line errors

@@ -1,0 +1,114 @@
+"""The holder: a sidecar on the user's store, which serves the doors of all runs and ends after the last."""
+
+import gc
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from importlib import import_module
+
+import click
+
+from dreamd_server import logs
+from dreamd_server.api.server import Serving, serving
+from dreamd_server.cli import serve
+from dreamd_server.cli.running import variables
+from dreamd_server.cli.running.channel import Counts, Hello, Refused, offer, receive, send
+from dreamd_server.errors import CannotStart
+from dreamd_server.formats.wire.errors import Provider
+from dreamd_server.proxy.door import Door, Tally
+from dreamd_server.settings import Settings
+
+
+def _counts(tally: Tally) -> Counts:
+    left_out = tally.history_tokens - tally.context_tokens
+    return Counts(tally.calls, tally.compacted, tally.fell_back, left_out, tally.is_outgrown)
+
+
+class _Holder:
+    def __init__(self, sidecar: Serving, settings: dict[str, str]) -> None:
+        self._sidecar, self._settings = sidecar, settings
+        self._channels = 0
+        self._lock = threading.Lock()
+        self.is_done = threading.Event()
+
+    def admit(self, channel: socket.socket) -> None:
+        """Once the last channel has closed, none is admitted. Its run then starts the next holder."""
+        with self._lock:
+            if self.is_done.is_set():
+                channel.close()
+                return
+            self._channels += 1
+        threading.Thread(target=self._serve, args=[channel], daemon=True).start()
+
+    def admit_all(self, control: socket.socket) -> None:
+        while True:
+            with suppress(ConnectionAbortedError):
+                self.admit(control.accept()[0])
+
+    def _serve(self, channel: socket.socket) -> None:
+        try:
+            with ExitStack() as door, channel, suppress(OSError):  # the run does not wait for its door to drain
+                try:
+                    tally = self._open(channel, door)
+                    send(channel, _counts(tally))
+                    channel.recv(1)  # until the run has finished
+                    send(channel, _counts(tally))
+                except CannotStart as error:
+                    send(channel, Refused(str(error)))
+        finally:
+            with self._lock:
+                self._channels -= 1
+                if not self._channels:
+                    self.is_done.set()
+
+    def _open(self, channel: socket.socket, held: ExitStack) -> Tally:
+        hello, descriptors = receive(channel)
+        sockets = [held.enter_context(socket.socket(fileno=descriptor)) for descriptor in descriptors]
+        assert isinstance(hello, Hello)
+        if hello.settings is not None and (differing := hello.settings.items() ^ self._settings.items()):
+            raise CannotStart(f"a run in progress has another {', '.join(sorted({name for name, _ in differing}))}")
+        if not sockets:
+            return Tally()
+        door = Door(
+            hello.openai_upstream,
+            hello.anthropic_upstream,
+            labels=hello.labels,
+            other_paths=Provider.ANTHROPIC if hello.anthropic_upstream else Provider.OPENAI,
+            prefix=hello.prefix,
+            on_tally=lambda tally: offer(channel, _counts(tally)),  # so that the counts outlive this process
+        )
+        opened = self._sidecar.open_door(sockets[0], door)
+        held.callback(opened.close)
+        # Codex waits only a moment for an MCP server, and then starts without its tools.
+        threading.Thread(target=import_module, args=["dreamd_server.proxy.recall_server"], daemon=True).start()
+        return opened.tally
+
+
+def main(first: socket.socket, control: socket.socket, lock: int, flags: list[str]) -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a run's threads block most signals
+    os.write(lock, b"%d\n" % os.getpid())
+    logs.configure()
+    sys.setswitchinterval(serve._SWITCH_SECONDS)
+    settings = variables.digests(os.environ)
+    with ExitStack() as held:
+        try:
+            sidecar = held.enter_context(serving(Settings(**serve.command.make_context("serve", flags).params)))
+        except (CannotStart, click.ClickException) as error:
+            receive(first)
+            send(first, Refused(error.format_message() if isinstance(error, click.ClickException) else str(error)))
+            return
+        gc.freeze()
+        holder = _Holder(sidecar, settings)
+        holder.admit(first)
+        threading.Thread(target=holder.admit_all, args=[control], daemon=True).start()
+        holder.is_done.wait()
+        threading.Timer(serve._STOP_SECONDS, os._exit, [0]).start()
+
+
+if __name__ == "__main__":
+    _first, _control, _lock = map(int, sys.argv[1:4])
+    main(socket.socket(fileno=_first), socket.socket(fileno=_control), _lock, sys.argv[4:])
+    os._exit(0)  # a normal exit would wait for every handler thread
