@@ -284,6 +284,8 @@ class Log:
             elif references:
                 references -= 1
                 outputs.append(output)
+            elif self.state.gives_handles:  # in the proxy, where some providers take what others would refuse
+                outputs.append(late)
             else:
                 raise InvalidInput(f"is a result for call {output.call_id[:64]!r}, but no such call is waiting for one")
         return structs.replace(facts, outputs=tuple(outputs))

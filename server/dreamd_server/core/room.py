@@ -19,6 +19,10 @@ def least_default_window(format: Format) -> int:
     return _LEAST_DEFAULT_WINDOWS.get(format, _LEAST_DEFAULT_WINDOW)
 
 
+def usual_reply_tokens(window: int) -> int:
+    return min(REPLY_TOKENS, window // 4)
+
+
 class Limits(Struct, frozen=True, array_like=True):
     """What a provider has shown that it takes, in its own tokens. 0 stands for unknown."""
 
@@ -57,7 +61,7 @@ class Model(Struct, frozen=True):
     def room(self, budget: int = UNLIMITED) -> Room:
         limits = self.limits
         if limits.window:
-            reply = limits.reply or min(REPLY_TOKENS, limits.window // 4)
+            reply = limits.reply or usual_reply_tokens(limits.window)
             fitting = self.gauge.most_within(limits.window - reply, self.format, self._assumed_fixed)
             budget = min(budget, max(fitting, limits.window // _LEAST_SHARE))
         return Room(budget, limits.images or UNLIMITED, limits.media_bytes or UNLIMITED)

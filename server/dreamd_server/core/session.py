@@ -4,8 +4,6 @@ After an exception it may be half changed, and must be loaded again.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
-from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,13 +20,11 @@ from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import MemoryRole, Policy
-from dreamd_server.core.room import REPLY_TOKENS, UNLIMITED, Limits, Model, Room
+from dreamd_server.core.room import Limits
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
 from dreamd_server.core.state import Standing, State, Usage
 from dreamd_server.core.view import View
-from dreamd_server.formats import DIALECTS, Role
-from dreamd_server.formats.refusals import Excess, TooLarge
-from dreamd_server.formats.usage import ReportedUsage
+from dreamd_server.formats import DIALECTS
 
 
 class Changes(Struct):
@@ -84,27 +80,15 @@ class Session:
         self._find_way_back()
         self._note_served()
 
-    def measure(self, usage: ReportedUsage, cursor: Cursor | None, with_reply: Sequence[Incoming] = ()) -> None:
-        """Learns from the provider's count of that context, or else of the one at the previous append.
+    def fit_again(self) -> None:
+        """For a context that is handed out after the model's limits have changed."""
+        self._lay_out()
+        self._note_served()
 
-        If the count came with a reply among these messages, it covers those ahead of the reply too.
-        """
-        if usage.is_one_pass:
-            ahead = takewhile(lambda message: message.facts.role is not Role.ASSISTANT, with_reply)
-            tokens = self._tokens_of(cursor) + sum(message.facts.tokens for message in ahead)
-            model = self._known_model.told(tokens, usage.input_tokens)
-            self.state.gauge, self.state.limits = model.gauge, model.limits
-
-    def shorten(self, refusal: TooLarge, cursor: Cursor | None) -> None:
-        """Learns from the provider's refusal of that context. The context may then not fit at all."""
-        state, refused = self.state, cursor.digest if cursor else self.context.digest
-        if refusal.excess is not Excess.TOKENS and self.context.digest == refused:
-            state.limits = self._with_fewer_media(refusal)
-            self._lay_out()
-        if refusal.excess is Excess.TOKENS or (refusal.excess is Excess.BYTES and self.context.digest == refused):
-            model = self._known_model.refused(refusal, self._tokens_of(cursor))
-            state.gauge, state.limits = model.gauge, model.limits
-            self._lay_out()
+    def adopt(self, view: View) -> None:
+        """Likewise, with a view that has a newer checkpoint. It stays as it was if only that would overflow."""
+        self.state.view = view
+        self._lay_out_if_it_fits()
         self._note_served()
 
     def give_handles(self, names_recall: bool) -> None:
@@ -113,35 +97,11 @@ class Session:
             marks.gives_handles, marks.names_recall = True, names_recall
             self.context = self._context(self.state.policy)
 
-    def adopt_if_it_pays(self, cache_is_cold: bool, expected: Limits) -> None:
-        """A proxied conversation adopts only here. It is expected to make as many calls again as it has made."""
-        state, log, policy = self.state, self.log, self.state.policy
-        calls = inf if cache_is_cold else log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
-        if state.remembered > state.view.checkpoint.number:
-            state.view = adoption.when_it_pays(state.view, log, policy, state.remembered, calls)
-            self._lay_out_if_it_fits()
-            budget = replace(self._known_model, limits=expected).room(policy.max_context_tokens).tokens
-            if self.context.tokens > budget:
-                excess = self.context.tokens - budget * 2 // 3
-                state.view = adoption.over_budget(excess, state.view, log, policy, state.remembered)
-                self._lay_out_if_it_fits()
-            self._note_served()
-
     def expect_end_of_task(self) -> None:
         """Cuts the dream for a task whose answer is not in the log yet, so that it is drafted in the user's pause."""
         policy = self.state.policy
         if not self.log.is_between_tasks:
             self._cut(dream_cut(self.log, replace(policy, keep_tasks=policy.keep_tasks - 1), self.state.last_cut))
-
-    def forecast(self, listed_window: int) -> tuple[float, float, int]:
-        """The provider's fixed part and scale, and the largest request that the model is taken to hold."""
-        state = self.state
-        model = self._model(state.policy)
-        window = model.limits.window or listed_window or self._known_model.within(state.policy).limits.window
-        return *model.line, window - min(REPLY_TOKENS, window // 4)
-
-    def request_tokens(self, context_tokens: int) -> int:
-        return self._model(self.state.policy).request_tokens(context_tokens)
 
     def commit(self, checkpoint: Segment, memory: Memory) -> None:
         state = self.state
@@ -241,7 +201,7 @@ class Session:
         return cursor is not None and (cursor.epoch, cursor.last_sequence) == (self.state.epoch, self.log.last_sequence)
 
     def usage(self, context: Context) -> Usage:
-        model = self._model(context.policy)
+        model = self.state.model(context.policy)
         return Usage(
             history_tokens=self.log.end.history_tokens + self.state.prompt_growth,
             context_tokens=context.tokens,
@@ -252,29 +212,6 @@ class Session:
             request_tokens=model.request_tokens(context.tokens),
             model_window_tokens=model.limits.window,
         )
-
-    @property
-    def _known_model(self) -> Model:
-        return Model(self.state.format, self.state.gauge, self.state.limits)
-
-    def _model(self, policy: Policy) -> Model:
-        """The proxy's user chose no limits, so only the provider's own hold there."""
-        return self._known_model if self.state.conversation else self._known_model.within(policy)
-
-    def _room(self, policy: Policy) -> Room:
-        return self._model(policy).room(UNLIMITED if self.state.conversation else policy.max_context_tokens)
-
-    def _tokens_of(self, cursor: Cursor | None) -> int:
-        return (cursor and cursor.tokens) or self.state.appended_tokens or self.context.tokens
-
-    def _with_fewer_media(self, refusal: TooLarge) -> Limits:
-        context = self.context
-        if refusal.excess is Excess.BYTES:
-            size = sum(len(served.json) for served in context.messages)
-            return replace(self.state.limits, media_bytes=min(size, context.room.media_bytes) * 2 // 3)
-        allowed = min(context.room.images, context.policy.max_context_images * 3 // 2)
-        is_news = 0 < refusal.limit < context.room.images
-        return replace(self.state.limits, images=refusal.limit if is_news else max(allowed * 2 // 3, 1))
 
     def _note_served(self) -> None:
         self.state.appended_digest, self.state.appended_tokens = self.context.digest, self.context.tokens
@@ -323,7 +260,7 @@ class Session:
             state.fits_through = last_that_fits(latest, self.context, state.remembered, state.adopt_through)
 
     def _context(self, policy: Policy) -> Context:
-        room = self._room(policy)
+        room = self.state.room(policy)
         return Context(self.log, within_reach(self.state.view, self.log, room), policy, room, self._count)
 
     def _lay_out_if_it_fits(self) -> None:
@@ -335,7 +272,7 @@ class Session:
             self._lay_out()
 
     def _lay_out(self) -> None:
-        self.context.room = self._room(self.state.policy)
+        self.context.room = self.state.room(self.state.policy)
         is_same_view = self.state.view == self.context.view
         self.context = self.context.caught_up() if is_same_view else self._context(self.state.policy)
         self._fit()

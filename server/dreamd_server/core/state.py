@@ -7,7 +7,7 @@ from dreamd_server.core.calls import Account
 from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.log import LogState
 from dreamd_server.core.policy import Policy
-from dreamd_server.core.room import Limits
+from dreamd_server.core.room import UNLIMITED, Limits, Model, Room
 from dreamd_server.core.view import View
 from dreamd_server.formats import Format
 
@@ -83,6 +83,18 @@ class State(Struct):
     @property
     def pending(self) -> int:
         return self.due - self.committed
+
+    @property
+    def shown_model(self) -> Model:
+        """With only the limits that the provider has shown."""
+        return Model(self.format, self.gauge, self.limits)
+
+    def model(self, policy: Policy) -> Model:
+        """The proxy's user chose no limits, so only the provider's own hold there."""
+        return self.shown_model if self.conversation else self.shown_model.within(policy)
+
+    def room(self, policy: Policy) -> Room:
+        return self.model(policy).room(UNLIMITED if self.conversation else policy.max_context_tokens)
 
     def count_built(self, archive: Archive, last_number: int) -> None:
         """Branches share checkpoints, so only the archive knows how far those up to that number have come."""

@@ -27,7 +27,8 @@ from dreamd_server.sessions.proxied.alone import fitted_alone
 from dreamd_server.sessions.proxied.assembling import Part, assembled, without_thinking
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
-from dreamd_server.sessions.proxied.service import Conversations, Found, Original
+from dreamd_server.sessions.proxied.replies import Original
+from dreamd_server.sessions.proxied.service import Conversations, Found
 
 LEAST_TOKENS = 32_000  # of messages; a shorter list is left alone
 _MOST_SHORTENINGS = 4

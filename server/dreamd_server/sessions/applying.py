@@ -1,5 +1,6 @@
 """What a write does to its session, in order, once it has been checked and planned."""
 
+from dreamd_server.core import learning
 from dreamd_server.formats import Role
 from dreamd_server.sessions import moving, specs, syncing
 from dreamd_server.sessions.cache import Held
@@ -20,7 +21,7 @@ def apply(write: Write, plan: Plan, reader: Reader, held: Held, ledger: Ledger) 
     # How the previous call went. The proxy sees that for itself, as the reply passes.
     if not write.proxied:
         if usage := write.usage or reader.usage(write.length - len(plan.new) if write.keys else 0):
-            session.measure(usage, write.cursor, () if write.usage else plan.new)
+            learning.from_usage(session, usage, write.cursor, () if write.usage else plan.new)
         first = next((message for message in plan.new if not message.pin), None)
         goes_on = not plan.destination or plan.destination.last_sequence == end
         ledger.settle(write.cursor, usage, has_reply=goes_on and bool(first and first.facts.role is Role.ASSISTANT))

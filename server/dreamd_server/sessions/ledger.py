@@ -12,6 +12,7 @@ from dreamd_server.core.calls import Call, OpenCall
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.log import SYSTEM_PIN
+from dreamd_server.core.room import least_default_window, usual_reply_tokens
 from dreamd_server.formats.usage import ReportedUsage
 from dreamd_server.sessions.cache import Held
 from dreamd_server.store import calls as stored
@@ -65,7 +66,9 @@ class Ledger:
         history, cached = calls.history_tokens(log), account.cached
         is_same_prompt = cached is not None and cached.prompt == prompt
         stood = calls.stood_tokens(context, cursor, cached.cursor) if cached and is_same_prompt else 0
-        fixed, scale, window_tokens = self._held.session.forecast(listed_window)
+        model = self._state.model(self._state.policy)
+        fixed, scale = model.line
+        window = model.limits.window or listed_window or least_default_window(model.format)
         account.calls += 1
         call = Call(
             number=account.calls,
@@ -81,7 +84,7 @@ class Ledger:
             idle_seconds=max(round(at - cached.at), 0) if cached else 0,
             fixed_tokens=round(fixed),
             scale_percent=round(scale * 100),
-            window_tokens=window_tokens,
+            window_tokens=window - usual_reply_tokens(window),
             memory_tokens=context.memory_tokens,
         )
         self._new.append((call, context))

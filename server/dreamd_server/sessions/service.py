@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from dreamd_server import limits, metrics
+from dreamd_server.core import learning
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.policy import RANGES, Policy
@@ -224,7 +225,7 @@ class Sessions:
     def _shorten(self, request: Write, refusal: TooLarge) -> Answer:
         """A lesson that would leave the session without any context is not learnt."""
         with self.existing(request.session_id) as held:
-            held.session.shorten(refusal, request.cursor)
+            learning.from_refusal(held.session, refusal, request.cursor)
             answer = answers.answer(held, replace(request, is_a_call=True), ledger := Ledger(held))
             if answer.overflow:
                 raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")

@@ -1,8 +1,11 @@
 """What a write does beside a sync's work, when it is a proxied model call."""
 
+from math import inf
+
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dreamd_server.core import adoption, learning
 from dreamd_server.core.calls import OpenCall, cache_seconds
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
@@ -58,9 +61,10 @@ def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
     is_long_lived = call.is_long_lived or state.account.is_long_lived
     is_cold = 0 < conversation.called_at < call.at - cache_seconds(state.format, is_long_lived)
     conversation.called_at = call.at
-    session.adopt_if_it_pays(is_cold, replace(call.limits, window=call.limits.window or call.listed_window))
+    if state.remembered > state.view.checkpoint.number:
+        _adopt_if_it_pays(session, call, is_cold)
     if call.refusal:
-        session.shorten(call.refusal, cursor)
+        learning.from_refusal(session, call.refusal, cursor)
     if not _is_whole(session.state.view):
         end = session.log.last_sequence
         conversation.changed_from = min(conversation.changed_from or end, end)
@@ -79,9 +83,21 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
         state.limits,
         state.view.checkpoint.number,
         changed_from,
-        session.request_tokens(state.usage.history_tokens),
+        state.shown_model.request_tokens(state.usage.history_tokens),
         opened,
     )
+
+
+def _adopt_if_it_pays(session: Session, call: ProxiedCall, cache_is_cold: bool) -> None:
+    """A conversation adopts only here. It is expected to make as many calls again as it has made."""
+    state, log, policy = session.state, session.log, session.state.policy
+    calls = inf if cache_is_cold else log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
+    session.adopt(adoption.when_it_pays(state.view, log, policy, state.remembered, calls))
+    expected = replace(call.limits, window=call.limits.window or call.listed_window)
+    budget = replace(state.shown_model, limits=expected).room(policy.max_context_tokens).tokens
+    if session.context.tokens > budget:
+        excess = session.context.tokens - budget * 2 // 3
+        session.adopt(adoption.over_budget(excess, state.view, log, policy, state.remembered))
 
 
 def _is_whole(view: View) -> bool:

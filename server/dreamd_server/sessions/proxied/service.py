@@ -5,28 +5,25 @@ import secrets
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
-from enum import Enum, auto
 from itertools import islice
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.state import Conversation
-from dreamd_server.errors import InvalidInput, NotFound
-from dreamd_server.formats import DIALECTS, Format, Role
-from dreamd_server.formats.sameness import reply_mark
+from dreamd_server.errors import NotFound
+from dreamd_server.formats import Role
 from dreamd_server.formats.usage import ReportedUsage
 from dreamd_server.formats.wire.values import Reply
 from dreamd_server.sessions import forking, matching, moving
 from dreamd_server.sessions.browsing import browse
-from dreamd_server.sessions.cache import Held, retried
-from dreamd_server.sessions.ledger import Ledger
+from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.matching import Digests
-from dreamd_server.sessions.proxied import calls, edits
+from dreamd_server.sessions.proxied import calls, edits, replies
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.edits import Edits
 from dreamd_server.sessions.proxied.listing import Listing
+from dreamd_server.sessions.proxied.replies import Original
 from dreamd_server.sessions.requests import Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import conversations, records
@@ -35,13 +32,6 @@ from dreamd_server.store.runs import Path
 
 _PROBED_AT_ONCE = 6  # most requests add fewer messages
 _PROOFS_TRIED = 8
-
-
-class Original(Enum):
-    """Why the caller's own list was sent in place of a context."""
-
-    AFTER_REFUSAL = auto()
-    AGAIN = auto()
 
 
 class Found(Struct):
@@ -111,9 +101,9 @@ class Conversations:
         with self._sessions.existing(sent.session_id) as held:
             session, state = held.session, held.record.state
             assert state.conversation and sent.opened
-            marks, ends_task = _read(reply, state.format)
+            marks, ends_task = replies.read(reply, state.format)
             state.conversation.first_reply = min(state.conversation.first_reply or reply_at, reply_at)
-            ledger = _billed(held, sent, usage, original, recorded_fixed_tokens)
+            ledger = replies.billed(held, sent, usage, original, recorded_fixed_tokens)
             if session.is_as_seen(cursor):
                 run, state.account.cached = held.archive.message_runs.holder(cursor.last_sequence), sent.opened.cached
                 if ends_task:
@@ -203,33 +193,3 @@ class Conversations:
             rows = list(zip(digests.starting_at(1), range(1, at.last_sequence + 1), strict=False))
             indexing = conversations.indexing(record, record.key, rows)
             self._database.write([records.saving(record), *copying, indexing], durable=False)
-
-
-def _read(reply: Reply, format: Format) -> tuple[list[bytes], bool]:
-    """Its marks, and whether it is an answer that ends the task."""
-    try:
-        readings = [DIALECTS[format].read(message) for message in reply.messages]
-    except InvalidInput:
-        return [], False
-    marks = list(filter(None, map(reply_mark, reply.messages, readings)))
-    return marks, reply.is_whole and not any(reading.calls for reading in readings)
-
-
-def _billed(held: Held, sent: Sendable, usage: ReportedUsage, original: Original | None, fixed: int | None) -> Ledger:
-    assert sent.opened
-    call, ledger = sent.opened.call, Ledger(held)
-    if original or sent.parts is None:
-        stood = 0 if original is Original.AFTER_REFUSAL else call.history_stood_tokens
-        lost = call.lost_tokens if not original else call.history_stood_tokens - stood
-        call = replace(
-            call, context_tokens=call.history_tokens, stood_tokens=stood, lost_tokens=lost, is_whole_list=True
-        )
-    if usage.input_tokens and fixed is not None:
-        scale = max(usage.input_tokens - fixed, 0) / max(call.history_tokens, 1)
-        call = replace(call, fixed_tokens=fixed, scale_percent=round(100 * scale))
-        held.session.measure(usage, replace(sent.cursor, tokens=call.history_tokens))
-    elif usage.input_tokens and not original:
-        held.session.measure(usage, sent.cursor)
-    held.record.state.account.model = usage.model
-    ledger.bill(replace(sent.opened, call=call), usage if usage.input_tokens else None, of_baseline=fixed is not None)
-    return ledger

@@ -1,0 +1,52 @@
+"""What a provider's reply tells a conversation."""
+
+from enum import Enum, auto
+
+from msgspec.structs import replace
+
+from dreamd_server.core import learning
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import DIALECTS, Format
+from dreamd_server.formats.sameness import reply_mark
+from dreamd_server.formats.usage import ReportedUsage
+from dreamd_server.formats.wire.values import Reply
+from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.ledger import Ledger
+from dreamd_server.sessions.proxied.calls import Sendable
+
+
+class Original(Enum):
+    """Why the caller's own list was sent in place of a context."""
+
+    AFTER_REFUSAL = auto()
+    AGAIN = auto()
+
+
+def read(reply: Reply, format: Format) -> tuple[list[bytes], bool]:
+    """Its marks, and whether it is an answer that ends the task."""
+    try:
+        readings = [DIALECTS[format].read(message) for message in reply.messages]
+    except InvalidInput:
+        return [], False
+    marks = list(filter(None, map(reply_mark, reply.messages, readings)))
+    return marks, reply.is_whole and not any(reading.calls for reading in readings)
+
+
+def billed(held: Held, sent: Sendable, usage: ReportedUsage, original: Original | None, fixed: int | None) -> Ledger:
+    assert sent.opened
+    call, ledger = sent.opened.call, Ledger(held)
+    if original or sent.parts is None:
+        stood = 0 if original is Original.AFTER_REFUSAL else call.history_stood_tokens
+        lost = call.lost_tokens if not original else call.history_stood_tokens - stood
+        call = replace(
+            call, context_tokens=call.history_tokens, stood_tokens=stood, lost_tokens=lost, is_whole_list=True
+        )
+    if usage.input_tokens and fixed is not None:
+        scale = max(usage.input_tokens - fixed, 0) / max(call.history_tokens, 1)
+        call = replace(call, fixed_tokens=fixed, scale_percent=round(100 * scale))
+        learning.from_usage(held.session, usage, replace(sent.cursor, tokens=call.history_tokens))
+    elif usage.input_tokens and not original:
+        learning.from_usage(held.session, usage, sent.cursor)
+    held.record.state.account.model = usage.model
+    ledger.bill(replace(sent.opened, call=call), usage if usage.input_tokens else None, of_baseline=fixed is not None)
+    return ledger
