@@ -111,16 +111,13 @@ def screenshots(count):
         sidecar.settle(session)
         sidecar.call("SearchHistory", session, query="page")
 
-    def run(sidecar):
-        for pages in (range(count), range(count, count + 10)):
-            if pages.start:
-                sidecar.restart()
-            with ThreadPoolExecutor() as threads:
-                list(threads.map(browse, [sidecar] * 4, "abcd", [pages] * 4))
-            print(f"  {pages.stop} pages: peak RSS {' + '.join(str(size // MIB) for size in peak_bytes(sidecar))} MiB")
-            assert sum(peak_bytes(sidecar)) < MOST_RSS_FOR_SCREENSHOTS
+    def run(sidecar, pages):
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(browse, [sidecar] * 4, "abcd", [pages] * 4))
+        assert sum(peaks := peak_bytes(sidecar)) < MOST_RSS_FOR_SCREENSHOTS, peaks
+        return None if pages.start else lambda sidecar: run(sidecar, range(count, count + 30))
 
-    return run
+    return lambda sidecar: run(sidecar, range(count))
 
 
 def changing_pin(name, steps):
@@ -147,23 +144,30 @@ CASES = {
 
 
 def measure(name, size, run):
+    """A run may return another, for after a restart."""
     with tempfile.TemporaryDirectory() as folder:
-        sidecar = Sidecar(Path(folder)).start()
-        try:
-            pid = sidecar.process.pid
-            started, worked = time.perf_counter(), cpu_seconds(pid)
-            with bystander(sidecar) as stalls:
-                run(sidecar)
-            stalls.sort()
-            peaks = [size_bytes(process, "VmHWM") // 10**6 for process in (pid, *children(pid))]
-            print(
-                f"{name} {size:,}: {time.perf_counter() - started:.1f} s, {cpu_seconds(pid) - worked:.1f} s of CPU, "
-                f"peak RSS {' + '.join(map(str, peaks))} MB; bystander median {stalls[len(stalls) // 2] * 1e3:.0f} ms, "
-                f"worst {stalls[-1] * 1e3:.0f} ms; host load {os.getloadavg()[0]:.0f}",
-                flush=True,
-            )
-        finally:
-            sidecar.kill()
+        sidecar, label = Sidecar(Path(folder)), f"{name} {size:,}"
+        while run:
+            try:
+                run, label = report(label, sidecar.start(), run), "  after a restart"
+            finally:
+                sidecar.kill()
+
+
+def report(label, sidecar, run):
+    pid = sidecar.process.pid
+    started, worked = time.perf_counter(), cpu_seconds(pid)
+    with bystander(sidecar) as stalls:
+        next_run = run(sidecar)
+    stalls.sort()
+    peaks = [size // 10**6 for size in peak_bytes(sidecar)]
+    print(
+        f"{label}: {time.perf_counter() - started:.1f} s, {cpu_seconds(pid) - worked:.1f} s of CPU, "
+        f"peak RSS {' + '.join(map(str, peaks))} MB; bystander median {stalls[len(stalls) // 2] * 1e3:.0f} ms, "
+        f"worst {stalls[-1] * 1e3:.0f} ms; host load {os.getloadavg()[0]:.0f}",
+        flush=True,
+    )
+    return next_run
 
 
 if __name__ == "__main__":
