@@ -121,3 +121,10 @@ def test_known_messages_in_another_list_are_not_taken_for_the_history():
 def test_a_known_history_does_not_hide_a_broken_end():
     data = json.dumps({"messages": long_history("broken")}).encode()
     assert split(CHAT, data) and split(CHAT, data[:-1]) is None
+
+
+def test_a_thread_holds_its_whole_history_only_when_it_is_created():
+    def with_thread(thread):
+        return split(Format.ANTHROPIC, json.dumps({"thread": thread, "messages": [{}]}).encode())
+
+    assert with_thread({"type": "create"}) and not with_thread({"type": "continue", "previous_message_id": "msg_1"})

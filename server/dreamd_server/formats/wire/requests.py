@@ -79,7 +79,7 @@ def _cut(format: Format, data: bytes, legible: bytes) -> Body | None:
     def text_of(key: str) -> bytes:
         return rest[slice(*places[key])] if key in places else b"null"
 
-    if any(text_of(key) != b"null" for key in _HISTORY_AT_PROVIDER):
+    if any(text_of(key) != b"null" for key in _HISTORY_AT_PROVIDER) or b'"previous_message_id"' in text_of("thread"):
         return None
     _known_runs.learn(view, spans)
     model = text_of("model")
