@@ -93,9 +93,7 @@ def main(folder):
     print(f"from usage half a session old, at worst {-min(stale for _, stale in errors):.1%} too low")
     for name, share in (("at every call", 1), ("for the first half only", 0.5)):
         largest = max(max(requests_within_the_window(format, run, len(run) * share)) for format, run in found)
-        print(
-            f"with usage {name}, the largest request has {largest:,} tokens; {WINDOW - REPLY:,} leave the reply its room"
-        )
+        print(f"with usage {name}, the largest request has {largest:,} tokens, of {WINDOW - REPLY:,} allowed")
 
 
 if __name__ == "__main__":
