@@ -18,6 +18,7 @@ from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
 from dreamd_server.formats.refusals import too_large
 from dreamd_server.formats.usage import MOST_TOKENS, ReportedUsage, model_name, read_usage
+from dreamd_server.search.finding import Hit
 from dreamd_server.sessions.requests import Answer, Difference, Posted, Spec, Write
 from dreamd_server.store.archive import Checkpoint
 from dreamd_server.store.branches import SideBranch
@@ -164,6 +165,18 @@ def fill_written(response: pb.AppendMessageResponse | pb.SyncSessionResponse, an
         fill_context(response.context, answer.context, counts)
     if answer.overflow:
         response.context_error.reason, response.context_error.last_sequence = answer.overflow
+
+
+def hit(found: Hit) -> pb.Hit:
+    return pb.Hit(
+        session_id=found.session_id,
+        sequence=found.sequence,
+        branch=found.branch,
+        role=found.role.name.lower(),
+        snippet=found.snippet,
+        exact=found.exact,
+        create_time=timestamp(found.at),
+    )
 
 
 def timestamp(seconds: float) -> Timestamp:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 
@@ -16,7 +16,7 @@ from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.search import recall
-from dreamd_server.search.finding import search
+from dreamd_server.search.finding import search, search_sessions
 from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse, pause_seconds, watch
 from dreamd_server.sessions.cache import retried
@@ -44,6 +44,12 @@ def _cut(numbers: range, record: Record) -> range:
 
 def _tenant(call: Call) -> str:
     return DEFAULT_TENANT
+
+
+def _filter(labels: Mapping[str, str]) -> dict[str, str]:
+    if relabelled({}, labels) != dict(labels):
+        raise InvalidInput("a label to filter by has an empty value")
+    return dict(labels)
 
 
 def _ending_of(call: Call) -> threading.Event:
@@ -148,11 +154,14 @@ class MemoryService:
         limit = paging.bounded("limit", request.limit, default=10, most=100)
         find = partial(search, query=request.query, limit=limit, set_aside=request.set_aside)
         hits = browse(self._database, _tenant(call), request.session_id, find)
-        return pb.SearchHistoryResponse(
-            hits=[
-                pb.Hit(sequence=hit.sequence, snippet=hit.snippet, role=hit.role.name.lower(), branch=hit.branch)
-                for hit in hits
-            ]
+        return pb.SearchHistoryResponse(hits=map(conversions.hit, hits))
+
+    def SearchSessions(self, request: pb.SearchSessionsRequest, call: Call) -> pb.SearchSessionsResponse:
+        check_size("query", request.query, limits.TEXT_ARGUMENT_BYTES)
+        limit = paging.bounded("limit", request.limit, default=10, most=100)
+        found = search_sessions(self._database, _tenant(call), _filter(request.labels), request.query, limit)
+        return pb.SearchSessionsResponse(
+            hits=map(conversions.hit, found.hits), searched_sessions=found.sessions, is_partial=found.is_partial
         )
 
     def GetRecallTool(self, request: pb.GetRecallToolRequest, call: Call) -> pb.GetRecallToolResponse:
@@ -267,9 +276,7 @@ class MemoryService:
 
     def _records(self, request: pb.ListSessionsRequest | pb.ListSavingsRequest, most: int, call: Call) -> list[Record]:
         check_name("page_token", request.page_token, may_be_empty=True)
-        if relabelled({}, request.labels) != dict(request.labels):
-            raise InvalidInput("a label to filter by has an empty value")
-        return records.page(self._database, _tenant(call), request.page_token, dict(request.labels), most)
+        return records.page(self._database, _tenant(call), request.page_token, _filter(request.labels), most)
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)

@@ -2,6 +2,8 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,10 +13,13 @@ from dreamd_server.formats import Reading, Role, read
 from dreamd_server.search import ranking
 from dreamd_server.search.scope import Scope, Stored
 from dreamd_server.search.terms import folded, hashed, readable, terms
+from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.database import Database, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Path, Span
 
+_MOST_SESSIONS = 5_000
 _MOST_TERMS = 48
 _MOST_POSTINGS = 20_000  # the newest, for each term
 _LEAST_READ = 50  # candidates whose text is judged
@@ -24,15 +29,34 @@ _REPLY_ITEMS = 4  # read to find a result's call
 
 
 class Hit(Struct, frozen=True):
+    session_id: str
     sequence: int
     role: Role
+    at: float
     snippet: str
+    exact: bool
     is_echo: bool = False  # it matches only in a call or a result of the recall tool
     branch: int = 0  # if it is set aside
 
 
 def search(record: Record, archive: StoredArchive, query: str, limit: int, set_aside: bool = False) -> list[Hit]:
     return _Search(record, archive, Scope(archive, set_aside), readable(query).strip()).best(limit)
+
+
+class Found(Struct, frozen=True):
+    hits: list[Hit]
+    sessions: int
+    is_partial: bool
+
+
+def search_sessions(database: Database, tenant: str, labels: Mapping[str, str], query: str, limit: int) -> Found:
+    found = records.page(database, tenant, "", labels, _MOST_SESSIONS + 1)
+    hits: list[Hit] = []
+    for record in found[:_MOST_SESSIONS]:
+        with suppress(StaleRead):
+            hits += search(record, StoredArchive(database, record), query, limit)
+    hits.sort(key=lambda hit: (hit.is_echo, not hit.exact, -hit.at))
+    return Found(hits[:limit], len(found[:_MOST_SESSIONS]), len(found) > _MOST_SESSIONS)
 
 
 class _Search:
@@ -125,4 +149,5 @@ class _Search:
         match = ranking.match(self._query, text, self._weights.get(message, {}))
         self._exact_hits += is_source and match.exactness > 0
         rank = (is_source, match.exactness, match.score, not branch, sequence)
-        self._judged[message] = rank, Hit(sequence, entry.facts.role, match.snippet, not is_source, branch)
+        about = self._record.id, sequence, entry.facts.role, entry.at or self._record.updated_at
+        self._judged[message] = rank, Hit(*about, match.snippet, match.is_exact, not is_source, branch)

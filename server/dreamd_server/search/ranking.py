@@ -19,6 +19,10 @@ class Match(Struct, frozen=True):
     score: float
     snippet: str
 
+    @property
+    def is_exact(self) -> bool:
+        return self.exactness > 2
+
 
 def rarity(messages_with_term: int, messages: int) -> float:
     return math.log(1 + (messages - messages_with_term + 0.5) / (messages_with_term + 0.5))

@@ -2911,7 +2911,13 @@ type Hit struct {
 	// Who it is from: `system`, `user`, `assistant` or `tool`.
 	Role string `protobuf:"bytes,3,opt,name=role,proto3" json:"role,omitempty"`
 	// The branch that holds it, or 0 if the log does.
-	Branch        int64 `protobuf:"varint,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	Branch int64 `protobuf:"varint,4,opt,name=branch,proto3" json:"branch,omitempty"`
+	// The session that holds it.
+	SessionId string `protobuf:"bytes,5,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Whether it has the whole query, and not as a part of a longer word or id. Case and accents aside.
+	Exact bool `protobuf:"varint,6,opt,name=exact,proto3" json:"exact,omitempty"`
+	// When it was stored. For a message that version 0.1.0 stored, when its session last changed.
+	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2974,6 +2980,27 @@ func (x *Hit) GetBranch() int64 {
 	return 0
 }
 
+func (x *Hit) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Hit) GetExact() bool {
+	if x != nil {
+		return x.Exact
+	}
+	return false
+}
+
+func (x *Hit) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
 // What a search found.
 type SearchHistoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3020,18 +3047,148 @@ func (x *SearchHistoryResponse) GetHits() []*Hit {
 	return nil
 }
 
-// Asks for the recall tool's definition.
-type GetRecallToolRequest struct {
+// Asks for a search across sessions.
+type SearchSessionsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The provider whose shape it should have; OpenAI Chat if unspecified.
-	Format        Format `protobuf:"varint,1,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
+	// Plain text: a path, an id, some words or a question. It has no operators.
+	Query string `protobuf:"bytes,1,opt,name=query,proto3" json:"query,omitempty"`
+	// Only sessions that have all of these. With none, all of the caller's sessions.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// At most this many hits: 10 by default, 100 at most.
+	Limit         int32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
+func (x *SearchSessionsRequest) Reset() {
+	*x = SearchSessionsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchSessionsRequest) ProtoMessage() {}
+
+func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
+func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *SearchSessionsRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *SearchSessionsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SearchSessionsRequest) GetLimit() int32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// What a search across sessions found.
+type SearchSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Best first.
+	Hits []*Hit `protobuf:"bytes,1,rep,name=hits,proto3" json:"hits,omitempty"`
+	// How many sessions it covered.
+	SearchedSessions int64 `protobuf:"varint,2,opt,name=searched_sessions,json=searchedSessions,proto3" json:"searched_sessions,omitempty"`
+	// Whether there were too many, so that it covered only those that changed last. Labels narrow a search.
+	IsPartial     bool `protobuf:"varint,3,opt,name=is_partial,json=isPartial,proto3" json:"is_partial,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SearchSessionsResponse) Reset() {
+	*x = SearchSessionsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SearchSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SearchSessionsResponse) ProtoMessage() {}
+
+func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
+func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *SearchSessionsResponse) GetHits() []*Hit {
+	if x != nil {
+		return x.Hits
+	}
+	return nil
+}
+
+func (x *SearchSessionsResponse) GetSearchedSessions() int64 {
+	if x != nil {
+		return x.SearchedSessions
+	}
+	return 0
+}
+
+func (x *SearchSessionsResponse) GetIsPartial() bool {
+	if x != nil {
+		return x.IsPartial
+	}
+	return false
+}
+
+// Asks for the recall tool's definition.
+type GetRecallToolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider whose shape it should have; OpenAI Chat if unspecified.
+	Format Format `protobuf:"varint,1,opt,name=format,proto3,enum=dreamd.v1.Format" json:"format,omitempty"`
+	// The definition for calls that are answered with `labels`, which tells the model of other sessions.
+	AcrossSessions bool `protobuf:"varint,2,opt,name=across_sessions,json=acrossSessions,proto3" json:"across_sessions,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
 func (x *GetRecallToolRequest) Reset() {
 	*x = GetRecallToolRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3043,7 +3200,7 @@ func (x *GetRecallToolRequest) String() string {
 func (*GetRecallToolRequest) ProtoMessage() {}
 
 func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3056,7 +3213,7 @@ func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolRequest.ProtoReflect.Descriptor instead.
 func (*GetRecallToolRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetRecallToolRequest) GetFormat() Format {
@@ -3064,6 +3221,13 @@ func (x *GetRecallToolRequest) GetFormat() Format {
 		return x.Format
 	}
 	return Format_FORMAT_UNSPECIFIED
+}
+
+func (x *GetRecallToolRequest) GetAcrossSessions() bool {
+	if x != nil {
+		return x.AcrossSessions
+	}
+	return false
 }
 
 // Holds the recall tool's definition.
@@ -3077,7 +3241,7 @@ type GetRecallToolResponse struct {
 
 func (x *GetRecallToolResponse) Reset() {
 	*x = GetRecallToolResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3089,7 +3253,7 @@ func (x *GetRecallToolResponse) String() string {
 func (*GetRecallToolResponse) ProtoMessage() {}
 
 func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3102,7 +3266,7 @@ func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolResponse.ProtoReflect.Descriptor instead.
 func (*GetRecallToolResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetRecallToolResponse) GetJson() string {
@@ -3118,14 +3282,16 @@ type RecallRequest struct {
 	// The session.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The call's arguments as the model wrote them: JSON text.
-	Arguments     string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	Arguments string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// If there are any, the model can also search and read the sessions that have all of these. Never take them from it.
+	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RecallRequest) Reset() {
 	*x = RecallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3137,7 +3303,7 @@ func (x *RecallRequest) String() string {
 func (*RecallRequest) ProtoMessage() {}
 
 func (x *RecallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3150,7 +3316,7 @@ func (x *RecallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
 func (*RecallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *RecallRequest) GetSessionId() string {
@@ -3167,6 +3333,13 @@ func (x *RecallRequest) GetArguments() string {
 	return ""
 }
 
+func (x *RecallRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 // The answer to a model's call of the recall tool.
 type RecallResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3178,7 +3351,7 @@ type RecallResponse struct {
 
 func (x *RecallResponse) Reset() {
 	*x = RecallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3190,7 +3363,7 @@ func (x *RecallResponse) String() string {
 func (*RecallResponse) ProtoMessage() {}
 
 func (x *RecallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3203,7 +3376,7 @@ func (x *RecallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
 func (*RecallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RecallResponse) GetText() string {
@@ -3228,7 +3401,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3413,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3426,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -3290,7 +3463,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3475,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3488,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -3347,7 +3520,7 @@ type InputTokens struct {
 
 func (x *InputTokens) Reset() {
 	*x = InputTokens{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3359,7 +3532,7 @@ func (x *InputTokens) String() string {
 func (*InputTokens) ProtoMessage() {}
 
 func (x *InputTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3372,7 +3545,7 @@ func (x *InputTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputTokens.ProtoReflect.Descriptor instead.
 func (*InputTokens) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *InputTokens) GetTotal() int64 {
@@ -3419,7 +3592,7 @@ type Bill struct {
 
 func (x *Bill) Reset() {
 	*x = Bill{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3604,7 @@ func (x *Bill) String() string {
 func (*Bill) ProtoMessage() {}
 
 func (x *Bill) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3617,7 @@ func (x *Bill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bill.ProtoReflect.Descriptor instead.
 func (*Bill) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Bill) GetSent() *InputTokens {
@@ -3531,7 +3704,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3543,7 +3716,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3556,7 +3729,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Call) GetNumber() int64 {
@@ -3667,7 +3840,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3679,7 +3852,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3692,7 +3865,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -3736,7 +3909,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3748,7 +3921,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3761,7 +3934,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -3791,7 +3964,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3803,7 +3976,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3816,7 +3989,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetCallRequest) GetSessionId() string {
@@ -3848,7 +4021,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3860,7 +4033,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3873,7 +4046,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -3916,7 +4089,7 @@ type ListSavingsRequest struct {
 
 func (x *ListSavingsRequest) Reset() {
 	*x = ListSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3928,7 +4101,7 @@ func (x *ListSavingsRequest) String() string {
 func (*ListSavingsRequest) ProtoMessage() {}
 
 func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3941,7 +4114,7 @@ func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsRequest.ProtoReflect.Descriptor instead.
 func (*ListSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListSavingsRequest) GetSessionId() string {
@@ -3998,7 +4171,7 @@ type Savings struct {
 
 func (x *Savings) Reset() {
 	*x = Savings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4010,7 +4183,7 @@ func (x *Savings) String() string {
 func (*Savings) ProtoMessage() {}
 
 func (x *Savings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4023,7 +4196,7 @@ func (x *Savings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Savings.ProtoReflect.Descriptor instead.
 func (*Savings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Savings) GetDay() *timestamppb.Timestamp {
@@ -4076,7 +4249,7 @@ type SessionSavings struct {
 
 func (x *SessionSavings) Reset() {
 	*x = SessionSavings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4088,7 +4261,7 @@ func (x *SessionSavings) String() string {
 func (*SessionSavings) ProtoMessage() {}
 
 func (x *SessionSavings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4101,7 +4274,7 @@ func (x *SessionSavings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSavings.ProtoReflect.Descriptor instead.
 func (*SessionSavings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *SessionSavings) GetSessionId() string {
@@ -4138,7 +4311,7 @@ type ListSavingsResponse struct {
 
 func (x *ListSavingsResponse) Reset() {
 	*x = ListSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4150,7 +4323,7 @@ func (x *ListSavingsResponse) String() string {
 func (*ListSavingsResponse) ProtoMessage() {}
 
 func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4163,7 +4336,7 @@ func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsResponse.ProtoReflect.Descriptor instead.
 func (*ListSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListSavingsResponse) GetSessions() []*SessionSavings {
@@ -4191,7 +4364,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4203,7 +4376,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4216,7 +4389,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -4237,7 +4410,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4249,7 +4422,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4262,7 +4435,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -4287,7 +4460,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4299,7 +4472,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4312,7 +4485,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -4347,7 +4520,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4359,7 +4532,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4372,7 +4545,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -4397,7 +4570,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4409,7 +4582,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4422,7 +4595,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -4459,7 +4632,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4471,7 +4644,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4484,7 +4657,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -4512,7 +4685,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4524,7 +4697,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4537,7 +4710,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -4558,7 +4731,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4570,7 +4743,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4583,7 +4756,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -4604,7 +4777,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4616,7 +4789,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4629,7 +4802,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -4654,7 +4827,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4666,7 +4839,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4679,7 +4852,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -4714,7 +4887,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4726,7 +4899,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4739,7 +4912,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -4760,7 +4933,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4772,7 +4945,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4785,7 +4958,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -4808,7 +4981,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4820,7 +4993,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4833,7 +5006,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -4865,7 +5038,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4877,7 +5050,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4890,7 +5063,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -5178,22 +5351,44 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05query\x18\x02 \x01(\tR\x05query\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\x05R\x05limit\x12\x1b\n" +
-	"\tset_aside\x18\x04 \x01(\bR\bsetAside\"g\n" +
+	"\tset_aside\x18\x04 \x01(\bR\bsetAside\"\xd9\x01\n" +
 	"\x03Hit\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x18\n" +
 	"\asnippet\x18\x02 \x01(\tR\asnippet\x12\x12\n" +
 	"\x04role\x18\x03 \x01(\tR\x04role\x12\x16\n" +
-	"\x06branch\x18\x04 \x01(\x03R\x06branch\";\n" +
+	"\x06branch\x18\x04 \x01(\x03R\x06branch\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x05 \x01(\tR\tsessionId\x12\x14\n" +
+	"\x05exact\x18\x06 \x01(\bR\x05exact\x12;\n" +
+	"\vcreate_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\";\n" +
 	"\x15SearchHistoryResponse\x12\"\n" +
-	"\x04hits\x18\x01 \x03(\v2\x0e.dreamd.v1.HitR\x04hits\"A\n" +
+	"\x04hits\x18\x01 \x03(\v2\x0e.dreamd.v1.HitR\x04hits\"\xc4\x01\n" +
+	"\x15SearchSessionsRequest\x12\x14\n" +
+	"\x05query\x18\x01 \x01(\tR\x05query\x12D\n" +
+	"\x06labels\x18\x02 \x03(\v2,.dreamd.v1.SearchSessionsRequest.LabelsEntryR\x06labels\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x05R\x05limit\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x01\n" +
+	"\x16SearchSessionsResponse\x12\"\n" +
+	"\x04hits\x18\x01 \x03(\v2\x0e.dreamd.v1.HitR\x04hits\x12+\n" +
+	"\x11searched_sessions\x18\x02 \x01(\x03R\x10searchedSessions\x12\x1d\n" +
+	"\n" +
+	"is_partial\x18\x03 \x01(\bR\tisPartial\"j\n" +
 	"\x14GetRecallToolRequest\x12)\n" +
-	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\"+\n" +
+	"\x06format\x18\x01 \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x12'\n" +
+	"\x0facross_sessions\x18\x02 \x01(\bR\x0eacrossSessions\"+\n" +
 	"\x15GetRecallToolResponse\x12\x12\n" +
-	"\x04json\x18\x01 \x01(\tR\x04json\"L\n" +
+	"\x04json\x18\x01 \x01(\tR\x04json\"\xc5\x01\n" +
 	"\rRecallRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1c\n" +
-	"\targuments\x18\x02 \x01(\tR\targuments\"$\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\x12<\n" +
+	"\x06labels\x18\x03 \x03(\v2$.dreamd.v1.RecallRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"$\n" +
 	"\x0eRecallResponse\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\"s\n" +
 	"\x16ListCheckpointsRequest\x12\x1d\n" +
@@ -5369,7 +5564,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x17CACHE_BREAK_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12CACHE_BREAK_DREAMD\x10\x01\x12\x16\n" +
 	"\x12CACHE_BREAK_CALLER\x10\x02\x12\x14\n" +
-	"\x10CACHE_BREAK_TIME\x10\x032\xfd\r\n" +
+	"\x10CACHE_BREAK_TIME\x10\x032\xd4\x0e\n" +
 	"\rMemoryService\x12R\n" +
 	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
 	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
@@ -5380,7 +5575,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\rRewindSession\x12\x1f.dreamd.v1.RewindSessionRequest\x1a .dreamd.v1.RewindSessionResponse\x12O\n" +
 	"\fListBranches\x12\x1e.dreamd.v1.ListBranchesRequest\x1a\x1f.dreamd.v1.ListBranchesResponse\x12O\n" +
 	"\fListMessages\x12\x1e.dreamd.v1.ListMessagesRequest\x1a\x1f.dreamd.v1.ListMessagesResponse\x12R\n" +
-	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12R\n" +
+	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12U\n" +
+	"\x0eSearchSessions\x12 .dreamd.v1.SearchSessionsRequest\x1a!.dreamd.v1.SearchSessionsResponse\x12R\n" +
 	"\rGetRecallTool\x12\x1f.dreamd.v1.GetRecallToolRequest\x1a .dreamd.v1.GetRecallToolResponse\x12=\n" +
 	"\x06Recall\x12\x18.dreamd.v1.RecallRequest\x1a\x19.dreamd.v1.RecallResponse\x12X\n" +
 	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12F\n" +
@@ -5410,7 +5606,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 69)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -5448,171 +5644,181 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*SearchHistoryRequest)(nil),    // 33: dreamd.v1.SearchHistoryRequest
 	(*Hit)(nil),                     // 34: dreamd.v1.Hit
 	(*SearchHistoryResponse)(nil),   // 35: dreamd.v1.SearchHistoryResponse
-	(*GetRecallToolRequest)(nil),    // 36: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 37: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 38: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 39: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 40: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 41: dreamd.v1.ListCheckpointsResponse
-	(*InputTokens)(nil),             // 42: dreamd.v1.InputTokens
-	(*Bill)(nil),                    // 43: dreamd.v1.Bill
-	(*Call)(nil),                    // 44: dreamd.v1.Call
-	(*ListCallsRequest)(nil),        // 45: dreamd.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 46: dreamd.v1.ListCallsResponse
-	(*GetCallRequest)(nil),          // 47: dreamd.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 48: dreamd.v1.GetCallResponse
-	(*ListSavingsRequest)(nil),      // 49: dreamd.v1.ListSavingsRequest
-	(*Savings)(nil),                 // 50: dreamd.v1.Savings
-	(*SessionSavings)(nil),          // 51: dreamd.v1.SessionSavings
-	(*ListSavingsResponse)(nil),     // 52: dreamd.v1.ListSavingsResponse
-	(*GetSessionRequest)(nil),       // 53: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 54: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 55: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 56: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 57: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 58: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 59: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 60: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 61: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 62: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 63: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 64: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 65: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 66: dreamd.v1.ImportSessionResponse
-	nil,                             // 67: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 68: dreamd.v1.Session.LabelsEntry
-	nil,                             // 69: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 70: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 71: dreamd.v1.ListSavingsRequest.LabelsEntry
-	nil,                             // 72: dreamd.v1.SessionSavings.LabelsEntry
-	nil,                             // 73: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 74: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 75: google.protobuf.Timestamp
+	(*SearchSessionsRequest)(nil),   // 36: dreamd.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),  // 37: dreamd.v1.SearchSessionsResponse
+	(*GetRecallToolRequest)(nil),    // 38: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 39: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 40: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 41: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 42: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 43: dreamd.v1.ListCheckpointsResponse
+	(*InputTokens)(nil),             // 44: dreamd.v1.InputTokens
+	(*Bill)(nil),                    // 45: dreamd.v1.Bill
+	(*Call)(nil),                    // 46: dreamd.v1.Call
+	(*ListCallsRequest)(nil),        // 47: dreamd.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 48: dreamd.v1.ListCallsResponse
+	(*GetCallRequest)(nil),          // 49: dreamd.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 50: dreamd.v1.GetCallResponse
+	(*ListSavingsRequest)(nil),      // 51: dreamd.v1.ListSavingsRequest
+	(*Savings)(nil),                 // 52: dreamd.v1.Savings
+	(*SessionSavings)(nil),          // 53: dreamd.v1.SessionSavings
+	(*ListSavingsResponse)(nil),     // 54: dreamd.v1.ListSavingsResponse
+	(*GetSessionRequest)(nil),       // 55: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 56: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 57: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 58: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 59: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 60: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 61: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 62: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 63: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 64: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 65: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 66: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 67: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 68: dreamd.v1.ImportSessionResponse
+	nil,                             // 69: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 70: dreamd.v1.Session.LabelsEntry
+	nil,                             // 71: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 72: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 73: dreamd.v1.SearchSessionsRequest.LabelsEntry
+	nil,                             // 74: dreamd.v1.RecallRequest.LabelsEntry
+	nil,                             // 75: dreamd.v1.ListSavingsRequest.LabelsEntry
+	nil,                             // 76: dreamd.v1.SessionSavings.LabelsEntry
+	nil,                             // 77: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 78: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 79: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
-	6,  // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
-	1,  // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
-	75, // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
-	3,  // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
-	0,  // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
-	8,  // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	67, // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
-	7,  // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
-	7,  // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
-	11, // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
-	11, // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
-	8,  // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	68, // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	75, // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	75, // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
-	0,  // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
-	4,  // 16: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	75, // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	75, // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
-	7,  // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 20: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
-	2,  // 21: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
-	8,  // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	69, // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	10, // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,  // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	11, // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	13, // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	16, // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	17, // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	10, // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
-	12, // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	7,  // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,  // 34: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,  // 35: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	8,  // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	70, // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	10, // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,  // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	11, // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12, // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	13, // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	11, // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	15, // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	75, // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	28, // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	7,  // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	34, // 48: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	0,  // 49: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	15, // 50: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	42, // 51: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
-	42, // 52: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
-	75, // 53: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	43, // 54: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
-	5,  // 55: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
-	44, // 56: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
-	44, // 57: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
-	12, // 58: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
-	71, // 59: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
-	75, // 60: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
-	75, // 61: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
-	43, // 62: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
-	72, // 63: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
-	50, // 64: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
-	51, // 65: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
-	14, // 66: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	8,  // 67: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	73, // 68: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	14, // 69: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	74, // 70: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	14, // 71: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	11, // 72: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	15, // 73: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	16, // 74: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	18, // 75: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	20, // 76: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	22, // 77: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	24, // 78: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	26, // 79: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	29, // 80: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	31, // 81: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	33, // 82: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	36, // 83: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	38, // 84: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	40, // 85: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	45, // 86: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
-	47, // 87: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
-	49, // 88: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
-	53, // 89: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	55, // 90: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	57, // 91: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	59, // 92: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	61, // 93: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	63, // 94: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	65, // 95: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	17, // 96: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	19, // 97: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	21, // 98: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	23, // 99: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	25, // 100: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	27, // 101: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	30, // 102: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	32, // 103: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	35, // 104: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	37, // 105: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	39, // 106: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	41, // 107: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	46, // 108: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
-	48, // 109: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
-	52, // 110: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
-	54, // 111: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	56, // 112: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	58, // 113: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	60, // 114: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	62, // 115: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	64, // 116: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	66, // 117: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	96, // [96:118] is the sub-list for method output_type
-	74, // [74:96] is the sub-list for method input_type
-	74, // [74:74] is the sub-list for extension type_name
-	74, // [74:74] is the sub-list for extension extendee
-	0,  // [0:74] is the sub-list for field type_name
+	6,   // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
+	1,   // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
+	79,  // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	3,   // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
+	0,   // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
+	8,   // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
+	69,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	7,   // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
+	7,   // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
+	11,  // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
+	11,  // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
+	8,   // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
+	70,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	79,  // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	79,  // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	0,   // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
+	4,   // 16: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
+	79,  // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	79,  // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	7,   // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
+	0,   // 20: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
+	2,   // 21: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
+	8,   // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
+	71,  // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	10,  // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,   // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	11,  // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	12,  // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	13,  // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	16,  // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	17,  // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	10,  // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	12,  // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	7,   // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,   // 34: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,   // 35: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	8,   // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	72,  // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	10,  // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	9,   // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	11,  // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	12,  // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	13,  // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	11,  // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	15,  // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	79,  // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	28,  // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	7,   // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	79,  // 48: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
+	34,  // 49: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	73,  // 50: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
+	34,  // 51: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
+	0,   // 52: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	74,  // 53: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
+	15,  // 54: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	44,  // 55: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
+	44,  // 56: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
+	79,  // 57: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	45,  // 58: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
+	5,   // 59: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
+	46,  // 60: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
+	46,  // 61: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
+	12,  // 62: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
+	75,  // 63: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
+	79,  // 64: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
+	79,  // 65: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
+	45,  // 66: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
+	76,  // 67: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
+	52,  // 68: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
+	53,  // 69: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
+	14,  // 70: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	8,   // 71: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	77,  // 72: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	14,  // 73: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	78,  // 74: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	14,  // 75: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	11,  // 76: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	15,  // 77: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	16,  // 78: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	18,  // 79: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	20,  // 80: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	22,  // 81: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	24,  // 82: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	26,  // 83: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	29,  // 84: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	31,  // 85: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	33,  // 86: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	36,  // 87: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
+	38,  // 88: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	40,  // 89: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	42,  // 90: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	47,  // 91: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
+	49,  // 92: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
+	51,  // 93: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
+	55,  // 94: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	57,  // 95: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	59,  // 96: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	61,  // 97: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	63,  // 98: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	65,  // 99: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	67,  // 100: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	17,  // 101: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	19,  // 102: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	21,  // 103: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	23,  // 104: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	25,  // 105: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	27,  // 106: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	30,  // 107: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	32,  // 108: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	35,  // 109: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	37,  // 110: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
+	39,  // 111: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	41,  // 112: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	43,  // 113: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	48,  // 114: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
+	50,  // 115: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
+	54,  // 116: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
+	56,  // 117: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	58,  // 118: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	60,  // 119: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	62,  // 120: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	64,  // 121: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	66,  // 122: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	68,  // 123: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	101, // [101:124] is the sub-list for method output_type
+	78,  // [78:101] is the sub-list for method input_type
+	78,  // [78:78] is the sub-list for extension type_name
+	78,  // [78:78] is the sub-list for extension extendee
+	0,   // [0:78] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -5632,7 +5838,7 @@ func file_dreamd_v1_memory_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   69,
+			NumMessages:   73,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

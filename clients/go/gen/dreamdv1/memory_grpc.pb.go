@@ -28,6 +28,7 @@ const (
 	MemoryService_ListBranches_FullMethodName    = "/dreamd.v1.MemoryService/ListBranches"
 	MemoryService_ListMessages_FullMethodName    = "/dreamd.v1.MemoryService/ListMessages"
 	MemoryService_SearchHistory_FullMethodName   = "/dreamd.v1.MemoryService/SearchHistory"
+	MemoryService_SearchSessions_FullMethodName  = "/dreamd.v1.MemoryService/SearchSessions"
 	MemoryService_GetRecallTool_FullMethodName   = "/dreamd.v1.MemoryService/GetRecallTool"
 	MemoryService_Recall_FullMethodName          = "/dreamd.v1.MemoryService/Recall"
 	MemoryService_ListCheckpoints_FullMethodName = "/dreamd.v1.MemoryService/ListCheckpoints"
@@ -75,6 +76,8 @@ type MemoryServiceClient interface {
 	ListMessages(ctx context.Context, in *ListMessagesRequest, opts ...grpc.CallOption) (*ListMessagesResponse, error)
 	// Searches the whole log, best match first.
 	SearchHistory(ctx context.Context, in *SearchHistoryRequest, opts ...grpc.CallOption) (*SearchHistoryResponse, error)
+	// Searches the logs of all sessions that have some labels, best match first.
+	SearchSessions(ctx context.Context, in *SearchSessionsRequest, opts ...grpc.CallOption) (*SearchSessionsResponse, error)
 	// Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
 	GetRecallTool(ctx context.Context, in *GetRecallToolRequest, opts ...grpc.CallOption) (*GetRecallToolResponse, error)
 	// Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
@@ -198,6 +201,16 @@ func (c *memoryServiceClient) SearchHistory(ctx context.Context, in *SearchHisto
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SearchHistoryResponse)
 	err := c.cc.Invoke(ctx, MemoryService_SearchHistory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) SearchSessions(ctx context.Context, in *SearchSessionsRequest, opts ...grpc.CallOption) (*SearchSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SearchSessionsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_SearchSessions_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -387,6 +400,8 @@ type MemoryServiceServer interface {
 	ListMessages(context.Context, *ListMessagesRequest) (*ListMessagesResponse, error)
 	// Searches the whole log, best match first.
 	SearchHistory(context.Context, *SearchHistoryRequest) (*SearchHistoryResponse, error)
+	// Searches the logs of all sessions that have some labels, best match first.
+	SearchSessions(context.Context, *SearchSessionsRequest) (*SearchSessionsResponse, error)
 	// Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
 	GetRecallTool(context.Context, *GetRecallToolRequest) (*GetRecallToolResponse, error)
 	// Answers a model's call of that tool. Its mistakes get a text that helps it on, never an error.
@@ -449,6 +464,9 @@ func (UnimplementedMemoryServiceServer) ListMessages(context.Context, *ListMessa
 }
 func (UnimplementedMemoryServiceServer) SearchHistory(context.Context, *SearchHistoryRequest) (*SearchHistoryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SearchHistory not implemented")
+}
+func (UnimplementedMemoryServiceServer) SearchSessions(context.Context, *SearchSessionsRequest) (*SearchSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SearchSessions not implemented")
 }
 func (UnimplementedMemoryServiceServer) GetRecallTool(context.Context, *GetRecallToolRequest) (*GetRecallToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetRecallTool not implemented")
@@ -657,6 +675,24 @@ func _MemoryService_SearchHistory_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MemoryServiceServer).SearchHistory(ctx, req.(*SearchHistoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_SearchSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SearchSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).SearchSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_SearchSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).SearchSessions(ctx, req.(*SearchSessionsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -908,6 +944,10 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SearchHistory",
 			Handler:    _MemoryService_SearchHistory_Handler,
+		},
+		{
+			MethodName: "SearchSessions",
+			Handler:    _MemoryService_SearchSessions_Handler,
 		},
 		{
 			MethodName: "GetRecallTool",

@@ -540,16 +540,22 @@ class SearchHistoryRequest(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., query: _Optional[str] = ..., limit: _Optional[int] = ..., set_aside: bool = ...) -> None: ...
 
 class Hit(_message.Message):
-    __slots__ = ("sequence", "snippet", "role", "branch")
+    __slots__ = ("sequence", "snippet", "role", "branch", "session_id", "exact", "create_time")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SNIPPET_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     snippet: str
     role: str
     branch: int
-    def __init__(self, sequence: _Optional[int] = ..., snippet: _Optional[str] = ..., role: _Optional[str] = ..., branch: _Optional[int] = ...) -> None: ...
+    session_id: str
+    exact: bool
+    create_time: _timestamp_pb2.Timestamp
+    def __init__(self, sequence: _Optional[int] = ..., snippet: _Optional[str] = ..., role: _Optional[str] = ..., branch: _Optional[int] = ..., session_id: _Optional[str] = ..., exact: bool = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class SearchHistoryResponse(_message.Message):
     __slots__ = ("hits",)
@@ -557,11 +563,40 @@ class SearchHistoryResponse(_message.Message):
     hits: _containers.RepeatedCompositeFieldContainer[Hit]
     def __init__(self, hits: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ...) -> None: ...
 
+class SearchSessionsRequest(_message.Message):
+    __slots__ = ("query", "labels", "limit")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    query: str
+    labels: _containers.ScalarMap[str, str]
+    limit: int
+    def __init__(self, query: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., limit: _Optional[int] = ...) -> None: ...
+
+class SearchSessionsResponse(_message.Message):
+    __slots__ = ("hits", "searched_sessions", "is_partial")
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    SEARCHED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    IS_PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    hits: _containers.RepeatedCompositeFieldContainer[Hit]
+    searched_sessions: int
+    is_partial: bool
+    def __init__(self, hits: _Optional[_Iterable[_Union[Hit, _Mapping]]] = ..., searched_sessions: _Optional[int] = ..., is_partial: bool = ...) -> None: ...
+
 class GetRecallToolRequest(_message.Message):
-    __slots__ = ("format",)
+    __slots__ = ("format", "across_sessions")
     FORMAT_FIELD_NUMBER: _ClassVar[int]
+    ACROSS_SESSIONS_FIELD_NUMBER: _ClassVar[int]
     format: Format
-    def __init__(self, format: _Optional[_Union[Format, str]] = ...) -> None: ...
+    across_sessions: bool
+    def __init__(self, format: _Optional[_Union[Format, str]] = ..., across_sessions: bool = ...) -> None: ...
 
 class GetRecallToolResponse(_message.Message):
     __slots__ = ("json",)
@@ -570,12 +605,21 @@ class GetRecallToolResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class RecallRequest(_message.Message):
-    __slots__ = ("session_id", "arguments")
+    __slots__ = ("session_id", "arguments", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     arguments: str
-    def __init__(self, session_id: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, session_id: _Optional[str] = ..., arguments: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class RecallResponse(_message.Message):
     __slots__ = ("text",)

@@ -86,6 +86,11 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.FromString,
                 _registered_method=True)
+        self.SearchSessions = channel.unary_unary(
+                '/dreamd.v1.MemoryService/SearchSessions',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.SearchSessionsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchSessionsResponse.FromString,
+                _registered_method=True)
         self.GetRecallTool = channel.unary_unary(
                 '/dreamd.v1.MemoryService/GetRecallTool',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.GetRecallToolRequest.SerializeToString,
@@ -223,6 +228,13 @@ class MemoryServiceServicer(object):
 
     def SearchHistory(self, request, context):
         """Searches the whole log, best match first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SearchSessions(self, request, context):
+        """Searches the logs of all sessions that have some labels, best match first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -366,6 +378,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.SearchHistory,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.SerializeToString,
+            ),
+            'SearchSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.SearchSessions,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.SearchSessionsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.SearchSessionsResponse.SerializeToString,
             ),
             'GetRecallTool': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRecallTool,
@@ -683,6 +700,33 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/SearchHistory',
             dreamd_dot_v1_dot_memory__pb2.SearchHistoryRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.SearchHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SearchSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/SearchSessions',
+            dreamd_dot_v1_dot_memory__pb2.SearchSessionsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.SearchSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

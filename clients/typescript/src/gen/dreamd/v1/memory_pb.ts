@@ -12,7 +12,7 @@ import type { Message as Message$1 } from "@bufbuild/protobuf";
  * Describes the file dreamd/v1/memory.proto.
  */
 export const file_dreamd_v1_memory: GenFile = /*@__PURE__*/
-  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAki2AEKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQSEwoLaXNfcmVzcG9uc2UYCiABKAgi2QMKBlBvbGljeRIfChJtYXhfY29udGV4dF90b2tlbnMYASABKANIAIgBARIaCg13aW5kb3dfdG9rZW5zGAIgASgDSAGIAQESGQoMZHJlYW1fdG9rZW5zGAMgASgDSAKIAQESGgoNbWVtb3J5X3Rva2VucxgEIAEoA0gDiAEBEhcKCmtlZXBfdGFza3MYBSABKAVIBIgBARIvCgttZW1vcnlfcm9sZRgGIAEoDjIVLmRyZWFtZC52MS5NZW1vcnlSb2xlSAWIAQESIAoTbW9kZWxfd2luZG93X3Rva2VucxgHIAEoA0gGiAEBEh8KEm1heF9jb250ZXh0X2ltYWdlcxgIIAEoBUgHiAEBEh4KEW1heF9jb250ZXh0X2J5dGVzGAkgASgDSAiIAQFCFQoTX21heF9jb250ZXh0X3Rva2Vuc0IQCg5fd2luZG93X3Rva2Vuc0IPCg1fZHJlYW1fdG9rZW5zQhAKDl9tZW1vcnlfdG9rZW5zQg0KC19rZWVwX3Rhc2tzQg4KDF9tZW1vcnlfcm9sZUIWChRfbW9kZWxfd2luZG93X3Rva2Vuc0IVChNfbWF4X2NvbnRleHRfaW1hZ2VzQhQKEl9tYXhfY29udGV4dF9ieXRlcyKBAQoNUmVwb3J0ZWRVc2FnZRIUCgxpbnB1dF90b2tlbnMYASABKAMSFQoNb3V0cHV0X3Rva2VucxgCIAEoAxIZChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoAxIaChJjYWNoZV93cml0ZV90b2tlbnMYBCABKAMSDAoEanNvbhgFIAEoCSLrAQoLU2Vzc2lvblNwZWMSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjIKBmxhYmVscxgDIAMoCzIiLmRyZWFtZC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIQCgZzeXN0ZW0YBCABKAlIABIXCg1zeXN0ZW1fYmxvY2tzGAUgASgJSAAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZwcm9tcHQi4QEKBVVzYWdlEhYKDmhpc3RvcnlfdG9rZW5zGAEgASgDEhYKDmNvbnRleHRfdG9rZW5zGAIgASgDEhUKDW1lbW9yeV90b2tlbnMYAyABKAMSFQoNcGlubmVkX3Rva2VucxgEIAEoAxIaChJtYXhfY29udGV4dF90b2tlbnMYBSABKAMSEQoJdG9rZW5pemVyGAYgASgJEhYKDmNhcnJpZWRfdG9rZW5zGAcgASgDEhYKDnJlcXVlc3RfdG9rZW5zGAggASgDEhsKE21vZGVsX3dpbmRvd190b2tlbnMYCSABKAMiqwEKB0NvbnRleHQSJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIOCgZyZXVzZWQYAiABKAUSDgoGY3Vyc29yGAMgASgJEiIKBnN5c3RlbRgEIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhUKDWxhc3Rfc2VxdWVuY2UYBSABKAMSHwoFdXNhZ2UYBiABKAsyEC5kcmVhbWQudjEuVXNhZ2UiNQoMQ29udGV4dEVycm9yEg4KBnJlYXNvbhgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDIrsDCgdTZXNzaW9uEhIKCnNlc3Npb25faWQYASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAxIfCgV1c2FnZRgDIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIhCgZwb2xpY3kYBCABKAsyES5kcmVhbWQudjEuUG9saWN5Ei4KBmxhYmVscxgFIAMoCzIeLmRyZWFtZC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5Ei8KC2NyZWF0ZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgHIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbWVtb3J5GAggASgJEhIKCmxhc3RfZXJyb3IYCSABKAkSGwoTcGVuZGluZ19jaGVja3BvaW50cxgKIAEoBRIhCgZmb3JtYXQYCyABKA4yES5kcmVhbWQudjEuRm9ybWF0EhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAwgASgDGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEivAIKCkNoZWNrcG9pbnQSDAoEbmFtZRgBIAEoCRIfCgVzdGF0ZRgCIAEoDjIQLmRyZWFtZC52MS5TdGF0ZRIWCg5maXJzdF9zZXF1ZW5jZRgDIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAQgASgDEg0KBW5vdGVzGAUgASgJEhIKCnN1bW1hcml6ZXIYBiABKAkSDQoFZXJyb3IYByABKAkSFQoNc291cmNlX3Rva2VucxgIIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAkgASgDEi8KC2NyZWF0ZV90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtjb21taXRfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGbnVtYmVyGAwgASgFIosEChRBcHBlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiQKCG1lc3NhZ2VzGAIgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USIQoGZm9ybWF0GAMgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBISCgpyZXF1ZXN0X2lkGAQgASgJEh4KEWV4cGVjdGVkX3NlcXVlbmNlGAUgASgDSACIAQESKAoKdGFza19zdGF0ZRgGIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAcgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI7CgZsYWJlbHMYCCADKAsyKy5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlcXVlc3QuTGFiZWxzRW50cnkSDgoGY3Vyc29yGAkgASgJEhYKDnJldHVybl9jb250ZXh0GAogASgIEiQKBHNwZWMYCyABKAsyFi5kcmVhbWQudjEuU2Vzc2lvblNwZWMSEwoLc3BlY19kaWdlc3QYDCABKAkSMAoOcmVwb3J0ZWRfdXNhZ2UYDSABKAsyGC5kcmVhbWQudjEuUmVwb3J0ZWRVc2FnZRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhQKEl9leHBlY3RlZF9zZXF1ZW5jZSLlAQoVQXBwZW5kTWVzc2FnZVJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAMSHwoFdXNhZ2UYAiABKAsyEC5kcmVhbWQudjEuVXNhZ2USIwoHY29udGV4dBgDIAEoCzISLmRyZWFtZC52MS5Db250ZXh0Ei4KDWNvbnRleHRfZXJyb3IYBCABKAsyFy5kcmVhbWQudjEuQ29udGV4dEVycm9yEhYKDnBvbGljeV9kaWZmZXJzGAUgASgIEhMKC3NwZWNfZGlnZXN0GAYgASgJEhIKCm5lZWRzX3NwZWMYByABKAgiRwoUU3RyZWFtQXBwZW5kc1JlcXVlc3QSLwoGYXBwZW5kGAEgASgLMh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0IkkKFVN0cmVhbUFwcGVuZHNSZXNwb25zZRIwCgZhcHBlbmQYASABKAsyIC5kcmVhbWQudjEuQXBwZW5kTWVzc2FnZVJlc3BvbnNlIp4BChFHZXRDb250ZXh0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoCRISCgptYXhfdG9rZW5zGAMgASgDEiQKBHNwZWMYBCABKAsyFi5kcmVhbWQudjEuU2Vzc2lvblNwZWMSEwoLc3BlY19kaWdlc3QYBSABKAkSFgoOcHJvdmlkZXJfZXJyb3IYBiABKAkieAoSR2V0Q29udGV4dFJlc3BvbnNlEiMKB2NvbnRleHQYASABKAsyEi5kcmVhbWQudjEuQ29udGV4dBITCgtzcGVjX2RpZ2VzdBgCIAEoCRISCgpuZWVkc19zcGVjGAMgASgIEhQKDHdhc190b29fbG9uZxgEIAEoCCLLAwoSU3luY1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEa2V5cxgCIAMoCRIkCghtZXNzYWdlcxgDIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgEIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSKAoKdGFza19zdGF0ZRgFIAEoDjIULmRyZWFtZC52MS5UYXNrU3RhdGUSIQoGcG9saWN5GAYgASgLMhEuZHJlYW1kLnYxLlBvbGljeRI5CgZsYWJlbHMYByADKAsyKS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgIIAEoCRIWCg5yZXR1cm5fY29udGV4dBgJIAEoCBIkCgRzcGVjGAogASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAsgASgJEjAKDnJlcG9ydGVkX3VzYWdlGAwgASgLMhguZHJlYW1kLnYxLlJlcG9ydGVkVXNhZ2UaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKfAgoTU3luY1Nlc3Npb25SZXNwb25zZRIPCgdtYXRjaGVkGAEgASgDEhYKDm5lZWRzX21lc3NhZ2VzGAIgASgIEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSHwoFdXNhZ2UYBCABKAsyEC5kcmVhbWQudjEuVXNhZ2USIwoHY29udGV4dBgFIAEoCzISLmRyZWFtZC52MS5Db250ZXh0Ei4KDWNvbnRleHRfZXJyb3IYBiABKAsyFy5kcmVhbWQudjEuQ29udGV4dEVycm9yEhYKDnBvbGljeV9kaWZmZXJzGAcgASgIEhMKC3NwZWNfZGlnZXN0GAggASgJEhIKCm5lZWRzX3NwZWMYCSABKAgSEQoJc2V0X2FzaWRlGAogASgDIk8KFUNvbXBhY3RTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBHdhaXQYAiABKAgSFAoMaW5zdHJ1Y3Rpb25zGAMgASgJImUKFkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USHwoFdXNhZ2UYASABKAsyEC5kcmVhbWQudjEuVXNhZ2USKgoLY2hlY2twb2ludHMYAiADKAsyFS5kcmVhbWQudjEuQ2hlY2twb2ludCJ1ChRSZXdpbmRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWxhc3Rfc2VxdWVuY2UYAiABKAMSDgoGY3Vyc29yGAMgASgJEg4KBmJyYW5jaBgEIAEoAxISCgpyZXF1ZXN0X2lkGAUgASgJIi4KFVJld2luZFNlc3Npb25SZXNwb25zZRIVCg1sYXN0X3NlcXVlbmNlGAEgASgDIngKBkJyYW5jaBIOCgZicmFuY2gYASABKAMSFgoOZmlyc3Rfc2VxdWVuY2UYAiABKAMSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIvCgt1cGRhdGVfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiUAoTTGlzdEJyYW5jaGVzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIlQKFExpc3RCcmFuY2hlc1Jlc3BvbnNlEiMKCGJyYW5jaGVzGAEgAygLMhEuZHJlYW1kLnYxLkJyYW5jaBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkijwEKE0xpc3RNZXNzYWdlc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5maXJzdF9zZXF1ZW5jZRgCIAEoAxIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg4KBmJyYW5jaBgGIAEoAyJVChRMaXN0TWVzc2FnZXNSZXNwb25zZRIkCghtZXNzYWdlcxgBIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJbChRTZWFyY2hIaXN0b3J5UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBXF1ZXJ5GAIgASgJEg0KBWxpbWl0GAMgASgFEhEKCXNldF9hc2lkZRgEIAEoCCJGCgNIaXQSEAoIc2VxdWVuY2UYASABKAMSDwoHc25pcHBldBgCIAEoCRIMCgRyb2xlGAMgASgJEg4KBmJyYW5jaBgEIAEoAyI1ChVTZWFyY2hIaXN0b3J5UmVzcG9uc2USHAoEaGl0cxgBIAMoCzIOLmRyZWFtZC52MS5IaXQiOQoUR2V0UmVjYWxsVG9vbFJlcXVlc3QSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdCIlChVHZXRSZWNhbGxUb29sUmVzcG9uc2USDAoEanNvbhgBIAEoCSI2Cg1SZWNhbGxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEQoJYXJndW1lbnRzGAIgASgJIh4KDlJlY2FsbFJlc3BvbnNlEgwKBHRleHQYASABKAkiUwoWTGlzdENoZWNrcG9pbnRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoBRISCgpwYWdlX3Rva2VuGAMgASgJIl4KF0xpc3RDaGVja3BvaW50c1Jlc3BvbnNlEioKC2NoZWNrcG9pbnRzGAEgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIicKEUdldFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiOQoSR2V0U2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiK5AQoUVXBkYXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjsKBmxhYmVscxgDIAMoCzIrLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjwKFVVwZGF0ZVNlc3Npb25SZXNwb25zZRIjCgdzZXNzaW9uGAEgASgLMhIuZHJlYW1kLnYxLlNlc3Npb24ipwEKE0xpc3RTZXNzaW9uc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSOgoGbGFiZWxzGAMgAygLMiouZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJVChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIkCghzZXNzaW9ucxgBIAMoCzISLmRyZWFtZC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIigKFURlbGV0ZVNlc3Npb25SZXNwb25zZRIPCgdleGlzdGVkGAEgASgIIikKE1dhdGNoU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSJ6ChRXYXRjaFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50EhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMiKgoURXhwb3J0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSImChVFeHBvcnRTZXNzaW9uUmVzcG9uc2USDQoFbGluZXMYASADKAkiNgoUSW1wb3J0U2Vzc2lvblJlcXVlc3QSDQoFbGluZXMYASADKAkSDwoHZHJ5X3J1bhgCIAEoCCJTChVJbXBvcnRTZXNzaW9uUmVzcG9uc2USEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdjcmVhdGVkGAIgASgIEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMqawoGRm9ybWF0EhYKEkZPUk1BVF9VTlNQRUNJRklFRBAAEhYKEkZPUk1BVF9PUEVOQUlfQ0hBVBABEhsKF0ZPUk1BVF9PUEVOQUlfUkVTUE9OU0VTEAISFAoQRk9STUFUX0FOVEhST1BJQxADKncKBEtpbmQSFAoQS0lORF9VTlNQRUNJRklFRBAAEhEKDUtJTkRfVkVSQkFUSU0QARIPCgtLSU5EX01FTU9SWRACEhIKDktJTkRfU0hPUlRFTkVEEAMSDwoLS0lORF9GSUxMRVIQBBIQCgxLSU5EX0NBUlJJRUQQBSpYCglUYXNrU3RhdGUSGgoWVEFTS19TVEFURV9VTlNQRUNJRklFRBAAEhYKElRBU0tfU1RBVEVfUlVOTklORxABEhcKE1RBU0tfU1RBVEVfRklOSVNIRUQQAipvCgpNZW1vcnlSb2xlEhsKF01FTU9SWV9ST0xFX1VOU1BFQ0lGSUVEEAASFgoSTUVNT1JZX1JPTEVfU1lTVEVNEAESFAoQTUVNT1JZX1JPTEVfVVNFUhACEhYKEk1FTU9SWV9ST0xFX01FUkdFRBADKlcKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASEQoNU1RBVEVfUEVORElORxABEhMKD1NUQVRFX0NPTU1JVFRFRBACEg8KC1NUQVRFX1NDUkFQEAMypQwKDU1lbW9yeVNlcnZpY2USUgoNQXBwZW5kTWVzc2FnZRIfLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVxdWVzdBogLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVzcG9uc2USVgoNU3RyZWFtQXBwZW5kcxIfLmRyZWFtZC52MS5TdHJlYW1BcHBlbmRzUmVxdWVzdBogLmRyZWFtZC52MS5TdHJlYW1BcHBlbmRzUmVzcG9uc2UoATABEkkKCkdldENvbnRleHQSHC5kcmVhbWQudjEuR2V0Q29udGV4dFJlcXVlc3QaHS5kcmVhbWQudjEuR2V0Q29udGV4dFJlc3BvbnNlEkwKC1N5bmNTZXNzaW9uEh0uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdBoeLmRyZWFtZC52MS5TeW5jU2Vzc2lvblJlc3BvbnNlElUKDkNvbXBhY3RTZXNzaW9uEiAuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVxdWVzdBohLmRyZWFtZC52MS5Db21wYWN0U2Vzc2lvblJlc3BvbnNlElIKDVJld2luZFNlc3Npb24SHy5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuUmV3aW5kU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RCcmFuY2hlcxIeLmRyZWFtZC52MS5MaXN0QnJhbmNoZXNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RCcmFuY2hlc1Jlc3BvbnNlEk8KDExpc3RNZXNzYWdlcxIeLmRyZWFtZC52MS5MaXN0TWVzc2FnZXNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1Jlc3BvbnNlElIKDVNlYXJjaEhpc3RvcnkSHy5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlcXVlc3QaIC5kcmVhbWQudjEuU2VhcmNoSGlzdG9yeVJlc3BvbnNlElIKDUdldFJlY2FsbFRvb2wSHy5kcmVhbWQudjEuR2V0UmVjYWxsVG9vbFJlcXVlc3QaIC5kcmVhbWQudjEuR2V0UmVjYWxsVG9vbFJlc3BvbnNlEj0KBlJlY2FsbBIYLmRyZWFtZC52MS5SZWNhbGxSZXF1ZXN0GhkuZHJlYW1kLnYxLlJlY2FsbFJlc3BvbnNlElgKD0xpc3RDaGVja3BvaW50cxIhLmRyZWFtZC52MS5MaXN0Q2hlY2twb2ludHNSZXF1ZXN0GiIuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1Jlc3BvbnNlEkkKCkdldFNlc3Npb24SHC5kcmVhbWQudjEuR2V0U2Vzc2lvblJlcXVlc3QaHS5kcmVhbWQudjEuR2V0U2Vzc2lvblJlc3BvbnNlElIKDVVwZGF0ZVNlc3Npb24SHy5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuVXBkYXRlU2Vzc2lvblJlc3BvbnNlEk8KDExpc3RTZXNzaW9ucxIeLmRyZWFtZC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0Gh8uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlElIKDURlbGV0ZVNlc3Npb24SHy5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuRGVsZXRlU2Vzc2lvblJlc3BvbnNlElEKDFdhdGNoU2Vzc2lvbhIeLmRyZWFtZC52MS5XYXRjaFNlc3Npb25SZXF1ZXN0Gh8uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlc3BvbnNlMAESVAoNRXhwb3J0U2Vzc2lvbhIfLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5FeHBvcnRTZXNzaW9uUmVzcG9uc2UwARJUCg1JbXBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkltcG9ydFNlc3Npb25SZXNwb25zZSgBQkQKCWRyZWFtZC52MUILTWVtb3J5UHJvdG9QAVocZHJlYW1kL2dlbi9kcmVhbWR2MTtkcmVhbWR2MaoCCURyZWFtZC5WMWIGcHJvdG8z", [file_google_protobuf_timestamp]);
+  fileDesc("ChZkcmVhbWQvdjEvbWVtb3J5LnByb3RvEglkcmVhbWQudjEiNwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglhcmd1bWVudHMYAyABKAkiiQIKB01lc3NhZ2USDAoEanNvbhgBIAEoCRIMCgRyb2xlGAIgASgJEg8KB2NvbnRlbnQYAyABKAkSJwoKdG9vbF9jYWxscxgEIAMoCzITLmRyZWFtZC52MS5Ub29sQ2FsbBIUCgx0b29sX2NhbGxfaWQYBSABKAkSCwoDcGluGAYgASgJEhAKCHNlcXVlbmNlGAcgASgDEg4KBnRva2VucxgIIAEoAxIdCgRraW5kGAkgASgOMg8uZHJlYW1kLnYxLktpbmQSEwoLaXNfcmVzcG9uc2UYCiABKAgSLwoLY3JlYXRlX3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wItkDCgZQb2xpY3kSHwoSbWF4X2NvbnRleHRfdG9rZW5zGAEgASgDSACIAQESGgoNd2luZG93X3Rva2VucxgCIAEoA0gBiAEBEhkKDGRyZWFtX3Rva2VucxgDIAEoA0gCiAEBEhoKDW1lbW9yeV90b2tlbnMYBCABKANIA4gBARIXCgprZWVwX3Rhc2tzGAUgASgFSASIAQESLwoLbWVtb3J5X3JvbGUYBiABKA4yFS5kcmVhbWQudjEuTWVtb3J5Um9sZUgFiAEBEiAKE21vZGVsX3dpbmRvd190b2tlbnMYByABKANIBogBARIfChJtYXhfY29udGV4dF9pbWFnZXMYCCABKAVIB4gBARIeChFtYXhfY29udGV4dF9ieXRlcxgJIAEoA0gIiAEBQhUKE19tYXhfY29udGV4dF90b2tlbnNCEAoOX3dpbmRvd190b2tlbnNCDwoNX2RyZWFtX3Rva2Vuc0IQCg5fbWVtb3J5X3Rva2Vuc0INCgtfa2VlcF90YXNrc0IOCgxfbWVtb3J5X3JvbGVCFgoUX21vZGVsX3dpbmRvd190b2tlbnNCFQoTX21heF9jb250ZXh0X2ltYWdlc0IUChJfbWF4X2NvbnRleHRfYnl0ZXMikAEKDVJlcG9ydGVkVXNhZ2USFAoMaW5wdXRfdG9rZW5zGAEgASgDEhUKDW91dHB1dF90b2tlbnMYAiABKAMSGQoRY2FjaGVfcmVhZF90b2tlbnMYAyABKAMSGgoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgDEgwKBGpzb24YBSABKAkSDQoFbW9kZWwYBiABKAki6wEKC1Nlc3Npb25TcGVjEiEKBmZvcm1hdBgBIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSIQoGcG9saWN5GAIgASgLMhEuZHJlYW1kLnYxLlBvbGljeRIyCgZsYWJlbHMYAyADKAsyIi5kcmVhbWQudjEuU2Vzc2lvblNwZWMuTGFiZWxzRW50cnkSEAoGc3lzdGVtGAQgASgJSAASFwoNc3lzdGVtX2Jsb2NrcxgFIAEoCUgAGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCAoGcHJvbXB0IuEBCgVVc2FnZRIWCg5oaXN0b3J5X3Rva2VucxgBIAEoAxIWCg5jb250ZXh0X3Rva2VucxgCIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAMgASgDEhUKDXBpbm5lZF90b2tlbnMYBCABKAMSGgoSbWF4X2NvbnRleHRfdG9rZW5zGAUgASgDEhEKCXRva2VuaXplchgGIAEoCRIWCg5jYXJyaWVkX3Rva2VucxgHIAEoAxIWCg5yZXF1ZXN0X3Rva2VucxgIIAEoAxIbChNtb2RlbF93aW5kb3dfdG9rZW5zGAkgASgDIqsBCgdDb250ZXh0EiQKCG1lc3NhZ2VzGAEgAygLMhIuZHJlYW1kLnYxLk1lc3NhZ2USDgoGcmV1c2VkGAIgASgFEg4KBmN1cnNvchgDIAEoCRIiCgZzeXN0ZW0YBCADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIVCg1sYXN0X3NlcXVlbmNlGAUgASgDEh8KBXVzYWdlGAYgASgLMhAuZHJlYW1kLnYxLlVzYWdlIjUKDENvbnRleHRFcnJvchIOCgZyZWFzb24YASABKAkSFQoNbGFzdF9zZXF1ZW5jZRgCIAEoAyLKAwoHU2Vzc2lvbhISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWxhc3Rfc2VxdWVuY2UYAiABKAMSHwoFdXNhZ2UYAyABKAsyEC5kcmVhbWQudjEuVXNhZ2USIQoGcG9saWN5GAQgASgLMhEuZHJlYW1kLnYxLlBvbGljeRIuCgZsYWJlbHMYBSADKAsyHi5kcmVhbWQudjEuU2Vzc2lvbi5MYWJlbHNFbnRyeRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm1lbW9yeRgIIAEoCRISCgpsYXN0X2Vycm9yGAkgASgJEhsKE3BlbmRpbmdfY2hlY2twb2ludHMYCiABKAUSIQoGZm9ybWF0GAsgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIcChRtZW1vcnlfbGFzdF9zZXF1ZW5jZRgMIAEoAxINCgVjYWxscxgNIAEoAxotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIrwCCgpDaGVja3BvaW50EgwKBG5hbWUYASABKAkSHwoFc3RhdGUYAiABKA4yEC5kcmVhbWQudjEuU3RhdGUSFgoOZmlyc3Rfc2VxdWVuY2UYAyABKAMSFQoNbGFzdF9zZXF1ZW5jZRgEIAEoAxINCgVub3RlcxgFIAEoCRISCgpzdW1tYXJpemVyGAYgASgJEg0KBWVycm9yGAcgASgJEhUKDXNvdXJjZV90b2tlbnMYCCABKAMSFQoNbWVtb3J5X3Rva2VucxgJIAEoAxIvCgtjcmVhdGVfdGltZRgKIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLY29tbWl0X3RpbWUYCyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg4KBm51bWJlchgMIAEoBSKLBAoUQXBwZW5kTWVzc2FnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIkCghtZXNzYWdlcxgCIAMoCzISLmRyZWFtZC52MS5NZXNzYWdlEiEKBmZvcm1hdBgDIAEoDjIRLmRyZWFtZC52MS5Gb3JtYXQSEgoKcmVxdWVzdF9pZBgEIAEoCRIeChFleHBlY3RlZF9zZXF1ZW5jZRgFIAEoA0gAiAEBEigKCnRhc2tfc3RhdGUYBiABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgHIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOwoGbGFiZWxzGAggAygLMisuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0LkxhYmVsc0VudHJ5Eg4KBmN1cnNvchgJIAEoCRIWCg5yZXR1cm5fY29udGV4dBgKIAEoCBIkCgRzcGVjGAsgASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAwgASgJEjAKDnJlcG9ydGVkX3VzYWdlGA0gASgLMhguZHJlYW1kLnYxLlJlcG9ydGVkVXNhZ2UaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIUChJfZXhwZWN0ZWRfc2VxdWVuY2Ui5QEKFUFwcGVuZE1lc3NhZ2VSZXNwb25zZRIVCg1sYXN0X3NlcXVlbmNlGAEgASgDEh8KBXVzYWdlGAIgASgLMhAuZHJlYW1kLnYxLlVzYWdlEiMKB2NvbnRleHQYAyABKAsyEi5kcmVhbWQudjEuQ29udGV4dBIuCg1jb250ZXh0X2Vycm9yGAQgASgLMhcuZHJlYW1kLnYxLkNvbnRleHRFcnJvchIWCg5wb2xpY3lfZGlmZmVycxgFIAEoCBITCgtzcGVjX2RpZ2VzdBgGIAEoCRISCgpuZWVkc19zcGVjGAcgASgIIkcKFFN0cmVhbUFwcGVuZHNSZXF1ZXN0Ei8KBmFwcGVuZBgBIAEoCzIfLmRyZWFtZC52MS5BcHBlbmRNZXNzYWdlUmVxdWVzdCJJChVTdHJlYW1BcHBlbmRzUmVzcG9uc2USMAoGYXBwZW5kGAEgASgLMiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZSKeAQoRR2V0Q29udGV4dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAkSEgoKbWF4X3Rva2VucxgDIAEoAxIkCgRzcGVjGAQgASgLMhYuZHJlYW1kLnYxLlNlc3Npb25TcGVjEhMKC3NwZWNfZGlnZXN0GAUgASgJEhYKDnByb3ZpZGVyX2Vycm9yGAYgASgJIngKEkdldENvbnRleHRSZXNwb25zZRIjCgdjb250ZXh0GAEgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSEwoLc3BlY19kaWdlc3QYAiABKAkSEgoKbmVlZHNfc3BlYxgDIAEoCBIUCgx3YXNfdG9vX2xvbmcYBCABKAgiywMKElN5bmNTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBGtleXMYAiADKAkSJAoIbWVzc2FnZXMYAyADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIhCgZmb3JtYXQYBCABKA4yES5kcmVhbWQudjEuRm9ybWF0EigKCnRhc2tfc3RhdGUYBSABKA4yFC5kcmVhbWQudjEuVGFza1N0YXRlEiEKBnBvbGljeRgGIAEoCzIRLmRyZWFtZC52MS5Qb2xpY3kSOQoGbGFiZWxzGAcgAygLMikuZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRIOCgZjdXJzb3IYCCABKAkSFgoOcmV0dXJuX2NvbnRleHQYCSABKAgSJAoEc3BlYxgKIAEoCzIWLmRyZWFtZC52MS5TZXNzaW9uU3BlYxITCgtzcGVjX2RpZ2VzdBgLIAEoCRIwCg5yZXBvcnRlZF91c2FnZRgMIAEoCzIYLmRyZWFtZC52MS5SZXBvcnRlZFVzYWdlGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEinwIKE1N5bmNTZXNzaW9uUmVzcG9uc2USDwoHbWF0Y2hlZBgBIAEoAxIWCg5uZWVkc19tZXNzYWdlcxgCIAEoCBIVCg1sYXN0X3NlcXVlbmNlGAMgASgDEh8KBXVzYWdlGAQgASgLMhAuZHJlYW1kLnYxLlVzYWdlEiMKB2NvbnRleHQYBSABKAsyEi5kcmVhbWQudjEuQ29udGV4dBIuCg1jb250ZXh0X2Vycm9yGAYgASgLMhcuZHJlYW1kLnYxLkNvbnRleHRFcnJvchIWCg5wb2xpY3lfZGlmZmVycxgHIAEoCBITCgtzcGVjX2RpZ2VzdBgIIAEoCRISCgpuZWVkc19zcGVjGAkgASgIEhEKCXNldF9hc2lkZRgKIAEoAyJPChVDb21wYWN0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgR3YWl0GAIgASgIEhQKDGluc3RydWN0aW9ucxgDIAEoCSJlChZDb21wYWN0U2Vzc2lvblJlc3BvbnNlEh8KBXVzYWdlGAEgASgLMhAuZHJlYW1kLnYxLlVzYWdlEioKC2NoZWNrcG9pbnRzGAIgAygLMhUuZHJlYW1kLnYxLkNoZWNrcG9pbnQidQoUUmV3aW5kU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAIgASgDEg4KBmN1cnNvchgDIAEoCRIOCgZicmFuY2gYBCABKAMSEgoKcmVxdWVzdF9pZBgFIAEoCSIuChVSZXdpbmRTZXNzaW9uUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoAyJ4CgZCcmFuY2gSDgoGYnJhbmNoGAEgASgDEhYKDmZpcnN0X3NlcXVlbmNlGAIgASgDEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMSLwoLdXBkYXRlX3RpbWUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIlAKE0xpc3RCcmFuY2hlc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSJUChRMaXN0QnJhbmNoZXNSZXNwb25zZRIjCghicmFuY2hlcxgBIAMoCzIRLmRyZWFtZC52MS5CcmFuY2gSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIo8BChNMaXN0TWVzc2FnZXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFgoOZmlyc3Rfc2VxdWVuY2UYAiABKAMSFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIRCglwYWdlX3NpemUYBCABKAUSEgoKcGFnZV90b2tlbhgFIAEoCRIOCgZicmFuY2gYBiABKAMiVQoUTGlzdE1lc3NhZ2VzUmVzcG9uc2USJAoIbWVzc2FnZXMYASADKAsyEi5kcmVhbWQudjEuTWVzc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiWwoUU2VhcmNoSGlzdG9yeVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVxdWVyeRgCIAEoCRINCgVsaW1pdBgDIAEoBRIRCglzZXRfYXNpZGUYBCABKAgimgEKA0hpdBIQCghzZXF1ZW5jZRgBIAEoAxIPCgdzbmlwcGV0GAIgASgJEgwKBHJvbGUYAyABKAkSDgoGYnJhbmNoGAQgASgDEhIKCnNlc3Npb25faWQYBSABKAkSDQoFZXhhY3QYBiABKAgSLwoLY3JlYXRlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjUKFVNlYXJjaEhpc3RvcnlSZXNwb25zZRIcCgRoaXRzGAEgAygLMg4uZHJlYW1kLnYxLkhpdCKiAQoVU2VhcmNoU2Vzc2lvbnNSZXF1ZXN0Eg0KBXF1ZXJ5GAEgASgJEjwKBmxhYmVscxgCIAMoCzIsLmRyZWFtZC52MS5TZWFyY2hTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSDQoFbGltaXQYAyABKAUaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJlChZTZWFyY2hTZXNzaW9uc1Jlc3BvbnNlEhwKBGhpdHMYASADKAsyDi5kcmVhbWQudjEuSGl0EhkKEXNlYXJjaGVkX3Nlc3Npb25zGAIgASgDEhIKCmlzX3BhcnRpYWwYAyABKAgiUgoUR2V0UmVjYWxsVG9vbFJlcXVlc3QSIQoGZm9ybWF0GAEgASgOMhEuZHJlYW1kLnYxLkZvcm1hdBIXCg9hY3Jvc3Nfc2Vzc2lvbnMYAiABKAgiJQoVR2V0UmVjYWxsVG9vbFJlc3BvbnNlEgwKBGpzb24YASABKAkimwEKDVJlY2FsbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglhcmd1bWVudHMYAiABKAkSNAoGbGFiZWxzGAMgAygLMiQuZHJlYW1kLnYxLlJlY2FsbFJlcXVlc3QuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIeCg5SZWNhbGxSZXNwb25zZRIMCgR0ZXh0GAEgASgJIlMKFkxpc3RDaGVja3BvaW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCSJeChdMaXN0Q2hlY2twb2ludHNSZXNwb25zZRIqCgtjaGVja3BvaW50cxgBIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJFCgtJbnB1dFRva2VucxINCgV0b3RhbBgBIAEoAxISCgpjYWNoZV9yZWFkGAIgASgDEhMKC2NhY2hlX3dyaXRlGAMgASgDIrcBCgRCaWxsEiQKBHNlbnQYASABKAsyFi5kcmVhbWQudjEuSW5wdXRUb2tlbnMSKAoIYmFzZWxpbmUYAiABKAsyFi5kcmVhbWQudjEuSW5wdXRUb2tlbnMSFQoNb3V0cHV0X3Rva2VucxgDIAEoAxITCgtpc19tZWFzdXJlZBgEIAEoCBINCgVtb2RlbBgFIAEoCRIVCg1pc19sb25nX2xpdmVkGAYgASgIEg0KBWNhbGxzGAcgASgDIuUCCgRDYWxsEg4KBm51bWJlchgBIAEoAxIvCgtjcmVhdGVfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFQoNbGFzdF9zZXF1ZW5jZRgDIAEoAxIWCg5jb250ZXh0X3Rva2VucxgEIAEoAxIWCg5oaXN0b3J5X3Rva2VucxgFIAEoAxIVCg1tZW1vcnlfdG9rZW5zGAYgASgDEhQKDHN0b29kX3Rva2VucxgHIAEoAxISCgpjaGVja3BvaW50GAggASgFEhwKFG1lbW9yeV9sYXN0X3NlcXVlbmNlGAkgASgDEhsKE3RhaWxfZmlyc3Rfc2VxdWVuY2UYCiABKAMSDgoGYnJhbmNoGAsgASgDEh0KBGJpbGwYDCABKAsyDy5kcmVhbWQudjEuQmlsbBIqCgtjYWNoZV9icmVhaxgNIAEoDjIVLmRyZWFtZC52MS5DYWNoZUJyZWFrImMKEExpc3RDYWxsc1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCglwYWdlX3NpemUYAiABKAUSEgoKcGFnZV90b2tlbhgDIAEoCRIUCgxmaXJzdF9udW1iZXIYBCABKAMiTAoRTGlzdENhbGxzUmVzcG9uc2USHgoFY2FsbHMYASADKAsyDy5kcmVhbWQudjEuQ2FsbBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiNAoOR2V0Q2FsbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZudW1iZXIYAiABKAMiZwoPR2V0Q2FsbFJlc3BvbnNlEh0KBGNhbGwYASABKAsyDy5kcmVhbWQudjEuQ2FsbBIjCgdjb250ZXh0GAIgASgLMhIuZHJlYW1kLnYxLkNvbnRleHQSEAoIaXNfZXhhY3QYAyABKAgi6QEKEkxpc3RTYXZpbmdzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEjkKBmxhYmVscxgCIAMoCzIpLmRyZWFtZC52MS5MaXN0U2F2aW5nc1JlcXVlc3QuTGFiZWxzRW50cnkSLgoKc3RhcnRfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAQgASgFEhIKCnBhZ2VfdG9rZW4YBSABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKdAQoHU2F2aW5ncxInCgNkYXkYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEh0KBGJpbGwYAiABKAsyDy5kcmVhbWQudjEuQmlsbBIYChBicmVha3NfYnlfZHJlYW1kGAMgASgDEhgKEGJyZWFrc19ieV9jYWxsZXIYBCABKAMSFgoOYnJlYWtzX2J5X3RpbWUYBSABKAMirwEKDlNlc3Npb25TYXZpbmdzEhIKCnNlc3Npb25faWQYASABKAkSNQoGbGFiZWxzGAIgAygLMiUuZHJlYW1kLnYxLlNlc3Npb25TYXZpbmdzLkxhYmVsc0VudHJ5EiMKB3NhdmluZ3MYAyADKAsyEi5kcmVhbWQudjEuU2F2aW5ncxotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlsKE0xpc3RTYXZpbmdzUmVzcG9uc2USKwoIc2Vzc2lvbnMYASADKAsyGS5kcmVhbWQudjEuU2Vzc2lvblNhdmluZ3MSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIicKEUdldFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiOQoSR2V0U2Vzc2lvblJlc3BvbnNlEiMKB3Nlc3Npb24YASABKAsyEi5kcmVhbWQudjEuU2Vzc2lvbiK5AQoUVXBkYXRlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIhCgZwb2xpY3kYAiABKAsyES5kcmVhbWQudjEuUG9saWN5EjsKBmxhYmVscxgDIAMoCzIrLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjwKFVVwZGF0ZVNlc3Npb25SZXNwb25zZRIjCgdzZXNzaW9uGAEgASgLMhIuZHJlYW1kLnYxLlNlc3Npb24ipwEKE0xpc3RTZXNzaW9uc1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgFEhIKCnBhZ2VfdG9rZW4YAiABKAkSOgoGbGFiZWxzGAMgAygLMiouZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJVChRMaXN0U2Vzc2lvbnNSZXNwb25zZRIkCghzZXNzaW9ucxgBIAMoCzISLmRyZWFtZC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIqChREZWxldGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIigKFURlbGV0ZVNlc3Npb25SZXNwb25zZRIPCgdleGlzdGVkGAEgASgIIikKE1dhdGNoU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSJ6ChRXYXRjaFNlc3Npb25SZXNwb25zZRIfCgV1c2FnZRgBIAEoCzIQLmRyZWFtZC52MS5Vc2FnZRIqCgtjaGVja3BvaW50cxgCIAMoCzIVLmRyZWFtZC52MS5DaGVja3BvaW50EhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMiKgoURXhwb3J0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSImChVFeHBvcnRTZXNzaW9uUmVzcG9uc2USDQoFbGluZXMYASADKAkiNgoUSW1wb3J0U2Vzc2lvblJlcXVlc3QSDQoFbGluZXMYASADKAkSDwoHZHJ5X3J1bhgCIAEoCCJTChVJbXBvcnRTZXNzaW9uUmVzcG9uc2USEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdjcmVhdGVkGAIgASgIEhUKDWxhc3Rfc2VxdWVuY2UYAyABKAMqawoGRm9ybWF0EhYKEkZPUk1BVF9VTlNQRUNJRklFRBAAEhYKEkZPUk1BVF9PUEVOQUlfQ0hBVBABEhsKF0ZPUk1BVF9PUEVOQUlfUkVTUE9OU0VTEAISFAoQRk9STUFUX0FOVEhST1BJQxADKncKBEtpbmQSFAoQS0lORF9VTlNQRUNJRklFRBAAEhEKDUtJTkRfVkVSQkFUSU0QARIPCgtLSU5EX01FTU9SWRACEhIKDktJTkRfU0hPUlRFTkVEEAMSDwoLS0lORF9GSUxMRVIQBBIQCgxLSU5EX0NBUlJJRUQQBSpYCglUYXNrU3RhdGUSGgoWVEFTS19TVEFURV9VTlNQRUNJRklFRBAAEhYKElRBU0tfU1RBVEVfUlVOTklORxABEhcKE1RBU0tfU1RBVEVfRklOSVNIRUQQAipvCgpNZW1vcnlSb2xlEhsKF01FTU9SWV9ST0xFX1VOU1BFQ0lGSUVEEAASFgoSTUVNT1JZX1JPTEVfU1lTVEVNEAESFAoQTUVNT1JZX1JPTEVfVVNFUhACEhYKEk1FTU9SWV9ST0xFX01FUkdFRBADKlcKBVN0YXRlEhUKEVNUQVRFX1VOU1BFQ0lGSUVEEAASEQoNU1RBVEVfUEVORElORxABEhMKD1NUQVRFX0NPTU1JVFRFRBACEg8KC1NUQVRFX1NDUkFQEAMqbwoKQ2FjaGVCcmVhaxIbChdDQUNIRV9CUkVBS19VTlNQRUNJRklFRBAAEhYKEkNBQ0hFX0JSRUFLX0RSRUFNRBABEhYKEkNBQ0hFX0JSRUFLX0NBTExFUhACEhQKEENBQ0hFX0JSRUFLX1RJTUUQAzLUDgoNTWVtb3J5U2VydmljZRJSCg1BcHBlbmRNZXNzYWdlEh8uZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXF1ZXN0GiAuZHJlYW1kLnYxLkFwcGVuZE1lc3NhZ2VSZXNwb25zZRJWCg1TdHJlYW1BcHBlbmRzEh8uZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXF1ZXN0GiAuZHJlYW1kLnYxLlN0cmVhbUFwcGVuZHNSZXNwb25zZSgBMAESSQoKR2V0Q29udGV4dBIcLmRyZWFtZC52MS5HZXRDb250ZXh0UmVxdWVzdBodLmRyZWFtZC52MS5HZXRDb250ZXh0UmVzcG9uc2USTAoLU3luY1Nlc3Npb24SHS5kcmVhbWQudjEuU3luY1Nlc3Npb25SZXF1ZXN0Gh4uZHJlYW1kLnYxLlN5bmNTZXNzaW9uUmVzcG9uc2USVQoOQ29tcGFjdFNlc3Npb24SIC5kcmVhbWQudjEuQ29tcGFjdFNlc3Npb25SZXF1ZXN0GiEuZHJlYW1kLnYxLkNvbXBhY3RTZXNzaW9uUmVzcG9uc2USUgoNUmV3aW5kU2Vzc2lvbhIfLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5SZXdpbmRTZXNzaW9uUmVzcG9uc2USTwoMTGlzdEJyYW5jaGVzEh4uZHJlYW1kLnYxLkxpc3RCcmFuY2hlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdEJyYW5jaGVzUmVzcG9uc2USTwoMTGlzdE1lc3NhZ2VzEh4uZHJlYW1kLnYxLkxpc3RNZXNzYWdlc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdE1lc3NhZ2VzUmVzcG9uc2USUgoNU2VhcmNoSGlzdG9yeRIfLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVxdWVzdBogLmRyZWFtZC52MS5TZWFyY2hIaXN0b3J5UmVzcG9uc2USVQoOU2VhcmNoU2Vzc2lvbnMSIC5kcmVhbWQudjEuU2VhcmNoU2Vzc2lvbnNSZXF1ZXN0GiEuZHJlYW1kLnYxLlNlYXJjaFNlc3Npb25zUmVzcG9uc2USUgoNR2V0UmVjYWxsVG9vbBIfLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVxdWVzdBogLmRyZWFtZC52MS5HZXRSZWNhbGxUb29sUmVzcG9uc2USPQoGUmVjYWxsEhguZHJlYW1kLnYxLlJlY2FsbFJlcXVlc3QaGS5kcmVhbWQudjEuUmVjYWxsUmVzcG9uc2USWAoPTGlzdENoZWNrcG9pbnRzEiEuZHJlYW1kLnYxLkxpc3RDaGVja3BvaW50c1JlcXVlc3QaIi5kcmVhbWQudjEuTGlzdENoZWNrcG9pbnRzUmVzcG9uc2USRgoJTGlzdENhbGxzEhsuZHJlYW1kLnYxLkxpc3RDYWxsc1JlcXVlc3QaHC5kcmVhbWQudjEuTGlzdENhbGxzUmVzcG9uc2USQAoHR2V0Q2FsbBIZLmRyZWFtZC52MS5HZXRDYWxsUmVxdWVzdBoaLmRyZWFtZC52MS5HZXRDYWxsUmVzcG9uc2USTAoLTGlzdFNhdmluZ3MSHS5kcmVhbWQudjEuTGlzdFNhdmluZ3NSZXF1ZXN0Gh4uZHJlYW1kLnYxLkxpc3RTYXZpbmdzUmVzcG9uc2USSQoKR2V0U2Vzc2lvbhIcLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVxdWVzdBodLmRyZWFtZC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUgoNVXBkYXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5VcGRhdGVTZXNzaW9uUmVzcG9uc2USTwoMTGlzdFNlc3Npb25zEh4uZHJlYW1kLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QaHy5kcmVhbWQudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USUgoNRGVsZXRlU2Vzc2lvbhIfLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVxdWVzdBogLmRyZWFtZC52MS5EZWxldGVTZXNzaW9uUmVzcG9uc2USUQoMV2F0Y2hTZXNzaW9uEh4uZHJlYW1kLnYxLldhdGNoU2Vzc2lvblJlcXVlc3QaHy5kcmVhbWQudjEuV2F0Y2hTZXNzaW9uUmVzcG9uc2UwARJUCg1FeHBvcnRTZXNzaW9uEh8uZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXF1ZXN0GiAuZHJlYW1kLnYxLkV4cG9ydFNlc3Npb25SZXNwb25zZTABElQKDUltcG9ydFNlc3Npb24SHy5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlcXVlc3QaIC5kcmVhbWQudjEuSW1wb3J0U2Vzc2lvblJlc3BvbnNlKAFCRAoJZHJlYW1kLnYxQgtNZW1vcnlQcm90b1ABWhxkcmVhbWQvZ2VuL2RyZWFtZHYxO2RyZWFtZHYxqgIJRHJlYW1kLlYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * A call to a function, in a typed message.
@@ -127,6 +127,13 @@ export type Message = Message$1<"dreamd.v1.Message"> & {
    * @generated from field: bool is_response = 10;
    */
   isResponse: boolean;
+
+  /**
+   * Output only, in ListMessages: when it was stored. Unset if dreamd 0.1 stored it.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 11;
+   */
+  createTime?: Timestamp;
 };
 
 /**
@@ -254,6 +261,13 @@ export type ReportedUsage = Message$1<"dreamd.v1.ReportedUsage"> & {
    * @generated from field: string json = 5;
    */
   json: string;
+
+  /**
+   * The model's name, for its prices. It goes with either form, and stays until another is given.
+   *
+   * @generated from field: string model = 6;
+   */
+  model: string;
 };
 
 /**
@@ -572,6 +586,13 @@ export type Session = Message$1<"dreamd.v1.Session"> & {
    * @generated from field: int64 memory_last_sequence = 12;
    */
   memoryLastSequence: bigint;
+
+  /**
+   * How many calls it has had.
+   *
+   * @generated from field: int64 calls = 13;
+   */
+  calls: bigint;
 };
 
 /**
@@ -1567,6 +1588,27 @@ export type Hit = Message$1<"dreamd.v1.Hit"> & {
    * @generated from field: int64 branch = 4;
    */
   branch: bigint;
+
+  /**
+   * The session that holds it.
+   *
+   * @generated from field: string session_id = 5;
+   */
+  sessionId: string;
+
+  /**
+   * Whether it has the whole query, and not as a part of a longer word or id. Case and accents aside.
+   *
+   * @generated from field: bool exact = 6;
+   */
+  exact: boolean;
+
+  /**
+   * When it was stored. For a message that version 0.1.0 stored, when its session last changed.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 7;
+   */
+  createTime?: Timestamp;
 };
 
 /**
@@ -1598,6 +1640,76 @@ export const SearchHistoryResponseSchema: GenMessage<SearchHistoryResponse> = /*
   messageDesc(file_dreamd_v1_memory, 29);
 
 /**
+ * Asks for a search across sessions.
+ *
+ * @generated from message dreamd.v1.SearchSessionsRequest
+ */
+export type SearchSessionsRequest = Message$1<"dreamd.v1.SearchSessionsRequest"> & {
+  /**
+   * Plain text: a path, an id, some words or a question. It has no operators.
+   *
+   * @generated from field: string query = 1;
+   */
+  query: string;
+
+  /**
+   * Only sessions that have all of these. With none, all of the caller's sessions.
+   *
+   * @generated from field: map<string, string> labels = 2;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * At most this many hits: 10 by default, 100 at most.
+   *
+   * @generated from field: int32 limit = 3;
+   */
+  limit: number;
+};
+
+/**
+ * Describes the message dreamd.v1.SearchSessionsRequest.
+ * Use `create(SearchSessionsRequestSchema)` to create a new message.
+ */
+export const SearchSessionsRequestSchema: GenMessage<SearchSessionsRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 30);
+
+/**
+ * What a search across sessions found.
+ *
+ * @generated from message dreamd.v1.SearchSessionsResponse
+ */
+export type SearchSessionsResponse = Message$1<"dreamd.v1.SearchSessionsResponse"> & {
+  /**
+   * Best first.
+   *
+   * @generated from field: repeated dreamd.v1.Hit hits = 1;
+   */
+  hits: Hit[];
+
+  /**
+   * How many sessions it covered.
+   *
+   * @generated from field: int64 searched_sessions = 2;
+   */
+  searchedSessions: bigint;
+
+  /**
+   * Whether there were too many, so that it covered only those that changed last. Labels narrow a search.
+   *
+   * @generated from field: bool is_partial = 3;
+   */
+  isPartial: boolean;
+};
+
+/**
+ * Describes the message dreamd.v1.SearchSessionsResponse.
+ * Use `create(SearchSessionsResponseSchema)` to create a new message.
+ */
+export const SearchSessionsResponseSchema: GenMessage<SearchSessionsResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 31);
+
+/**
  * Asks for the recall tool's definition.
  *
  * @generated from message dreamd.v1.GetRecallToolRequest
@@ -1609,6 +1721,13 @@ export type GetRecallToolRequest = Message$1<"dreamd.v1.GetRecallToolRequest"> &
    * @generated from field: dreamd.v1.Format format = 1;
    */
   format: Format;
+
+  /**
+   * The definition for calls that are answered with `labels`, which tells the model of other sessions.
+   *
+   * @generated from field: bool across_sessions = 2;
+   */
+  acrossSessions: boolean;
 };
 
 /**
@@ -1616,7 +1735,7 @@ export type GetRecallToolRequest = Message$1<"dreamd.v1.GetRecallToolRequest"> &
  * Use `create(GetRecallToolRequestSchema)` to create a new message.
  */
 export const GetRecallToolRequestSchema: GenMessage<GetRecallToolRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 30);
+  messageDesc(file_dreamd_v1_memory, 32);
 
 /**
  * Holds the recall tool's definition.
@@ -1637,7 +1756,7 @@ export type GetRecallToolResponse = Message$1<"dreamd.v1.GetRecallToolResponse">
  * Use `create(GetRecallToolResponseSchema)` to create a new message.
  */
 export const GetRecallToolResponseSchema: GenMessage<GetRecallToolResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 31);
+  messageDesc(file_dreamd_v1_memory, 33);
 
 /**
  * A model's call of the recall tool.
@@ -1658,6 +1777,13 @@ export type RecallRequest = Message$1<"dreamd.v1.RecallRequest"> & {
    * @generated from field: string arguments = 2;
    */
   arguments: string;
+
+  /**
+   * If there are any, the model can also search and read the sessions that have all of these. Never take them from it.
+   *
+   * @generated from field: map<string, string> labels = 3;
+   */
+  labels: { [key: string]: string };
 };
 
 /**
@@ -1665,7 +1791,7 @@ export type RecallRequest = Message$1<"dreamd.v1.RecallRequest"> & {
  * Use `create(RecallRequestSchema)` to create a new message.
  */
 export const RecallRequestSchema: GenMessage<RecallRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 32);
+  messageDesc(file_dreamd_v1_memory, 34);
 
 /**
  * The answer to a model's call of the recall tool.
@@ -1686,7 +1812,7 @@ export type RecallResponse = Message$1<"dreamd.v1.RecallResponse"> & {
  * Use `create(RecallResponseSchema)` to create a new message.
  */
 export const RecallResponseSchema: GenMessage<RecallResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 33);
+  messageDesc(file_dreamd_v1_memory, 35);
 
 /**
  * Asks for a session's checkpoints.
@@ -1721,7 +1847,7 @@ export type ListCheckpointsRequest = Message$1<"dreamd.v1.ListCheckpointsRequest
  * Use `create(ListCheckpointsRequestSchema)` to create a new message.
  */
 export const ListCheckpointsRequestSchema: GenMessage<ListCheckpointsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 34);
+  messageDesc(file_dreamd_v1_memory, 36);
 
 /**
  * A page of checkpoints.
@@ -1749,7 +1875,504 @@ export type ListCheckpointsResponse = Message$1<"dreamd.v1.ListCheckpointsRespon
  * Use `create(ListCheckpointsResponseSchema)` to create a new message.
  */
 export const ListCheckpointsResponseSchema: GenMessage<ListCheckpointsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 35);
+  messageDesc(file_dreamd_v1_memory, 37);
+
+/**
+ * The input of model calls as the provider counts it, tools and system prompt included.
+ *
+ * @generated from message dreamd.v1.InputTokens
+ */
+export type InputTokens = Message$1<"dreamd.v1.InputTokens"> & {
+  /**
+   * All of it.
+   *
+   * @generated from field: int64 total = 1;
+   */
+  total: bigint;
+
+  /**
+   * The part that was read from the cache.
+   *
+   * @generated from field: int64 cache_read = 2;
+   */
+  cacheRead: bigint;
+
+  /**
+   * The part that was written to the cache.
+   *
+   * @generated from field: int64 cache_write = 3;
+   */
+  cacheWrite: bigint;
+};
+
+/**
+ * Describes the message dreamd.v1.InputTokens.
+ * Use `create(InputTokensSchema)` to create a new message.
+ */
+export const InputTokensSchema: GenMessage<InputTokens> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 38);
+
+/**
+ * What one model call was billed for, or several that have one price.
+ *
+ * @generated from message dreamd.v1.Bill
+ */
+export type Bill = Message$1<"dreamd.v1.Bill"> & {
+  /**
+   * With dreamd.
+   *
+   * @generated from field: dreamd.v1.InputTokens sent = 1;
+   */
+  sent?: InputTokens;
+
+  /**
+   * Without it: the whole history, as far as the model's window holds it. Estimated, except in a replay of a log.
+   *
+   * @generated from field: dreamd.v1.InputTokens baseline = 2;
+   */
+  baseline?: InputTokens;
+
+  /**
+   * The same on both sides. 0 unless usage was reported.
+   *
+   * @generated from field: int64 output_tokens = 3;
+   */
+  outputTokens: bigint;
+
+  /**
+   * True if `sent` is the provider's own figure, and false if it is estimated.
+   *
+   * @generated from field: bool is_measured = 4;
+   */
+  isMeasured: boolean;
+
+  /**
+   * Empty if it was never reported.
+   *
+   * @generated from field: string model = 5;
+   */
+  model: string;
+
+  /**
+   * The cache writes last an hour, and cost more.
+   *
+   * @generated from field: bool is_long_lived = 6;
+   */
+  isLongLived: boolean;
+
+  /**
+   * How many calls this is the sum of.
+   *
+   * @generated from field: int64 calls = 7;
+   */
+  calls: bigint;
+};
+
+/**
+ * Describes the message dreamd.v1.Bill.
+ * Use `create(BillSchema)` to create a new message.
+ */
+export const BillSchema: GenMessage<Bill> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 39);
+
+/**
+ * A context that a write handed out. Its own tokens are by dreamd's count.
+ *
+ * @generated from message dreamd.v1.Call
+ */
+export type Call = Message$1<"dreamd.v1.Call"> & {
+  /**
+   * From 1.
+   *
+   * @generated from field: int64 number = 1;
+   */
+  number: bigint;
+
+  /**
+   * When it was handed out.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 2;
+   */
+  createTime?: Timestamp;
+
+  /**
+   * The end of the log that it reflects.
+   *
+   * @generated from field: int64 last_sequence = 3;
+   */
+  lastSequence: bigint;
+
+  /**
+   * Its size.
+   *
+   * @generated from field: int64 context_tokens = 4;
+   */
+  contextTokens: bigint;
+
+  /**
+   * The log at that point, less pins that had been replaced.
+   *
+   * @generated from field: int64 history_tokens = 5;
+   */
+  historyTokens: bigint;
+
+  /**
+   * Its memory message.
+   *
+   * @generated from field: int64 memory_tokens = 6;
+   */
+  memoryTokens: bigint;
+
+  /**
+   * Its start, as far as the previous model call had that too.
+   *
+   * @generated from field: int64 stood_tokens = 7;
+   */
+  stoodTokens: bigint;
+
+  /**
+   * The checkpoint that its memory is from, or 0.
+   *
+   * @generated from field: int32 checkpoint = 8;
+   */
+  checkpoint: number;
+
+  /**
+   * The last message that this memory covers.
+   *
+   * @generated from field: int64 memory_last_sequence = 9;
+   */
+  memoryLastSequence: bigint;
+
+  /**
+   * Where its run of recent messages starts. Any between the memory and this were left out for the budget.
+   *
+   * @generated from field: int64 tail_first_sequence = 10;
+   */
+  tailFirstSequence: bigint;
+
+  /**
+   * 0 if the log has its messages; else the branch that does, or -1 if that has expired.
+   *
+   * @generated from field: int64 branch = 11;
+   */
+  branch: bigint;
+
+  /**
+   * Set if a model answered it.
+   *
+   * @generated from field: dreamd.v1.Bill bill = 12;
+   */
+  bill?: Bill;
+
+  /**
+   * Set with `bill`, if the cache broke.
+   *
+   * @generated from field: dreamd.v1.CacheBreak cache_break = 13;
+   */
+  cacheBreak: CacheBreak;
+};
+
+/**
+ * Describes the message dreamd.v1.Call.
+ * Use `create(CallSchema)` to create a new message.
+ */
+export const CallSchema: GenMessage<Call> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 40);
+
+/**
+ * Asks for a session's calls.
+ *
+ * @generated from message dreamd.v1.ListCallsRequest
+ */
+export type ListCallsRequest = Message$1<"dreamd.v1.ListCallsRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * At most this many: 100 by default, 1,000 at most.
+   *
+   * @generated from field: int32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * From the previous page.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+
+  /**
+   * The first call, or 0 for the start.
+   *
+   * @generated from field: int64 first_number = 4;
+   */
+  firstNumber: bigint;
+};
+
+/**
+ * Describes the message dreamd.v1.ListCallsRequest.
+ * Use `create(ListCallsRequestSchema)` to create a new message.
+ */
+export const ListCallsRequestSchema: GenMessage<ListCallsRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 41);
+
+/**
+ * A page of calls.
+ *
+ * @generated from message dreamd.v1.ListCallsResponse
+ */
+export type ListCallsResponse = Message$1<"dreamd.v1.ListCallsResponse"> & {
+  /**
+   * By number.
+   *
+   * @generated from field: repeated dreamd.v1.Call calls = 1;
+   */
+  calls: Call[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ListCallsResponse.
+ * Use `create(ListCallsResponseSchema)` to create a new message.
+ */
+export const ListCallsResponseSchema: GenMessage<ListCallsResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 42);
+
+/**
+ * Asks for the context of a past call.
+ *
+ * @generated from message dreamd.v1.GetCallRequest
+ */
+export type GetCallRequest = Message$1<"dreamd.v1.GetCallRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * From 1. NOT_FOUND if the session has no such call.
+   *
+   * @generated from field: int64 number = 2;
+   */
+  number: bigint;
+};
+
+/**
+ * Describes the message dreamd.v1.GetCallRequest.
+ * Use `create(GetCallRequestSchema)` to create a new message.
+ */
+export const GetCallRequestSchema: GenMessage<GetCallRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 43);
+
+/**
+ * Holds a past context.
+ *
+ * @generated from message dreamd.v1.GetCallResponse
+ */
+export type GetCallResponse = Message$1<"dreamd.v1.GetCallResponse"> & {
+  /**
+   * The call.
+   *
+   * @generated from field: dreamd.v1.Call call = 1;
+   */
+  call?: Call;
+
+  /**
+   * Its context, without a cursor. In the proxy it lacks the caller's system prompt and cache markers.
+   *
+   * @generated from field: dreamd.v1.Context context = 2;
+   */
+  context?: Context;
+
+  /**
+   * True if its digest is that of what was served. It is not once its memory has been built again.
+   *
+   * @generated from field: bool is_exact = 3;
+   */
+  isExact: boolean;
+};
+
+/**
+ * Describes the message dreamd.v1.GetCallResponse.
+ * Use `create(GetCallResponseSchema)` to create a new message.
+ */
+export const GetCallResponseSchema: GenMessage<GetCallResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 44);
+
+/**
+ * Asks for the sums of model calls.
+ *
+ * @generated from message dreamd.v1.ListSavingsRequest
+ */
+export type ListSavingsRequest = Message$1<"dreamd.v1.ListSavingsRequest"> & {
+  /**
+   * Only this session, if given.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Only sessions that have all of these labels.
+   *
+   * @generated from field: map<string, string> labels = 2;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * Only calls from that day on, in UTC.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp;
+
+  /**
+   * At most this many sessions: 100 by default, 1,000 at most.
+   *
+   * @generated from field: int32 page_size = 4;
+   */
+  pageSize: number;
+
+  /**
+   * From the previous page.
+   *
+   * @generated from field: string page_token = 5;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ListSavingsRequest.
+ * Use `create(ListSavingsRequestSchema)` to create a new message.
+ */
+export const ListSavingsRequestSchema: GenMessage<ListSavingsRequest> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 45);
+
+/**
+ * Model calls of one session and day that have one price.
+ *
+ * @generated from message dreamd.v1.Savings
+ */
+export type Savings = Message$1<"dreamd.v1.Savings"> & {
+  /**
+   * The start of the day, in UTC.
+   *
+   * @generated from field: google.protobuf.Timestamp day = 1;
+   */
+  day?: Timestamp;
+
+  /**
+   * Their sum.
+   *
+   * @generated from field: dreamd.v1.Bill bill = 2;
+   */
+  bill?: Bill;
+
+  /**
+   * How many lost the cache through dreamd.
+   *
+   * @generated from field: int64 breaks_by_dreamd = 3;
+   */
+  breaksByDreamd: bigint;
+
+  /**
+   * Through the caller.
+   *
+   * @generated from field: int64 breaks_by_caller = 4;
+   */
+  breaksByCaller: bigint;
+
+  /**
+   * Through time.
+   *
+   * @generated from field: int64 breaks_by_time = 5;
+   */
+  breaksByTime: bigint;
+};
+
+/**
+ * Describes the message dreamd.v1.Savings.
+ * Use `create(SavingsSchema)` to create a new message.
+ */
+export const SavingsSchema: GenMessage<Savings> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 46);
+
+/**
+ * The sums of one session.
+ *
+ * @generated from message dreamd.v1.SessionSavings
+ */
+export type SessionSavings = Message$1<"dreamd.v1.SessionSavings"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Its labels.
+   *
+   * @generated from field: map<string, string> labels = 2;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * By day. Empty if no model has answered a call of it.
+   *
+   * @generated from field: repeated dreamd.v1.Savings savings = 3;
+   */
+  savings: Savings[];
+};
+
+/**
+ * Describes the message dreamd.v1.SessionSavings.
+ * Use `create(SessionSavingsSchema)` to create a new message.
+ */
+export const SessionSavingsSchema: GenMessage<SessionSavings> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 47);
+
+/**
+ * A page of sums.
+ *
+ * @generated from message dreamd.v1.ListSavingsResponse
+ */
+export type ListSavingsResponse = Message$1<"dreamd.v1.ListSavingsResponse"> & {
+  /**
+   * By id, as in ListSessions.
+   *
+   * @generated from field: repeated dreamd.v1.SessionSavings sessions = 1;
+   */
+  sessions: SessionSavings[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message dreamd.v1.ListSavingsResponse.
+ * Use `create(ListSavingsResponseSchema)` to create a new message.
+ */
+export const ListSavingsResponseSchema: GenMessage<ListSavingsResponse> = /*@__PURE__*/
+  messageDesc(file_dreamd_v1_memory, 48);
 
 /**
  * Asks for one session.
@@ -1770,7 +2393,7 @@ export type GetSessionRequest = Message$1<"dreamd.v1.GetSessionRequest"> & {
  * Use `create(GetSessionRequestSchema)` to create a new message.
  */
 export const GetSessionRequestSchema: GenMessage<GetSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 36);
+  messageDesc(file_dreamd_v1_memory, 49);
 
 /**
  * Holds one session.
@@ -1791,7 +2414,7 @@ export type GetSessionResponse = Message$1<"dreamd.v1.GetSessionResponse"> & {
  * Use `create(GetSessionResponseSchema)` to create a new message.
  */
 export const GetSessionResponseSchema: GenMessage<GetSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 37);
+  messageDesc(file_dreamd_v1_memory, 50);
 
 /**
  * Changes to a session.
@@ -1826,7 +2449,7 @@ export type UpdateSessionRequest = Message$1<"dreamd.v1.UpdateSessionRequest"> &
  * Use `create(UpdateSessionRequestSchema)` to create a new message.
  */
 export const UpdateSessionRequestSchema: GenMessage<UpdateSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 38);
+  messageDesc(file_dreamd_v1_memory, 51);
 
 /**
  * Holds the changed session.
@@ -1847,7 +2470,7 @@ export type UpdateSessionResponse = Message$1<"dreamd.v1.UpdateSessionResponse">
  * Use `create(UpdateSessionResponseSchema)` to create a new message.
  */
 export const UpdateSessionResponseSchema: GenMessage<UpdateSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 39);
+  messageDesc(file_dreamd_v1_memory, 52);
 
 /**
  * Asks for sessions.
@@ -1882,7 +2505,7 @@ export type ListSessionsRequest = Message$1<"dreamd.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 40);
+  messageDesc(file_dreamd_v1_memory, 53);
 
 /**
  * A page of sessions.
@@ -1910,7 +2533,7 @@ export type ListSessionsResponse = Message$1<"dreamd.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 41);
+  messageDesc(file_dreamd_v1_memory, 54);
 
 /**
  * Asks to erase a session.
@@ -1931,7 +2554,7 @@ export type DeleteSessionRequest = Message$1<"dreamd.v1.DeleteSessionRequest"> &
  * Use `create(DeleteSessionRequestSchema)` to create a new message.
  */
 export const DeleteSessionRequestSchema: GenMessage<DeleteSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 42);
+  messageDesc(file_dreamd_v1_memory, 55);
 
 /**
  * The outcome of a delete.
@@ -1952,7 +2575,7 @@ export type DeleteSessionResponse = Message$1<"dreamd.v1.DeleteSessionResponse">
  * Use `create(DeleteSessionResponseSchema)` to create a new message.
  */
 export const DeleteSessionResponseSchema: GenMessage<DeleteSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 43);
+  messageDesc(file_dreamd_v1_memory, 56);
 
 /**
  * Asks to follow a session.
@@ -1973,7 +2596,7 @@ export type WatchSessionRequest = Message$1<"dreamd.v1.WatchSessionRequest"> & {
  * Use `create(WatchSessionRequestSchema)` to create a new message.
  */
 export const WatchSessionRequestSchema: GenMessage<WatchSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 44);
+  messageDesc(file_dreamd_v1_memory, 57);
 
 /**
  * A session's latest state. Changes in quick succession, or that a slow reader missed, arrive as one.
@@ -2008,7 +2631,7 @@ export type WatchSessionResponse = Message$1<"dreamd.v1.WatchSessionResponse"> &
  * Use `create(WatchSessionResponseSchema)` to create a new message.
  */
 export const WatchSessionResponseSchema: GenMessage<WatchSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 45);
+  messageDesc(file_dreamd_v1_memory, 58);
 
 /**
  * Asks for a copy of a session.
@@ -2029,7 +2652,7 @@ export type ExportSessionRequest = Message$1<"dreamd.v1.ExportSessionRequest"> &
  * Use `create(ExportSessionRequestSchema)` to create a new message.
  */
 export const ExportSessionRequestSchema: GenMessage<ExportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 46);
+  messageDesc(file_dreamd_v1_memory, 59);
 
 /**
  * A part of an export.
@@ -2050,7 +2673,7 @@ export type ExportSessionResponse = Message$1<"dreamd.v1.ExportSessionResponse">
  * Use `create(ExportSessionResponseSchema)` to create a new message.
  */
 export const ExportSessionResponseSchema: GenMessage<ExportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 47);
+  messageDesc(file_dreamd_v1_memory, 60);
 
 /**
  * A part of an export, to import.
@@ -2078,7 +2701,7 @@ export type ImportSessionRequest = Message$1<"dreamd.v1.ImportSessionRequest"> &
  * Use `create(ImportSessionRequestSchema)` to create a new message.
  */
 export const ImportSessionRequestSchema: GenMessage<ImportSessionRequest> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 48);
+  messageDesc(file_dreamd_v1_memory, 61);
 
 /**
  * The outcome of an import.
@@ -2113,7 +2736,7 @@ export type ImportSessionResponse = Message$1<"dreamd.v1.ImportSessionResponse">
  * Use `create(ImportSessionResponseSchema)` to create a new message.
  */
 export const ImportSessionResponseSchema: GenMessage<ImportSessionResponse> = /*@__PURE__*/
-  messageDesc(file_dreamd_v1_memory, 49);
+  messageDesc(file_dreamd_v1_memory, 62);
 
 /**
  * The provider whose message shapes a session holds.
@@ -2329,6 +2952,47 @@ export const StateSchema: GenEnum<State> = /*@__PURE__*/
   enumDesc(file_dreamd_v1_memory, 4);
 
 /**
+ * Why a call could not read from the provider's cache what the call before it had put there.
+ *
+ * @generated from enum dreamd.v1.CacheBreak
+ */
+export enum CacheBreak {
+  /**
+   * It could, or there was next to nothing.
+   *
+   * @generated from enum value: CACHE_BREAK_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * dreamd changed the context.
+   *
+   * @generated from enum value: CACHE_BREAK_DREAMD = 1;
+   */
+  DREAMD = 1,
+
+  /**
+   * The caller changed the history, the system prompt or the tools.
+   *
+   * @generated from enum value: CACHE_BREAK_CALLER = 2;
+   */
+  CALLER = 2,
+
+  /**
+   * The cache had expired.
+   *
+   * @generated from enum value: CACHE_BREAK_TIME = 3;
+   */
+  TIME = 3,
+}
+
+/**
+ * Describes the enum dreamd.v1.CacheBreak.
+ */
+export const CacheBreakSchema: GenEnum<CacheBreak> = /*@__PURE__*/
+  enumDesc(file_dreamd_v1_memory, 5);
+
+/**
  * Keeps every message of an agent's session, and says what to send to the model.
  *
  * Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
@@ -2433,6 +3097,16 @@ export const MemoryService: GenService<{
     output: typeof SearchHistoryResponseSchema;
   },
   /**
+   * Searches the logs of all sessions that have some labels, best match first.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.SearchSessions
+   */
+  searchSessions: {
+    methodKind: "unary";
+    input: typeof SearchSessionsRequestSchema;
+    output: typeof SearchSessionsResponseSchema;
+  },
+  /**
    * Gives the definition of the tool with which a model gets back what its memory or a shortened output points to.
    *
    * @generated from rpc dreamd.v1.MemoryService.GetRecallTool
@@ -2461,6 +3135,36 @@ export const MemoryService: GenService<{
     methodKind: "unary";
     input: typeof ListCheckpointsRequestSchema;
     output: typeof ListCheckpointsResponseSchema;
+  },
+  /**
+   * Lists the contexts that writes have handed out, by number.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.ListCalls
+   */
+  listCalls: {
+    methodKind: "unary";
+    input: typeof ListCallsRequestSchema;
+    output: typeof ListCallsResponseSchema;
+  },
+  /**
+   * Builds the context of one of those calls again.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.GetCall
+   */
+  getCall: {
+    methodKind: "unary";
+    input: typeof GetCallRequestSchema;
+    output: typeof GetCallResponseSchema;
+  },
+  /**
+   * Sums the bills of the calls that a model answered, for each session and day.
+   *
+   * @generated from rpc dreamd.v1.MemoryService.ListSavings
+   */
+  listSavings: {
+    methodKind: "unary";
+    input: typeof ListSavingsRequestSchema;
+    output: typeof ListSavingsResponseSchema;
   },
   /**
    * Describes one session, with its memory.
