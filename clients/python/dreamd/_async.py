@@ -126,6 +126,7 @@ class AsyncClient(BaseClient[AsyncSession]):
 
     sessions = _iterating(StoreSteps.sessions)
     import_lines = _returning(StoreSteps.import_lines)
+    rpc = _returning(StoreSteps.rpc)
 
     async def _call(self, step: Call) -> Any:
         loop = await self._ready(step.pause)

@@ -104,6 +104,7 @@ class Client(BaseClient[Session]):
 
     sessions = _iterating(StoreSteps.sessions)
     import_lines = _returning(StoreSteps.import_lines)
+    rpc = _returning(StoreSteps.rpc)
 
     def _call(self, step: Call) -> Any:
         self._pause(step.pause)

@@ -1,6 +1,7 @@
 """What can be done across sessions, as steps. The docstrings here are those of Client and AsyncClient."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ._errors import Unavailable
 from ._messages import sendable
@@ -34,6 +35,10 @@ class StoreSteps:
     def sessions(self, *, labels: Mapping[str, str] | None = None) -> Items[SessionInfo]:
         """The sessions that have all of these labels, by id, without their memory."""
         return self._caller.pages("ListSessions", pb.ListSessionsRequest(labels=labels), "sessions", SessionInfo)
+
+    def rpc(self, method: str, request: Any) -> Steps[Any]:
+        """Any RPC that has one response, in the messages of `dreamd.v1.memory_pb2`. It must be safe to repeat."""
+        return self._caller.call(method, request)
 
     def import_lines(self, lines: Iterable[str], *, dry_run: bool = False) -> Steps[Imported]:
         """Creates one session from the lines of its export, whole or not at all.

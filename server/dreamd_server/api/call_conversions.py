@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api.conversions import timestamp
-from dreamd_server.core.billing import Side
+from dreamd_server.core.billing import Cause, Side
+from dreamd_server.sessions.charting import Span
 from dreamd_server.store.calls import DAY_SECONDS, StoredCall, Sums
 from dreamd_server.store.records import Record
 
@@ -37,11 +38,25 @@ def call(stored: StoredCall, branch: int | None) -> pb.Call:
     return converted
 
 
+def span(found: Span, branch: int | None) -> pb.CallSpan:
+    """`branch` is that of its peak."""
+    return pb.CallSpan(
+        first_number=found.numbers[0],
+        last_number=found.numbers[-1],
+        peak=call(found.peak, branch),
+        least_context_tokens=found.least_context_tokens,
+        adoptions=found.adoptions,
+        breaks_by_dreamd=found.breaks[Cause.DREAMD],
+        breaks_by_caller=found.breaks[Cause.CALLER],
+        breaks_by_time=found.breaks[Cause.TIME],
+    )
+
+
 def session_savings(record: Record, sums: Iterable[Sums]) -> pb.SessionSavings:
-    return pb.SessionSavings(session_id=record.id, labels=record.labels, savings=map(_savings, sums))
+    return pb.SessionSavings(session_id=record.id, labels=record.labels, savings=map(savings, sums))
 
 
-def _savings(sums: Sums) -> pb.Savings:
+def savings(sums: Sums) -> pb.Savings:
     bill = pb.Bill(is_measured=sums.is_measured, model=sums.model, is_long_lived=sums.is_long_lived, calls=sums.calls)
     bill.MergeFrom(_sizes(sums.sent, sums.baseline, sums.output_tokens))
     by_dreamd, by_caller, by_time = sums.breaks

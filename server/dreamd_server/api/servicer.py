@@ -17,8 +17,8 @@ from dreamd_server.formats import Format
 from dreamd_server.memory.protocol import Offload
 from dreamd_server.search import recall
 from dreamd_server.search.finding import search, search_sessions
-from dreamd_server.sessions import past
-from dreamd_server.sessions.browsing import browse, pause_seconds, watch
+from dreamd_server.sessions import charting, locating, past
+from dreamd_server.sessions.browsing import browse, pause_seconds, remembered, watch
 from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.requests import check_name, check_size, relabelled
@@ -35,6 +35,7 @@ Call = grpc.ServicerContext
 
 _EXPORT_PART_CHARS = limits.MIB // 2
 _CHECKPOINTS_IN_A_REPLY = 100
+_LOCATED_AT_ONCE = 1_000
 
 
 def _cut(numbers: range, record: Record) -> range:
@@ -137,9 +138,7 @@ class MemoryService:
         size = paging.bounded("page_size", request.page_size)
 
         def page(record: Record, archive: StoredArchive) -> pb.ListMessagesResponse:
-            end = record.state.log.last_sequence
-            if branch := branches.by_number(archive, request.branch) if request.branch else None:
-                archive, end = archive.along(branch.path), branch.last
+            archive, end = branches.along(archive, request.branch)
             last = min(request.last_sequence or end, end)
             entries = archive.page(first, min(last, first + size - 1)) if first <= last else []
             return pb.ListMessagesResponse(
@@ -188,6 +187,13 @@ class MemoryService:
         token = str(page[-1].number + 1) if page and page[-1].number < last else ""
         return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
+    def GetCheckpoint(self, request: pb.GetCheckpointRequest, call: Call) -> pb.GetCheckpointResponse:
+        def read(_: Record, archive: StoredArchive) -> pb.GetCheckpointResponse:
+            stored, memory, last = remembered(archive, request.number, request.branch)
+            return pb.GetCheckpointResponse(checkpoint=conversions.checkpoint(stored), memory=memory, last_number=last)
+
+        return browse(self._database, _tenant(call), request.session_id, read)
+
     def ListCalls(self, request: pb.ListCallsRequest, call: Call) -> pb.ListCallsResponse:
         first = max(paging.position(request.page_token, request.first_number), 1)
         size = paging.bounded("page_size", request.page_size)
@@ -212,6 +218,33 @@ class MemoryService:
 
         return browse(self._database, _tenant(call), request.session_id, rebuilt)
 
+    def ChartCalls(self, request: pb.ChartCallsRequest, call: Call) -> pb.ChartCallsResponse:
+        if request.first_number < 0 or request.last_number < 0:
+            raise InvalidInput("first_number and last_number cannot be negative")
+        most = paging.bounded("spans", request.spans)
+
+        def chart(record: Record, archive: StoredArchive) -> pb.ChartCallsResponse:
+            found = charting.spans(self._database, record, request.first_number, request.last_number, most)
+            return pb.ChartCallsResponse(
+                spans=[call_conversions.span(span, past.branch_of(span.peak, record, archive)) for span in found]
+            )
+
+        return browse(self._database, _tenant(call), request.session_id, chart)
+
+    def LocateMessages(self, request: pb.LocateMessagesRequest, call: Call) -> pb.LocateMessagesResponse:
+        if len(request.messages) > _LOCATED_AT_ONCE:
+            raise InvalidInput(f"at most {_LOCATED_AT_ONCE:,} messages can be located at once")
+        names = [locating.Name(message.sequence, message.branch) for message in request.messages]
+        locate = partial(locating.locate, names=names, call=request.call, count=self._sessions.tokenizer.count)
+        found = browse(self._database, _tenant(call), request.session_id, locate)
+        return pb.LocateMessagesResponse(
+            locations=[pb.Location(place=f"PLACE_{sight.name}", checkpoint=checkpoint) for sight, checkpoint in found]
+        )
+
+    def SumSavings(self, request: pb.SumSavingsRequest, call: Call) -> pb.SumSavingsResponse:
+        sums = calls.sums_of_all(self._database, _tenant(call), _filter(request.labels))
+        return pb.SumSavingsResponse(savings=map(call_conversions.savings, sums))
+
     def ListSavings(self, request: pb.ListSavingsRequest, call: Call) -> pb.ListSavingsResponse:
         size = paging.bounded("page_size", request.page_size)
         if request.session_id:
@@ -235,9 +268,17 @@ class MemoryService:
 
     def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
         size = paging.bounded("page_size", request.page_size)
-        found = self._records(request, size + 1, call)
+        if request.newest_first:
+            before, labels = paging.moment(request.page_token), _filter(request.labels)
+            found = records.newest(self._database, _tenant(call), before, labels, size + 1)
+        else:
+            found = self._records(request, size + 1, call)
         page = paging.within_bytes(self._session(record) for record in found[:size])
-        return pb.ListSessionsResponse(sessions=page, next_page_token=page[-1].session_id if found[len(page) :] else "")
+        if len(page) == len(found):
+            return pb.ListSessionsResponse(sessions=page)
+        last = found[len(page) - 1]
+        token = paging.moment_token(last.updated_at, last.key) if request.newest_first else last.id
+        return pb.ListSessionsResponse(sessions=page, next_page_token=token)
 
     def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
         existed = self._sessions_of(call).delete(request.session_id)

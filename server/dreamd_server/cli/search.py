@@ -1,6 +1,5 @@
 """`dreamd search`."""
 
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -14,7 +13,13 @@ if TYPE_CHECKING:
 
 Place = Literal["raw", "shortened", "carried", "checkpoint", "left_out", "set_aside"]
 
-_CARRIED = re.compile("<carried>.*?</carried>", re.DOTALL)
+_PLACES: dict[str, Place] = {
+    "PLACE_VERBATIM": "raw",
+    "PLACE_SHORTENED": "shortened",
+    "PLACE_CARRIED": "carried",
+    "PLACE_MEMORY": "checkpoint",
+    "PLACE_OTHER_BRANCH": "set_aside",
+}
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def command(
     query = " ".join(words)
     with connection.open() as client:
         session = client.session(session_id)
-        hits = _placed(session, session.search(query, limit=limit, set_aside=set_aside))
+        hits = _placed(client, session_id, session.search(query, limit=limit, set_aside=set_aside))
         skipped_branches = not (set_aside or as_json) and next(iter(session.branches()), None) is not None
     if as_json:
         print_json(hits)
@@ -56,54 +61,14 @@ def command(
     console().print(hits_page(hits, query, skipped_branches))
 
 
-def _placed(session: "dreamd.Session", hits: "list[dreamd.Hit]") -> list[PlacedHit]:
-    if not hits:
-        return []
-    context = _context(session)
-    in_context, carried = (_places_in(context), _carried_text(context)) if context else ({}, "")
-    covered_to = session.info().memory_last_sequence
-    adopted = [each for each in session.checkpoints() if each.state == "committed" and each.last_sequence <= covered_to]
+def _placed(client: "dreamd.Client", session_id: str, hits: "list[dreamd.Hit]") -> list[PlacedHit]:
+    from dreamd.v1 import memory_pb2 as pb
 
-    def placed(hit: "dreamd.Hit") -> PlacedHit:
-        if hit.branch:
-            return PlacedHit(hit.sequence, hit.role, hit.snippet, "set_aside", None, hit.branch)
-        place, name = in_context.get(hit.sequence), None
-        # By its words, since only a part of a message may be carried.
-        if place != "raw" and hit.role != "assistant" and carried and hit.snippet.strip("…") in carried:
-            place = "carried"
-        if not place and not _is_replaced_pin(session, hit):
-            name = next((each.name for each in adopted if hit.sequence <= each.last_sequence), None)
-        return PlacedHit(hit.sequence, hit.role, hit.snippet, place or ("checkpoint" if name else "left_out"), name)
+    def placed(hit: "dreamd.Hit", location: pb.Location) -> PlacedHit:
+        place = _PLACES.get(pb.Place.Name(location.place), "left_out")
+        name = f"session.compression.{location.checkpoint}" if place == "checkpoint" else None
+        return PlacedHit(hit.sequence, hit.role, hit.snippet, place, name, hit.branch)
 
-    return [placed(hit) for hit in hits]
-
-
-def _context(session: "dreamd.Session") -> "dreamd.Context | None":
-    import dreamd
-
-    try:
-        return session.context()
-    except dreamd.OverBudget:
-        return None
-
-
-def _carried_text(context: "dreamd.Context") -> str:
-    """The carried message may be merged into the memory's."""
-    from dreamd_server.formats.parts import blocks_of, read_parts
-
-    if not context.usage.carried_tokens:
-        return ""
-    own = (context.messages[index] for index, kind in enumerate(context.kinds) if kind in ("carried", "memory"))
-    return "".join(_CARRIED.findall(read_parts(blocks_of(next(own))).all_text))
-
-
-def _places_in(context: "dreamd.Context") -> dict[int, Place]:
-    places: dict[int, Place] = dict.fromkeys(context.system_sequences, "raw")
-    for sequence, kind in zip(context.sequences, context.kinds, strict=True):
-        places[sequence] = "shortened" if kind == "shortened" else "raw"
-    return places
-
-
-def _is_replaced_pin(session: "dreamd.Session", hit: "dreamd.Hit") -> bool:
-    """For a hit outside the context. Pins are never summarised, so no checkpoint stands for one."""
-    return hit.role != "tool" and any(entry.pin for entry in session.log(hit.sequence, hit.sequence))
+    names = [pb.MessageName(sequence=hit.sequence, branch=hit.branch) for hit in hits]
+    answer = client.rpc("LocateMessages", pb.LocateMessagesRequest(session_id=session_id, messages=names))
+    return list(map(placed, hits, answer.locations))

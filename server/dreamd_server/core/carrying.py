@@ -55,7 +55,7 @@ def carried_message(
         message = log.dialect.user_message(parts)
         tokens = size_without_media(log.dialect.read(message), count) + media_tokens
         if tokens <= limit:
-            return Served(dump(message), 0, tokens, Kind.CARRIED)
+            return Served(dump(message), 0, tokens, Kind.CARRIED, carries=tuple(item.sequence for item in given))
         room = min(room, sum(given.values()) + _FRAME_TOKENS) * 9 // 10  # another tokenizer may have counted the items
     return None
 

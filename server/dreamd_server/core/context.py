@@ -47,6 +47,7 @@ class Context:
 
         self.pinned_tokens = self._lay_pins() + self._lay_states()
         self._leading_pins = len(self.messages)
+        self.carried: tuple[int, ...] = ()  # the messages that the carried one has something of
         self.carried_tokens = self._lay_carried(recollection)
         self.pinned_tokens += self.carried_tokens
         self.memory, self.memory_tokens = self._memory_text(recollection)
@@ -171,6 +172,7 @@ class Context:
         if not (message := recollection.carried(view, limit, in_context)):
             return 0
         self._add(message)
+        self.carried = message.carries
         return message.tokens
 
     def _shows_whole(self, sequence: int) -> bool:

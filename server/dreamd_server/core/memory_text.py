@@ -54,6 +54,10 @@ def memory_text(memory: Memory, limit: int, count: Callable[[str], int], notice:
             tokens -= kept.pop().tokens
 
 
+def whole_text(memory: Memory) -> str:
+    return _text(memory, {id(line) for section in memory.sections for line in section.lines}, notice="")
+
+
 def frame_tokens(sections: Iterable[Section], count: Callable[[str], int]) -> int:
     """What a memory with these sections takes besides their lines."""
     return count("\n".join([OPENING, *(part for section in sections for part in _framed(section, [])), CLOSING]))

@@ -49,6 +49,7 @@ class Served(Struct, frozen=True, gc=False):
     kind: Kind = Kind.VERBATIM
     role: Role = Role.USER
     leads: bool = False  # as a pin
+    carries: tuple[int, ...] = ()  # in the carried message: the messages that it has something of
 
 
 def verbatim(entry: Entry) -> Served:

@@ -20,14 +20,8 @@ def context_at(
     record: Record, archive: StoredArchive, number: int, count: Count
 ) -> tuple[StoredCall, Difference, bool]:
     """Also says whether it is exactly what was served, which it is unless its memory has been built again since."""
-    last = record.state.account.calls
-    if not 1 <= number <= last:
-        raise NotFound(f"session {record.id!r} has no call {number}; it has had {last}")
-    (stored,) = calls.page(archive.database, record.key, range(number, number + 1))
-    call, scene = stored.call, stored.scene
-    log, policy = _log_at(stored, record, archive), scene.whole_policy
-    if not (log and (view := _view_on(log, scene.view))):
-        raise NotFound(f"session {record.id!r} has no call {number} to show: what it was made from is gone")
+    stored, log, view = sources_of(record, archive, number)
+    call, policy = stored.call, stored.scene.whole_policy
     system: list[Served] = []
     if call.is_whole_list:
         messages, is_exact = (
@@ -41,6 +35,17 @@ def context_at(
         parts = (context.memory_tokens, context.pinned_tokens, policy.max_context_tokens, context.carried_tokens)
         usage = Usage(call.history_tokens, context.tokens, *parts)
     return stored, Difference(messages, system, 0, "", call.last_sequence, usage, record.state.is_typed), is_exact
+
+
+def sources_of(record: Record, archive: StoredArchive, number: int) -> tuple[StoredCall, Log, View]:
+    last = record.state.account.calls
+    if not 1 <= number <= last:
+        raise NotFound(f"session {record.id!r} has no call {number}; it has had {last}")
+    (stored,) = calls.page(archive.database, record.key, range(number, number + 1))
+    log = _log_at(stored, record, archive)
+    if not (log and (view := _view_on(log, stored.scene.view))):
+        raise NotFound(f"session {record.id!r} has no call {number} to show: what it was made from is gone")
+    return stored, log, view
 
 
 def branch_of(stored: StoredCall, record: Record, archive: StoredArchive) -> int | None:

@@ -82,6 +82,13 @@ def by_number(archive: StoredArchive, number: int) -> Branch | None:
     return None if _is_log(branch, archive) else branch
 
 
+def along(archive: StoredArchive, number: int) -> tuple[StoredArchive, int]:
+    """The archive of that branch, or of the log for 0, and its last message."""
+    if branch := by_number(archive, number) if number else None:
+        return archive.along(branch.path), branch.last
+    return archive, archive.record.state.log.last_sequence
+
+
 def starts(archive: StoredArchive, first: int, last: int) -> list[int]:
     """The positions in that range at which some run starts."""
     return [start for (start,) in archive.database.read("run_starts", archive.record.key, first, last)]

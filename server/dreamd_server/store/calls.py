@@ -1,6 +1,6 @@
 """A session's calls. Each gets its bill once the model has answered it, and has a scene only if that has changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -13,6 +13,7 @@ from dreamd_server.core.policy import Policy
 from dreamd_server.core.view import View
 from dreamd_server.store import packing
 from dreamd_server.store.database import Database, Row, StaleRead, Statement
+from dreamd_server.store.records import labels_text
 from dreamd_server.store.runs import Path
 
 DAY_SECONDS = 86_400
@@ -90,10 +91,17 @@ def page(database: Database, key: int, numbers: range) -> list[StoredCall]:
 
 
 def sums(database: Database, keys: Iterable[int], first_day: int = 0) -> list[Sums]:
+    return _sums(database.read_each("sums_of_calls", [(key, first_day) for key in keys]))
+
+
+def sums_of_all(database: Database, tenant: str, labels: Mapping[str, str]) -> list[Sums]:
+    """Of the sessions with those labels, together. Their `session_key` is 0."""
+    return _sums(database.read("sums_of_all_calls", tenant, labels_text(labels)))
+
+
+def _sums(rows: Iterable[Row]) -> list[Sums]:
     found = []
-    for key, day, model, is_long_lived, is_measured, *figures in database.read_each(
-        "sums_of_calls", [(key, first_day) for key in keys]
-    ):
+    for key, day, model, is_long_lived, is_measured, *figures in rows:
         calls, output, *tokens, by_dreamd, by_caller, by_time = map(int, figures)
         about = (key, day, model, bool(is_long_lived), bool(is_measured))
         found.append(Sums(*about, calls, output, Side(*tokens[:3]), Side(*tokens[3:]), (by_dreamd, by_caller, by_time)))

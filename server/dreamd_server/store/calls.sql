@@ -27,5 +27,15 @@ GROUP BY session, day, model, is_long_lived, is_measured,
   sent > 128000, sent > 200000, sent > 272000, baseline > 128000, baseline > 200000, baseline > 272000
 ORDER BY day, model;
 
+-- name: sums_of_all_calls
+SELECT 0, day, model, is_long_lived, is_measured, count(*), sum(output),
+  sum(sent), sum(sent_read), sum(sent_written), sum(baseline), sum(baseline_read), sum(baseline_written),
+  count(nullif(cause = 1, false)), count(nullif(cause = 2, false)), count(nullif(cause = 3, false))
+FROM dreamd_calls
+WHERE day IS NOT NULL AND session IN (SELECT key FROM dreamd_sessions WHERE tenant = $1 AND id IS NOT NULL AND {has_labels})
+GROUP BY day, model, is_long_lived, is_measured,
+  sent > 128000, sent > 200000, sent > 272000, baseline > 128000, baseline > 200000, baseline > 272000
+ORDER BY day, model;
+
 -- name: delete_calls
 DELETE FROM dreamd_calls WHERE session = $1;

@@ -1,4 +1,5 @@
 -- Queries for every database. {now} is its clock in seconds, and {skip_locked} its way to lock a job.
+-- {has_labels} tests a session for the labels in the JSON object $2.
 -- {started} is when it last started, if that can happen while a server runs.
 -- In every table but the requests', `session_key` names a run (see runs.py). A session's first run has its key.
 
@@ -12,6 +13,22 @@ UPDATE dreamd_sessions SET tenant = $2, id = $3, created_at = $4 WHERE key = $1 
 -- name: session
 SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
 WHERE tenant = $1 AND id = $2;
+
+-- name: sessions
+SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
+WHERE tenant = $4 AND id > $1 AND {has_labels}
+ORDER BY id LIMIT $3;
+
+-- name: newest_sessions
+-- It scans the table: an index on `updated_at` would slow every write for the sake of one rare read.
+-- The `||` keeps the planner from walking the tenant's index, which is slower than that scan.
+SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
+WHERE key IN (
+  SELECT key FROM dreamd_sessions
+  WHERE tenant || '' = $1 AND id IS NOT NULL AND (updated_at, key) < ($3, $4) AND {has_labels}
+  ORDER BY updated_at DESC, key DESC LIMIT $5
+)
+ORDER BY updated_at DESC, key DESC;
 
 -- name: session_version
 SELECT key, version, {started} FROM dreamd_sessions WHERE tenant = $1 AND id = $2;

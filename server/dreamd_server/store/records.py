@@ -54,7 +54,7 @@ def _record(row: Row) -> Record:
     return record
 
 
-def _labels_text(labels: Mapping[str, str]) -> str:
+def labels_text(labels: Mapping[str, str]) -> str:
     return msgspec.json.encode(labels).decode()
 
 
@@ -68,7 +68,14 @@ def is_current(database: Database, record: Record) -> bool:
 
 
 def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
-    return [_record(row) for row in database.read("sessions", after_id, _labels_text(labels), most, tenant)]
+    return [_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+
+
+def newest(
+    database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
+) -> list[Record]:
+    """By their last change and their key, both falling."""
+    return [_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
 
 
 def ids_unchanged_since(database: Database, tenant: str, moment: float, after_id: str, most: int) -> list[str]:
@@ -96,7 +103,7 @@ def releasing_key(key: int) -> Statement:
 
 
 def labelling(record: Record) -> Statement:
-    return Statement("save_labels", [(record.key, _labels_text(record.labels))])
+    return Statement("save_labels", [(record.key, labels_text(record.labels))])
 
 
 def remembering_request(record: Record, request: Request) -> Statement:

@@ -369,6 +369,87 @@ func (CacheBreak) EnumDescriptor() ([]byte, []int) {
 	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{5}
 }
 
+// What a context has of a message.
+type Place int32
+
+const (
+	// Never sent.
+	Place_PLACE_UNSPECIFIED Place = 0
+	// All of it, as `KIND_VERBATIM` describes.
+	Place_PLACE_VERBATIM Place = 1
+	// A shortened copy.
+	Place_PLACE_SHORTENED Place = 2
+	// Its instructions or paste, in the carried message. The memory stands for any rest.
+	Place_PLACE_CARRIED Place = 3
+	// Only what the memory kept.
+	Place_PLACE_MEMORY Place = 4
+	// Nothing: it gave way to the budget, or to the provider's own summary, and the memory does not reach it.
+	Place_PLACE_LEFT_OUT Place = 5
+	// Nothing: it is a pin that had been replaced or removed.
+	Place_PLACE_REPLACED_PIN Place = 6
+	// Nothing: the provider would have refused it, as it does an empty reply or stale thinking.
+	Place_PLACE_DROPPED Place = 7
+	// Nothing: it is on another branch than the context.
+	Place_PLACE_OTHER_BRANCH Place = 8
+	// Nothing: it came after the call.
+	Place_PLACE_NOT_YET_SAID Place = 9
+)
+
+// Enum value maps for Place.
+var (
+	Place_name = map[int32]string{
+		0: "PLACE_UNSPECIFIED",
+		1: "PLACE_VERBATIM",
+		2: "PLACE_SHORTENED",
+		3: "PLACE_CARRIED",
+		4: "PLACE_MEMORY",
+		5: "PLACE_LEFT_OUT",
+		6: "PLACE_REPLACED_PIN",
+		7: "PLACE_DROPPED",
+		8: "PLACE_OTHER_BRANCH",
+		9: "PLACE_NOT_YET_SAID",
+	}
+	Place_value = map[string]int32{
+		"PLACE_UNSPECIFIED":  0,
+		"PLACE_VERBATIM":     1,
+		"PLACE_SHORTENED":    2,
+		"PLACE_CARRIED":      3,
+		"PLACE_MEMORY":       4,
+		"PLACE_LEFT_OUT":     5,
+		"PLACE_REPLACED_PIN": 6,
+		"PLACE_DROPPED":      7,
+		"PLACE_OTHER_BRANCH": 8,
+		"PLACE_NOT_YET_SAID": 9,
+	}
+)
+
+func (x Place) Enum() *Place {
+	p := new(Place)
+	*p = x
+	return p
+}
+
+func (x Place) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Place) Descriptor() protoreflect.EnumDescriptor {
+	return file_dreamd_v1_memory_proto_enumTypes[6].Descriptor()
+}
+
+func (Place) Type() protoreflect.EnumType {
+	return &file_dreamd_v1_memory_proto_enumTypes[6]
+}
+
+func (x Place) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Place.Descriptor instead.
+func (Place) EnumDescriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{6}
+}
+
 // A call to a function, in a typed message.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3505,6 +3586,134 @@ func (x *ListCheckpointsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// Asks for one checkpoint.
+type GetCheckpointRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// From 1, or 0 for the newest. NOT_FOUND unless it is committed.
+	Number int32 `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// A branch that was set aside, to read instead of the log.
+	Branch        int64 `protobuf:"varint,3,opt,name=branch,proto3" json:"branch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCheckpointRequest) Reset() {
+	*x = GetCheckpointRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCheckpointRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCheckpointRequest) ProtoMessage() {}
+
+func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
+func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *GetCheckpointRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetCheckpointRequest) GetNumber() int32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *GetCheckpointRequest) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+// Holds one checkpoint.
+type GetCheckpointResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The checkpoint.
+	Checkpoint *Checkpoint `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The bare text of its whole memory. A context that is short of room has fewer lines of it.
+	Memory string `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	// The number of the newest committed checkpoint.
+	LastNumber    int32 `protobuf:"varint,3,opt,name=last_number,json=lastNumber,proto3" json:"last_number,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCheckpointResponse) Reset() {
+	*x = GetCheckpointResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCheckpointResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCheckpointResponse) ProtoMessage() {}
+
+func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
+func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *GetCheckpointResponse) GetCheckpoint() *Checkpoint {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return nil
+}
+
+func (x *GetCheckpointResponse) GetMemory() string {
+	if x != nil {
+		return x.Memory
+	}
+	return ""
+}
+
+func (x *GetCheckpointResponse) GetLastNumber() int32 {
+	if x != nil {
+		return x.LastNumber
+	}
+	return 0
+}
+
 // The input of model calls as the provider counts it, tools and system prompt included.
 type InputTokens struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3520,7 +3729,7 @@ type InputTokens struct {
 
 func (x *InputTokens) Reset() {
 	*x = InputTokens{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3532,7 +3741,7 @@ func (x *InputTokens) String() string {
 func (*InputTokens) ProtoMessage() {}
 
 func (x *InputTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3545,7 +3754,7 @@ func (x *InputTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputTokens.ProtoReflect.Descriptor instead.
 func (*InputTokens) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *InputTokens) GetTotal() int64 {
@@ -3592,7 +3801,7 @@ type Bill struct {
 
 func (x *Bill) Reset() {
 	*x = Bill{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3604,7 +3813,7 @@ func (x *Bill) String() string {
 func (*Bill) ProtoMessage() {}
 
 func (x *Bill) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3617,7 +3826,7 @@ func (x *Bill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bill.ProtoReflect.Descriptor instead.
 func (*Bill) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Bill) GetSent() *InputTokens {
@@ -3704,7 +3913,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3716,7 +3925,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3729,7 +3938,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Call) GetNumber() int64 {
@@ -3840,7 +4049,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3852,7 +4061,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3865,7 +4074,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -3909,7 +4118,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3921,7 +4130,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3934,7 +4143,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -3964,7 +4173,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3976,7 +4185,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3989,7 +4198,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *GetCallRequest) GetSessionId() string {
@@ -4021,7 +4230,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4033,7 +4242,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4046,7 +4255,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -4070,6 +4279,454 @@ func (x *GetCallResponse) GetIsExact() bool {
 	return false
 }
 
+// Asks for a chart's worth of calls.
+type ChartCallsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The first call, or 0 for the start.
+	FirstNumber int64 `protobuf:"varint,2,opt,name=first_number,json=firstNumber,proto3" json:"first_number,omitempty"`
+	// The last call, or 0 for the end.
+	LastNumber int64 `protobuf:"varint,3,opt,name=last_number,json=lastNumber,proto3" json:"last_number,omitempty"`
+	// At most this many spans: 100 by default, 1,000 at most.
+	Spans         int32 `protobuf:"varint,4,opt,name=spans,proto3" json:"spans,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChartCallsRequest) Reset() {
+	*x = ChartCallsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChartCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChartCallsRequest) ProtoMessage() {}
+
+func (x *ChartCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChartCallsRequest.ProtoReflect.Descriptor instead.
+func (*ChartCallsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *ChartCallsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ChartCallsRequest) GetFirstNumber() int64 {
+	if x != nil {
+		return x.FirstNumber
+	}
+	return 0
+}
+
+func (x *ChartCallsRequest) GetLastNumber() int64 {
+	if x != nil {
+		return x.LastNumber
+	}
+	return 0
+}
+
+func (x *ChartCallsRequest) GetSpans() int32 {
+	if x != nil {
+		return x.Spans
+	}
+	return 0
+}
+
+// Calls in a row.
+type CallSpan struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first of them.
+	FirstNumber int64 `protobuf:"varint,1,opt,name=first_number,json=firstNumber,proto3" json:"first_number,omitempty"`
+	// The last of them.
+	LastNumber int64 `protobuf:"varint,2,opt,name=last_number,json=lastNumber,proto3" json:"last_number,omitempty"`
+	// The one with the largest context.
+	Peak *Call `protobuf:"bytes,3,opt,name=peak,proto3" json:"peak,omitempty"`
+	// The size of the smallest context.
+	LeastContextTokens int64 `protobuf:"varint,4,opt,name=least_context_tokens,json=leastContextTokens,proto3" json:"least_context_tokens,omitempty"`
+	// How many of them were the first to use a newer checkpoint.
+	Adoptions int64 `protobuf:"varint,5,opt,name=adoptions,proto3" json:"adoptions,omitempty"`
+	// How many lost the cache through dreamd.
+	BreaksByDreamd int64 `protobuf:"varint,6,opt,name=breaks_by_dreamd,json=breaksByDreamd,proto3" json:"breaks_by_dreamd,omitempty"`
+	// Through the caller.
+	BreaksByCaller int64 `protobuf:"varint,7,opt,name=breaks_by_caller,json=breaksByCaller,proto3" json:"breaks_by_caller,omitempty"`
+	// Through time.
+	BreaksByTime  int64 `protobuf:"varint,8,opt,name=breaks_by_time,json=breaksByTime,proto3" json:"breaks_by_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CallSpan) Reset() {
+	*x = CallSpan{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CallSpan) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CallSpan) ProtoMessage() {}
+
+func (x *CallSpan) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CallSpan.ProtoReflect.Descriptor instead.
+func (*CallSpan) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *CallSpan) GetFirstNumber() int64 {
+	if x != nil {
+		return x.FirstNumber
+	}
+	return 0
+}
+
+func (x *CallSpan) GetLastNumber() int64 {
+	if x != nil {
+		return x.LastNumber
+	}
+	return 0
+}
+
+func (x *CallSpan) GetPeak() *Call {
+	if x != nil {
+		return x.Peak
+	}
+	return nil
+}
+
+func (x *CallSpan) GetLeastContextTokens() int64 {
+	if x != nil {
+		return x.LeastContextTokens
+	}
+	return 0
+}
+
+func (x *CallSpan) GetAdoptions() int64 {
+	if x != nil {
+		return x.Adoptions
+	}
+	return 0
+}
+
+func (x *CallSpan) GetBreaksByDreamd() int64 {
+	if x != nil {
+		return x.BreaksByDreamd
+	}
+	return 0
+}
+
+func (x *CallSpan) GetBreaksByCaller() int64 {
+	if x != nil {
+		return x.BreaksByCaller
+	}
+	return 0
+}
+
+func (x *CallSpan) GetBreaksByTime() int64 {
+	if x != nil {
+		return x.BreaksByTime
+	}
+	return 0
+}
+
+// A chart's worth of calls.
+type ChartCallsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In order. Each but the last has the same number of calls.
+	Spans         []*CallSpan `protobuf:"bytes,1,rep,name=spans,proto3" json:"spans,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChartCallsResponse) Reset() {
+	*x = ChartCallsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChartCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChartCallsResponse) ProtoMessage() {}
+
+func (x *ChartCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChartCallsResponse.ProtoReflect.Descriptor instead.
+func (*ChartCallsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *ChartCallsResponse) GetSpans() []*CallSpan {
+	if x != nil {
+		return x.Spans
+	}
+	return nil
+}
+
+// Names one message of a session.
+type MessageName struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From 1. NOT_FOUND if there is no such message.
+	Sequence int64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// A branch that was set aside, or 0 for the log.
+	Branch        int64 `protobuf:"varint,2,opt,name=branch,proto3" json:"branch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MessageName) Reset() {
+	*x = MessageName{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MessageName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MessageName) ProtoMessage() {}
+
+func (x *MessageName) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MessageName.ProtoReflect.Descriptor instead.
+func (*MessageName) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *MessageName) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *MessageName) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+// Asks what the model sees of some messages.
+type LocateMessagesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// At most 1,000.
+	Messages []*MessageName `protobuf:"bytes,2,rep,name=messages,proto3" json:"messages,omitempty"`
+	// The number of a call, or 0 for the context as it is now.
+	Call          int64 `protobuf:"varint,3,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateMessagesRequest) Reset() {
+	*x = LocateMessagesRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateMessagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateMessagesRequest) ProtoMessage() {}
+
+func (x *LocateMessagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateMessagesRequest.ProtoReflect.Descriptor instead.
+func (*LocateMessagesRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *LocateMessagesRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *LocateMessagesRequest) GetMessages() []*MessageName {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+func (x *LocateMessagesRequest) GetCall() int64 {
+	if x != nil {
+		return x.Call
+	}
+	return 0
+}
+
+// Where a message stands in a context.
+type Location struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the context has of it.
+	Place Place `protobuf:"varint,1,opt,name=place,proto3,enum=dreamd.v1.Place" json:"place,omitempty"`
+	// With `PLACE_MEMORY` or `PLACE_CARRIED`: the checkpoint that compacted it.
+	Checkpoint    int32 `protobuf:"varint,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Location) Reset() {
+	*x = Location{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Location) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Location) ProtoMessage() {}
+
+func (x *Location) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Location.ProtoReflect.Descriptor instead.
+func (*Location) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *Location) GetPlace() Place {
+	if x != nil {
+		return x.Place
+	}
+	return Place_PLACE_UNSPECIFIED
+}
+
+func (x *Location) GetCheckpoint() int32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+// What the model sees of some messages.
+type LocateMessagesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the order of the request.
+	Locations     []*Location `protobuf:"bytes,1,rep,name=locations,proto3" json:"locations,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LocateMessagesResponse) Reset() {
+	*x = LocateMessagesResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LocateMessagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LocateMessagesResponse) ProtoMessage() {}
+
+func (x *LocateMessagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LocateMessagesResponse.ProtoReflect.Descriptor instead.
+func (*LocateMessagesResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *LocateMessagesResponse) GetLocations() []*Location {
+	if x != nil {
+		return x.Locations
+	}
+	return nil
+}
+
 // Asks for the sums of model calls.
 type ListSavingsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4089,7 +4746,7 @@ type ListSavingsRequest struct {
 
 func (x *ListSavingsRequest) Reset() {
 	*x = ListSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4101,7 +4758,7 @@ func (x *ListSavingsRequest) String() string {
 func (*ListSavingsRequest) ProtoMessage() {}
 
 func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4114,7 +4771,7 @@ func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsRequest.ProtoReflect.Descriptor instead.
 func (*ListSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListSavingsRequest) GetSessionId() string {
@@ -4152,7 +4809,7 @@ func (x *ListSavingsRequest) GetPageToken() string {
 	return ""
 }
 
-// Model calls of one session and day that have one price.
+// Model calls of one day that have one price.
 type Savings struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The start of the day, in UTC.
@@ -4171,7 +4828,7 @@ type Savings struct {
 
 func (x *Savings) Reset() {
 	*x = Savings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4183,7 +4840,7 @@ func (x *Savings) String() string {
 func (*Savings) ProtoMessage() {}
 
 func (x *Savings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4196,7 +4853,7 @@ func (x *Savings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Savings.ProtoReflect.Descriptor instead.
 func (*Savings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *Savings) GetDay() *timestamppb.Timestamp {
@@ -4249,7 +4906,7 @@ type SessionSavings struct {
 
 func (x *SessionSavings) Reset() {
 	*x = SessionSavings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4261,7 +4918,7 @@ func (x *SessionSavings) String() string {
 func (*SessionSavings) ProtoMessage() {}
 
 func (x *SessionSavings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4274,7 +4931,7 @@ func (x *SessionSavings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSavings.ProtoReflect.Descriptor instead.
 func (*SessionSavings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *SessionSavings) GetSessionId() string {
@@ -4311,7 +4968,7 @@ type ListSavingsResponse struct {
 
 func (x *ListSavingsResponse) Reset() {
 	*x = ListSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4323,7 +4980,7 @@ func (x *ListSavingsResponse) String() string {
 func (*ListSavingsResponse) ProtoMessage() {}
 
 func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4336,7 +4993,7 @@ func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsResponse.ProtoReflect.Descriptor instead.
 func (*ListSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListSavingsResponse) GetSessions() []*SessionSavings {
@@ -4353,6 +5010,98 @@ func (x *ListSavingsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// Asks for the sums of many sessions together.
+type SumSavingsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only sessions that have all of these labels.
+	Labels        map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SumSavingsRequest) Reset() {
+	*x = SumSavingsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SumSavingsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SumSavingsRequest) ProtoMessage() {}
+
+func (x *SumSavingsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SumSavingsRequest.ProtoReflect.Descriptor instead.
+func (*SumSavingsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *SumSavingsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+// The sums of many sessions together.
+type SumSavingsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By day.
+	Savings       []*Savings `protobuf:"bytes,1,rep,name=savings,proto3" json:"savings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SumSavingsResponse) Reset() {
+	*x = SumSavingsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SumSavingsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SumSavingsResponse) ProtoMessage() {}
+
+func (x *SumSavingsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SumSavingsResponse.ProtoReflect.Descriptor instead.
+func (*SumSavingsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *SumSavingsResponse) GetSavings() []*Savings {
+	if x != nil {
+		return x.Savings
+	}
+	return nil
+}
+
 // Asks for one session.
 type GetSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4364,7 +5113,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4376,7 +5125,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4389,7 +5138,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -4410,7 +5159,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4422,7 +5171,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4435,7 +5184,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -4460,7 +5209,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4472,7 +5221,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4485,7 +5234,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -4520,7 +5269,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4532,7 +5281,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4545,7 +5294,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -4563,14 +5312,16 @@ type ListSessionsRequest struct {
 	// From the previous page.
 	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only sessions that have all of these labels.
-	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Orders them by their last change, not by id. One that changes between two pages may be missed.
+	NewestFirst   bool `protobuf:"varint,4,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4582,7 +5333,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4595,7 +5346,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -4619,10 +5370,17 @@ func (x *ListSessionsRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *ListSessionsRequest) GetNewestFirst() bool {
+	if x != nil {
+		return x.NewestFirst
+	}
+	return false
+}
+
 // A page of sessions.
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// By id.
+	// By id, or the newest first.
 	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -4632,7 +5390,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4644,7 +5402,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4657,7 +5415,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -4685,7 +5443,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4697,7 +5455,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4710,7 +5468,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -4731,7 +5489,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4743,7 +5501,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4756,7 +5514,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -4777,7 +5535,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4789,7 +5547,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4802,7 +5560,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -4827,7 +5585,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4839,7 +5597,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4852,7 +5610,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -4887,7 +5645,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4899,7 +5657,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4912,7 +5670,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -4933,7 +5691,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4945,7 +5703,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4958,7 +5716,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -4981,7 +5739,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4993,7 +5751,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5006,7 +5764,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -5038,7 +5796,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5050,7 +5808,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5063,7 +5821,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -5399,7 +6157,19 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\"z\n" +
 	"\x17ListCheckpointsResponse\x127\n" +
 	"\vcheckpoints\x18\x01 \x03(\v2\x15.dreamd.v1.CheckpointR\vcheckpoints\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"c\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"e\n" +
+	"\x14GetCheckpointRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
+	"\x06number\x18\x02 \x01(\x05R\x06number\x12\x16\n" +
+	"\x06branch\x18\x03 \x01(\x03R\x06branch\"\x87\x01\n" +
+	"\x15GetCheckpointResponse\x125\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\v2\x15.dreamd.v1.CheckpointR\n" +
+	"checkpoint\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\tR\x06memory\x12\x1f\n" +
+	"\vlast_number\x18\x03 \x01(\x05R\n" +
+	"lastNumber\"c\n" +
 	"\vInputTokens\x12\x14\n" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1d\n" +
 	"\n" +
@@ -5451,7 +6221,41 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x0fGetCallResponse\x12#\n" +
 	"\x04call\x18\x01 \x01(\v2\x0f.dreamd.v1.CallR\x04call\x12,\n" +
 	"\acontext\x18\x02 \x01(\v2\x12.dreamd.v1.ContextR\acontext\x12\x19\n" +
-	"\bis_exact\x18\x03 \x01(\bR\aisExact\"\xa8\x02\n" +
+	"\bis_exact\x18\x03 \x01(\bR\aisExact\"\x8c\x01\n" +
+	"\x11ChartCallsRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12!\n" +
+	"\ffirst_number\x18\x02 \x01(\x03R\vfirstNumber\x12\x1f\n" +
+	"\vlast_number\x18\x03 \x01(\x03R\n" +
+	"lastNumber\x12\x14\n" +
+	"\x05spans\x18\x04 \x01(\x05R\x05spans\"\xbd\x02\n" +
+	"\bCallSpan\x12!\n" +
+	"\ffirst_number\x18\x01 \x01(\x03R\vfirstNumber\x12\x1f\n" +
+	"\vlast_number\x18\x02 \x01(\x03R\n" +
+	"lastNumber\x12#\n" +
+	"\x04peak\x18\x03 \x01(\v2\x0f.dreamd.v1.CallR\x04peak\x120\n" +
+	"\x14least_context_tokens\x18\x04 \x01(\x03R\x12leastContextTokens\x12\x1c\n" +
+	"\tadoptions\x18\x05 \x01(\x03R\tadoptions\x12(\n" +
+	"\x10breaks_by_dreamd\x18\x06 \x01(\x03R\x0ebreaksByDreamd\x12(\n" +
+	"\x10breaks_by_caller\x18\a \x01(\x03R\x0ebreaksByCaller\x12$\n" +
+	"\x0ebreaks_by_time\x18\b \x01(\x03R\fbreaksByTime\"?\n" +
+	"\x12ChartCallsResponse\x12)\n" +
+	"\x05spans\x18\x01 \x03(\v2\x13.dreamd.v1.CallSpanR\x05spans\"A\n" +
+	"\vMessageName\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x16\n" +
+	"\x06branch\x18\x02 \x01(\x03R\x06branch\"~\n" +
+	"\x15LocateMessagesRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x122\n" +
+	"\bmessages\x18\x02 \x03(\v2\x16.dreamd.v1.MessageNameR\bmessages\x12\x12\n" +
+	"\x04call\x18\x03 \x01(\x03R\x04call\"R\n" +
+	"\bLocation\x12&\n" +
+	"\x05place\x18\x01 \x01(\x0e2\x10.dreamd.v1.PlaceR\x05place\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x02 \x01(\x05R\n" +
+	"checkpoint\"K\n" +
+	"\x16LocateMessagesResponse\x121\n" +
+	"\tlocations\x18\x01 \x03(\v2\x13.dreamd.v1.LocationR\tlocations\"\xa8\x02\n" +
 	"\x12ListSavingsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12A\n" +
@@ -5480,7 +6284,14 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"t\n" +
 	"\x13ListSavingsResponse\x125\n" +
 	"\bsessions\x18\x01 \x03(\v2\x19.dreamd.v1.SessionSavingsR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"2\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x90\x01\n" +
+	"\x11SumSavingsRequest\x12@\n" +
+	"\x06labels\x18\x01 \x03(\v2(.dreamd.v1.SumSavingsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"B\n" +
+	"\x12SumSavingsResponse\x12,\n" +
+	"\asavings\x18\x01 \x03(\v2\x12.dreamd.v1.SavingsR\asavings\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"B\n" +
@@ -5495,12 +6306,13 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"E\n" +
 	"\x15UpdateSessionResponse\x12,\n" +
-	"\asession\x18\x01 \x01(\v2\x12.dreamd.v1.SessionR\asession\"\xd0\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x12.dreamd.v1.SessionR\asession\"\xf3\x01\n" +
 	"\x13ListSessionsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12B\n" +
-	"\x06labels\x18\x03 \x03(\v2*.dreamd.v1.ListSessionsRequest.LabelsEntryR\x06labels\x1a9\n" +
+	"\x06labels\x18\x03 \x03(\v2*.dreamd.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12!\n" +
+	"\fnewest_first\x18\x04 \x01(\bR\vnewestFirst\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
@@ -5564,7 +6376,18 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x17CACHE_BREAK_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12CACHE_BREAK_DREAMD\x10\x01\x12\x16\n" +
 	"\x12CACHE_BREAK_CALLER\x10\x02\x12\x14\n" +
-	"\x10CACHE_BREAK_TIME\x10\x032\xd4\x0e\n" +
+	"\x10CACHE_BREAK_TIME\x10\x03*\xdb\x01\n" +
+	"\x05Place\x12\x15\n" +
+	"\x11PLACE_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0ePLACE_VERBATIM\x10\x01\x12\x13\n" +
+	"\x0fPLACE_SHORTENED\x10\x02\x12\x11\n" +
+	"\rPLACE_CARRIED\x10\x03\x12\x10\n" +
+	"\fPLACE_MEMORY\x10\x04\x12\x12\n" +
+	"\x0ePLACE_LEFT_OUT\x10\x05\x12\x16\n" +
+	"\x12PLACE_REPLACED_PIN\x10\x06\x12\x11\n" +
+	"\rPLACE_DROPPED\x10\a\x12\x16\n" +
+	"\x12PLACE_OTHER_BRANCH\x10\b\x12\x16\n" +
+	"\x12PLACE_NOT_YET_SAID\x10\t2\x95\x11\n" +
 	"\rMemoryService\x12R\n" +
 	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
 	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
@@ -5579,10 +6402,16 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x0eSearchSessions\x12 .dreamd.v1.SearchSessionsRequest\x1a!.dreamd.v1.SearchSessionsResponse\x12R\n" +
 	"\rGetRecallTool\x12\x1f.dreamd.v1.GetRecallToolRequest\x1a .dreamd.v1.GetRecallToolResponse\x12=\n" +
 	"\x06Recall\x12\x18.dreamd.v1.RecallRequest\x1a\x19.dreamd.v1.RecallResponse\x12X\n" +
-	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12F\n" +
+	"\x0fListCheckpoints\x12!.dreamd.v1.ListCheckpointsRequest\x1a\".dreamd.v1.ListCheckpointsResponse\x12R\n" +
+	"\rGetCheckpoint\x12\x1f.dreamd.v1.GetCheckpointRequest\x1a .dreamd.v1.GetCheckpointResponse\x12F\n" +
 	"\tListCalls\x12\x1b.dreamd.v1.ListCallsRequest\x1a\x1c.dreamd.v1.ListCallsResponse\x12@\n" +
-	"\aGetCall\x12\x19.dreamd.v1.GetCallRequest\x1a\x1a.dreamd.v1.GetCallResponse\x12L\n" +
+	"\aGetCall\x12\x19.dreamd.v1.GetCallRequest\x1a\x1a.dreamd.v1.GetCallResponse\x12I\n" +
+	"\n" +
+	"ChartCalls\x12\x1c.dreamd.v1.ChartCallsRequest\x1a\x1d.dreamd.v1.ChartCallsResponse\x12U\n" +
+	"\x0eLocateMessages\x12 .dreamd.v1.LocateMessagesRequest\x1a!.dreamd.v1.LocateMessagesResponse\x12L\n" +
 	"\vListSavings\x12\x1d.dreamd.v1.ListSavingsRequest\x1a\x1e.dreamd.v1.ListSavingsResponse\x12I\n" +
+	"\n" +
+	"SumSavings\x12\x1c.dreamd.v1.SumSavingsRequest\x1a\x1d.dreamd.v1.SumSavingsResponse\x12I\n" +
 	"\n" +
 	"GetSession\x12\x1c.dreamd.v1.GetSessionRequest\x1a\x1d.dreamd.v1.GetSessionResponse\x12R\n" +
 	"\rUpdateSession\x12\x1f.dreamd.v1.UpdateSessionRequest\x1a .dreamd.v1.UpdateSessionResponse\x12O\n" +
@@ -5605,8 +6434,8 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 	return file_dreamd_v1_memory_proto_rawDescData
 }
 
-var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 73)
+var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -5614,211 +6443,240 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(MemoryRole)(0),                 // 3: dreamd.v1.MemoryRole
 	(State)(0),                      // 4: dreamd.v1.State
 	(CacheBreak)(0),                 // 5: dreamd.v1.CacheBreak
-	(*ToolCall)(nil),                // 6: dreamd.v1.ToolCall
-	(*Message)(nil),                 // 7: dreamd.v1.Message
-	(*Policy)(nil),                  // 8: dreamd.v1.Policy
-	(*ReportedUsage)(nil),           // 9: dreamd.v1.ReportedUsage
-	(*SessionSpec)(nil),             // 10: dreamd.v1.SessionSpec
-	(*Usage)(nil),                   // 11: dreamd.v1.Usage
-	(*Context)(nil),                 // 12: dreamd.v1.Context
-	(*ContextError)(nil),            // 13: dreamd.v1.ContextError
-	(*Session)(nil),                 // 14: dreamd.v1.Session
-	(*Checkpoint)(nil),              // 15: dreamd.v1.Checkpoint
-	(*AppendMessageRequest)(nil),    // 16: dreamd.v1.AppendMessageRequest
-	(*AppendMessageResponse)(nil),   // 17: dreamd.v1.AppendMessageResponse
-	(*StreamAppendsRequest)(nil),    // 18: dreamd.v1.StreamAppendsRequest
-	(*StreamAppendsResponse)(nil),   // 19: dreamd.v1.StreamAppendsResponse
-	(*GetContextRequest)(nil),       // 20: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 21: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 22: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 23: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 24: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 25: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 26: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 27: dreamd.v1.RewindSessionResponse
-	(*Branch)(nil),                  // 28: dreamd.v1.Branch
-	(*ListBranchesRequest)(nil),     // 29: dreamd.v1.ListBranchesRequest
-	(*ListBranchesResponse)(nil),    // 30: dreamd.v1.ListBranchesResponse
-	(*ListMessagesRequest)(nil),     // 31: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 32: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 33: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 34: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 35: dreamd.v1.SearchHistoryResponse
-	(*SearchSessionsRequest)(nil),   // 36: dreamd.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),  // 37: dreamd.v1.SearchSessionsResponse
-	(*GetRecallToolRequest)(nil),    // 38: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 39: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 40: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 41: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 42: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 43: dreamd.v1.ListCheckpointsResponse
-	(*InputTokens)(nil),             // 44: dreamd.v1.InputTokens
-	(*Bill)(nil),                    // 45: dreamd.v1.Bill
-	(*Call)(nil),                    // 46: dreamd.v1.Call
-	(*ListCallsRequest)(nil),        // 47: dreamd.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 48: dreamd.v1.ListCallsResponse
-	(*GetCallRequest)(nil),          // 49: dreamd.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 50: dreamd.v1.GetCallResponse
-	(*ListSavingsRequest)(nil),      // 51: dreamd.v1.ListSavingsRequest
-	(*Savings)(nil),                 // 52: dreamd.v1.Savings
-	(*SessionSavings)(nil),          // 53: dreamd.v1.SessionSavings
-	(*ListSavingsResponse)(nil),     // 54: dreamd.v1.ListSavingsResponse
-	(*GetSessionRequest)(nil),       // 55: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 56: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 57: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 58: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 59: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 60: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 61: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 62: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 63: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 64: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 65: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 66: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 67: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 68: dreamd.v1.ImportSessionResponse
-	nil,                             // 69: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 70: dreamd.v1.Session.LabelsEntry
-	nil,                             // 71: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 72: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 73: dreamd.v1.SearchSessionsRequest.LabelsEntry
-	nil,                             // 74: dreamd.v1.RecallRequest.LabelsEntry
-	nil,                             // 75: dreamd.v1.ListSavingsRequest.LabelsEntry
-	nil,                             // 76: dreamd.v1.SessionSavings.LabelsEntry
-	nil,                             // 77: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 78: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 79: google.protobuf.Timestamp
+	(Place)(0),                      // 6: dreamd.v1.Place
+	(*ToolCall)(nil),                // 7: dreamd.v1.ToolCall
+	(*Message)(nil),                 // 8: dreamd.v1.Message
+	(*Policy)(nil),                  // 9: dreamd.v1.Policy
+	(*ReportedUsage)(nil),           // 10: dreamd.v1.ReportedUsage
+	(*SessionSpec)(nil),             // 11: dreamd.v1.SessionSpec
+	(*Usage)(nil),                   // 12: dreamd.v1.Usage
+	(*Context)(nil),                 // 13: dreamd.v1.Context
+	(*ContextError)(nil),            // 14: dreamd.v1.ContextError
+	(*Session)(nil),                 // 15: dreamd.v1.Session
+	(*Checkpoint)(nil),              // 16: dreamd.v1.Checkpoint
+	(*AppendMessageRequest)(nil),    // 17: dreamd.v1.AppendMessageRequest
+	(*AppendMessageResponse)(nil),   // 18: dreamd.v1.AppendMessageResponse
+	(*StreamAppendsRequest)(nil),    // 19: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 20: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 21: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 22: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 23: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 24: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 25: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 26: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 27: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 28: dreamd.v1.RewindSessionResponse
+	(*Branch)(nil),                  // 29: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 30: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 31: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 32: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 33: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 34: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 35: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 36: dreamd.v1.SearchHistoryResponse
+	(*SearchSessionsRequest)(nil),   // 37: dreamd.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),  // 38: dreamd.v1.SearchSessionsResponse
+	(*GetRecallToolRequest)(nil),    // 39: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 40: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 41: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 42: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 43: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 44: dreamd.v1.ListCheckpointsResponse
+	(*GetCheckpointRequest)(nil),    // 45: dreamd.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),   // 46: dreamd.v1.GetCheckpointResponse
+	(*InputTokens)(nil),             // 47: dreamd.v1.InputTokens
+	(*Bill)(nil),                    // 48: dreamd.v1.Bill
+	(*Call)(nil),                    // 49: dreamd.v1.Call
+	(*ListCallsRequest)(nil),        // 50: dreamd.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 51: dreamd.v1.ListCallsResponse
+	(*GetCallRequest)(nil),          // 52: dreamd.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 53: dreamd.v1.GetCallResponse
+	(*ChartCallsRequest)(nil),       // 54: dreamd.v1.ChartCallsRequest
+	(*CallSpan)(nil),                // 55: dreamd.v1.CallSpan
+	(*ChartCallsResponse)(nil),      // 56: dreamd.v1.ChartCallsResponse
+	(*MessageName)(nil),             // 57: dreamd.v1.MessageName
+	(*LocateMessagesRequest)(nil),   // 58: dreamd.v1.LocateMessagesRequest
+	(*Location)(nil),                // 59: dreamd.v1.Location
+	(*LocateMessagesResponse)(nil),  // 60: dreamd.v1.LocateMessagesResponse
+	(*ListSavingsRequest)(nil),      // 61: dreamd.v1.ListSavingsRequest
+	(*Savings)(nil),                 // 62: dreamd.v1.Savings
+	(*SessionSavings)(nil),          // 63: dreamd.v1.SessionSavings
+	(*ListSavingsResponse)(nil),     // 64: dreamd.v1.ListSavingsResponse
+	(*SumSavingsRequest)(nil),       // 65: dreamd.v1.SumSavingsRequest
+	(*SumSavingsResponse)(nil),      // 66: dreamd.v1.SumSavingsResponse
+	(*GetSessionRequest)(nil),       // 67: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 68: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 69: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 70: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 71: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 72: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 73: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 74: dreamd.v1.DeleteSessionResponse
+	(*WatchSessionRequest)(nil),     // 75: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 76: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 77: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 78: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 79: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 80: dreamd.v1.ImportSessionResponse
+	nil,                             // 81: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 82: dreamd.v1.Session.LabelsEntry
+	nil,                             // 83: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 84: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 85: dreamd.v1.SearchSessionsRequest.LabelsEntry
+	nil,                             // 86: dreamd.v1.RecallRequest.LabelsEntry
+	nil,                             // 87: dreamd.v1.ListSavingsRequest.LabelsEntry
+	nil,                             // 88: dreamd.v1.SessionSavings.LabelsEntry
+	nil,                             // 89: dreamd.v1.SumSavingsRequest.LabelsEntry
+	nil,                             // 90: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 91: dreamd.v1.ListSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 92: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
-	6,   // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
+	7,   // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
 	1,   // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
-	79,  // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	92,  // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
 	3,   // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
 	0,   // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
-	8,   // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	69,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
-	7,   // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
-	7,   // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
-	11,  // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
-	11,  // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
-	8,   // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	70,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	79,  // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	79,  // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	9,   // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
+	81,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	8,   // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
+	8,   // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
+	12,  // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
+	12,  // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
+	9,   // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
+	82,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	92,  // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	92,  // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0,   // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
 	4,   // 16: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	79,  // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	79,  // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
-	7,   // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
+	92,  // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	92,  // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	8,   // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
 	0,   // 20: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
 	2,   // 21: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
-	8,   // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	71,  // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	10,  // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,   // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	11,  // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	12,  // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	13,  // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	16,  // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	17,  // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	10,  // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
-	12,  // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	7,   // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	9,   // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
+	83,  // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	11,  // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	10,  // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	12,  // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	13,  // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	14,  // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	17,  // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	18,  // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	11,  // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	13,  // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	8,   // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
 	0,   // 34: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
 	2,   // 35: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	8,   // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	72,  // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	10,  // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
-	9,   // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	11,  // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	12,  // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	13,  // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	11,  // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	15,  // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	79,  // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	28,  // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	7,   // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	79,  // 48: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
-	34,  // 49: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	73,  // 50: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
-	34,  // 51: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
+	9,   // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	84,  // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	11,  // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	10,  // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	12,  // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	13,  // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	14,  // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	12,  // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	16,  // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	92,  // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	29,  // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	8,   // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	92,  // 48: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
+	35,  // 49: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	85,  // 50: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
+	35,  // 51: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
 	0,   // 52: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	74,  // 53: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
-	15,  // 54: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	44,  // 55: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
-	44,  // 56: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
-	79,  // 57: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	45,  // 58: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
-	5,   // 59: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
-	46,  // 60: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
-	46,  // 61: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
-	12,  // 62: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
-	75,  // 63: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
-	79,  // 64: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
-	79,  // 65: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
-	45,  // 66: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
-	76,  // 67: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
-	52,  // 68: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
-	53,  // 69: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
-	14,  // 70: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	8,   // 71: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	77,  // 72: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	14,  // 73: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	78,  // 74: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	14,  // 75: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	11,  // 76: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	15,  // 77: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	16,  // 78: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	18,  // 79: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	20,  // 80: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	22,  // 81: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	24,  // 82: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	26,  // 83: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	29,  // 84: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	31,  // 85: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	33,  // 86: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	36,  // 87: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
-	38,  // 88: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	40,  // 89: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	42,  // 90: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	47,  // 91: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
-	49,  // 92: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
-	51,  // 93: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
-	55,  // 94: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	57,  // 95: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	59,  // 96: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	61,  // 97: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	63,  // 98: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	65,  // 99: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	67,  // 100: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	17,  // 101: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	19,  // 102: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	21,  // 103: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	23,  // 104: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	25,  // 105: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	27,  // 106: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	30,  // 107: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	32,  // 108: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	35,  // 109: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	37,  // 110: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
-	39,  // 111: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	41,  // 112: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	43,  // 113: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	48,  // 114: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
-	50,  // 115: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
-	54,  // 116: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
-	56,  // 117: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	58,  // 118: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	60,  // 119: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	62,  // 120: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	64,  // 121: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	66,  // 122: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	68,  // 123: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	101, // [101:124] is the sub-list for method output_type
-	78,  // [78:101] is the sub-list for method input_type
-	78,  // [78:78] is the sub-list for extension type_name
-	78,  // [78:78] is the sub-list for extension extendee
-	0,   // [0:78] is the sub-list for field type_name
+	86,  // 53: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
+	16,  // 54: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	16,  // 55: dreamd.v1.GetCheckpointResponse.checkpoint:type_name -> dreamd.v1.Checkpoint
+	47,  // 56: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
+	47,  // 57: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
+	92,  // 58: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	48,  // 59: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
+	5,   // 60: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
+	49,  // 61: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
+	49,  // 62: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
+	13,  // 63: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
+	49,  // 64: dreamd.v1.CallSpan.peak:type_name -> dreamd.v1.Call
+	55,  // 65: dreamd.v1.ChartCallsResponse.spans:type_name -> dreamd.v1.CallSpan
+	57,  // 66: dreamd.v1.LocateMessagesRequest.messages:type_name -> dreamd.v1.MessageName
+	6,   // 67: dreamd.v1.Location.place:type_name -> dreamd.v1.Place
+	59,  // 68: dreamd.v1.LocateMessagesResponse.locations:type_name -> dreamd.v1.Location
+	87,  // 69: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
+	92,  // 70: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
+	92,  // 71: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
+	48,  // 72: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
+	88,  // 73: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
+	62,  // 74: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
+	63,  // 75: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
+	89,  // 76: dreamd.v1.SumSavingsRequest.labels:type_name -> dreamd.v1.SumSavingsRequest.LabelsEntry
+	62,  // 77: dreamd.v1.SumSavingsResponse.savings:type_name -> dreamd.v1.Savings
+	15,  // 78: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	9,   // 79: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	90,  // 80: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	15,  // 81: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	91,  // 82: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	15,  // 83: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	12,  // 84: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	16,  // 85: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	17,  // 86: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	19,  // 87: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	21,  // 88: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	23,  // 89: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	25,  // 90: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	27,  // 91: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	30,  // 92: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	32,  // 93: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	34,  // 94: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	37,  // 95: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
+	39,  // 96: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	41,  // 97: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	43,  // 98: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	45,  // 99: dreamd.v1.MemoryService.GetCheckpoint:input_type -> dreamd.v1.GetCheckpointRequest
+	50,  // 100: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
+	52,  // 101: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
+	54,  // 102: dreamd.v1.MemoryService.ChartCalls:input_type -> dreamd.v1.ChartCallsRequest
+	58,  // 103: dreamd.v1.MemoryService.LocateMessages:input_type -> dreamd.v1.LocateMessagesRequest
+	61,  // 104: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
+	65,  // 105: dreamd.v1.MemoryService.SumSavings:input_type -> dreamd.v1.SumSavingsRequest
+	67,  // 106: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	69,  // 107: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	71,  // 108: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	73,  // 109: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	75,  // 110: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	77,  // 111: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	79,  // 112: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	18,  // 113: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	20,  // 114: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	22,  // 115: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	24,  // 116: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	26,  // 117: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	28,  // 118: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	31,  // 119: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	33,  // 120: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	36,  // 121: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	38,  // 122: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
+	40,  // 123: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	42,  // 124: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	44,  // 125: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	46,  // 126: dreamd.v1.MemoryService.GetCheckpoint:output_type -> dreamd.v1.GetCheckpointResponse
+	51,  // 127: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
+	53,  // 128: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
+	56,  // 129: dreamd.v1.MemoryService.ChartCalls:output_type -> dreamd.v1.ChartCallsResponse
+	60,  // 130: dreamd.v1.MemoryService.LocateMessages:output_type -> dreamd.v1.LocateMessagesResponse
+	64,  // 131: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
+	66,  // 132: dreamd.v1.MemoryService.SumSavings:output_type -> dreamd.v1.SumSavingsResponse
+	68,  // 133: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	70,  // 134: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	72,  // 135: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	74,  // 136: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	76,  // 137: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	78,  // 138: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	80,  // 139: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	113, // [113:140] is the sub-list for method output_type
+	86,  // [86:113] is the sub-list for method input_type
+	86,  // [86:86] is the sub-list for extension type_name
+	86,  // [86:86] is the sub-list for extension extendee
+	0,   // [0:86] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -5837,8 +6695,8 @@ func file_dreamd_v1_memory_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   73,
+			NumEnums:      7,
+			NumMessages:   85,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,9 +32,13 @@ const (
 	MemoryService_GetRecallTool_FullMethodName   = "/dreamd.v1.MemoryService/GetRecallTool"
 	MemoryService_Recall_FullMethodName          = "/dreamd.v1.MemoryService/Recall"
 	MemoryService_ListCheckpoints_FullMethodName = "/dreamd.v1.MemoryService/ListCheckpoints"
+	MemoryService_GetCheckpoint_FullMethodName   = "/dreamd.v1.MemoryService/GetCheckpoint"
 	MemoryService_ListCalls_FullMethodName       = "/dreamd.v1.MemoryService/ListCalls"
 	MemoryService_GetCall_FullMethodName         = "/dreamd.v1.MemoryService/GetCall"
+	MemoryService_ChartCalls_FullMethodName      = "/dreamd.v1.MemoryService/ChartCalls"
+	MemoryService_LocateMessages_FullMethodName  = "/dreamd.v1.MemoryService/LocateMessages"
 	MemoryService_ListSavings_FullMethodName     = "/dreamd.v1.MemoryService/ListSavings"
+	MemoryService_SumSavings_FullMethodName      = "/dreamd.v1.MemoryService/SumSavings"
 	MemoryService_GetSession_FullMethodName      = "/dreamd.v1.MemoryService/GetSession"
 	MemoryService_UpdateSession_FullMethodName   = "/dreamd.v1.MemoryService/UpdateSession"
 	MemoryService_ListSessions_FullMethodName    = "/dreamd.v1.MemoryService/ListSessions"
@@ -84,17 +88,25 @@ type MemoryServiceClient interface {
 	Recall(ctx context.Context, in *RecallRequest, opts ...grpc.CallOption) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error)
+	// Reads one committed checkpoint, with its memory.
+	GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error)
 	// Lists the contexts that writes have handed out, by number.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
 	// Builds the context of one of those calls again.
 	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
+	// Thins a run of calls to a few spans, for a chart.
+	ChartCalls(ctx context.Context, in *ChartCallsRequest, opts ...grpc.CallOption) (*ChartCallsResponse, error)
+	// Says what the model sees of some messages, now or at a past call.
+	LocateMessages(ctx context.Context, in *LocateMessagesRequest, opts ...grpc.CallOption) (*LocateMessagesResponse, error)
 	// Sums the bills of the calls that a model answered, for each session and day.
 	ListSavings(ctx context.Context, in *ListSavingsRequest, opts ...grpc.CallOption) (*ListSavingsResponse, error)
+	// Sums those bills over all sessions, for each day.
+	SumSavings(ctx context.Context, in *SumSavingsRequest, opts ...grpc.CallOption) (*SumSavingsResponse, error)
 	// Describes one session, with its memory.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	// Changes a session's policy or labels. A changed policy rebuilds the context.
 	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
-	// Lists sessions by id, without their memory.
+	// Lists sessions, without their memory.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Erases a session and all that was derived from it. Deleting an unknown session succeeds.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
@@ -247,6 +259,16 @@ func (c *memoryServiceClient) ListCheckpoints(ctx context.Context, in *ListCheck
 	return out, nil
 }
 
+func (c *memoryServiceClient) GetCheckpoint(ctx context.Context, in *GetCheckpointRequest, opts ...grpc.CallOption) (*GetCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCheckpointResponse)
+	err := c.cc.Invoke(ctx, MemoryService_GetCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *memoryServiceClient) ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListCallsResponse)
@@ -267,10 +289,40 @@ func (c *memoryServiceClient) GetCall(ctx context.Context, in *GetCallRequest, o
 	return out, nil
 }
 
+func (c *memoryServiceClient) ChartCalls(ctx context.Context, in *ChartCallsRequest, opts ...grpc.CallOption) (*ChartCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ChartCallsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_ChartCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) LocateMessages(ctx context.Context, in *LocateMessagesRequest, opts ...grpc.CallOption) (*LocateMessagesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LocateMessagesResponse)
+	err := c.cc.Invoke(ctx, MemoryService_LocateMessages_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *memoryServiceClient) ListSavings(ctx context.Context, in *ListSavingsRequest, opts ...grpc.CallOption) (*ListSavingsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSavingsResponse)
 	err := c.cc.Invoke(ctx, MemoryService_ListSavings_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) SumSavings(ctx context.Context, in *SumSavingsRequest, opts ...grpc.CallOption) (*SumSavingsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SumSavingsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_SumSavings_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -408,17 +460,25 @@ type MemoryServiceServer interface {
 	Recall(context.Context, *RecallRequest) (*RecallResponse, error)
 	// Lists checkpoints by number, each after its scrapped attempts.
 	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// Reads one committed checkpoint, with its memory.
+	GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error)
 	// Lists the contexts that writes have handed out, by number.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
 	// Builds the context of one of those calls again.
 	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
+	// Thins a run of calls to a few spans, for a chart.
+	ChartCalls(context.Context, *ChartCallsRequest) (*ChartCallsResponse, error)
+	// Says what the model sees of some messages, now or at a past call.
+	LocateMessages(context.Context, *LocateMessagesRequest) (*LocateMessagesResponse, error)
 	// Sums the bills of the calls that a model answered, for each session and day.
 	ListSavings(context.Context, *ListSavingsRequest) (*ListSavingsResponse, error)
+	// Sums those bills over all sessions, for each day.
+	SumSavings(context.Context, *SumSavingsRequest) (*SumSavingsResponse, error)
 	// Describes one session, with its memory.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	// Changes a session's policy or labels. A changed policy rebuilds the context.
 	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
-	// Lists sessions by id, without their memory.
+	// Lists sessions, without their memory.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Erases a session and all that was derived from it. Deleting an unknown session succeeds.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
@@ -477,14 +537,26 @@ func (UnimplementedMemoryServiceServer) Recall(context.Context, *RecallRequest) 
 func (UnimplementedMemoryServiceServer) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCheckpoints not implemented")
 }
+func (UnimplementedMemoryServiceServer) GetCheckpoint(context.Context, *GetCheckpointRequest) (*GetCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCheckpoint not implemented")
+}
 func (UnimplementedMemoryServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
 }
 func (UnimplementedMemoryServiceServer) GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCall not implemented")
 }
+func (UnimplementedMemoryServiceServer) ChartCalls(context.Context, *ChartCallsRequest) (*ChartCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ChartCalls not implemented")
+}
+func (UnimplementedMemoryServiceServer) LocateMessages(context.Context, *LocateMessagesRequest) (*LocateMessagesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LocateMessages not implemented")
+}
 func (UnimplementedMemoryServiceServer) ListSavings(context.Context, *ListSavingsRequest) (*ListSavingsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSavings not implemented")
+}
+func (UnimplementedMemoryServiceServer) SumSavings(context.Context, *SumSavingsRequest) (*SumSavingsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SumSavings not implemented")
 }
 func (UnimplementedMemoryServiceServer) GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSession not implemented")
@@ -751,6 +823,24 @@ func _MemoryService_ListCheckpoints_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_GetCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).GetCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_GetCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).GetCheckpoint(ctx, req.(*GetCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MemoryService_ListCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListCallsRequest)
 	if err := dec(in); err != nil {
@@ -787,6 +877,42 @@ func _MemoryService_GetCall_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_ChartCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ChartCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).ChartCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_ChartCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).ChartCalls(ctx, req.(*ChartCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_LocateMessages_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LocateMessagesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).LocateMessages(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_LocateMessages_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).LocateMessages(ctx, req.(*LocateMessagesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MemoryService_ListSavings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListSavingsRequest)
 	if err := dec(in); err != nil {
@@ -801,6 +927,24 @@ func _MemoryService_ListSavings_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MemoryServiceServer).ListSavings(ctx, req.(*ListSavingsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_SumSavings_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SumSavingsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).SumSavings(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_SumSavings_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).SumSavings(ctx, req.(*SumSavingsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -962,6 +1106,10 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MemoryService_ListCheckpoints_Handler,
 		},
 		{
+			MethodName: "GetCheckpoint",
+			Handler:    _MemoryService_GetCheckpoint_Handler,
+		},
+		{
 			MethodName: "ListCalls",
 			Handler:    _MemoryService_ListCalls_Handler,
 		},
@@ -970,8 +1118,20 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _MemoryService_GetCall_Handler,
 		},
 		{
+			MethodName: "ChartCalls",
+			Handler:    _MemoryService_ChartCalls_Handler,
+		},
+		{
+			MethodName: "LocateMessages",
+			Handler:    _MemoryService_LocateMessages_Handler,
+		},
+		{
 			MethodName: "ListSavings",
 			Handler:    _MemoryService_ListSavings_Handler,
+		},
+		{
+			MethodName: "SumSavings",
+			Handler:    _MemoryService_SumSavings_Handler,
 		},
 		{
 			MethodName: "GetSession",

@@ -49,6 +49,19 @@ class CacheBreak(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     CACHE_BREAK_DREAMD: _ClassVar[CacheBreak]
     CACHE_BREAK_CALLER: _ClassVar[CacheBreak]
     CACHE_BREAK_TIME: _ClassVar[CacheBreak]
+
+class Place(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PLACE_UNSPECIFIED: _ClassVar[Place]
+    PLACE_VERBATIM: _ClassVar[Place]
+    PLACE_SHORTENED: _ClassVar[Place]
+    PLACE_CARRIED: _ClassVar[Place]
+    PLACE_MEMORY: _ClassVar[Place]
+    PLACE_LEFT_OUT: _ClassVar[Place]
+    PLACE_REPLACED_PIN: _ClassVar[Place]
+    PLACE_DROPPED: _ClassVar[Place]
+    PLACE_OTHER_BRANCH: _ClassVar[Place]
+    PLACE_NOT_YET_SAID: _ClassVar[Place]
 FORMAT_UNSPECIFIED: Format
 FORMAT_OPENAI_CHAT: Format
 FORMAT_OPENAI_RESPONSES: Format
@@ -74,6 +87,16 @@ CACHE_BREAK_UNSPECIFIED: CacheBreak
 CACHE_BREAK_DREAMD: CacheBreak
 CACHE_BREAK_CALLER: CacheBreak
 CACHE_BREAK_TIME: CacheBreak
+PLACE_UNSPECIFIED: Place
+PLACE_VERBATIM: Place
+PLACE_SHORTENED: Place
+PLACE_CARRIED: Place
+PLACE_MEMORY: Place
+PLACE_LEFT_OUT: Place
+PLACE_REPLACED_PIN: Place
+PLACE_DROPPED: Place
+PLACE_OTHER_BRANCH: Place
+PLACE_NOT_YET_SAID: Place
 
 class ToolCall(_message.Message):
     __slots__ = ("id", "name", "arguments")
@@ -645,6 +668,26 @@ class ListCheckpointsResponse(_message.Message):
     next_page_token: str
     def __init__(self, checkpoints: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class GetCheckpointRequest(_message.Message):
+    __slots__ = ("session_id", "number", "branch")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    number: int
+    branch: int
+    def __init__(self, session_id: _Optional[str] = ..., number: _Optional[int] = ..., branch: _Optional[int] = ...) -> None: ...
+
+class GetCheckpointResponse(_message.Message):
+    __slots__ = ("checkpoint", "memory", "last_number")
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    LAST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    checkpoint: Checkpoint
+    memory: str
+    last_number: int
+    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., memory: _Optional[str] = ..., last_number: _Optional[int] = ...) -> None: ...
+
 class InputTokens(_message.Message):
     __slots__ = ("total", "cache_read", "cache_write")
     TOTAL_FIELD_NUMBER: _ClassVar[int]
@@ -741,6 +784,76 @@ class GetCallResponse(_message.Message):
     is_exact: bool
     def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., is_exact: bool = ...) -> None: ...
 
+class ChartCallsRequest(_message.Message):
+    __slots__ = ("session_id", "first_number", "last_number", "spans")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    LAST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    first_number: int
+    last_number: int
+    spans: int
+    def __init__(self, session_id: _Optional[str] = ..., first_number: _Optional[int] = ..., last_number: _Optional[int] = ..., spans: _Optional[int] = ...) -> None: ...
+
+class CallSpan(_message.Message):
+    __slots__ = ("first_number", "last_number", "peak", "least_context_tokens", "adoptions", "breaks_by_dreamd", "breaks_by_caller", "breaks_by_time")
+    FIRST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    LAST_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PEAK_FIELD_NUMBER: _ClassVar[int]
+    LEAST_CONTEXT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ADOPTIONS_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_DREAMD_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_CALLER_FIELD_NUMBER: _ClassVar[int]
+    BREAKS_BY_TIME_FIELD_NUMBER: _ClassVar[int]
+    first_number: int
+    last_number: int
+    peak: Call
+    least_context_tokens: int
+    adoptions: int
+    breaks_by_dreamd: int
+    breaks_by_caller: int
+    breaks_by_time: int
+    def __init__(self, first_number: _Optional[int] = ..., last_number: _Optional[int] = ..., peak: _Optional[_Union[Call, _Mapping]] = ..., least_context_tokens: _Optional[int] = ..., adoptions: _Optional[int] = ..., breaks_by_dreamd: _Optional[int] = ..., breaks_by_caller: _Optional[int] = ..., breaks_by_time: _Optional[int] = ...) -> None: ...
+
+class ChartCallsResponse(_message.Message):
+    __slots__ = ("spans",)
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    spans: _containers.RepeatedCompositeFieldContainer[CallSpan]
+    def __init__(self, spans: _Optional[_Iterable[_Union[CallSpan, _Mapping]]] = ...) -> None: ...
+
+class MessageName(_message.Message):
+    __slots__ = ("sequence", "branch")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    branch: int
+    def __init__(self, sequence: _Optional[int] = ..., branch: _Optional[int] = ...) -> None: ...
+
+class LocateMessagesRequest(_message.Message):
+    __slots__ = ("session_id", "messages", "call")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    messages: _containers.RepeatedCompositeFieldContainer[MessageName]
+    call: int
+    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[MessageName, _Mapping]]] = ..., call: _Optional[int] = ...) -> None: ...
+
+class Location(_message.Message):
+    __slots__ = ("place", "checkpoint")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    place: Place
+    checkpoint: int
+    def __init__(self, place: _Optional[_Union[Place, str]] = ..., checkpoint: _Optional[int] = ...) -> None: ...
+
+class LocateMessagesResponse(_message.Message):
+    __slots__ = ("locations",)
+    LOCATIONS_FIELD_NUMBER: _ClassVar[int]
+    locations: _containers.RepeatedCompositeFieldContainer[Location]
+    def __init__(self, locations: _Optional[_Iterable[_Union[Location, _Mapping]]] = ...) -> None: ...
+
 class ListSavingsRequest(_message.Message):
     __slots__ = ("session_id", "labels", "start_time", "page_size", "page_token")
     class LabelsEntry(_message.Message):
@@ -801,6 +914,25 @@ class ListSavingsResponse(_message.Message):
     next_page_token: str
     def __init__(self, sessions: _Optional[_Iterable[_Union[SessionSavings, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
+class SumSavingsRequest(_message.Message):
+    __slots__ = ("labels",)
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class SumSavingsResponse(_message.Message):
+    __slots__ = ("savings",)
+    SAVINGS_FIELD_NUMBER: _ClassVar[int]
+    savings: _containers.RepeatedCompositeFieldContainer[Savings]
+    def __init__(self, savings: _Optional[_Iterable[_Union[Savings, _Mapping]]] = ...) -> None: ...
+
 class GetSessionRequest(_message.Message):
     __slots__ = ("session_id",)
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
@@ -837,7 +969,7 @@ class UpdateSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class ListSessionsRequest(_message.Message):
-    __slots__ = ("page_size", "page_token", "labels")
+    __slots__ = ("page_size", "page_token", "labels", "newest_first")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -848,10 +980,12 @@ class ListSessionsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIRST_FIELD_NUMBER: _ClassVar[int]
     page_size: int
     page_token: str
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    newest_first: bool
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., newest_first: bool = ...) -> None: ...
 
 class ListSessionsResponse(_message.Message):
     __slots__ = ("sessions", "next_page_token")

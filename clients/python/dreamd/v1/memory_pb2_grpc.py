@@ -106,6 +106,11 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsResponse.FromString,
                 _registered_method=True)
+        self.GetCheckpoint = channel.unary_unary(
+                '/dreamd.v1.MemoryService/GetCheckpoint',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.GetCheckpointRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCheckpointResponse.FromString,
+                _registered_method=True)
         self.ListCalls = channel.unary_unary(
                 '/dreamd.v1.MemoryService/ListCalls',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListCallsRequest.SerializeToString,
@@ -116,10 +121,25 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.GetCallRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCallResponse.FromString,
                 _registered_method=True)
+        self.ChartCalls = channel.unary_unary(
+                '/dreamd.v1.MemoryService/ChartCalls',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.ChartCallsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.ChartCallsResponse.FromString,
+                _registered_method=True)
+        self.LocateMessages = channel.unary_unary(
+                '/dreamd.v1.MemoryService/LocateMessages',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.LocateMessagesRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.LocateMessagesResponse.FromString,
+                _registered_method=True)
         self.ListSavings = channel.unary_unary(
                 '/dreamd.v1.MemoryService/ListSavings',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.FromString,
+                _registered_method=True)
+        self.SumSavings = channel.unary_unary(
+                '/dreamd.v1.MemoryService/SumSavings',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.SumSavingsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.SumSavingsResponse.FromString,
                 _registered_method=True)
         self.GetSession = channel.unary_unary(
                 '/dreamd.v1.MemoryService/GetSession',
@@ -261,6 +281,13 @@ class MemoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCheckpoint(self, request, context):
+        """Reads one committed checkpoint, with its memory.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListCalls(self, request, context):
         """Lists the contexts that writes have handed out, by number.
         """
@@ -275,8 +302,29 @@ class MemoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ChartCalls(self, request, context):
+        """Thins a run of calls to a few spans, for a chart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LocateMessages(self, request, context):
+        """Says what the model sees of some messages, now or at a past call.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListSavings(self, request, context):
         """Sums the bills of the calls that a model answered, for each session and day.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SumSavings(self, request, context):
+        """Sums those bills over all sessions, for each day.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -297,7 +345,7 @@ class MemoryServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ListSessions(self, request, context):
-        """Lists sessions by id, without their memory.
+        """Lists sessions, without their memory.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -399,6 +447,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.ListCheckpointsResponse.SerializeToString,
             ),
+            'GetCheckpoint': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCheckpoint,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCheckpointRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.GetCheckpointResponse.SerializeToString,
+            ),
             'ListCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListCalls,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListCallsRequest.FromString,
@@ -409,10 +462,25 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.GetCallRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.GetCallResponse.SerializeToString,
             ),
+            'ChartCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChartCalls,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.ChartCallsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.ChartCallsResponse.SerializeToString,
+            ),
+            'LocateMessages': grpc.unary_unary_rpc_method_handler(
+                    servicer.LocateMessages,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.LocateMessagesRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.LocateMessagesResponse.SerializeToString,
+            ),
             'ListSavings': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSavings,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.SerializeToString,
+            ),
+            'SumSavings': grpc.unary_unary_rpc_method_handler(
+                    servicer.SumSavings,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.SumSavingsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.SumSavingsResponse.SerializeToString,
             ),
             'GetSession': grpc.unary_unary_rpc_method_handler(
                     servicer.GetSession,
@@ -819,6 +887,33 @@ class MemoryService(object):
             _registered_method=True)
 
     @staticmethod
+    def GetCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/GetCheckpoint',
+            dreamd_dot_v1_dot_memory__pb2.GetCheckpointRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.GetCheckpointResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListCalls(request,
             target,
             options=(),
@@ -873,6 +968,60 @@ class MemoryService(object):
             _registered_method=True)
 
     @staticmethod
+    def ChartCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/ChartCalls',
+            dreamd_dot_v1_dot_memory__pb2.ChartCallsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.ChartCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LocateMessages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/LocateMessages',
+            dreamd_dot_v1_dot_memory__pb2.LocateMessagesRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.LocateMessagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ListSavings(request,
             target,
             options=(),
@@ -889,6 +1038,33 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/ListSavings',
             dreamd_dot_v1_dot_memory__pb2.ListSavingsRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.ListSavingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SumSavings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/SumSavings',
+            dreamd_dot_v1_dot_memory__pb2.SumSavingsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.SumSavingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

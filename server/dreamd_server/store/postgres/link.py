@@ -14,6 +14,7 @@ from dreamd_server.store.database import Row, named_queries
 
 _MACROS = {
     "now": "date_part('epoch', clock_timestamp())",
+    "has_labels": "labels::jsonb @> $2",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "started": "date_part('epoch', pg_postmaster_start_time())",
 }

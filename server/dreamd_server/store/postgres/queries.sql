@@ -22,11 +22,6 @@ WHERE application_name = 'dreamd' AND pg_get_userbyid(usesysid) = session_user
   AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
   AND backend_xid IS NOT NULL AND wait_event_type = 'Client' AND date_part('epoch', query_start) < {now} - $1;
 
--- name: sessions
-SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
-WHERE tenant = $4 AND id > $1 AND labels::jsonb @> $2
-ORDER BY id LIMIT $3;
-
 -- name: insert_terms
 INSERT INTO dreamd_terms (session_key, sequence, terms)
 VALUES ($1, $2, ARRAY(SELECT ('x' || term)::bit(32)::integer FROM unnest(string_to_array($3, ' ')) AS term));

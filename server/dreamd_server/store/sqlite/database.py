@@ -22,7 +22,11 @@ from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
 from dreamd_server.store.sqlite import room, schema
 
-_MACROS = {"now": "unixepoch('subsec')", "skip_locked": "", "started": "0"}
+# Looking for one value as text first spares most rows the parsing.
+_HAS_LABELS = """($2 = '{}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
+  SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
+))"""
+_MACROS = {"now": "unixepoch('subsec')", "skip_locked": "", "started": "0", "has_labels": _HAS_LABELS}
 _QUERIES = {name: sql.replace("$", "?") for name, sql in named_queries(__package__, _MACROS).items()}
 _READERS = 4
 _BUSY_MILLISECONDS = 5_000

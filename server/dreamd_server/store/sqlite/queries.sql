@@ -5,14 +5,6 @@ WHERE (session_key, number) IN (
   WHERE s.cuts > s.committed AND c.session_key = coalesce(s.job_run, s.key) AND c.number > s.committed
 );
 
--- name: sessions
--- Looking for one value as text first spares most rows the parsing.
-SELECT key, tenant, id, version, salt, labels, created_at, updated_at, state, is_outdated, {started} FROM dreamd_sessions
-WHERE tenant = $4 AND id > $1 AND ($2 = '{{}}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
-  SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
-))
-ORDER BY id LIMIT $3;
-
 -- name: insert_terms
 INSERT INTO dreamd_terms (rowid, terms) VALUES (($1 << 32) + $2, $3);
 
