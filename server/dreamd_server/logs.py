@@ -42,6 +42,12 @@ def configure() -> None:
     threading.excepthook = lambda failed: log.error("thread failed", error=described(failed.exc_value or Exception()))
 
 
+def silence() -> None:
+    """For a command that runs the server's code in its own process, and reports for itself."""
+    structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
+    logging.disable()
+
+
 def described(error: BaseException) -> str:
     """What went wrong and where. The text of an unexpected exception may quote a message, so it stays out."""
     if isinstance(error, Refusal):

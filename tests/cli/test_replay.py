@@ -3,8 +3,10 @@ import json
 import pytest
 from rich.console import Console
 
-from dreamd_server.cli.metering import ModelCall, savings
+from dreamd_server.cli.replaying.figures import ModelCall, Savings
 from dreamd_server.cli.views.chart import Chart
+from dreamd_server.core.billing import Side
+from dreamd_server.savings import Price
 from tests.client.chat import answer, task, tasks, tool_round, user
 
 
@@ -18,7 +20,9 @@ def saved(tmp_path):
 
 
 def test_bills_follow_the_stated_prices():
-    found = savings([ModelCall(1, 1000, 1000, 0, 0), ModelCall(3, 3000, 1000, 1000, 200)], price_per_million=1000)
+    first = ModelCall(1, 0, 0, 0, 0, Side(1000, 0, 1000), Side(1000, 0, 1000))
+    second = ModelCall(3, 0, 0, 0, 0, Side(3000, 1000, 2000), Side(1000, 200, 800))
+    found = Savings.of([first, second], {"*": Price(1000, 0, 100, 1250)})
     assert (found.tokens_saved, found.tokens_sent.ratio, found.bill.full_history, found.bill.dreamd) == (2000, 2, 4, 2)
     assert found.bill_with_caching.full_history == pytest.approx(1.25 + 0.1 + 2 * 1.25)
     assert found.bill_with_caching.dreamd == pytest.approx(1.25 + 0.2 * 0.1 + 0.8 * 1.25)
@@ -27,7 +31,7 @@ def test_bills_follow_the_stated_prices():
 def test_chart_keeps_a_peak_that_shares_its_column_and_fits_the_terminal():
     console = Console(width=40)
     with console.capture() as capture:
-        console.print(Chart([ModelCall(n, 1000, 1000 if n == 501 else 10, 0, 0) for n in range(1000)]))
+        console.print(Chart([(1000, 1000 if n == 501 else 10) for n in range(1000)]))
     assert capture.get().splitlines()[0].count("█") == 1
     assert capture.get().splitlines()[12].startswith("    0 └")
 
@@ -74,3 +78,19 @@ def test_calls_that_fit_no_budget_are_counted_apart(run, saved):
     pin = {"role": "system", "content": "word " * 2000}
     page = run("replay", saved([pin, user("Hi."), answer()]), "--max-context-tokens", 500).stdout
     assert "No context fitted the budget at 1 model call" in page
+
+
+def test_export_is_played_session_by_session_with_its_pins(client, run_json, tmp_path):
+    for id in "ab":
+        session = client.session(id, system="Be brief.")
+        session.append(*task(1))
+        session.pin("mood", "Be kind.")
+        session.append(*task(2))
+    lines = [line for id in "ab" for line in client.session(id).export_lines()]
+    (tmp_path / "all.jsonl").write_text("\n".join(line.rstrip() for line in lines))
+    files = run_json("replay", tmp_path / "all.jsonl", "--keep")["files"]
+    assert [(each["conversation"], each["model_calls"], each["is_estimated"]) for each in files] == [
+        ("a", 4, True),
+        ("b", 4, True),
+    ]
+    assert [entry.pin for entry in client.session(files[0]["session_id"]).log() if entry.pin] == ["system", "mood"]

@@ -5,19 +5,20 @@ import sqlite3
 
 import dreamd
 from dreamd_server.cli import demo_agent
-from dreamd_server.cli.metering import Meter, ModelCall, settle
+from dreamd_server.cli.metering import settle
 from dreamd_server.cli.views.narration import Narration
 
 
-def run_tasks(session: dreamd.Session, shop: sqlite3.Connection, narration: Narration) -> list[ModelCall]:
-    meter = Meter()
+def run_tasks(session: dreamd.Session, shop: sqlite3.Connection, narration: Narration) -> list[tuple[int, int]]:
+    """Returns the history's tokens and the context's, for each model call."""
+    calls: list[tuple[int, int]] = []
     for request, script in demo_agent.tasks(shop):
         narration.request(request)
         context = session.append({"role": "user", "content": request})
-        answer, context = _work(session, context, script(), shop, meter, narration)
+        answer, context = _work(session, context, script(), shop, calls, narration)
         session.append({"role": "assistant", "content": answer})
         narration.answer(answer, context.usage, settle(session))
-    return meter.calls
+    return calls
 
 
 def _work(
@@ -25,17 +26,17 @@ def _work(
     context: dreamd.Context,
     script: demo_agent.Script,
     shop: sqlite3.Connection,
-    meter: Meter,
+    calls: list[tuple[int, int]],
     narration: Narration,
 ) -> tuple[str, dreamd.Context]:
     output = None
     while True:
-        meter.record(context)
+        calls.append((context.usage.history_tokens, context.usage.context_tokens))
         try:
             call = next(script) if output is None else script.send(output)
         except StopIteration as finished:
             return finished.value, context
-        id = f"call_{len(meter.calls)}"
+        id = f"call_{len(calls)}"
         function = {"name": call.name, "arguments": json.dumps(call.arguments)}
         session.append({"role": "assistant", "tool_calls": [{"id": id, "type": "function", "function": function}]})
         if call.name == "recall":

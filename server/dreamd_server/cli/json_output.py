@@ -12,9 +12,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 def _plain(value: Any) -> object:
     if isinstance(value, datetime):
         return value.isoformat()
-    return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    names = value.__struct_fields__ if hasattr(value, "__struct_fields__") else value.__dataclass_fields__
+    return {name: getattr(value, name) for name in names}
 
 
 def print_json(value: object) -> None:
-    """One line of ASCII, so that no stored text can act on a terminal. It takes dataclasses and times."""
+    """One line of ASCII, so that no stored text can act on a terminal. It takes dataclasses, structs and times."""
     click.echo(json.dumps(value, default=_plain))

@@ -3,19 +3,18 @@
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from dreamd_server.cli.connection import Connection, connection_options
 from dreamd_server.cli.json_output import json_option, print_json
+from dreamd_server.cli.prices import price_option
 
 if TYPE_CHECKING:
-    import dreamd
-    from dreamd_server.cli.playback import Playback
+    from dreamd_server.cli.replaying.figures import Prices
+    from dreamd_server.cli.replaying.run import Options, Report
 
 _POLICY_HELP = {
     "max_context_tokens": "The budget.",
@@ -36,95 +35,67 @@ def _policy_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @click.command("replay")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @_policy_options
+@price_option
+@click.option("--model", metavar="NAME", help="Summarise with this OpenAI-compatible model.")
 @click.option(
-    "--price",
-    type=click.FloatRange(0, 1e6, min_open=True),
-    default=3.0,
-    show_default=True,
-    metavar="USD",
-    help="Of a million input tokens, for the bill.",
+    "--store", type=click.Path(path_type=Path), metavar="FILE", help="Keep the sessions in a new SQLite file."
 )
-@click.option("--model", metavar="NAME", help="Have the temporary sidecar summarise with this OpenAI-compatible model.")
 @click.option("--keep", is_flag=True, help="With --address: leave the sessions there, for `dreamd show`.")
 @json_option
-@connection_options("Use this sidecar, not a temporary one. Its sessions are not touched.")
+@connection_options("Append everything to this sidecar, as transcripts. Its own sessions are not touched.")
 def command(
     connection: Connection,
-    files: tuple[Path, ...],
-    price: float,
+    paths: tuple[Path, ...],
+    prices: "Prices",
     model: str | None,
+    store: Path | None,
     keep: bool,
     as_json: bool,
     **policy: Any,
 ) -> None:
-    """See what dreamd saves on recorded conversations.
+    """See what dreamd would have saved on recorded conversations. No agent model is called.
 
-    Each FILE is a JSON array of messages, JSON Lines, or an object with `messages`, in the OpenAI Chat, OpenAI
-    Responses or Anthropic format. It is played through a real sidecar, and no agent model is called.
+    Each PATH is a file or a folder: logs of Claude Code, Codex, pi or OpenCode, exports, or transcripts. A transcript
+    is a JSON array of messages, JSON Lines, or an object with `messages`, in the OpenAI Chat, OpenAI Responses or
+    Anthropic format.
     """
     if keep and not connection.address:
-        raise click.UsageError("--keep needs --address: a temporary sidecar keeps nothing")
+        raise click.UsageError("--keep needs --address; without one, --store FILE keeps the sessions")
     if model and connection.address:
         raise click.UsageError("--model cannot go with --address: that sidecar has its own summariser")
-    from dreamd_server.cli.metering import savings
-    from dreamd_server.cli.views.savings import playback_page, totals_page
-    from dreamd_server.cli.views.terminal import console
+    if store and connection.address:
+        raise click.UsageError("--store cannot go with --address: that sidecar has its own store")
+    from dreamd_server.cli.replaying.run import Options, replay
+    from dreamd_server.cli.views.replay import print_report
+    from dreamd_server.cli.views.terminal import complain, progress
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that its sessions are deleted
-    show = (lambda _: None) if as_json else (lambda playback: console().print(playback_page(playback, price)))
-    playbacks, errors = _play_all(connection, files, cast("dreamd.Policy", policy), model, keep, show)
+    given = {name: value for name, value in policy.items() if value is not None}
+    options = Options(given, prices, model or "", store, connection.open if connection.address else None, keep)
+    report = replay(paths, options, progress)
+    for error in report.errors:
+        complain(error)
     if as_json:
-        print_json(
-            {
-                "price_per_million": price,
-                "files": [vars(each) | vars(savings(each.calls, price)) for each in playbacks],
-                "total": savings([call for each in playbacks for call in each.calls], price),
-                "errors": errors,
-            }
-        )
-    elif playbacks:
-        console().print(totals_page(playbacks, price))
-    if errors:
+        print_json(_as_json(report, options))
+    else:
+        print_report(report, options)
+    if report.errors:
         sys.exit(1)
 
 
-def _play_all(
-    connection: Connection,
-    files: tuple[Path, ...],
-    policy: "dreamd.Policy",
-    model: str | None,
-    keep: bool,
-    show: "Callable[[Playback], None]",
-) -> "tuple[list[Playback], list[str]]":
-    """A bad file is named, and the others go on."""
-    from dreamd_server.cli.playback import play
-    from dreamd_server.cli.temporary_sidecar import temporary_sidecar
-    from dreamd_server.cli.views.terminal import complain, progress, remark, spinner
-    from dreamd_server.errors import InvalidInput
-    from dreamd_server.transfer.files import find, read
+def _as_json(report: "Report", options: "Options") -> dict[str, object]:
+    from dreamd_server.cli.replaying.figures import Savings
+    from dreamd_server.savings import ANY_MODEL
 
-    sidecar = (
-        connection.open if connection.address else partial(temporary_sidecar, *(["--model", model] if model else []))
-    )
-    found, remarks = find(files, takes_pipes=True), list[str]()
-    playbacks, errors, client = [], found.errors, None
-    for each in errors:
-        complain(each)
-    with ExitStack() as stack:
-        for source in found.sources:
-            try:
-                for recording in read(source, remarks):
-                    if client is None:
-                        with spinner("Starting"):
-                            client = stack.enter_context(sidecar())
-                    with progress(source.path.name, len(recording.said)) as advance:
-                        playbacks.append(play(client, source.name, recording, policy, keep, advance))
-                    show(playbacks[-1])
-            except InvalidInput as error:
-                errors.append(str(error))
-                complain(str(error))
-    for each in remarks:
-        remark(each)
-    return playbacks, errors
+    files = [vars(each) | vars(each.savings) for each in report.playbacks]
+    return {
+        "price_per_million": options.transcript_prices[ANY_MODEL].input,
+        "files": [{name: value for name, value in file.items() if name != "savings"} for file in files],
+        "total": Savings.sum([each.savings for each in report.playbacks]),
+        "errors": report.errors,
+        "remarks": report.remarks,
+        "passed_over": report.passed_over,
+        "repeated_calls": report.repeated_calls,
+    }

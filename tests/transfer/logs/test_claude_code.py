@@ -23,7 +23,7 @@ def test_reply_over_several_lines_is_one_call_with_its_last_usage(log, recorded)
     ((_, call),) = recorded(log).calls()
     assert stories(recorded(log)) == [["hi", "one two"]]
     assert (call.usage.input_tokens, call.usage.cache_read_tokens, call.usage.output_tokens) == (100, 90, 40)
-    assert (call.model, call.at, call.has_long_cache) == ("claude-sonnet-4-5", NOON + 1, True)
+    assert (call.model, call.at, call.usage.is_long_lived) == ("claude-sonnet-4-5", NOON + 1, True)
 
 
 def test_results_of_parallel_calls_join_although_each_hangs_from_its_own_call(log, recorded):

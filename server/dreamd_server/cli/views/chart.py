@@ -1,12 +1,10 @@
-"""The size of each prompt, with dreamd and with the full history."""
+"""The size of each prompt, with dreamd and without."""
 
 import math
 from dataclasses import dataclass
 
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
-
-from dreamd_server.cli.metering import ModelCall
 
 _HEIGHT = 12
 _TICKS = 4
@@ -29,7 +27,7 @@ def _rounded_up(step: float) -> float:
 
 @dataclass(frozen=True)
 class Chart:
-    calls: list[ModelCall]
+    calls: list[tuple[int, int]]  # the tokens of each, without dreamd and with it
 
     def _columns(self, width: int) -> list[tuple[int, int]]:
         """Where calls share a column it shows their largest, so that no peak is hidden."""
@@ -39,9 +37,7 @@ class Chart:
             self.calls[at * count // width : max((at + 1) * count // width, at * count // width + 1)]
             for at in range(width)
         )
-        return [
-            (max(call.history_tokens for call in group), max(call.context_tokens for call in group)) for group in groups
-        ]
+        return [(max(whole for whole, _ in group), max(sent for _, sent in group)) for group in groups]
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         columns = self._columns(max(1, options.max_width - _AXIS_WIDTH))
@@ -59,5 +55,5 @@ class Chart:
             yield line
         yield Text("0 └".rjust(_AXIS_WIDTH) + "─" * len(columns), "dim")
         last = f"model call {len(self.calls):,}"
-        legend = Text.assemble(" " * _AXIS_WIDTH, ("█", "cyan"), " with dreamd  ", ("░", "dim"), " full history  ")
+        legend = Text.assemble(" " * _AXIS_WIDTH, ("█", "cyan"), " with dreamd  ", ("░", "dim"), " without  ")
         yield legend.append(last.rjust(_AXIS_WIDTH + len(columns) - len(legend)), "dim")

@@ -8,7 +8,6 @@ from rich.table import Table
 from rich.text import Text
 
 import dreamd
-from dreamd_server.cli.metering import ModelCall, savings
 from dreamd_server.cli.views.chart import Chart
 from dreamd_server.cli.views.session import checkpoints_table, memory_panel
 from dreamd_server.cli.views.terminal import console, one_line
@@ -69,9 +68,10 @@ class Narration:
         self._say("context", "cyan", bar + sizes)
 
     def closing(
-        self, session: dreamd.SessionInfo, checkpoints: list[dreamd.Checkpoint], calls: list[ModelCall]
+        self, session: dreamd.SessionInfo, checkpoints: list[dreamd.Checkpoint], calls: list[tuple[int, int]]
     ) -> None:
-        sent, usage = savings(calls, price_per_million=1).tokens_sent, session.usage
+        """`calls` has the history's tokens and the context's, for each model call."""
+        (whole, sent), usage = map(sum, zip(*calls, strict=True)), session.usage
         self._console.print(
             "", Rule("What the agent remembers", style="dim"), checkpoints_table(checkpoints), "", memory_panel(session)
         )
@@ -81,8 +81,8 @@ class Narration:
                 "The context is now ",
                 (f"{usage.context_tokens:,}", "bold cyan"),
                 f" tokens, for a history of {usage.history_tokens:,}. Over {len(calls)} model calls the agent sent ",
-                (f"{sent.dreamd:,}", "bold cyan"),
-                f" tokens instead of {sent.full_history:,}, and all {session.last_sequence} messages are still stored.",
+                (f"{sent:,}", "bold cyan"),
+                f" tokens instead of {whole:,}, and all {session.last_sequence} messages are still stored.",
             )
         )
         self._console.print("Next, try a conversation of your own:", Text("dreamd replay FILE", "bold"))

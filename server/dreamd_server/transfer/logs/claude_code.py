@@ -75,7 +75,6 @@ class _Chain(Struct):
     rounds: dict[int, _Round] = {}  # by the index of the reply, and of the results
     callers: dict[str, _Round] = {}  # by call id
     last: Place = field(default_factory=Place)
-    has_long_cache: bool = False
 
 
 def wrote(first: Row) -> bool:
@@ -175,7 +174,8 @@ def _add_reply(chain: _Chain, place: Place, row: Row, line: _Line) -> Place:
     key = (message.id or line.uuid, line.request_id or line.request_ref)
     group = None if place.starts_over else chain.rounds.get(place.parent)
     if not group or group.key != key:
-        call = None if message.model == _NO_MODEL else RecordedCall(line.uuid, message.model or "")
+        name = f"{message.id} {line.request_id}" if line.request_id else line.uuid
+        call = None if message.model == _NO_MODEL else RecordedCall(name, message.model or "")
         said = Said({"role": "assistant", "content": []}, row.where, seconds(line.timestamp), call=call)
         place = recording.add(_behind_results(chain, place), said)
         group = chain.rounds[place.parent] = _Round(key, place.parent)
@@ -186,10 +186,7 @@ def _add_reply(chain: _Chain, place: Place, row: Row, line: _Line) -> Place:
             group.waiting.add(id)
             chain.callers[id] = group
     if reply.call and message.usage and (usage := read_usage(message.usage, [reply.message])).input_tokens:
-        written = message.usage.get("cache_creation")
-        if isinstance(written, dict) and any(written.values()):
-            chain.has_long_cache = bool(written.get("ephemeral_1h_input_tokens"))
-        reply.call.usage, reply.call.has_long_cache = usage, chain.has_long_cache  # the last line has the final count
+        reply.call.usage = usage  # the last line has the final count
     return place
 
 

@@ -16,7 +16,9 @@ from dreamd_server.transfer.logs import claude_code, codex, pi
 from dreamd_server.transfer.logs.rows import Flaw, decoded
 
 _HEAD_BYTES = 64 * 1024
-_OPENCODE_EXPORT = re.compile(rb'\s*\{\s*(?:"messages"\s*:\s*\[\s*\{\s*)?"info"\s*:\s*\{.*?"ses_', re.DOTALL)
+_OPENCODE_EXPORT = re.compile(
+    rb'\s*\{\s*(?:"info"\s*:\s*\{.*?"ses_|"messages"\s*:\s*\[\s*\{\s*"(?:info|parts)".*?"(?:ses|msg)_)', re.DOTALL
+)
 _LIKE_MESSAGES = re.compile(rb'"(?:role|messages)"\s*:')
 _DATABASES = (".db", ".sqlite", ".sqlite3")
 # What the tools keep beside their logs.

@@ -167,9 +167,7 @@ def _media(files: Iterable[_File]) -> list[Input]:
 
 
 def _asked(format: Format, message: _Message) -> Iterator[Said]:
-    texts = (
-        part.text if part.type == "text" else _STANDS_FOR.get(part.type) for part in message.parts if not part.ignored
-    )
+    texts = (part.text or _STANDS_FOR.get(part.type) for part in message.parts if not part.ignored)
     if parts := [*filter(None, texts), *_media(part for part in message.parts if part.type == "file")]:
         yield Said(
             writing.user_message(format, parts), f"message {message.info.id}", seconds(message.info.time.created)
@@ -207,7 +205,7 @@ def _output(part: _Part) -> Output:
     if part.type == "tool" and part.state:
         return ToolCall(part.call_id, part.tool, part.state.input)
     if part.type != "reasoning":
-        return part.text if part.type == "text" else ""
+        return part.text
     about = {
         key: value for each in (part.metadata or {}).values() if isinstance(each, dict) for key, value in each.items()
     }

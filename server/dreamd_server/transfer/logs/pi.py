@@ -119,6 +119,8 @@ class _Reader:
         if row.kind in ("compaction", "branch_summary") and (entry.summary or row.kind == "compaction"):
             return Said(writing.user_message(self._format, [f"<summary>\n{entry.summary}\n</summary>"]), row.where)
         if row.kind not in ("message", "custom_message"):
+            if entry.message:
+                raise Flaw(row.where, f"has a message, but the unknown type {row.kind[:40]!r}")
             return None
         if not (message := entry.message if row.kind == "message" else row.shaped(_Message)):
             raise Flaw(row.where, "lacks its `message`")

@@ -18,7 +18,6 @@ class RecordedCall(Struct):
     model: str = ""
     usage: ReportedUsage | None = None
     at: float = 0
-    has_long_cache: bool = False  # the provider was asked to keep the prompt for an hour
 
 
 class Said(Struct):

@@ -62,15 +62,16 @@ def _value(data: bytes | str) -> Any:
 def rows(lines: Iterable[bytes], remarks: list[str]) -> Iterator[Row]:
     """A last line that the tool had not finished writing is left out, with a remark."""
     cut: Flaw | None = None
-    for number, line in enumerate(lines, 1):
-        if not (line := line.removeprefix(BOM_UTF8).strip(b" \t\r\n\0")):  # a crash can leave a run of zeros
+    for number, raw in enumerate(lines, 1):
+        if not (line := raw.removeprefix(BOM_UTF8).strip(b" \t\r\n\0")):  # a crash can leave a run of zeros
             continue
         if cut:
             raise cut
         try:
             yield decoded(line, where := f"line {number}")
         except Flaw as flaw:
-            if not line.startswith(b"{"):
+            is_whole = raw.endswith(b"\n") and line.rstrip(b",").endswith(b"}")
+            if is_whole or not line.startswith(b"{"):
                 raise
             cut = flaw
     if cut:

@@ -23,7 +23,8 @@ class Story(Struct):
         heading.created_at, heading.updated_at = min(times, default=None), max(times, default=None)
         yield lines.written(heading)
         for sequence, said in enumerate(self.said, 1):
-            yield lines.written(lines.MessageLine(sequence=sequence, json=dump(said.message)))
+            line = lines.MessageLine(sequence=sequence, json=dump(said.message), created_at=said.at or None)
+            yield lines.written(line)
         yield lines.written(lines.EndLine(messages=len(self.said)))
 
 

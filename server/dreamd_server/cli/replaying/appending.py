@@ -4,29 +4,15 @@ import re
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import cast
 
 import dreamd
-from dreamd_server.cli.metering import Meter, ModelCall, settle
+from dreamd_server.cli.metering import Meter, settle
+from dreamd_server.cli.replaying.figures import Playback, Prices, Savings
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role
 from dreamd_server.transfer.logs.recording import Recording, Said
-
-
-@dataclass(frozen=True)
-class Playback:
-    file: str
-    format: dreamd.Format
-    session_id: str | None  # if it was kept
-    messages: int
-    usage: dreamd.Usage
-    checkpoints: int
-    summarized_tokens: int  # what a model summariser was given to read
-    summarizer_error: str
-    calls_over_budget: int  # these are not among `calls`
-    calls: list[ModelCall]
 
 
 def _turns(story: list[Said]) -> Iterator[tuple[list[Said], bool]]:
@@ -59,6 +45,7 @@ def play(
     recording: Recording,
     policy: dreamd.Policy,
     keep: bool,
+    prices: Prices,
     advance: Callable[[int], None],
 ) -> Playback:
     format = cast(dreamd.Format, recording.format.name.lower())
@@ -93,6 +80,9 @@ def play(
                 session.delete()
     return Playback(
         file=name,
+        conversation=recording.id,
+        tool=recording.tool,
+        is_estimated=True,
         format=format,
         session_id=session.id if keep else None,
         messages=appended,
@@ -102,4 +92,5 @@ def play(
         summarizer_error=info.last_error,
         calls_over_budget=over_budget,
         calls=meter.calls,
+        savings=Savings.of(meter.calls, prices),
     )

@@ -1,0 +1,1 @@
+"""Plays recorded conversations through dreamd, and compares the bills."""
