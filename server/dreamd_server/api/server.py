@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import prometheus_client
 
 from dreamd_server import limits, metrics, tokens
-from dreamd_server.api import ops
+from dreamd_server.api import allocator, ops
 from dreamd_server.api.handlers import KeptStreams, Slots, method_handlers
 from dreamd_server.api.listener import Listener
 from dreamd_server.api.proxy_listener import LazyProxy, ProxyListener
@@ -63,6 +63,7 @@ def _measured(database: Database) -> tuple[float, float, float]:
 
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
+    allocator.share_one_heap()
     listener, ttl = Listener(settings), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
     proxy_ttl = expiry.ttl_seconds("--proxy-ttl", settings.proxy_ttl)
     proxy_listener = ProxyListener(settings)
