@@ -16,7 +16,7 @@ FIXED = 20_000
 OUTPUT = "\n".join(f"crate {number} left the dock" for number in range(1_500))  # about 11,000 tokens
 
 
-def working(tasks, session="c1", model="claude-sonnet-4-5", pause=1):
+def working(tasks, session="c1", model="claude-sonnet-4-5", pause=1, most=10**6):
     """Each task reads a long file, and the provider caches each request."""
     log, cached, size = ClaudeLog(session), 0, FIXED
     for task in range(tasks):
@@ -31,6 +31,8 @@ def working(tasks, session="c1", model="claude-sonnet-4-5", pause=1):
                 log.call(f"read_{task}", usage=usage, model=model)
                 log.result(f"read_{task}", OUTPUT)
             cached, size = size, size + (20 if is_answer else 14_000)
+            if size > most:  # the agent blanks its oldest output
+                cached, size = FIXED, size - 14_000
     return log
 
 
@@ -57,6 +59,14 @@ def test_saving_is_against_the_real_usage_of_every_call(tmp_path):
     assert file["checkpoints"] and file["tokens_saved"] > 0 and not file["is_estimated"]
     assert file["calls"][0]["sent"] == file["calls"][0]["baseline"]
     assert min(call["sent"]["input_tokens"] for call in file["calls"]) > 0.99 * FIXED
+
+
+def test_outputs_that_the_agent_blanked_itself_are_no_saving(tmp_path):
+    whole, blanked = (write(tmp_path / f"{most}.jsonl", working(12, most=most).rows) for most in (10**6, 100_000))
+    usual, last = (replay(path, "--json")["files"][0]["calls"][-1] for path in (whole, blanked))
+    per_token = [(call["sent"]["input_tokens"] - FIXED) / call["context_tokens"] for call in (usual, last)]
+    assert last["sent"]["input_tokens"] < last["baseline"]["input_tokens"]
+    assert per_token[1] == pytest.approx(per_token[0], rel=0.05)
 
 
 def test_short_conversation_costs_what_it_did(tmp_path):

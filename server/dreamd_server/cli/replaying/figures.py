@@ -1,16 +1,21 @@
 """What a replay found: each call's bill on both sides, and their sums."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
-from msgspec.structs import replace
+from msgspec.structs import astuple
 
 from dreamd_server.api.call_conversions import savings as as_message
-from dreamd_server.core.billing import Cause, Side
+from dreamd_server.core.billing import Side
 from dreamd_server.savings import Price, Totals
 from dreamd_server.store.calls import DAY_SECONDS, Sums
 
 Prices = Mapping[str, Price]
+_PRICE_STEPS = (128_000, 200_000, 272_000)  # beyond these sizes of a request, some models cost more
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,12 +35,24 @@ class ModelCall:
     is_long_lived: bool = False
     cache_break: str = "none"
 
-    def sums(self, with_cache: bool = True) -> Sums:
-        sides = self.sent, self.baseline
-        sent, baseline = sides if with_cache else (replace(s, cache_read_tokens=0, cache_write_tokens=0) for s in sides)
-        dreamd, caller, time = (int(self.cache_break == cause.name.lower()) for cause in Cause if cause)
-        about = (int(self.at // DAY_SECONDS), self.model, self.is_long_lived, False)
-        return Sums(0, *about, 1, self.output_tokens, sent, baseline, (dreamd, caller, time))
+    @property
+    def tariff(self) -> tuple[int, str, bool, int, int]:
+        """Equal for calls that have one price."""
+        sent, baseline = (bisect_left(_PRICE_STEPS, side.input_tokens) for side in (self.sent, self.baseline))
+        return int(self.at // DAY_SECONDS), self.model, self.is_long_lived, sent, baseline
+
+
+def _summed(calls: list[ModelCall]) -> Sums:
+    """Calls of one tariff. Looking up a price takes a third as long as playing a call."""
+
+    def total(sides: Iterable[Side]) -> Side:
+        return Side(*map(sum, zip(*map(astuple, sides), strict=True)))
+
+    day, model, is_long_lived, *_ = calls[0].tariff
+    output, breaks = sum(call.output_tokens for call in calls), Counter(call.cache_break for call in calls)
+    sent, baseline = total(call.sent for call in calls), total(call.baseline for call in calls)
+    causes = breaks["dreamd"], breaks["caller"], breaks["time"]
+    return Sums(0, day, model, is_long_lived, False, len(calls), output, sent, baseline, causes)
 
 
 @dataclass(frozen=True)
@@ -68,9 +85,11 @@ class Savings:
     @classmethod
     def of(cls, calls: Sequence[ModelCall], prices: Prices) -> "Savings":
         totals, uncached = Totals(), Totals()
-        for call in calls:
-            totals.add(as_message(call.sums()), prices)
-            uncached.add(as_message(call.sums(with_cache=False)), prices)
+        for _, alike in groupby(sorted(calls, key=attrgetter("tariff")), attrgetter("tariff")):
+            sums = _summed(list(alike))
+            totals.add(as_message(sums), prices)
+            plain = sums._replace(sent=Side(sums.sent.input_tokens), baseline=Side(sums.baseline.input_tokens))
+            uncached.add(as_message(plain), prices)
         return cls(
             totals.calls,
             totals.priced_calls,

@@ -10,12 +10,12 @@ from typing import ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from dreamd_server import limits
+from dreamd_server.cli.replaying.calibrating import Calibration
 from dreamd_server.cli.replaying.figures import ModelCall, Playback, Prices, Savings
 from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.core.billing import Side
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.room import REPLY_TOKENS, Limits
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role, dump
@@ -105,8 +105,7 @@ class _Player:
         self._proxy, self._recording, self._count = proxy, recording, proxy.sessions.tokenizer.count
         self._piece = cache(lambda index: dump(recording.said[index].message).encode())
         self._cursors: dict[int, Cursor] = {}  # by the reply that the context got
-        self._gauge = Gauge()
-        self._firsts: dict[int, tuple[int, int]] = {}  # by a list's first message: its first call, counted and reported
+        self._calibration = Calibration(recording.format)
         self._largest = 0
 
     def play(self, reply: int, call: RecordedCall, usage: ReportedUsage) -> ModelCall:
@@ -120,7 +119,7 @@ class _Player:
                 self.not_understood += 1
         tokens = listing.tokens_from(0, self._count)
         if request and usage.is_one_pass:
-            self._fixed_tokens(request[0], tokens, usage.input_tokens)
+            self._calibration.told(request[0], tokens, usage.input_tokens)
         side = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
         about = (usage.output_tokens, usage.model, call.at, usage.is_long_lived)
         return ModelCall(len(listing), tokens, tokens, 0, 0, side, side, *about)
@@ -134,7 +133,8 @@ class _Player:
         labels = recording.labels | {"conversation": recording.id}
         sent = proxy.conversations.take(listing, found, self._proxied_call(call, usage), labels, cursor)
         assert sent.opened
-        fixed = self._fixed_tokens(request[0], sent.opened.call.history_tokens, usage.input_tokens)
+        self._calibration.told(request[0], sent.opened.call.history_tokens, usage.input_tokens)
+        fixed = self._calibration.fixed_tokens(usage.input_tokens)
         digest = found.digests.of(len(listing))
         proxy.conversations.replied(sent, digest, self._reply(reply), usage, recorded_fixed_tokens=fixed)
         proxy.catch_up()
@@ -153,13 +153,6 @@ class _Player:
             limits=Limits(reply=min(REPLY_TOKENS, window // 4)),
             listed_window=window,
         )
-
-    def _fixed_tokens(self, start: int, counted: int, reported: int) -> int:
-        """The tools and the system prompt: what the list's first call was billed for, beyond its messages."""
-        self._gauge = self._gauge.told(counted, reported)
-        first_counted, first_reported = self._firsts.setdefault(start, (counted, reported))
-        _, scale = self._gauge.line(self._recording.format)
-        return min(max(round(first_reported - scale * first_counted), 0), reported)
 
     def _reply(self, first: int) -> Reply:
         said = self._recording.said
@@ -184,7 +177,7 @@ class _Player:
             cached_history_tokens=call.history_stood_tokens,
             cached_context_tokens=call.stood_tokens,
             baseline=bill.baseline,
-            sent=bill.sent,
+            sent=self._calibration.at_full_size(bill.sent, call.context_tokens, bill.baseline),
             output_tokens=bill.output_tokens,
             model=billed.model,
             at=call.at,
