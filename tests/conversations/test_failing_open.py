@@ -35,17 +35,26 @@ def refusals(results):
 
 
 @every_format
-def test_one_refusal_teaches_the_window_of_that_model_alone(world, format):
+def test_one_refusal_teaches_a_conversation_its_window_and_others_adopt_in_time(world, format):
     world.window = 70_000
     agent = Agent(world, format)
     agent.task("everything", rounds=45)
     assert refusals(agent.results) == 1
-    assert refusals(Agent(world, format).tasks(1, "other").results + Agent(world, format).tasks(9).results) == 0
+    world.start(world.database)
+    agent.task("more", rounds=20)
+    assert refusals(agent.results) == 1
 
-    world.window = 10**9
-    larger = Agent(world, format, model="larger")
-    larger.say(bulk(90_000))
-    assert larger.step().outcome == "whole"
+    world.window, agent.fields["model"] = 10**9, "larger"
+    agent.say(bulk(90_000))
+    assert agent.step().text.count(" lorem") >= 90_000
+
+
+@every_format
+def test_another_conversations_refusal_never_cuts_a_request_that_the_provider_would_take(world, format):
+    world.window = 200_000
+    for tokens, outcome in ((135_000, "compacted"), (130_000, "whole")):
+        agent = Agent(world, format, history=[user(f"{tokens}{bulk(tokens)}")])
+        assert agent.step().outcome == outcome
 
 
 def test_a_stub_gives_a_handle_that_reads_its_output(world):
@@ -57,15 +66,16 @@ def test_a_stub_gives_a_handle_that_reads_its_output(world):
     assert "needle" not in result.text and "needle" in world.recall(result.handles[0], sequence=3, query="needle")
 
 
-def test_a_refusal_that_no_context_can_meet_is_the_callers(world):
+@pytest.mark.parametrize("error", [{"type": "request_too_large"}, {"code": "context_length_exceeded"}])
+def test_a_refusal_that_no_context_can_meet_is_the_callers_and_teaches_nothing(world, error):
     agent = Agent(world).tasks(5)
-    world.refuse = lambda _: {"error": {"type": "request_too_large", "message": "Request exceeds the maximum size"}}
+    before = agent.ask(user("More."))
+    world.refuse = lambda _: {"error": error}
     result = agent.ask(user("More."))
-    assert result.error == world.refuse(None) and len(result.bodies) <= 5
+    assert result.error == world.refuse(None) and 1 < len(result.bodies) <= 5
     world.refuse = lambda _: None
-    other = Agent(world)
-    other.say(bulk(90_000))
-    assert other.step().outcome == "whole"
+    assert agent.ask(user("More.")).messages == before.messages
+    assert agent.ask(user(bulk(90_000))).text.count(" lorem") > 90_000
 
 
 @every_format

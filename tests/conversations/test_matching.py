@@ -40,6 +40,20 @@ def test_side_requests_and_retries_are_branches_that_cost_the_conversation_nothi
     assert world.summarizer.drafts <= other_world.summarizer.drafts + 1
 
 
+@pytest.mark.parametrize("header", ["", "a"])
+@pytest.mark.parametrize("shape", ["decorated", "trailing"])
+def test_an_agent_that_changes_or_drops_its_last_message_each_time_is_compacted_all_the_same(world, header, shape):
+    agent = Agent(world, header=header)
+    for number in range(36):
+        question = f"Question {number}."
+        last = [user(f"Sources: {number}\n{question}")] if shape == "decorated" else [user(question), user("Be brief.")]
+        result = agent.ask(*last, text=bulk(3_000))
+        agent.history += [user(question), *result.reply]
+        world.settle()
+    assert result.text.count(" lorem") < 36_000 and "Question 0." in result.text
+    assert len(world.records()) <= (1 if header else 2)
+
+
 def test_a_reply_keeps_its_thinking_when_a_side_request_came_in_between(world):
     agent = Agent(world, Format.ANTHROPIC).tasks(6)
     agent.say("Go on.")

@@ -85,6 +85,12 @@ class Session:
         self._lay_out()
         self._note_served()
 
+    def loosen(self, limits: Limits) -> None:
+        """Takes back limits that do not hold, with any shortening that they caused."""
+        was_limited, self.state.limits = self.state.limits != limits, limits
+        if was_limited and not self.state.view.only_adopts:
+            self._rebuild()
+
     def adopt(self, view: View) -> None:
         """Likewise, with a view that has a newer checkpoint. It stays as it was if only that would overflow."""
         self.state.view = view

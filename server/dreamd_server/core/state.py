@@ -31,7 +31,10 @@ class Conversation(Struct):
 
     caller: bytes  # a hash of its session header, or empty
     called_at: float = 0  # the latest request; 0 before the first
-    is_extended: bool = False  # a second request has gone on from the first
+    first_length: int = 0  # of its first request
+    is_extended: bool = False  # a later one has shared at least as many messages with an earlier one
+    model: bytes = b""  # a hash of the upstream and model that `State.limits` are of
+    counts_the_reply: bool = False  # that provider refuses a request which leaves the reply less than it asks for
     first_reply: int = 0  # the sequence of the first reply that dreamd saw the provider give
     changed_from: int = 0  # the length of the first list that dreamd changed
 

@@ -48,6 +48,11 @@ class View(Struct, frozen=True, array_like=True):
         """Messages that are neither in the tail nor in the memory."""
         return range(self.checkpoint.last_sequence + 1, self.start)
 
+    @property
+    def only_adopts(self) -> bool:
+        """Whether nothing is shortened or left out."""
+        return not self.left_out and self == View(self.checkpoint, self.start, self.pins, self.pins_through)
+
     def output_limit(self, entry: Entry, output: Output) -> float:
         """The most that this tool output of that message may take."""
         if output.is_indivisible or (output.loads_tools and self.keeps_tool_loads):

@@ -14,7 +14,7 @@ from dreamd_server import metrics
 from dreamd_server.core import harnesses
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.gauge import Gauge
-from dreamd_server.core.room import REPLY_TOKENS, Limits, Model, least_default_window
+from dreamd_server.core.room import Limits, Model, least_default_window, usual_reply_tokens
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
 from dreamd_server.formats.refusals import Excess, TooLarge
@@ -22,7 +22,7 @@ from dreamd_server.formats.usage import read_usage
 from dreamd_server.formats.wire.values import Reply
 from dreamd_server.proxy.calls import Attempt, Call, Outcome
 from dreamd_server.proxy.recent import Originals, Recent, Sent
-from dreamd_server.proxy.windows import Windows
+from dreamd_server.proxy.windows import Windows, model_key
 from dreamd_server.sessions.proxied.alone import fitted_alone
 from dreamd_server.sessions.proxied.assembling import Part, assembled, without_thinking
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
@@ -44,14 +44,15 @@ class Made(Struct, frozen=True):
 
 
 class Choice:
-    """The two `ask_` methods use the store, and may be given up on: they change nothing here."""
+    """The `ask_` methods use the store, and may be given up on: they change nothing here."""
 
     def __init__(self, call: Call, conversations: Conversations, recent: Recent, windows: Windows) -> None:
         self._call, self._conversations, self._recent, self._windows = call, conversations, recent, windows
         self._count = conversations.tokenizer.count
         self._made = Made(Outcome.PASSED, Sent(length=0))  # the latest attempt
         self._shortenings = 0
-        self._lesson: Limits | None = None  # from this call's refusals
+        self._limits_before: Limits | None = None  # this call's first refusal
+        self._named_window = 0  # by one of them
         self._has_fallen_back = False
         self._context_was_refused = False  # for another cause than its size, so a smaller one would not help
         self.bytes_to_store = sum(map(len, call.body.messages))  # until the store has said what it lacks
@@ -95,18 +96,25 @@ class Choice:
             return self._taken(made.found, self._proxied_call(), None)
         return self._taken(made.found, replace(self._proxied_call(), refusal=refusal), made.stored.cursor)
 
+    def ask_to_undo(self) -> None:
+        """Once the call has failed for good, its refusals teach nothing: the messages may not have been the cause."""
+        if self._made.found and self._limits_before:
+            call = replace(self._proxied_call(), limits_before=self._limits_before)
+            self._recent.keep(self._call.tenant, self._listing, self._taken(self._made.found, call, None).sent)
+
     def shorter(self, refusal: TooLarge, made: Made | None) -> Attempt | None:
         """`made` is None if the store had no part in the refused attempt, or has failed since."""
         if not self._may_shorten:
             return None
         refused = self._made
         metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
-        made, limits = (made, made.stored.limits) if made and made.stored else self._fitted_alone(refusal)
+        if refused.stored and not self._limits_before:
+            self._limits_before = refused.stored.limits
+        made = made or self._fitted_alone(refusal)
         if made.sent.parts == refused.sent.parts:
             return None
-        self._shortenings, self._lesson = self._shortenings + 1, limits
-        if refusal.excess is Excess.TOKENS:  # the cause of any other is known only once a smaller request is taken
-            self._windows.learn(self._call, limits, counts_the_reply=refusal.reply_tokens > 0)
+        self._shortenings += 1
+        self._named_window = refusal.limit if refusal.excess is Excess.TOKENS else self._named_window
         return self._attempt(made)
 
     def after_other_refusal(self, error: bytes) -> Attempt | None:
@@ -127,8 +135,9 @@ class Choice:
 
     def accepted(self) -> bool:
         """Returns whether the reply is of any use."""
-        if self._lesson:
-            self._windows.learn(self._call, self._lesson, counts_the_reply=False)
+        stored = self._made.stored
+        if self._shortenings and (window := self._named_window or (stored and stored.limits.window)):
+            self._windows.learn(self._call, window)
         if self._has_fallen_back:
             metrics.PROXY_FAULTS.labels("refused_context").inc()
             self._recent.keep(self._call.tenant, self._listing, self._made.sent)
@@ -155,10 +164,6 @@ class Choice:
         return self._recent.latest(self._call.tenant, self._listing)
 
     @property
-    def _limits(self) -> Limits:
-        return self._lesson or self._windows.limits(self._call)
-
-    @property
     def _may_shorten(self) -> bool:
         is_its_own = self._made.sent.length and not (self._context_was_refused or self._call.only_counts)
         return bool(is_its_own) and self._shortenings < _MOST_SHORTENINGS
@@ -172,8 +177,9 @@ class Choice:
             caller=sha256(caller.encode(errors="replace")).digest()[:8] if caller else b"",
             at=time.time(),
             is_long_lived=any("1h" in str(marker.value) for marker in markers),
-            limits=self._limits,
-            listed_window=self._windows.listed(call),
+            model=model_key(call),
+            reply_tokens=call.body.reply_tokens,
+            listed_window=self._windows.expected(call),
             names_recall=any(_NAMES_RECALL.search(piece) for piece in (call.body.tools, *listing.head)),
         )
 
@@ -204,20 +210,19 @@ class Choice:
 
     def _original_fits(self, made: Made) -> bool:
         """Where no window is known, or the size is not, the provider will tell."""
-        limits = self._limits
-        return not (made.stored and limits.window) or made.stored.original_tokens + limits.reply <= limits.window
+        return not (made.stored and 0 < made.stored.limits.window < made.stored.original_tokens)
 
-    def _fitted_alone(self, refusal: TooLarge) -> tuple[Made, Limits]:
+    def _fitted_alone(self, refusal: TooLarge) -> Made:
         """The whole list is fitted, so that each mark has its message's number. The last memory stays ahead of it."""
         sent, listing = self._made.sent, self._listing
         history = listing.tokens_from(0, self._count)
-        model = Model(listing.format, Gauge(), self._limits).refused(refusal, sent.context_tokens or history)
+        model = Model(listing.format, Gauge(), Limits()).refused(refusal, sent.context_tokens or history)
         kept = _memory_in(sent.parts or ())
         kept_tokens = sum(part.tokens for part in kept)
         if fitted := fitted_alone(listing, model.room().tokens - kept_tokens, self._conversations.tokenizer):
             sizes = {"history_tokens": history, "context_tokens": kept_tokens + fitted[1]}
             sent = _unbound(replace(sent, parts=[*kept, *fitted[0]], originals=None, **sizes))
-        return Made(Outcome.FAILED_OPEN, sent), model.limits
+        return Made(Outcome.FAILED_OPEN, sent)
 
     def _attempt(self, made: Made) -> Attempt:
         self._made, sent = made, made.sent
@@ -231,10 +236,10 @@ class Choice:
 
     def _is_outgrown(self, made: Made) -> bool:
         """Only for a warning, so a table or a guess will do for the window."""
-        limits = self._limits
-        window = limits.window or self._windows.listed(self._call) or least_default_window(self._listing.format)
+        shown = made.stored.limits.window if made.stored else 0
+        window = shown or self._windows.expected(self._call) or least_default_window(self._listing.format)
         original = made.stored.original_tokens if made.stored else made.sent.history_tokens
-        return original + (limits.reply or REPLY_TOKENS) > window
+        return original + usual_reply_tokens(window) > window
 
 
 def _sent(stored: Sendable, found: Found) -> Sent:

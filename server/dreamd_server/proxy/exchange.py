@@ -39,10 +39,14 @@ class ProxiedExchange:
 
     async def after_refusal(self, status: int, error: bytes) -> Attempt | None:
         choice = self._choice
-        if not (refusal := too_large(error.decode(errors="replace"), status)):
-            return await self._in_any_case(lambda: choice.after_other_refusal(error))
-        made = await self._with_store(lambda: choice.ask_for_less(refusal))
-        return await self._in_any_case(lambda: choice.shorter(refusal, made))
+        if refusal := too_large(error.decode(errors="replace"), status):
+            made = await self._with_store(lambda: choice.ask_for_less(refusal))
+            attempt = await self._in_any_case(lambda: choice.shorter(refusal, made))
+        else:
+            attempt = await self._in_any_case(lambda: choice.after_other_refusal(error))
+        if not attempt:
+            await self._with_store(choice.ask_to_undo)
+        return attempt
 
     def accepted(self, reply: Reply | None) -> None:
         if _guarded(self._choice.accepted) and len(self._workers.overdue) < _MOST_OVERDUE:

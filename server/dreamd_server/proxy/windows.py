@@ -1,54 +1,49 @@
-"""What each upstream's models take. Only a refusal is trusted to cut a request, since a table may be wrong."""
+"""What each upstream's models are thought to take: from a refusal in any conversation, or else from a table.
+
+That only has checkpoints adopted sooner. A request is cut on nothing but a refusal in its own conversation, since
+dreamd's count of it is a guess until then, and since callers of one model may have different windows.
+"""
 
 import threading
+from hashlib import sha256
 
 from cachetools import TTLCache
 from genai_prices.data_snapshot import get_snapshot
-from msgspec.structs import replace
 
-from dreamd_server.core.room import REPLY_TOKENS, Limits
 from dreamd_server.proxy.calls import Call
 from dreamd_server.savings import listed_model
 
 _MOST_MODELS = 1_000
-_KEPT_SECONDS = 6 * 3_600  # then one more refusal shows whether it still holds
+_KEPT_SECONDS = 6 * 3_600
 _LONG_CONTEXT_BETA = "context-1m"
 _MOST_NAME_CHARS = 200
 
 
 class Windows:
     def __init__(self) -> None:
-        self._shown: TTLCache[tuple[object, ...], Limits] = TTLCache(_MOST_MODELS, _KEPT_SECONDS)
+        self._shown: TTLCache[bytes, int] = TTLCache(_MOST_MODELS, _KEPT_SECONDS)
         self._guard = threading.Lock()
         get_snapshot()  # so that no call waits for it to load
 
-    def limits(self, call: Call) -> Limits:
-        """Some providers refuse a request that leaves the reply less than it asks for. Others just end the reply."""
-        shown = self._known(call)
-        asked, window = call.body.reply_tokens, shown.window or self.listed(call)
-        reply = (asked or shown.reply) if shown.reply else min(asked or REPLY_TOKENS, window // 4)
-        return replace(shown, reply=reply)
-
-    def listed(self, call: Call) -> int:
+    def expected(self, call: Call) -> int:
+        """0 if nothing is known."""
         found = None if _has_long_context(call) else listed_model(call.body.model[:_MOST_NAME_CHARS])
-        return (found and found[1].context_window) or 0
-
-    def learn(self, call: Call, limits: Limits, counts_the_reply: bool) -> None:
-        reply = limits.reply if counts_the_reply else self._known(call).reply
         with self._guard:
-            self._shown[_key(call)] = replace(limits, reply=reply)
+            return self._shown.get(model_key(call)) or (found and found[1].context_window) or 0
+
+    def learn(self, call: Call, window: int) -> None:
+        with self._guard:
+            self._shown[model_key(call)] = window
 
     def accepted(self, call: Call, input_tokens: int) -> None:
-        if 0 < (shown := self._known(call)).window < input_tokens:
-            self.learn(call, replace(shown, window=0), counts_the_reply=False)
-
-    def _known(self, call: Call) -> Limits:
-        with self._guard:
-            return self._shown.get(_key(call)) or Limits()
+        if 0 < self.expected(call) < input_tokens:
+            self.learn(call, 2 * input_tokens)  # all that is known is that it holds more
 
 
-def _key(call: Call) -> tuple[object, ...]:
-    return call.tenant, call.upstream, call.body.model[:_MOST_NAME_CHARS], _has_long_context(call)
+def model_key(call: Call) -> bytes:
+    """Tells apart what may have different limits."""
+    name = (call.tenant, call.upstream, call.body.model, _has_long_context(call))
+    return sha256(ascii(name).encode()).digest()[:8]
 
 
 def _has_long_context(call: Call) -> bool:

@@ -16,7 +16,6 @@ from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.core.billing import Side
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.room import REPLY_TOKENS, Limits
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role, dump
 from dreamd_server.formats.usage import ReportedUsage, model_name
@@ -150,7 +149,6 @@ class _Player:
             caller=sha256(self._recording.id.encode(errors="replace")).digest()[:8],
             at=call.at,
             is_long_lived=usage.is_long_lived,
-            limits=Limits(reply=min(REPLY_TOKENS, window // 4)),
             listed_window=window,
         )
 

@@ -21,10 +21,12 @@ class ProxiedCall(Struct, frozen=True, kw_only=True):
     caller: bytes = b""  # a hash of its session header
     at: float = 0
     is_long_lived: bool = False  # it asks the provider to cache for an hour
-    limits: Limits = Limits()  # those that the provider has shown
-    listed_window: int = 0  # from a table, which may be wrong: it only has checkpoints adopted sooner
+    model: bytes = b""  # tells apart what may have different limits
+    reply_tokens: int = 0  # what it asks for
+    listed_window: int = 0  # a guess, which only has checkpoints adopted sooner
     names_recall: bool = False
     refusal: TooLarge | None = None  # of the context that this very list was given
+    limits_before: Limits | None = None  # to go back to, since no shorter context was taken either
 
 
 class Sendable(Struct, frozen=True):
@@ -43,15 +45,27 @@ class Sendable(Struct, frozen=True):
 
 def begin(session: Session, call: ProxiedCall, new_messages: int, forks: bool) -> None:
     """With the log at the last message that the request shares."""
-    state = session.state
+    state, shared = session.state, session.log.last_sequence
     conversation = state.conversation = state.conversation or Conversation(call.caller)
-    state.limits = call.limits
     session.give_handles(call.names_recall)
-    if new_messages and (forks or not conversation.called_at):
+    if call.model != conversation.model:
+        conversation.model, conversation.counts_the_reply = call.model, False
+        session.loosen(Limits())
+    elif call.limits_before:
+        session.loosen(call.limits_before)
+    state.limits = _with_reply(state.limits, call, conversation.counts_the_reply)
+    if not new_messages:
+        return
+
+    # Some agents change or drop their last message each time, so that every request forks. What it shares is due.
+    is_first = not conversation.first_length
+    conversation.first_length = conversation.first_length or shared + new_messages
+    conversation.is_extended |= shared >= conversation.first_length
+    if is_first or forks:
         state.due_cuts = state.last_cut.number if conversation.is_extended else state.committed
-    elif new_messages:
-        session.changes.frees_jobs = state.due_cuts is not None
-        state.due_cuts, conversation.is_extended = None, True
+    else:
+        state.due_cuts = None
+    session.changes.frees_jobs = True
 
 
 def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
@@ -64,6 +78,7 @@ def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
     if state.remembered > state.view.checkpoint.number:
         _adopt_if_it_pays(session, call, is_cold)
     if call.refusal:
+        conversation.counts_the_reply |= call.refusal.reply_tokens > 0
         learning.from_refusal(session, call.refusal, cursor)
     if not _is_whole(session.state.view):
         end = session.log.last_sequence
@@ -88,12 +103,18 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
     )
 
 
+def _with_reply(limits: Limits, call: ProxiedCall, counts_the_reply: bool) -> Limits:
+    """A provider that does not count it just ends the reply, and some agents ask for most of the window."""
+    asked = call.reply_tokens or (limits.reply if counts_the_reply else 0)
+    return replace(limits, reply=asked if counts_the_reply else min(asked, limits.window // 4))
+
+
 def _adopt_if_it_pays(session: Session, call: ProxiedCall, cache_is_cold: bool) -> None:
     """A conversation adopts only here. It is expected to make as many calls again as it has made."""
     state, log, policy = session.state, session.log, session.state.policy
     calls = inf if cache_is_cold else log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
     session.adopt(adoption.when_it_pays(state.view, log, policy, state.remembered, calls))
-    expected = replace(call.limits, window=call.limits.window or call.listed_window)
+    expected = state.limits if state.limits.window else _with_reply(Limits(call.listed_window), call, False)
     budget = replace(state.shown_model, limits=expected).room(policy.max_context_tokens).tokens
     if session.context.tokens > budget:
         excess = session.context.tokens - budget * 2 // 3

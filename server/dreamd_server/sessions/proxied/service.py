@@ -185,10 +185,11 @@ class Conversations:
             record, copying = forking.fork(source, at, new_id, self._sessions.tokenizer.count)
             state = record.state
             assert state.conversation
-            changed_from = state.conversation.changed_from
-            state.conversation = Conversation(
-                caller, changed_from=changed_from if changed_from <= at.last_sequence else 0
-            )
+            source_conversation, changed_from = state.conversation, state.conversation.changed_from
+            state.conversation = Conversation(caller, model=source_conversation.model)
+            state.conversation.changed_from = changed_from if changed_from <= at.last_sequence else 0
+            # So a caller who changes the last message each time, and was taken for another, is not again.
+            state.conversation.first_reply = max(source_conversation.first_reply, at.last_sequence + 1)
             state.due_cuts = state.committed
             rows = list(zip(digests.starting_at(1), range(1, at.last_sequence + 1), strict=False))
             indexing = conversations.indexing(record, record.key, rows)
