@@ -10,6 +10,7 @@ from dreamd_server.cli.replaying import logs, run
 from dreamd_server.settings import Settings
 from dreamd_server.store import calls, records
 from dreamd_server.store.opening import open_database
+from tests.model_server import ModelServer
 from tests.transfer.logs.writers import ClaudeLog, write
 
 FIXED = 20_000
@@ -145,3 +146,27 @@ def test_several_processes_find_what_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "_BYTES_A_WORKER", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
     assert replay(tmp_path, "--json")["total"]["tokens_sent"] == about(alone)
+
+
+def test_model_writes_the_notes_when_one_is_named(tmp_path, monkeypatch):
+    with ModelServer() as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        (file,) = replay(write(tmp_path / "a.jsonl", working(6).rows), "--model", "stand-in", "--json")["files"]
+    assert "Read log 0." in model.prompts[0]
+    assert file["checkpoints"] and file["summarized_tokens"] and not file["summarizer_error"]
+
+
+def test_policy_applies_to_logs(tmp_path):
+    path = write(tmp_path / "a.jsonl", working(6).rows)
+    saved = [replay(path, "--json", *more)["total"]["tokens_saved"] for more in ((), ("--dream-tokens", 10**6))]
+    assert saved[0] > saved[1]
+
+
+def test_one_store_keeps_logs_and_transcripts(tmp_path):
+    write(tmp_path / "in/a.jsonl", working(4).rows)
+    write(tmp_path / "in/b.jsonl", [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}])
+    files = replay(tmp_path / "in", "--store", tmp_path / "kept.db", "--json")["files"]
+    with closing(open_database(Settings(store=str(tmp_path / "kept.db")))) as database:
+        kept = [bool(records.find(database, records.DEFAULT_TENANT, file["session_id"])) for file in files]
+    assert kept == [True, True]

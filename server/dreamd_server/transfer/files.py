@@ -29,7 +29,7 @@ class Source(Struct, frozen=True):
     size: int
     start: int = 0  # in an export
     session: str = ""  # in a database
-    is_named: bool = True  # by the user, not found in a folder
+    is_named: bool = True  # by the user; one of many in a folder or a file may be empty
 
     @property
     def is_a_log(self) -> bool:
@@ -79,7 +79,7 @@ def read(source: Source, remarks: list[str]) -> list[Recording]:
         recordings = [each for each in _recordings(source, own_remarks) if each.said]
         for recording in recordings:
             _read_roles(recording)
-    if not recordings and source.is_named and not source.session:
+    if not recordings and source.is_named:
         raise InvalidInput(f"{source.name}: holds no messages")
     remarks += [f"{source.name}, {remark}" for remark in own_remarks]
     return recordings
@@ -118,13 +118,15 @@ def _sources(path: Path, is_named: bool) -> list[Source]:
         starts = _session_starts(path)
         ends = [offset for _, offset in starts[1:]] + [size]
         return [
-            Source(path, kind, f"{path}, from line {number}", end - start, start)
+            Source(path, kind, f"{path}, from line {number}", end - start, start, is_named=False)
             for (number, start), end in zip(starts, ends, strict=True)
         ]
     if kind is Kind.DATABASE:
         if (sessions := opencode.sessions(path)) is None and is_named:
             raise InvalidInput("is a SQLite file, but not OpenCode's; for a store of dreamd's, use `dreamd export`")
-        return [Source(path, kind, f"{path}, session {id}", size, session=id) for id, size in sessions or ()]
+        return [
+            Source(path, kind, f"{path}, session {id}", size, session=id, is_named=False) for id, size in sessions or ()
+        ]
     if kind is Kind.TRANSCRIPT and not is_named and finding.is_a_bystander(path):
         return []
     return [Source(path, kind, str(path), size, is_named=is_named)]
