@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	pb "dreamd/gen/dreamdv1"
 )
@@ -22,6 +23,22 @@ type Context struct {
 	Cursor string
 }
 
+func newContext(messages []Message, served *pb.Context) *Context {
+	return &Context{
+		Messages: append([]Message{}, messages...), System: systemBlocks(served.GetSystem()),
+		LastSequence: served.GetLastSequence(), Usage: served.GetUsage(), Cursor: served.GetCursor(),
+	}
+}
+
+// PastContext is the context of an earlier call, built again. Its Cursor is empty.
+type PastContext struct {
+	Context
+	// Call is that call's time, sizes and bill.
+	Call *Call
+	// IsExact says that it is what was served. It is not once its memory has been built again.
+	IsExact bool
+}
+
 // Message is one message of a context or of the log. It marshals as its JSON.
 type Message struct {
 	// JSON is the message in the provider's shape.
@@ -34,6 +51,8 @@ type Message struct {
 	Kind Kind
 	// Pin is the name under which it was pinned, if any.
 	Pin string
+	// CreateTime is when it was stored. It is zero in a context, and if dreamd 0.1 stored it.
+	CreateTime time.Time
 }
 
 // MarshalJSON returns the message's JSON.

@@ -15,8 +15,8 @@ import (
 var (
 	// ErrInvalidInput means that a message, argument or setting is malformed or past a limit. Nothing was stored.
 	ErrInvalidInput = errors.New("dreamd: invalid input")
-	// ErrNotFound means that there is no such session or branch. After a session has expired or was deleted elsewhere,
-	// a [Session]'s next append or context fails so, once, and stores nothing.
+	// ErrNotFound means that there is no such session, branch or call. After a session has expired or was deleted
+	// elsewhere, a [Session]'s next append or context fails so, once, and stores nothing.
 	ErrNotFound = errors.New("dreamd: not found")
 	// ErrAlreadyExists means that an import would overwrite other messages.
 	ErrAlreadyExists = errors.New("dreamd: already exists")

@@ -63,6 +63,27 @@ func (s *Session) Checkpoints(ctx context.Context) iter.Seq2[*Checkpoint, error]
 	})
 }
 
+// Calls iterates over the contexts that writes have handed out. They are numbered from 1.
+func (s *Session) Calls(ctx context.Context) iter.Seq2[*Call, error] { return s.CallsFrom(ctx, 1) }
+
+// CallsFrom is [Session.Calls] from that number on.
+func (s *Session) CallsFrom(ctx context.Context, firstNumber int64) iter.Seq2[*Call, error] {
+	return pages(func(token string) ([]*Call, string, error) {
+		request := &pb.ListCallsRequest{SessionId: s.id, FirstNumber: firstNumber, PageSize: pageSize, PageToken: token}
+		page, err := call(ctx, s.client, s.client.service.ListCalls, request)
+		return page.GetCalls(), page.GetNextPageToken(), s.notice(err)
+	})
+}
+
+// ContextAt returns the context of that call, whatever has been compacted or rewound since. It changes nothing.
+func (s *Session) ContextAt(ctx context.Context, number int64) (*PastContext, error) {
+	past, err := call(ctx, s.client, s.client.service.GetCall, &pb.GetCallRequest{SessionId: s.id, Number: number})
+	if err != nil {
+		return nil, s.notice(err)
+	}
+	return &PastContext{*newContext(decodeAll(past.Context.GetMessages()), past.Context), past.Call, past.IsExact}, nil
+}
+
 // Watch yields the session's state at once and after each change, across restarts of the sidecar, until the loop is
 // left or an error is yielded. It waits for an unknown session. Events during an outage are not replayed.
 func (s *Session) Watch(ctx context.Context) iter.Seq2[*Event, error] {

@@ -134,7 +134,12 @@ func marshal(value any) (string, error) {
 func decodeAll(messages []*pb.Message) []Message {
 	decoded := make([]Message, len(messages))
 	for at, message := range messages {
-		decoded[at] = Message{message.Json, message.Sequence, message.Tokens, message.Kind, message.Pin}
+		decoded[at] = Message{
+			JSON: message.Json, Sequence: message.Sequence, Tokens: message.Tokens, Kind: message.Kind, Pin: message.Pin,
+		}
+		if message.CreateTime != nil {
+			decoded[at].CreateTime = message.CreateTime.AsTime()
+		}
 		if message.Json == "" { // another client opened the session with typed messages
 			decoded[at].JSON = chatJSON(message)
 		}

@@ -134,6 +134,7 @@ func WithTaskState(state TaskState) WriteOption { return WriteOption{taskState: 
 
 // WithReportedUsage gives the provider's figures for the call made from the last context: a [*ReportedUsage], or the
 // provider's `usage` object as an SDK's value, a [json.RawMessage] or a map. A whole response brings its own.
+// To have the call priced, give a ReportedUsage with a Model, and either its figures or that object as its Json.
 func WithReportedUsage(usage any) WriteOption {
 	if figures, ok := usage.(*ReportedUsage); ok || usage == nil {
 		return WriteOption{usage: figures}

@@ -148,17 +148,14 @@ func (s *Session) splice(base []Message, difference *pb.Context) (*Context, erro
 	}
 	messages := slices.Concat(base[:reused], decodeAll(difference.Messages))
 	s.change(func(state *sessionState) { state.cursor, state.messages = difference.Cursor, messages })
-	return &Context{
-		Messages: append([]Message{}, messages...), System: systemBlocks(difference.System),
-		LastSequence: difference.LastSequence, Usage: difference.Usage, Cursor: difference.Cursor,
-	}, nil
+	return newContext(messages, difference), nil
 }
 
-var noSuchBranch = regexp.MustCompile(`has no branch -?\d+$`)
+var lacksAPart = regexp.MustCompile(`has no (branch|call) -?\d+[^'"]*$`) // after the session's id, which is in quotes
 
 // notice passes on a call's error. Whichever call finds the session gone reports it, and no later write does.
 func (s *Session) notice(err error) error {
-	if errors.Is(err, ErrNotFound) && !noSuchBranch.MatchString(err.Error()) {
+	if errors.Is(err, ErrNotFound) && !lacksAPart.MatchString(err.Error()) {
 		s.forget()
 	}
 	return err

@@ -14,6 +14,12 @@ type (
 	Checkpoint = pb.Checkpoint
 	// Branch is a run of messages that a sync or a rewind took off the log.
 	Branch = pb.Branch
+	// Call is a context that a write handed out: its time, its sizes, and its bill if a model answered it.
+	Call = pb.Call
+	// Bill is what a model call was billed for, beside the same call without dreamd.
+	Bill = pb.Bill
+	// InputTokens is a whole request as the provider counts it.
+	InputTokens = pb.InputTokens
 	// Hit is a message that matches a search.
 	Hit = pb.Hit
 	// Event is a session's latest state, and the checkpoints that changed since the previous event.
@@ -69,4 +75,15 @@ const (
 	StatePending   = pb.State_STATE_PENDING
 	StateCommitted = pb.State_STATE_COMMITTED
 	StateScrap     = pb.State_STATE_SCRAP
+)
+
+// CacheBreak says why a call could not read from the provider's cache what the call before it had put there.
+type CacheBreak = pb.CacheBreak
+
+// The cache held, dreamd changed the context, the caller changed the request, or the cache had expired.
+const (
+	CacheBreakNone   = pb.CacheBreak_CACHE_BREAK_UNSPECIFIED
+	CacheBreakDreamd = pb.CacheBreak_CACHE_BREAK_DREAMD
+	CacheBreakCaller = pb.CacheBreak_CACHE_BREAK_CALLER
+	CacheBreakTime   = pb.CacheBreak_CACHE_BREAK_TIME
 )

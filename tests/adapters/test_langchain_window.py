@@ -41,6 +41,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(beta|experimental|stream_even
 
 class ChatModel(BaseChatModel):
     llm: Any
+    details: dict
 
     @property
     def _llm_type(self):
@@ -58,7 +59,13 @@ class ChatModel(BaseChatModel):
         ):
             if usage := chunk.usage:
                 counts = {"input_tokens": usage.prompt_tokens, "output_tokens": 9, "total_tokens": usage.total_tokens}
-                yield ChatGenerationChunk(message=AIMessageChunk("", usage_metadata=counts))
+                yield ChatGenerationChunk(
+                    message=AIMessageChunk(
+                        "",
+                        usage_metadata=counts | {"input_token_details": self.details},
+                        response_metadata={"model_name": chunk.model},
+                    )
+                )
                 continue
             delta = chunk.choices[0].delta
             calls = [
@@ -73,6 +80,7 @@ class Rig:
         self.provider, self.reads = Provider(model, window=20_000), []
         self.llm = openai.OpenAI(base_url=model.url, api_key="key", max_retries=0)
         self.client, self.thread_id, self.saver = client, thread_id, InMemorySaver()
+        self.details = {}
 
     def run(self, question, *script, way="invoke", before=(), after=(), **policy):
         @tool
@@ -83,8 +91,14 @@ class Rig:
 
         self.provider.script += script
         middleware = [*before, DreamdMiddleware(self.client, **policy), *after]
-        agent = create_agent(ChatModel(llm=self.llm), [read], middleware=middleware, checkpointer=self.saver)
+        agent = create_agent(
+            ChatModel(llm=self.llm, details=self.details), [read], middleware=middleware, checkpointer=self.saver
+        )
         return WAYS[way](agent, {"messages": question}, {"configurable": {"thread_id": self.thread_id}})
+
+    @property
+    def bills(self):
+        return [call.bill for call in self.client.session(self.thread_id).calls() if call.bill]
 
     @property
     def usage(self):
@@ -108,6 +122,23 @@ def test_each_calls_usage_is_reported(rig, way):
     assert abs(rig.usage.request_tokens - rig.provider.counts[-1]) < 50
 
 
+@pytest.mark.parametrize(
+    ("details", "is_long_lived"),
+    [
+        ({"cache_read": 700, "cache_creation": 300}, False),
+        ({"flex_cache_read": 700, "flex_cache_creation": 300, "flex": 1_000}, False),
+        ({"cache_read": 700, "cache_creation": 0, "ephemeral_5m_input_tokens": 300}, False),
+        ({"cache_read": 700, "cache_creation": 0, "ephemeral_1h_input_tokens": 300}, True),
+        ({"cache_read": 700, "cache_creation": 300, "ephemeral_1h_input_tokens": 300}, True),
+    ],
+)
+def test_cache_figures_reach_the_bill_under_each_of_langchains_names(rig, details, is_long_lived):
+    rig.details = details
+    rig.run("Hello.")
+    (bill,) = rig.bills
+    assert (bill.sent, bill.is_long_lived) == (dreamd.InputTokens(rig.provider.counts[0], 700, 300), is_long_lived)
+
+
 def test_usage_is_reported_while_the_system_prompt_changes_the_budget(rig):
     sizes, estimates = count(100, 100), []
 
@@ -119,6 +150,7 @@ def test_usage_is_reported_while_the_system_prompt_changes_the_budget(rig):
     growing = dynamic_prompt(lambda request: bulk(next(sizes)))
     rig.run(bulk(900), *[READ] * 4, before=[growing], after=[looking], max_context_tokens=50_000)
     assert estimates[-1] == pytest.approx(rig.provider.counts[-1], rel=0.05)
+    assert [bill.sent.total for bill in rig.bills] == rig.provider.counts
 
 
 @every_way
@@ -126,6 +158,7 @@ def test_a_long_session_is_refused_once_and_no_tool_runs_twice(rig, way):
     for _ in range(3):
         rig.run("Read on.", *[READ] * 12, way=way)
     assert (len(rig.provider.refusals), len(rig.reads)) == (1, 36)
+    assert [(bill.sent.total, bill.model) for bill in rig.bills] == [(count, "m") for count in rig.provider.counts]
 
 
 @every_way

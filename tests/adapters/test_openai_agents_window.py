@@ -64,6 +64,13 @@ class Rig:
         state.approve(*state.get_interruptions())
         return await self.run(state, streamed=streamed)
 
+    async def bills(self):
+        return [call.bill async for call in self.client.session(self.session_id).calls() if call.bill]
+
+    async def assert_each_call_is_billed_once(self):
+        billed = [(bill.sent.total, bill.is_measured, bill.model) for bill in await self.bills()]
+        assert billed == [(count, True, "m") for count in self.provider.counts]
+
     async def error_of_the_estimate(self):
         """The session holds the last request and a short reply."""
         return abs((await self.client.session(self.session_id).info()).usage.request_tokens - self.provider.counts[-1])
@@ -84,6 +91,20 @@ async def test_the_filter_alone_reports_usage(rig, streamed, script):
         bulk(900), *script, streamed=streamed, configure=lambda s: RunConfig(call_model_input_filter=s.filter)
     )
     assert await rig.error_of_the_estimate() < 50
+    await rig.assert_each_call_is_billed_once()
+
+
+@both_ways
+async def test_a_bill_has_the_runs_model_and_its_cache_reads(rig, streamed):
+    config = RunConfig(model=OpenAIResponsesModel("other", rig.llm))
+    await rig.run("Hello.", streamed=streamed, configure=lambda session: session.run_config(config))
+    assert [(bill.model, bill.sent.cache_read) for bill in await rig.bills()] == [("other", 1_000)]
+
+
+@both_ways
+async def test_without_the_filter_each_call_is_billed_by_an_estimate(rig, streamed):
+    await rig.run("Read.", READ, READ, streamed=streamed, configure=lambda _: None)
+    assert [bill.is_measured for bill in await rig.bills()] == [False] * 3
 
 
 @both_ways
@@ -93,6 +114,7 @@ async def test_the_usage_of_an_agent_that_runs_as_a_tool_is_not_the_sessions(rig
     await rig.run(bulk(900), ("helper", {"input": "Read."}), READ, READ, READ, "Read.", streamed=streamed)
     del rig.provider.counts[1:]
     assert await rig.error_of_the_estimate() < 100
+    await rig.assert_each_call_is_billed_once()
 
 
 @both_ways
@@ -102,6 +124,7 @@ async def test_a_long_session_is_refused_once_and_no_tool_runs_twice(rig, stream
     for _ in range(3):
         assert (await rig.run("Read on.", *[READ] * 12, streamed=streamed)).final_output == "Done."
     assert (len(rig.provider.refusals), len(rig.reads)) == (1, 36)
+    await rig.assert_each_call_is_billed_once()
 
 
 @both_ways
@@ -111,11 +134,13 @@ async def test_a_question_that_is_too_long_is_clipped_and_stored_once(rig, strea
     assert len(rig.provider.refusals) == 1
     assert [entry.message["role"] async for entry in rig.client.session(rig.session_id).log()] == ["user", "assistant"]
     assert await rig.error_of_the_estimate() < 200
+    await rig.assert_each_call_is_billed_once()
 
 
 @both_ways
 async def test_a_resumed_run_reports_usage(rig, streamed):
     await rig.resume(READ, streamed)
+    await rig.assert_each_call_is_billed_once()
     assert await rig.error_of_the_estimate() < 50
 
 

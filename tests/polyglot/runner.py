@@ -2,10 +2,17 @@
 
 import json
 import sys
+from dataclasses import asdict
 
 import dreamd
 
+
+class ProviderError(Exception):
+    pass
+
+
 ERRORS = {
+    ProviderError: "providers_own",
     dreamd.InvalidInput: "invalid_input",
     dreamd.NotFound: "not_found",
     dreamd.AlreadyExists: "already_exists",
@@ -27,7 +34,13 @@ def of_context(context):
 
 
 def of_info(info):
-    return pick(info, "format", "last_sequence", "labels", "policy", "memory")
+    return pick(info, "format", "last_sequence", "labels", "policy", "memory", "calls")
+
+
+def of_call(call):
+    fields = asdict(call)
+    fields["has_time"] = fields.pop("create_time") is not None
+    return fields
 
 
 def of_checkpoints(checkpoints):
@@ -51,6 +64,13 @@ def carry_out(client, sessions, step):
             return of_context(session.sync(zip(step["keys"], messages, strict=True)))
         case "context":
             return of_context(session.context(**step))
+        case "shorten":
+            return of_context(session.shorten(ProviderError(step["text"])))
+        case "calls":
+            return {"calls": [of_call(each) for each in session.calls(**step)]}
+        case "context_at":
+            past = session.context_at(**step)
+            return of_context(past) | {"call": of_call(past.call), "is_exact": past.is_exact}
         case "rewind":
             return {"last_sequence": session.rewind(**step)}
         case "branches":
@@ -67,7 +87,11 @@ def carry_out(client, sessions, step):
             return of_info(session.update(**step))
         case "log":
             log = list(session.log(**step))
-            return {"messages": [json.dumps(each.message) for each in log], "sequences": [e.sequence for e in log]}
+            return {
+                "messages": [json.dumps(each.message) for each in log],
+                "sequences": [e.sequence for e in log],
+                "has_times": all(each.create_time for each in log),
+            }
         case "search":
             return {"hits": [pick(hit, "sequence", "role", "snippet", "branch") for hit in session.search(**step)]}
         case "recall":

@@ -2,7 +2,7 @@
 
 from ._async import AsyncClient, AsyncSession
 from ._blocking import Client, Session
-from ._context import Context
+from ._context import Context, PastContext
 from ._errors import (
     AlreadyExists,
     Conflict,
@@ -16,17 +16,36 @@ from ._errors import (
     Unavailable,
     WrongState,
 )
-from ._values import Branch, Checkpoint, Event, Format, Hit, Imported, LogEntry, Policy, SessionInfo, Usage, recall_tool
+from ._values import (
+    Bill,
+    Branch,
+    Call,
+    Checkpoint,
+    ContextEntry,
+    Event,
+    Format,
+    Hit,
+    Imported,
+    InputTokens,
+    LogEntry,
+    Policy,
+    SessionInfo,
+    Usage,
+    recall_tool,
+)
 
 __all__ = [
     "AlreadyExists",
     "AsyncClient",
     "AsyncSession",
+    "Bill",
     "Branch",
+    "Call",
     "Checkpoint",
     "Client",
     "Conflict",
     "Context",
+    "ContextEntry",
     "DeadlineExceeded",
     "DreamdError",
     "Event",
@@ -34,10 +53,12 @@ __all__ = [
     "Format",
     "Hit",
     "Imported",
+    "InputTokens",
     "InvalidInput",
     "LogEntry",
     "NotFound",
     "OverBudget",
+    "PastContext",
     "Policy",
     "Session",
     "SessionInfo",

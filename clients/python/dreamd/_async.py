@@ -114,6 +114,8 @@ class AsyncSession(BaseSession):
     log = _iterating(SessionSteps.log)
     branches = _iterating(SessionSteps.branches)
     checkpoints = _iterating(SessionSteps.checkpoints)
+    calls = _iterating(SessionSteps.calls)
+    context_at = _returning(SessionSteps.context_at)
     watch = _iterating(SessionSteps.watch)
     export_lines = _iterating(SessionSteps.export_lines)
 

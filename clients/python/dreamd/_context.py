@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ._messages import decode
-from ._values import KINDS, Kind, Usage, value_of
+from ._values import KINDS, Call, ContextEntry, Kind, Usage, value_of
 from .v1 import memory_pb2 as pb
 
 
@@ -121,3 +121,17 @@ class Context:
 
     def __repr__(self) -> str:
         return f"<Context of {len(self._parsed.facts)} messages, {self._difference.usage.context_tokens} tokens>"
+
+
+class PastContext(Context):
+    """The context of an earlier call, built again. Its cursor is empty."""
+
+    def __init__(self, response: pb.GetCallResponse) -> None:
+        super().__init__(response.context)
+        self.call = value_of(Call, response.call)
+        self.is_exact = response.is_exact  # it is what was served; False once its memory has been built again
+
+    @property
+    def entries(self) -> list[ContextEntry]:
+        """The messages behind `system`, and then `messages`, each with what dreamd knows of it."""
+        return [value_of(ContextEntry, message) for message in (*self._difference.system, *self._difference.messages)]

@@ -15,7 +15,7 @@ class InvalidInput(DreamdError):
 
 
 class NotFound(DreamdError):
-    """There is no such session or branch."""
+    """There is no such session, branch or call."""
 
     unsent: Sequence[Any] = ()  # the items that an adapter had yet to store in a session that has vanished
 

@@ -18,15 +18,23 @@ _MOST_NESTING = 6
 
 
 def usage_message(usage: object) -> pb.ReportedUsage | None:
-    """From an SDK's usage object, a dict in a provider's shape, or the number of input tokens."""
+    """From a response, its usage as an object or a dict, or the number of input tokens. Either may have a `model`."""
     if usage is None or isinstance(usage, pb.ReportedUsage):
         return usage
     if type(usage) is int and 0 <= usage <= _MOST_TOKENS:
         return pb.ReportedUsage(input_tokens=usage)
     if isinstance(usage, Mapping) or hasattr(usage, "model_dump"):
-        return pb.ReportedUsage(json=dump(usage, "reported_usage")[0])
+        figures, model = _member(usage, "usage", usage), _member(usage, "model", "")
+        if figures is None:
+            return None
+        name = sendable(model) if isinstance(model, str) else ""
+        return pb.ReportedUsage(json=dump(figures, "reported_usage")[0], model=name)
     given = usage if isinstance(usage, int | float) else f"a {type(usage).__name__}"
     raise InvalidInput(f"reported_usage is {given}, but must be a response's usage or a count of input tokens")
+
+
+def _member(holder: object, name: str, default: object) -> object:
+    return holder.get(name, default) if isinstance(holder, Mapping) else getattr(holder, name, default)
 
 
 def error_text(error: object) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar, Unpack
 
-from ._context import Context
+from ._context import Context, PastContext
 from ._errors import DreamdError, InvalidInput, NotFound, OverBudget, WrongState
 from ._messages import dump, encode, sendable
 from ._reports import error_text, usage_message
@@ -16,6 +16,7 @@ from ._values import (
     FORMATS,
     TASK_STATES,
     Branch,
+    Call,
     Checkpoint,
     Event,
     Format,
@@ -31,6 +32,7 @@ from .v1 import memory_pb2 as pb
 
 # With no earlier sync to go by, guess one step's worth: a reply and a few results.
 _GUESSED_NEW_MESSAGES = 4
+_LACKS_A_PART = re.compile(r"""has no (branch|call) -?\d+[^'"]*$""")  # after the session's id, which is in quotes
 
 Step = TypeVar("Step")
 T = TypeVar("T")
@@ -73,7 +75,7 @@ class SessionSteps:
         try:
             return (yield from steps)
         except NotFound as error:
-            if not re.search(r"has no branch -?\d+$", str(error)):
+            if not _LACKS_A_PART.search(str(error)):
                 self.forget()
             raise
 
@@ -114,6 +116,7 @@ class SessionSteps:
 
         A whole response, streamed or not, brings the provider's usage for the last context. Without one, give that
         as `reported_usage`: an SDK's usage object, a dict in the provider's shape, or the number of input tokens.
+        To have the call priced, give the response itself there, or add `model` to the dict.
 
         Raises Conflict if `expected_sequence` is not the end of the log, and OverBudget if the messages were
         stored but no context fits. A `request_id` of your own makes it safe to repeat the call yourself.
@@ -298,6 +301,15 @@ class SessionSteps:
         """All checkpoints by number, each after its scrapped attempts."""
         request = pb.ListCheckpointsRequest(session_id=self._id)
         return self._noticing(self._caller.pages("ListCheckpoints", request, "checkpoints", Checkpoint))
+
+    def calls(self, first_number: int = 0) -> Items[Call]:
+        """The contexts that writes have handed out, numbered from 1, with the bills of those that a model answered."""
+        request = pb.ListCallsRequest(session_id=self._id, first_number=first_number)
+        return self._noticing(self._caller.pages("ListCalls", request, "calls", Call))
+
+    def context_at(self, number: int) -> Steps[PastContext]:
+        """The context of that call, whatever has been compacted or rewound since. Changes nothing."""
+        return PastContext((yield from self._call("GetCall", pb.GetCallRequest(session_id=self._id, number=number))))
 
     def watch(self) -> Items[Event]:
         """The session's state at once and after each change, across restarts, until the iterator is closed."""

@@ -40,6 +40,7 @@ KINDS = _Words("kind", pb.Kind)
 TASK_STATES = _Words("task_state", pb.TaskState)
 _MEMORY_ROLES = _Words("memory_role", pb.MemoryRole)
 _STATES = _Words("state", pb.State)
+_CACHE_BREAKS = _Words("cache_break", pb.CacheBreak)
 
 
 class Policy(TypedDict, total=False):
@@ -102,6 +103,7 @@ class SessionInfo:
     memory_last_sequence: int
     pending_checkpoints: int
     last_error: str
+    calls: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +132,56 @@ class LogEntry:
     message: Json
     tokens: int
     pin: str
+    create_time: datetime | None = None  # None if dreamd 0.1 stored it
+
+
+@dataclass(frozen=True, slots=True)
+class ContextEntry:
+    """A message as it was served."""
+
+    sequence: int
+    kind: Kind
+    tokens: int
+    pin: str
+    message: Json
+
+
+@dataclass(frozen=True, slots=True)
+class InputTokens:
+    """A whole request as the provider counts it. The cached tokens are parts of the total."""
+
+    total: int
+    cache_read: int
+    cache_write: int
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    sent: InputTokens
+    baseline: InputTokens  # the same call without dreamd
+    output_tokens: int
+    is_measured: bool  # `sent` is the provider's own figure, and not an estimate
+    model: str
+    is_long_lived: bool  # its cache writes last an hour
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A context that a write handed out. Outside its bill, tokens are by dreamd's count."""
+
+    number: int
+    create_time: datetime | None
+    last_sequence: int
+    context_tokens: int
+    history_tokens: int
+    memory_tokens: int
+    stood_tokens: int  # its start, as far as the previous model call had that too
+    checkpoint: int  # that its memory is from, or 0
+    memory_last_sequence: int
+    tail_first_sequence: int  # where its recent messages start
+    branch: int  # 0 if the log has its messages; else the branch that does, or -1 if that has expired
+    bill: Bill | None  # None unless a model answered it
+    cache_break: Literal["dreamd", "caller", "time"] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +235,11 @@ def _time(name: str) -> Callable[[Any], datetime | None]:
 _FIELDS: dict[str, Callable[[Any], object]] = {
     **{name: _time(name) for name in ("create_time", "update_time", "commit_time")},
     "message": decode,
+    "kind": lambda message: KINDS.word_of[message.kind],
+    "bill": lambda call: value_of(Bill, call.bill) if call.HasField("bill") else None,
+    "sent": lambda bill: value_of(InputTokens, bill.sent),
+    "baseline": lambda bill: value_of(InputTokens, bill.baseline),
+    "cache_break": lambda call: _CACHE_BREAKS.word_of[call.cache_break],
     "format": lambda session: FORMATS.word_of[session.format],
     "labels": lambda session: dict(session.labels),
     "policy": lambda session: _fields(Policy, session.policy),

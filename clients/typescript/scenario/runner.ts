@@ -2,7 +2,7 @@
 
 import { createInterface } from "node:readline";
 import { Client, DreamdError, OverBudgetError, recallTool } from "dreamd-client";
-import type { Checkpoint, Context, Format, Labels, Session, SessionInfo, TaskState } from "dreamd-client";
+import type { Call, Checkpoint, Context, Format, Labels, Session, SessionInfo, TaskState } from "dreamd-client";
 
 interface Step {
   call: keyof typeof calls;
@@ -25,6 +25,9 @@ interface Step {
   set_aside?: boolean;
   query: string;
   arguments: string;
+  reported_usage?: object;
+  first_number?: number;
+  number: number;
 }
 
 const REPORTED = ["invalid_input", "not_found", "already_exists", "conflict", "wrong_state", "over_budget"];
@@ -53,12 +56,20 @@ const context = ({ entries, system, lastSequence, usage }: Context) => ({
   system,
 });
 
-const info = ({ format, lastSequence, labels, policy, memory }: SessionInfo) => ({
+const info = ({ format, lastSequence, labels, policy, memory, calls }: SessionInfo) => ({
   format,
   last_sequence: lastSequence,
   labels,
   policy: renamed(policy, snake),
   memory,
+  calls,
+});
+
+const call = ({ createTime, bill, cacheBreak, ...sizes }: Call) => ({
+  ...renamed({ ...sizes, cacheBreak, hasTime: createTime instanceof Date }, snake),
+  bill: bill
+    ? renamed({ ...bill, sent: renamed(bill.sent, snake), baseline: renamed(bill.baseline, snake) }, snake)
+    : null,
 });
 
 const checkpoints = (list: Checkpoint[]) => ({
@@ -74,13 +85,28 @@ const calls = {
   },
   async append(session: Session, step: Step): Promise<object> {
     const { task_state: taskState, expected_sequence: expectedSequence, request_id: requestId } = step;
-    return context(await session.append(step.messages, { taskState, expectedSequence, requestId }));
+    const options = { taskState, expectedSequence, requestId, reportedUsage: step.reported_usage };
+    return context(await session.append(step.messages, options));
   },
   pin: (session: Session, { name, text }: Step): Promise<object> => session.pin(name, text).then(context),
   sync: (session: Session, { keys, messages }: Step): Promise<object> =>
     session.sync(keys.map((key, at) => ({ key, message: messages[at] ?? "" }))).then(context),
   context: (session: Session, step: Step): Promise<object> =>
     session.context({ maxTokens: step.max_tokens }).then(context),
+  async shorten(session: Session, { text }: Step): Promise<object> {
+    const refusal = new Error(text);
+    return session.shorten(refusal).then(context, (error: unknown) => {
+      if (error !== refusal) throw error;
+      return { error: "providers_own" };
+    });
+  },
+  calls: async (session: Session, step: Step): Promise<object> => ({
+    calls: (await all(session.calls({ firstNumber: step.first_number }))).map(call),
+  }),
+  async context_at(session: Session, step: Step): Promise<object> {
+    const past = await session.contextAt(step.number);
+    return { ...context(past), call: call(past.call), is_exact: past.isExact };
+  },
   rewind: async (session: Session, step: Step): Promise<object> => ({
     last_sequence: await session.rewind(step.last_sequence, { branch: step.branch }),
   }),
@@ -97,7 +123,11 @@ const calls = {
   async log(session: Session, step: Step): Promise<object> {
     const { first_sequence: firstSequence, last_sequence: lastSequence, branch } = step;
     const log = await all(session.log({ firstSequence, lastSequence, branch }));
-    return { messages: log.map(({ json }) => json), sequences: log.map(({ sequence }) => sequence) };
+    return {
+      messages: log.map(({ json }) => json),
+      sequences: log.map(({ sequence }) => sequence),
+      has_times: log.every(({ createTime }) => createTime instanceof Date),
+    };
   },
   search: async (session: Session, step: Step): Promise<object> => ({
     hits: await session.search(step.query, { setAside: step.set_aside }),

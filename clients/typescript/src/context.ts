@@ -4,7 +4,7 @@ import { LRUCache } from "lru-cache";
 import type * as pb from "./gen/dreamd/v1/memory_pb.js";
 import { copy, type JsonObject } from "./json.js";
 import { jsonOf } from "./messages.js";
-import { KINDS, usageOf, type Kind, type Usage } from "./values.js";
+import { callOf, KINDS, present, usageOf, type Call, type Kind, type Usage } from "./values.js";
 
 /** One message of a context. Successive contexts share it. */
 export interface ContextEntry {
@@ -84,6 +84,19 @@ export class Context<M = JsonObject> {
   /** The same for the messages behind `system`. */
   get systemEntries(): ContextEntry[] {
     return [...this.#systemEntries];
+  }
+}
+
+/** The context of an earlier call, built again. Its cursor is empty. */
+export class PastContext<M = JsonObject> extends Context<M> {
+  readonly call: Call;
+  /** Whether it is what was served. It is not once its memory has been built again. */
+  readonly isExact: boolean;
+
+  constructor({ context, call, isExact }: pb.GetCallResponse) {
+    super(present(context), undefined);
+    this.call = callOf(present(call));
+    this.isExact = isExact;
   }
 }
 

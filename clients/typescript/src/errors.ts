@@ -10,7 +10,7 @@ export class InvalidInputError extends DreamdError {
   override name = "InvalidInputError";
 }
 
-/** There is no such session, or it has vanished since this object's last call. */
+/** There is no such session, branch or call, or the session has vanished since this object's last call. */
 export class NotFoundError extends DreamdError {
   override name = "NotFoundError";
 }

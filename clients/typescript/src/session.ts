@@ -1,13 +1,13 @@
 import { randomUUID } from "node:crypto";
 import type { DescMethod } from "@bufbuild/protobuf";
 import { rpc, type CallOptions, type Connection, type Request, type Response } from "./connection.js";
-import type { Context, RecentContexts } from "./context.js";
+import { PastContext, type Context, type RecentContexts } from "./context.js";
 import { DreamdError, InvalidInputError } from "./errors.js";
 import { sendable, stringify, type JsonObject } from "./json.js";
 import { encode, type MessageInput } from "./messages.js";
 import { providerErrorText } from "./provider-error.js";
-import { checkpointOf, entryOf, int64, plain, policyMessage, present, sessionOf, usageOf } from "./values.js";
-import type { Branch, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
+import { callOf, checkpointOf, entryOf, int64, plain, policyMessage, present, sessionOf, usageOf } from "./values.js";
+import type { Branch, Call, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
 import { Writer, type AppendOptions, type Keyed, type SessionOptions, type SyncOptions } from "./writer.js";
 
 export interface CompactOptions extends CallOptions {
@@ -178,6 +178,20 @@ export class Session<M = JsonObject> {
     )) {
       yield* page.checkpoints.map(checkpointOf);
     }
+  }
+
+  /** The contexts that writes have handed out, numbered from 1, with the bills of those that a model answered. */
+  async *calls(options: CallOptions & { firstNumber?: number } = {}): AsyncGenerator<Call, void> {
+    const request = { sessionId: this.id, firstNumber: int64("firstNumber", options.firstNumber) };
+    for await (const page of this.#noticing(this.#connection.pages(rpc.listCalls, request, options))) {
+      yield* page.calls.map(callOf);
+    }
+  }
+
+  /** The context of that call, whatever has been compacted or rewound since. Changes nothing. */
+  async contextAt(number: number, options: CallOptions = {}): Promise<PastContext<M>> {
+    const request = { sessionId: this.id, number: int64("number", number) };
+    return new PastContext(await this.#call(rpc.getCall, request, options));
   }
 
   /** The session's state at once and after each change, across restarts, until the loop ends or `signal` aborts. */

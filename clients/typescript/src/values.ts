@@ -4,7 +4,7 @@ import { create, type Message, type MessageInitShape } from "@bufbuild/protobuf"
 import { timestampDate, type Timestamp } from "@bufbuild/protobuf/wkt";
 import { InvalidInputError } from "./errors.js";
 import * as pb from "./gen/dreamd/v1/memory_pb.js";
-import { isObject, stringify, type JsonObject } from "./json.js";
+import { isObject, sendable, stringify, type JsonObject } from "./json.js";
 import { jsonOf } from "./messages.js";
 
 /** An enum of the proto, in its order. Undefined is its unspecified value. */
@@ -35,6 +35,7 @@ export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened",
 export const TASK_STATES = new Words<TaskState, pb.TaskState>("taskState", ["running", "finished"]);
 const MEMORY_ROLES = new Words("memoryRole", ["system", "user", "merged"]);
 const STATES = new Words("state", ["pending", "committed", "scrap"]);
+const CACHE_BREAKS = new Words("cacheBreak", ["dreamd", "caller", "time"]);
 
 /** When a session is compacted, and how far. What is left out takes the server's default. */
 export interface Policy {
@@ -59,6 +60,8 @@ export interface ReportedUsage {
   outputTokens?: number;
   cacheReadTokens?: number;
   cacheWriteTokens?: number;
+  /** Its name, so that the call can be priced. */
+  model?: string;
 }
 
 type PlainField<F> = F extends bigint ? number : F extends Timestamp ? Date : F;
@@ -75,6 +78,11 @@ export type Hit = Plain<pb.Hit>;
 export type Branch = Plain<pb.Branch>;
 /** A session's latest state, and the checkpoints that changed since the previous event. */
 export type SessionEvent = Plain<pb.WatchSessionResponse, { usage: Usage; checkpoints: Checkpoint[] }>;
+/** A whole request as the provider counts it. */
+export type InputTokens = Plain<pb.InputTokens>;
+export type Bill = Omit<Plain<pb.Bill, { sent: InputTokens; baseline: InputTokens }>, "calls">;
+/** A context that a write handed out. It has a bill if a model answered it. */
+export type Call = Plain<pb.Call, { bill?: Bill; cacheBreak?: "dreamd" | "caller" | "time" }>;
 export type Imported = Plain<pb.ImportSessionResponse>;
 
 /** A message as it was appended. */
@@ -85,6 +93,8 @@ export interface LogEntry<M = JsonObject> {
   json: string;
   tokens: number;
   pin: string;
+  /** Undefined if dreamd 0.1 stored it. */
+  createTime?: Date;
 }
 
 export function int64(name: string, value: number | undefined): bigint | undefined {
@@ -113,11 +123,13 @@ export function policyMessage(policy: Policy): PolicyMessage {
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 }
 
-/** Anything but our own figures is a provider's `usage` object, which the sidecar reads. */
+/** Anything but our own figures is a provider's response or its `usage` object, which the sidecar reads. */
 export function usageMessage(usage?: object | null): MessageInitShape<typeof pb.ReportedUsageSchema> | undefined {
   if (usage === undefined || usage === null) return undefined;
   if (!isObject(usage)) throw new InvalidInputError("reportedUsage must be an object, such as a response's `usage`");
-  if (!("inputTokens" in usage)) return { json: stringify(usage) };
+  const model = typeof usage.model === "string" ? sendable(usage.model) : "";
+  if ("usage" in usage) return isObject(usage.usage) ? usageMessage({ ...usage.usage, model }) : undefined;
+  if (!("inputTokens" in usage)) return { json: stringify(usage), model };
   const { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens } = usage as ReportedUsage;
   if (!inputTokens) return undefined;
   return {
@@ -125,6 +137,7 @@ export function usageMessage(usage?: object | null): MessageInitShape<typeof pb.
     outputTokens: int64("outputTokens", outputTokens),
     cacheReadTokens: int64("cacheReadTokens", cacheReadTokens),
     cacheWriteTokens: int64("cacheWriteTokens", cacheWriteTokens),
+    model,
   };
 }
 
@@ -143,7 +156,18 @@ export const usageOf = (usage = create(pb.UsageSchema)): Usage => plain(usage);
 export function entryOf<M>(message: pb.Message): LogEntry<M> {
   const { sequence, tokens, pin } = message;
   const json = jsonOf(message);
-  return { sequence: Number(sequence), message: JSON.parse(json) as M, json, tokens: Number(tokens), pin };
+  const createTime = message.createTime && timestampDate(message.createTime);
+  return { sequence: Number(sequence), message: JSON.parse(json) as M, json, tokens: Number(tokens), pin, createTime };
+}
+
+export function callOf(call: pb.Call): Call {
+  return { ...plain(call), bill: call.bill && billOf(call.bill), cacheBreak: CACHE_BREAKS.word(call.cacheBreak) };
+}
+
+function billOf(bill: pb.Bill): Bill {
+  const { outputTokens, isMeasured, model, isLongLived } = plain(bill);
+  const [sent, baseline] = [plain(present(bill.sent)), plain(present(bill.baseline))];
+  return { sent, baseline, outputTokens, isMeasured, model, isLongLived };
 }
 
 export function sessionOf(session: pb.Session): SessionInfo {

@@ -20,7 +20,7 @@ export interface SessionOptions extends Policy {
 export interface SyncOptions extends CallOptions {
   /** The state after these messages, where it cannot be told from them. */
   taskState?: TaskState;
-  /** For the call made from the last context: figures, or the provider's `usage`. A whole response brings its own. */
+  /** For the call made from the last context: figures, a response or its `usage`. One that is stored brings its own. */
   reportedUsage?: ReportedUsage | object | null;
 }
 
@@ -42,6 +42,7 @@ type WithSpec = typeof rpc.appendMessage | typeof rpc.syncSession | typeof rpc.g
 
 // With no earlier sync to go by, guess one step's worth: a reply and a few results.
 const GUESSED_NEW_MESSAGES = 4;
+const LACKS_A_PART = /has no (branch|call) -?\d+[^'"]*$/; // after the session's id, which is in quotes
 
 function specOf({ system, format, labels, ...policy }: SessionOptions) {
   const prompt =
@@ -80,7 +81,7 @@ export class Writer<M> {
 
   /** Whichever call finds the session gone reports it, and no later write does. */
   readonly rethrow = (error: unknown): never => {
-    if (error instanceof NotFoundError && !/has no branch -?\d+$/.test(error.message)) this.forgetSession();
+    if (error instanceof NotFoundError && !LACKS_A_PART.test(error.message)) this.forgetSession();
     throw error;
   };
 

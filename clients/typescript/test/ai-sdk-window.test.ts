@@ -5,6 +5,7 @@ import { describe, test } from "node:test";
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { createOpenAI } from "@ai-sdk/openai";
 import { streamText, type LanguageModel } from "ai";
+import type { Bill, Session } from "dreamd-client";
 import { dreamdMemory, type Memory } from "dreamd-client/ai-sdk";
 import { chatOn, client, output, read, SDK_NAMES, type Message } from "./chats.js";
 import { meteredProvider, tokensOf, WINDOW } from "./metered-provider.js";
@@ -16,6 +17,12 @@ function meteredChat(...args: Parameters<typeof chatOn>) {
   const chat = chatOn(...args);
   chat.model.isMetered = true;
   return chat;
+}
+
+async function billsOf(session: Session<unknown>): Promise<Bill[]> {
+  const bills = [];
+  for await (const { bill } of session.calls()) if (bill) bills.push(bill);
+  return bills;
 }
 
 /** The application changes the messages that the adapter gives it. */
@@ -43,12 +50,32 @@ for (const sdk of SDK_NAMES) {
       assert.ok(error >= 0 && error < 200, String(error));
     });
 
+    test("each model call is billed once, under its model's name", async (t) => {
+      const chat = meteredChat(sdk, t.name);
+      await chat.say("Read.", ...reads(2), "Done.");
+      await chat.say("Again.", ...reads(1), "Done.");
+      assert.deepEqual(
+        (await billsOf(chat.session)).map(({ sent, isMeasured, model }) => [sent.total, isMeasured, model]),
+        chat.model.prompts.map((prompt) => [tokensOf(prompt), true, "script"]),
+      );
+    });
+
+    test("a model call without usage is billed by an estimate", async (t) => {
+      const chat = chatOn(sdk, t.name);
+      await chat.say("Read.", ...reads(2), "Done.");
+      assert.deepEqual(
+        (await billsOf(chat.session)).map(({ isMeasured }) => isMeasured),
+        [false, false, false],
+      );
+    });
+
     test("an unknown window costs one refusal, and no tool runs twice", async (t) => {
       const chat = meteredChat(sdk, t.name);
       chat.messages.push({ role: "system", content: "Be brief." });
       await chat.say("Read them all.", ...reads(20), "Done.");
       await chat.say("Again.", ...reads(10), "Done.");
       assert.deepEqual([chat.model.refusals, chat.model.prompts.length, chat.messages.length], [1, 32, 65]);
+      assert.equal((await billsOf(chat.session)).length, 32);
       assert.ok(chat.model.prompts.every((prompt) => prompt[0]!.content === "Be brief."));
     });
 
@@ -131,3 +158,12 @@ for (const [name, create] of Object.entries(PROVIDERS)) {
     assert.equal(seen.refusals, 1);
   });
 }
+
+test("Anthropic's cache reads and one-hour writes reach the bill", async (t) => {
+  const { options } = await meteredProvider(t);
+  const model = createAnthropic(options)("m");
+  await streamText({ model, prompt: "Hi", ...dreamdMemory(client, t.name) }).consumeStream();
+  const [bill] = await billsOf(client.session(t.name));
+  const { total, cacheRead, cacheWrite } = bill!.sent;
+  assert.deepEqual([total - cacheRead, cacheWrite, bill!.isLongLived, bill!.model], [105, 100, true, "m"]);
+});

@@ -47,7 +47,8 @@ function responses(text: string, tokens: number): Answer {
 }
 
 function anthropic(text: string, tokens: number): Answer {
-  const usage = { input_tokens: 5, cache_read_input_tokens: tokens - 5, output_tokens: 2 };
+  const written = { cache_creation_input_tokens: 100, cache_creation: { ephemeral_1h_input_tokens: 100 } };
+  const usage = { input_tokens: 5, cache_read_input_tokens: tokens - 105, ...written, output_tokens: 2 };
   const started = { id: "m", type: "message", role: "assistant", model: "m", content: [], usage };
   const events = [
     { type: "message_start", message: started },

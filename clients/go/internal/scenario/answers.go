@@ -54,6 +54,39 @@ func ofContext(prompt *dreamd.Context, err error) (object, error) {
 	return answer, nil
 }
 
+func ofPastContext(past *dreamd.PastContext, err error) (object, error) {
+	if err != nil {
+		return nil, err
+	}
+	answer, err := ofContext(&past.Context, nil)
+	answer["call"], answer["is_exact"] = ofCall(past.Call), past.IsExact
+	return answer, err
+}
+
+func ofCall(call *dreamd.Call) any {
+	answer := object{
+		"number": call.Number, "has_time": call.CreateTime != nil, "last_sequence": call.LastSequence,
+		"context_tokens": call.ContextTokens, "history_tokens": call.HistoryTokens, "memory_tokens": call.MemoryTokens,
+		"stood_tokens": call.StoodTokens, "checkpoint": call.Checkpoint, "branch": call.Branch,
+		"memory_last_sequence": call.MemoryLastSequence, "tail_first_sequence": call.TailFirstSequence,
+		"bill": nil, "cache_break": nil,
+	}
+	if bill := call.Bill; bill != nil {
+		answer["bill"] = object{
+			"sent": ofInput(bill.Sent), "baseline": ofInput(bill.Baseline), "output_tokens": bill.OutputTokens,
+			"is_measured": bill.IsMeasured, "model": bill.Model, "is_long_lived": bill.IsLongLived,
+		}
+	}
+	if call.CacheBreak != dreamd.CacheBreakNone {
+		answer["cache_break"] = word(call.CacheBreak, "CACHE_BREAK_")
+	}
+	return answer
+}
+
+func ofInput(tokens *dreamd.InputTokens) object {
+	return object{"total": tokens.Total, "cache_read": tokens.CacheRead, "cache_write": tokens.CacheWrite}
+}
+
 func ofInfo(info *dreamd.SessionInfo, err error) (object, error) {
 	if err != nil {
 		return nil, err
@@ -81,6 +114,7 @@ func ofInfo(info *dreamd.SessionInfo, err error) (object, error) {
 		"labels":        info.Labels,
 		"policy":        policy,
 		"memory":        info.Memory,
+		"calls":         info.Calls,
 	}, nil
 }
 

@@ -5,10 +5,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"os"
+	"slices"
 
 	"dreamd"
 	pb "dreamd/gen/dreamdv1"
@@ -21,14 +23,16 @@ type step struct {
 	Messages, Keys               []string
 	Labels                       map[string]string
 	Policy                       map[string]any
-	TaskState                    string `json:"task_state"`
-	RequestID                    string `json:"request_id"`
-	ExpectedSequence             *int64 `json:"expected_sequence"`
-	FirstSequence                int64  `json:"first_sequence"`
-	LastSequence                 int64  `json:"last_sequence"`
-	MaxTokens                    int64  `json:"max_tokens"`
-	SetAside                     bool   `json:"set_aside"`
-	Branch                       int64
+	TaskState                    string          `json:"task_state"`
+	RequestID                    string          `json:"request_id"`
+	ExpectedSequence             *int64          `json:"expected_sequence"`
+	FirstSequence                int64           `json:"first_sequence"`
+	LastSequence                 int64           `json:"last_sequence"`
+	MaxTokens                    int64           `json:"max_tokens"`
+	SetAside                     bool            `json:"set_aside"`
+	FirstNumber                  int64           `json:"first_number"`
+	ReportedUsage                json.RawMessage `json:"reported_usage"`
+	Branch, Number               int64
 }
 
 func main() {
@@ -75,6 +79,18 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		return ofContext(session.Sync(ctx, s.Keys, func(i int) (any, error) { return messages[i], nil }))
 	case "context":
 		return ofContext(session.ContextWithin(ctx, s.MaxTokens))
+	case "shorten":
+		refusal := errors.New(s.Text)
+		shorter, err := session.Shorten(ctx, refusal)
+		if err == refusal {
+			return object{"error": "providers_own"}, nil
+		}
+		return ofContext(shorter, err)
+	case "calls":
+		calls, err := collect(session.CallsFrom(ctx, s.FirstNumber))
+		return object{"calls": each(calls, ofCall)}, err
+	case "context_at":
+		return ofPastContext(session.ContextAt(ctx, s.Number))
 	case "rewind":
 		if s.Branch != 0 {
 			return ofEnd(session.RewindToBranch(ctx, s.Branch, s.LastSequence))
@@ -93,7 +109,9 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		return ofInfo(session.Update(ctx, s.settings()...))
 	case "log":
 		entries, err := collect(session.BranchLog(ctx, s.Branch, s.FirstSequence, s.LastSequence))
-		return ofMessages(entries), err
+		answer := ofMessages(entries)
+		answer["has_times"] = !slices.ContainsFunc(entries, func(m dreamd.Message) bool { return m.CreateTime.IsZero() })
+		return answer, err
 	case "search":
 		search := session.Search
 		if s.SetAside {
@@ -137,6 +155,11 @@ func reimport(ctx context.Context, client *dreamd.Client, session *dreamd.Sessio
 func (s step) appendOptions() []dreamd.AppendOption {
 	state := dreamd.TaskState(number(pb.TaskState_value, "TASK_STATE_", s.TaskState))
 	options := []dreamd.AppendOption{dreamd.WithTaskState(state), dreamd.WithRequestID(s.RequestID)}
+	var named struct{ Model string }
+	if json.Unmarshal(s.ReportedUsage, &named) == nil {
+		usage := &dreamd.ReportedUsage{Json: string(s.ReportedUsage), Model: named.Model}
+		options = append(options, dreamd.WithReportedUsage(usage))
+	}
 	if s.ExpectedSequence != nil {
 		options = append(options, dreamd.WithExpectedSequence(*s.ExpectedSequence))
 	}

@@ -3,7 +3,7 @@
 import type { Context, ContextEntry } from "../context.js";
 import { InvalidInputError, NotFoundError } from "../errors.js";
 import type { Session } from "../session.js";
-import type { ReportedUsage, TaskState } from "../values.js";
+import type { TaskState } from "../values.js";
 import { checkDeparture } from "./departure.js";
 import { lastResponse } from "./history.js";
 import type { Outages, Served } from "./outages.js";
@@ -11,6 +11,7 @@ import { loggedItems, mark, returnedContext, withOriginals, type Returned } from
 import { served, withParts } from "./serving.js";
 import { partsOf, signatureOf, type ModelMessage, type Step, type StoredMessage } from "./shapes.js";
 import { digestOfAll, ItemCache, unbound, type Item } from "./storing.js";
+import { reportedUsageOf } from "./usage.js";
 
 export interface Chat {
   session: Session<StoredMessage>;
@@ -124,18 +125,14 @@ export class Run {
     return this.chat.outages.lastServed.get(this.chat.session.id)?.context === context;
   }
 
-  #usageIn(steps: readonly Step[]): ReportedUsage | undefined {
+  #usageIn(steps: readonly Step[]): object | undefined {
     const pending = this.#pending;
     const step = pending && this.#isLastServed(pending.context) ? steps[pending.stepNumber] : undefined;
     // A provider that runs tools itself adds up the input of several calls, which says nothing of the context's size.
     const ranTools = lastResponse(steps, this.isVersion6)
       .flatMap(partsOf)
       .some((part) => part.providerExecuted);
-    if (!step?.usage || ranTools) return undefined;
-    const { inputTokens, outputTokens, inputTokenDetails: { cacheReadTokens, cacheWriteTokens } = {} } = step.usage;
-    const figures = { inputTokens, outputTokens, cacheReadTokens, cacheWriteTokens };
-    // A provider's odd figures must not fail the run.
-    return Object.values(figures).every((count = 0) => Number.isSafeInteger(count) && count >= 0) ? figures : undefined;
+    return step && !ranTools ? reportedUsageOf(step) : undefined;
   }
 
   #lastContextOf(items: readonly Item[]): Context<unknown> | undefined {

@@ -23,8 +23,10 @@ export interface Step {
     inputTokens?: number;
     outputTokens?: number;
     inputTokenDetails?: { cacheReadTokens?: number; cacheWriteTokens?: number };
+    /** In the provider's own shape. */
+    raw?: Record<string, unknown>;
   };
-  response: { messages: readonly ModelMessage[] };
+  response: { messages: readonly ModelMessage[]; modelId?: string };
   experimental_steeringMessages?: readonly ModelMessage[];
 }
 

@@ -1,6 +1,6 @@
 """One model call: its request, a shorter one if that is refused as too long, and its usage."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, AnyMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
 
+from ..._reports import usage_message
 from ...v1.memory_pb2 import ReportedUsage
 from ._conversation import Conversation
 from ._prompt import Line, Prompt
@@ -81,10 +82,23 @@ def _usage_of(reply: AIMessage) -> ReportedUsage | None:
         return None
     if isinstance(reply.content, list) and any(block["type"] == "server_tool_call" for block in reply.content_blocks):
         return None
-    details = usage.get("input_token_details") or {}
-    return ReportedUsage(
-        input_tokens=usage["input_tokens"],
-        output_tokens=usage["output_tokens"],
-        cache_read_tokens=details.get("cache_read"),
-        cache_write_tokens=details.get("cache_creation"),
+    details: Mapping[str, Any] = usage.get("input_token_details") or {}
+
+    def total_of(suffix: str) -> int:
+        """OpenAI's service tiers put their name in front, as in `flex_cache_read`."""
+        return sum(count or 0 for name, count in details.items() if name.endswith(suffix))
+
+    # Where Anthropic's writes are given by lifetime, `cache_creation` may be their sum or 0.
+    brief, long_lived = total_of("ephemeral_5m_input_tokens"), total_of("ephemeral_1h_input_tokens")
+    read, written = total_of("cache_read"), max(total_of("cache_creation"), brief + long_lived)
+    # In Anthropic's shape, which alone can tell the lifetime.
+    return usage_message(
+        {
+            "model": reply.response_metadata.get("model_name") or reply.response_metadata.get("model"),
+            "input_tokens": usage["input_tokens"] - read - written,
+            "output_tokens": usage["output_tokens"],
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": written,
+            "cache_creation": {"ephemeral_1h_input_tokens": long_lived},
+        }
     )

@@ -57,6 +57,7 @@ class DreamdSession:
         self._unfiltered: tuple[Wrapper, int] = None, 0  # a run that has yet to call it, and its model calls so far
         self._run: Wrapper = None  # the latest that the runner has passed, since it passes none to the filter
         self._call: ModelCall | None = None  # the last that was made from the context, until its reply is stored
+        self._config: RunConfig | None = None  # it may name the model
         tool = recall_tool("openai_responses")
         self.recall_tool = FunctionTool(
             name=tool["name"],
@@ -140,7 +141,8 @@ class DreamdSession:
 
         A filter in `config` runs after the session's. Retry settings, there or on an agent, still decide other errors.
         """
-        return retrying(config or RunConfig(), self.filter, self._shorten)
+        self._config = retrying(config or RunConfig(), self.filter, self._shorten)
+        return self._config
 
     @property
     def filter(self) -> Callable[[CallModelData[Any]], Awaitable[ModelInputData]]:
@@ -203,7 +205,7 @@ class DreamdSession:
             return None
         self._call = None
         is_next = self.session_id not in self._backlog.writes
-        return call.usage(items) if is_next and self._latest and call.was_sent(self._latest) else None
+        return call.usage(items, self._config) if is_next and self._latest and call.was_sent(self._latest) else None
 
     def _stored_in(self, items: list[Item], context: Context) -> int | None:
         history = self._history

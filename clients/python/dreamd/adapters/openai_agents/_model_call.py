@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from agents import RunContextWrapper, Usage
+from agents import RunConfig, RunContextWrapper, Usage
+from agents.models import get_default_model
 from agents.run_config import CallModelData
 
 from ..._context import Context
@@ -33,7 +34,7 @@ class ModelCall:
             context.tokens[: -self._unsaved] == own.tokens
         )
 
-    def usage(self, reply: list[Item]) -> ReportedUsage | None:
+    def usage(self, reply: list[Item], config: RunConfig | None) -> ReportedUsage | None:
         """Failed attempts come first, with empty entries. Agents that ran as this call's tools come after it."""
         entries = self._totals.request_usage_entries[self._earlier_entries :]
         if len(entries) != self._totals.requests - self._earlier_requests:  # a call without usage leaves no entry
@@ -46,7 +47,14 @@ class ModelCall:
             output_tokens=entry.output_tokens,
             cache_read_tokens=entry.input_tokens_details.cached_tokens,
             cache_write_tokens=entry.input_tokens_details.cache_write_tokens,
+            model=self._model_name(config),
         )
+
+    def _model_name(self, config: RunConfig | None) -> str:
+        """Without the run's config, an agent that names no model may have been given any."""
+        model = (config and config.model) or self.data.agent.model or (config and get_default_model())
+        name = getattr(model, "model", model)
+        return name if isinstance(name, str) else ""
 
 
 def _is_hosted_call(item: Item) -> bool:
