@@ -50,6 +50,7 @@ lint: install-ci
 bench: install-ci
 	$(BIN)/python -m tests.benchmarks.speed $(if $(FOLDER),--folder $(FOLDER))
 	$(BIN)/python -m tests.benchmarks.wide $(if $(FOLDER),--folder $(FOLDER))
+	$(BIN)/python -m tests.benchmarks.proxy $(if $(FOLDER),--folder $(FOLDER))
 
 # An old generator, because generated code refuses runtimes older than itself and frameworks pin protobuf.
 .venv/protoc/ready: | install
