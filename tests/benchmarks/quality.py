@@ -18,7 +18,7 @@ from pathlib import Path
 
 import dreamd
 from dreamd_server import formats, tokens, transcripts
-from dreamd_server.cli.metering import settle
+from dreamd_server.cli.settling import settle
 from dreamd_server.cli.temporary_sidecar import temporary_sidecar
 from dreamd_server.errors import CannotStart, InvalidInput
 from dreamd_server.formats import Reading, Role

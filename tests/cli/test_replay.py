@@ -6,6 +6,7 @@ from rich.console import Console
 from dreamd_server.cli.replaying.figures import ModelCall, Savings
 from dreamd_server.cli.views.chart import Chart
 from dreamd_server.core.billing import Side
+from dreamd_server.core.gauge import ASSUMED_FIXED_TOKENS
 from dreamd_server.savings import Price
 from tests.client.chat import answer, task, tasks, tool_round, user
 
@@ -46,7 +47,9 @@ def test_compaction_saves_tokens_and_cools_the_cache_only_when_it_is_adopted(run
     arguments = "replay", saved(tasks(6)), "--dream-tokens", 0
     (file,) = run_json(*arguments)["files"]
     assert (file["checkpoints"], file["model_calls"]) == (5, 12)
-    assert file["tokens_sent"]["ratio"] > 1.5
+    whole, sent = (sum(call[side] for call in file["calls"]) for side in ("history_tokens", "context_tokens"))
+    assert whole > 1.5 * sent
+    assert (file["tokens_saved"], file["tokens_sent"]["dreamd"]) == (whole - sent, sent + 12 * ASSUMED_FIXED_TOKENS)
     opening, following = file["calls"][-2:]
     assert opening["cached_context_tokens"] == 0
     assert following["cached_context_tokens"] == opening["context_tokens"]

@@ -5,7 +5,7 @@ import sqlite3
 
 import dreamd
 from dreamd_server.cli import demo_agent
-from dreamd_server.cli.metering import settle
+from dreamd_server.cli.settling import settle
 from dreamd_server.cli.views.narration import Narration
 
 

@@ -86,6 +86,11 @@ def test_lines_written_again_count_once(log, recorded):
     assert (recorded(log).id, stories(recorded(log))) == ("c2", [["hi", "hello", "more"]])
 
 
+def test_file_that_the_tool_named_gives_the_id(log, tmp_path):
+    id = "0a1b2c3d-0000-4000-8000-00000000abcd"
+    assert read(write(tmp_path / f"{id}.jsonl", log.rows))[0].id == id
+
+
 def test_line_whose_parent_was_lost_follows_the_line_before(log, recorded):
     log.reply("hello", parentUuid="gone")
     assert requests(recorded(log)) == [["hi"]]

@@ -8,8 +8,9 @@ from itertools import zip_longest
 from typing import cast
 
 import dreamd
-from dreamd_server.cli.metering import Meter, settle
-from dreamd_server.cli.replaying.figures import Playback, Prices, Savings
+from dreamd_server.cli.replaying.figures import ModelCall, Playback, Prices, Savings
+from dreamd_server.cli.settling import settle
+from dreamd_server.core.billing import Side
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Role
 from dreamd_server.transfer.logs.recording import Recording, Said
@@ -39,6 +40,23 @@ def _by_line(refusal: str, turn: list[Said]) -> str:
     return f"{turn[0].where}: {refusal}"
 
 
+def _answered_calls(session: dreamd.Session) -> Iterator[ModelCall]:
+    history_before = 0
+    for call in session.calls():
+        if bill := call.bill:
+            yield ModelCall(
+                last_sequence=call.last_sequence,
+                history_tokens=call.history_tokens,
+                context_tokens=call.context_tokens,
+                cached_history_tokens=min(history_before, call.history_tokens),
+                cached_context_tokens=call.stood_tokens,
+                baseline=Side(bill.baseline.total, bill.baseline.cache_read, bill.baseline.cache_write),
+                sent=Side(bill.sent.total, bill.sent.cache_read, bill.sent.cache_write),
+                cache_break=call.cache_break or "none",
+            )
+            history_before = call.history_tokens
+
+
 def play(
     client: dreamd.Client,
     name: str,
@@ -50,16 +68,14 @@ def play(
 ) -> Playback:
     format = cast(dreamd.Format, recording.format.name.lower())
     session = client.session(f"replay-{secrets.token_hex(8)}", format=format, labels={"source": "replay"}, **policy)
-    meter, over_budget, appended, is_ours = Meter(), 0, 0, True
+    over_budget, appended, is_ours = 0, 0, True
     try:
         for turn, calls_model in _turns(next(recording.stories())):
             try:
                 if turn[0].pin:
-                    context = session.pin(turn[0].pin, turn[0].message)
+                    session.pin(turn[0].pin, turn[0].message)
                 else:
-                    context = session.append(*(s.message for s in turn), expected_sequence=None if appended else 0)
-                if calls_model:
-                    meter.record(context)
+                    session.append(*(s.message for s in turn), expected_sequence=None if appended else 0)
             except dreamd.OverBudget:
                 over_budget += calls_model
             except dreamd.Conflict:
@@ -70,6 +86,7 @@ def play(
             appended += len(turn)
             info = settle(session)
             advance(len(turn))
+        calls = list(_answered_calls(session))
         committed = [checkpoint for checkpoint in session.checkpoints() if checkpoint.state == "committed"]
     except BaseException:
         keep = False
@@ -91,6 +108,6 @@ def play(
         summarized_tokens=sum(each.source_tokens for each in committed if each.summarizer != "builtin"),
         summarizer_error=info.last_error,
         calls_over_budget=over_budget,
-        calls=meter.calls,
-        savings=Savings.of(meter.calls, prices),
+        calls=calls,
+        savings=Savings.of(calls, prices),
     )

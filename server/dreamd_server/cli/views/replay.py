@@ -10,6 +10,7 @@ from dreamd_server.cli.replaying.figures import Comparison, Playback, Savings
 from dreamd_server.cli.replaying.run import Options, Report
 from dreamd_server.cli.views.chart import Chart
 from dreamd_server.cli.views.terminal import console, counted, one_line, remark, table
+from dreamd_server.core.gauge import ASSUMED_FIXED_TOKENS
 from dreamd_server.savings import ANY_MODEL
 
 _MOST_CHARTS = 3
@@ -129,8 +130,9 @@ def _method(playbacks: list[Playback], total: Savings, options: Options) -> Iter
     if playbacks[0].is_estimated:
         price = options.transcript_prices[ANY_MODEL]
         yield (
-            f"Estimated, with no real usage or times: input costs ${price.input:g} a million tokens, a cache read "
-            f"${price.cache_read:g} and a write ${price.cache_write:g}, and the cache never expires."
+            f"Estimated, with no real usage or times: each call has {ASSUMED_FIXED_TOKENS:,} tokens of tools, and the "
+            f"cache never expires. A million tokens of input cost ${price.input:g}, read from the cache "
+            f"${price.cache_read:g}, and written to Anthropic's ${price.cache_write:g}."
         )
     else:
         prices = "your" if options.prices else "list"

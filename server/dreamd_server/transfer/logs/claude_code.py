@@ -1,5 +1,6 @@
 """Claude Code's log: a line for each block of a message, chained by `parentUuid`, among lines of bookkeeping."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from dreamd_server.transfer.logs.rows import Flaw, Row, seconds
 
 TOOL = "claude-code"
 _NO_MODEL = "<synthetic>"
+_SESSION_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _MARKS = ("sessionId", "parentUuid", "leafUuid", "isSnapshotUpdate")
 
 
@@ -88,9 +90,10 @@ def read(path: Path, rows: Iterable[Row]) -> list[Recording]:
             reader.take(row)
         elif row.kind in ("user", "assistant"):
             raise Flaw(row.where, "is a message without a `uuid`")
+    id = path.stem if _SESSION_ID.fullmatch(path.stem) else reader.id  # the lines may all be another session's
     for agent, chain in reader.chains.items():
         recording = chain.recording
-        recording.id, recording.part_of = (f"{reader.id}.agent-{agent}", reader.id) if agent else (reader.id, "")
+        recording.id, recording.part_of = (f"{id}.agent-{agent}", id) if agent else (id, "")
         recording.join_user_messages()
     return [chain.recording for chain in reader.chains.values()]
 
