@@ -49,6 +49,7 @@ lint: install-ci
 
 bench: install-ci
 	$(BIN)/python -m tests.benchmarks.speed $(if $(FOLDER),--folder $(FOLDER))
+	$(BIN)/python -m tests.benchmarks.search
 	$(BIN)/python -m tests.benchmarks.wide $(if $(FOLDER),--folder $(FOLDER))
 	$(BIN)/python -m tests.benchmarks.proxy $(if $(FOLDER),--folder $(FOLDER))
 

@@ -44,7 +44,7 @@ COMPACTION_SECONDS = Histogram(
     buckets=_JOB_SECONDS,
 )
 DEGRADED_CHECKPOINTS = Counter(
-    "dreamd_degraded_checkpoints", "Checkpoints with a plainer part, because building that part failed.", ["part"]
+    "dreamd_degraded_checkpoints", "Checkpoints with a plain memory, because building the full one failed."
 )
 QUEUE_SECONDS = Histogram(
     "dreamd_compaction_queue_seconds", "Time from a cut to the start of a draft.", buckets=_JOB_SECONDS
@@ -78,7 +78,6 @@ _start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
 _start(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
 _start(COMPACTION_TOKENS, ("input", "output"))
 _start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
-_start(DEGRADED_CHECKPOINTS, ("memory", "index"))
 _start(SUMMARIZER_TOKENS, ("input", "output"))
 _start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
 

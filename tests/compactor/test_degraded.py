@@ -7,17 +7,13 @@ from dreamd_server import metrics
 from dreamd_server.compactor.child import ChildFailed
 from dreamd_server.errors import Unavailable
 from dreamd_server.memory import building
-from dreamd_server.search import terms
-from dreamd_server.search.finding import search
-from dreamd_server.sessions.browsing import browse
-from dreamd_server.store.records import DEFAULT_TENANT
 from tests.compactor.test_jobs import Panic
-from tests.faults.rig import Rig, inline, tasks
+from tests.faults.rig import Rig, tasks
 from tests.looking import look_at
 
 
-def degraded(part):
-    return metrics.DEGRADED_CHECKPOINTS.labels(part)._value.get()
+def degraded():
+    return metrics.DEGRADED_CHECKPOINTS._value.get()
 
 
 @pytest.fixture
@@ -41,11 +37,11 @@ def break_second(monkeypatch):
 
 @pytest.mark.parametrize("kind", [KeyError, RecursionError, Panic])
 def test_a_build_that_raises_commits_a_plain_memory_and_shows_none_of_the_errors_text(break_second, kind):
-    rig, before = break_second(kind("PRIVATE")), degraded("memory")
+    rig, before = break_second(kind("PRIVATE")), degraded()
     with capture_logs() as logged:
         rig.drain()
     first, plain, last = rig.checkpoints("s")
-    assert (rig.state("s").pending, first.error, last.error, degraded("memory") - before) == (0, "", "", 1)
+    assert (rig.state("s").pending, first.error, last.error, degraded() - before) == (0, "", "", 1)
     assert kind.__name__ in plain.error and "PRIVATE" not in plain.error + repr(logged)
     memory = look_at(rig.sessions, "s", lambda held: held.session.context.memory)
     assert "item_0" in memory and "item_2" in memory
@@ -78,20 +74,3 @@ def test_a_rebuild_mends_a_plain_memory(break_second, monkeypatch):
     rig.drain()
     assert [checkpoint.error for checkpoint in rig.checkpoints("s")] == [""] * 3
     assert "item_1" in look_at(rig.sessions, "s", lambda held: held.session.context.memory)
-
-
-@pytest.mark.parametrize(("failures", "query"), [(1, "checking zeppelins"), (2, "zeppelin0")])
-def test_messages_that_cannot_be_indexed_are_committed_and_still_found(failures, query):
-    errors = [ValueError()] * failures
-
-    def offload(function, *arguments):
-        if function is terms.index and errors:
-            raise errors.pop()
-        return inline(function, *arguments)
-
-    rig, before = Rig(offload=offload), degraded("index")
-    rig.append("s", [*tasks(1, "zeppelin"), *tasks(1, "other")])
-    rig.drain()
-    assert (rig.state("s").committed, degraded("index") - before) == (1, 1)
-    hits = browse(rig.database, DEFAULT_TENANT, "s", lambda record, archive: search(record, archive, query, 1))
-    assert "zeppelin0" in hits[0].snippet

@@ -23,7 +23,7 @@ from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
 from tests.chat import task, user
 from tests.compactor.test_jobs import Model, Wordy
-from tests.faults.rig import Rig, inline, tasks
+from tests.faults.rig import Rig, tasks
 from tests.looking import context_of, look_at
 from tests.postgres.conftest import open_store, postgres  # noqa: F401
 from tests.store.conftest import database  # noqa: F401
@@ -153,7 +153,7 @@ def test_an_export_taken_during_a_rebuild_is_finished_where_it_is_imported(datab
     source, target = compacted(summarizer=Model()), Rig(database)
     source.sessions.rebuild("s", 1)
     source.compactor.step()
-    import_session(target.sessions, inline, exported(source), dry_run=False)
+    import_session(target.sessions, exported(source), dry_run=False)
     assert (target.state("s").pending, memory(target), exported(target)) == (2, memory(source), exported(source))
     target.drain()
     assert built == [1, 2, 3, 1, 2, 3]
@@ -165,7 +165,7 @@ def test_an_import_refuses_a_memory_that_carries_what_is_not_there():
     *start, last, end = map(json.loads, exported(compacted()))
     last["committed"]["memory"][1] = [[1, "rules", True, 10, 0, 9]]
     with pytest.raises(InvalidInput, match="checkpoint 3 carries"):
-        import_session(Rig().sessions, inline, map(json.dumps, [*start, last, end]), dry_run=False)
+        import_session(Rig().sessions, map(json.dumps, [*start, last, end]), dry_run=False)
 
 
 def format_1_export(session_id):
@@ -180,7 +180,7 @@ def is_current(rig, session_id="chat"):
 
 def test_an_export_of_format_1_is_rebuilt(database):  # noqa: F811
     rig = Rig(database)
-    import_session(rig.sessions, inline, format_1_export("chat"), dry_run=False)
+    import_session(rig.sessions, format_1_export("chat"), dry_run=False)
     assert (rig.state("chat").pending, is_current(rig)) == (1, False)
     rig.drain()
     assert is_current(rig) and "as the stand-in model tell" in memory(rig, "chat")

@@ -105,5 +105,5 @@ def test_an_import_finds_loads_and_pointers_again(start, rig, speaker):
     agent.play(speaker.user("Again.") + speaker.round("File unchanged since last read."))
     before, exported = agent.request(), [lines.written(line) for line in export(rig.database, DEFAULT_TENANT, agent.id)]
     rig.sessions.delete(agent.id)
-    import_session(rig.sessions, lambda function, *arguments: function(*arguments), exported, dry_run=False)
+    import_session(rig.sessions, exported, dry_run=False)
     assert agent.request() == before and loaded(agent, "tracker") and "the tariff" in json.dumps(before[-1])

@@ -121,7 +121,7 @@ tests:
   - name: one plain memory fires at once and then clears
     interval: 1m
     input_series:
-      - {series: 'dreamd_degraded_checkpoints_total{app="bad", part="memory"}', values: 0 0 1x25}
+      - {series: 'dreamd_degraded_checkpoints_total{app="bad"}', values: 0 0 1x25}
     alert_rule_test:
       - {alertname: DreamdCheckpointsDegraded, eval_time: 20m}
       - alertname: DreamdCheckpointsDegraded
@@ -129,7 +129,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, app: bad}
             exp_annotations:
-              summary: A checkpoint was committed without its full memory or index.
+              summary: A checkpoint was committed without its full memory.
               runbook_url: docs/monitoring.md#dreamdcheckpointsdegraded
 
   - name: leaving messages out fires at once and then clears, milder steps never do

@@ -28,7 +28,6 @@ from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.transfer.importing import import_session
 from tests.core.rig import Rig, sessions_on
 from tests.core.speakers import ANTHROPIC, SPEAKERS
-from tests.faults.rig import inline
 from tests.looking import context_of
 from tests.model import moves, promises
 from tests.model.branches import History, unprompted
@@ -299,7 +298,7 @@ class Machine(RuleBasedStateMachine):
     def move_through_an_export(self):
         exported, context, branches = self.stored.exported(), self._context(), self.stored.branches()
         self.rig.sessions.delete(self.id)
-        import_session(self.rig.sessions, inline, exported, dry_run=False)
+        import_session(self.rig.sessions, exported, dry_run=False)
         assert self.stored.branches() == branches, "promise 1: an import has other branches"
         assert not context or promises.texts(self._context()) == promises.texts(context)
 

@@ -18,7 +18,8 @@ SELECT key, n, committed FROM dreamd_sessions, generate_series(1, {DEPTH}) AS n 
 INSERT INTO dreamd_messages SELECT key, n, 0, 'pin', NULL, '', '' FROM many;
 INSERT INTO dreamd_requests SELECT key, n, n, '' FROM many;
 INSERT INTO dreamd_runs (key, session, first, digest) SELECT key, key, 1, '' FROM many WHERE n = 1;
-INSERT INTO dreamd_terms SELECT key, n, '{{10}}' FROM many;
+INSERT INTO dreamd_index SELECT key, key, n, n, '' FROM many;
+INSERT INTO dreamd_labels SELECT key, 'kind', n FROM many;
 INSERT INTO dreamd_checkpoints (session_key, number, first_sequence, last_sequence, tokens, covered_tokens,
   created_at, committed_at, ends_task, instructions, not_before)
 SELECT key, n, n, n, 0, 0, 0, CASE WHEN n <= committed THEN 1 END, true, '', 'infinity' FROM many;
@@ -46,17 +47,18 @@ def live_a_life(pod):
     pod.append("a", [chat.user("Next.")], "request", labels={"kind": "small"})
     job = pod.claim()
     jobs.renew(pod.database, [job], 600)
-    assert pod.commit(job, {1: "0000000a"})
+    assert pod.commit(job)
     jobs.release_rejected(pod.database, pod.claim(), "a model")
     pod.sessions.rebuild("a", 1)
     assert not records.outdated(pod.database, 0, 8)
     assert context_of(Pod(pod.database).sessions, "a").messages
-    assert pod.postings("a", "0000000a") and pod.log("a") and pod.checkpoint_names("a")
+    pod.index()
+    assert pod.search_sessions("next", kind="small").hits and pod.log("a") and pod.checkpoint_names("a")
     assert jobs.backlog(pod.database) and records.page(pod.database, DEFAULT_TENANT, "", {}, 1)
     assert not records.hidden_keys(pod.database, 1)
     pod.sessions.rewind("a", 1)
     pod.append("a", [chat.answer("Another."), *chat.task("more")])
-    assert pod.commit(pod.claim(), {1: "0000000a"}) and branches.set_aside(Pod(pod.database).archive("a"))
+    assert pod.commit(pod.claim()) and branches.set_aside(Pod(pod.database).archive("a"))
     pod.sessions.rewind("a", 0, branch=1)
     assert pod.sessions.delete("a")
 

@@ -68,13 +68,13 @@ def test_claims_commits_rewinds_rebuilds_and_deletes_never_deadlock(postgres, po
         if job := pod.claim():
             latest = pod.record(job.session_id)
             if latest and latest.state.committed == job.segment.number - 1:
-                is_indexed = job.segment.last_sequence <= latest.state.committed_through
-                pod.commit(job, {} if is_indexed else {job.segment.last_sequence: "0000000a"})
+                pod.commit(job)
             else:
                 jobs.release_rejected(pod.database, job, "a model")
 
     actions = [
         *[work] * 4,
+        Pod.index,
         *[lambda pod: pod.cut("a", 3)] * 2,
         lambda pod: pod.sessions.rewind("a", 4),
         lambda pod: pod.sessions.rebuild("a", 1),

@@ -14,7 +14,6 @@ from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, system, task, user
 from tests.core.speakers import ANTHROPIC
-from tests.faults.rig import inline
 from tests.looking import context_of
 from tests.postgres.conftest import open_store, postgres  # noqa: F401
 from tests.sessions.branching import Branching, tasks
@@ -211,7 +210,7 @@ def test_an_export_holds_every_branch_once_and_imports_them(session, start):
         source.settled()
     exported = source.exported()
     assert sum('"type":"message"' in line for line in exported) == source.stored_messages() - 1
-    import_session(session.rig.sessions, inline, exported, dry_run=False)
+    import_session(session.rig.sessions, exported, dry_run=False)
     assert (session.context(), session.branches()) == (source.context(), source.branches())
     assert session.found("checked") == source.found("checked") != []
     for messages in lists:
@@ -237,7 +236,7 @@ def test_an_import_refuses_a_branch_that_does_not_fit(start, kind, change):
     source.sync([system("B."), user("Other.")])
     exported = [line | change if line["type"] == kind else line for line in map(json.loads, source.exported())]
     with pytest.raises(InvalidInput, match="branch"):
-        import_session(target.rig.sessions, inline, map(json.dumps, exported), dry_run=False)
+        import_session(target.rig.sessions, map(json.dumps, exported), dry_run=False)
 
 
 def test_an_export_is_of_one_moment_whatever_is_set_aside_meanwhile(start):

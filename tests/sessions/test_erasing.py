@@ -7,7 +7,6 @@ import pytest
 from dreamd_server import tokens
 from dreamd_server.core.policy import Policy
 from dreamd_server.errors import CannotStart
-from dreamd_server.search.terms import hashed
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
@@ -37,14 +36,16 @@ def test_a_delete_leaves_nothing_of_the_session_in_the_files(start_sidecar):
         columns = ["body FROM dreamd_messages", "memory FROM dreamd_memories", "merge_state FROM dreamd_memories"]
         blobs = [blob for column in columns for (blob,) in store.execute(f"SELECT {column} WHERE session_key = 2")]
         salt = store.execute("SELECT salt FROM dreamd_sessions WHERE key = 2").get
-        indexed = f"SELECT count(*) FROM dreamd_terms('\"{hashed(MARKER, salt)}\"')"
-        traces = [MARKER.encode(), salt, *(blob[20:60] for blob in blobs if len(blob) > 200)]
-        assert len(traces) >= 5 and store.execute(indexed).get == 1
+        indexed = "SELECT block FROM dreamd_index WHERE session = 2"
+        eventually(lambda: not store.execute("SELECT * FROM dreamd_unindexed").fetchall())
+        traces = [MARKER.encode(), salt, store.execute(indexed).get[20:60]]
+        traces += [blob[20:60] for blob in blobs if len(blob) > 200]
+        assert len(traces) >= 6
         before = store_bytes(sidecar)
         assert all(trace in before for trace in traces)
 
         assert sidecar.call("DeleteSession", f"id-{MARKER}").existed
-        assert store.execute(indexed).get == 0
+        assert not store.execute(indexed).fetchall()
     after = store_bytes(sidecar)
     assert [trace for trace in traces if trace in after] == []
     assert sidecar.prompt("kept") == task("lamps")

@@ -7,6 +7,9 @@ from dreamd_server.core.memory_text import Line, Memory, Section
 from dreamd_server.core.policy import Policy
 from dreamd_server.limits import MIB
 from dreamd_server.memory.protocol import Built
+from dreamd_server.search.across import search_sessions
+from dreamd_server.search.finding import search
+from dreamd_server.search.indexing import Indexer
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
@@ -38,9 +41,9 @@ class Pod:
     def claim(self, lease_seconds=600, model=Model.READY):
         return jobs.claim(self.database, lease_seconds, model)
 
-    def commit(self, job, terms=None):
+    def commit(self, job):
         try:
-            self.sessions.commit(job, BUILT, terms or {})
+            self.sessions.commit(job, BUILT)
         except (LeaseLost, SetAside):
             return False
         return True
@@ -58,9 +61,15 @@ class Pod:
             for entry in page
         ]
 
-    def postings(self, session_id, term, most=9):
+    def index(self):
+        Indexer(self.database, lambda function, *arguments: function(*arguments)).catch_up()
+
+    def search(self, session_id, query, limit=10, **options):
         archive = self.archive(session_id)
-        return [sequence for _, sequence in archive.postings(archive.message_runs.runs, term, most)]
+        return search(archive.record, archive, query, limit, **options)
+
+    def search_sessions(self, query, limit=10, **labels):
+        return search_sessions(self.database, self.sessions.tenant, labels, query, limit)
 
     def said(self, session_id):
         return [json.loads(entry.json)["content"] for entry in self.log(session_id)]

@@ -41,14 +41,14 @@ def test_a_lease_that_ran_out_can_write_nothing(pod):
     late = pod.claim(EXPIRED)
     jobs.renew(pod.database, [late], 600)
     with pytest.raises(Conflict):
-        pod.database.write(jobs.committing(late, BUILT, {}, pod.archive("a")))
+        pod.database.write(jobs.committing(late, BUILT, pod.archive("a")))
     heir = pod.claim()
     assert heir.was_abandoned and not late.was_abandoned
     for write in (jobs.release, partial(jobs.release_rejected, summarizer=""), jobs.scrap_abandoned_attempt):
         with pytest.raises(LeaseLost):
             write(pod.database, late)
     with pytest.raises(Conflict):
-        pod.database.write(jobs.committing(late, BUILT, {}, pod.archive("a")))
+        pod.database.write(jobs.committing(late, BUILT, pod.archive("a")))
     jobs.scrap_abandoned_attempt(pod.database, heir)
     assert not pod.commit(late) and pod.commit(heir)
     assert pod.checkpoint_names("a") == ["1.scrap", "1"]

@@ -2,13 +2,12 @@ import json
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.requests import Posted
-from dreamd_server.store import records
+from dreamd_server.store import index, records
 from dreamd_server.store.database import Conflict, Statement
 from dreamd_server.store.records import DEFAULT_TENANT
 from tests import chat
@@ -101,29 +100,22 @@ def test_pins_are_the_latest_of_each_name_in_order_of_first_use(pod):
     assert list(pod.archive("a").pins(2).items()) == [("z", 1), ("a", 2)]
 
 
-def test_postings_are_a_sessions_own_and_newest_first(pod):
-    for id in ("a", "b"):
-        pod.cut(id)
-        assert pod.commit(pod.claim(), {1: f"ffffffff 0000000{id} 80000000", 2: "00000000 ffffffff"})
-    postings = partial(pod.postings, "a")
-    assert [postings(term, 9) for term in ("ffffffff", "0000000a", "0000000b")] == [[2, 1], [1], []]
-    assert (postings("ffffffff", 1), postings("80000000", 9), postings("00000000", 9)) == ([2], [1], [2])
-
-
 def test_a_delete_leaves_no_row_of_any_branch_and_no_key_to_reuse(pod):
     pod.cut("a", 2)
     pod.append("a", [chat.user(str(number)) for number in range(2_100)], "request")
-    assert pod.commit(pod.claim(), {1: "0000000a"})
+    assert pod.commit(pod.claim())
     for number in range(3):
         pod.sessions.rewind("a", 1)
         pod.append("a", [chat.answer(f"Try {number}."), *chat.task("more")])
-        assert pod.commit(pod.claim(), {1: "0000000a", 2: "0000000a"})
+        assert pod.commit(pod.claim())
+    pod.index()
     key = pod.record("a").key
     runs = [key, *(run for run, *_ in pod.database.read("runs", key))]
 
     def rows():
         spans = [(run, 1, 9_999) for run in runs]
-        found = [pod.database.read_each(query, spans) for query in ("messages", "checkpoints", "indexed")]
+        found = [pod.database.read_each(query, spans) for query in ("messages", "checkpoints")]
+        found.append(index.blocks(pod.database, [key]))
         found.append(pod.database.read_each("memory", [(run, 1) for run in runs]))
         return [*found, pod.database.read("request", key, "request"), pod.database.read("runs", key)]
 

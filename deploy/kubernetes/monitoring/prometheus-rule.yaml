@@ -69,7 +69,7 @@ spec:
           expr: sum by (namespace, app) (increase(dreamd_degraded_checkpoints_total[15m])) > 0
           labels: {severity: warning}
           annotations:
-            summary: "A checkpoint was committed without its full memory or index."
+            summary: "A checkpoint was committed without its full memory."
             runbook_url: docs/monitoring.md#dreamdcheckpointsdegraded
 
         - alert: DreamdBacklogAgeing

@@ -22,6 +22,7 @@ from dreamd_server.errors import Refusal
 from dreamd_server.memory import summarizers
 from dreamd_server.memory.protocol import BUILTIN
 from dreamd_server.proxy.door import Door
+from dreamd_server.search import indexing
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
@@ -82,7 +83,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
-        service = MemoryService(sessions, child, lambda: backoff.error, lambda: streams.taken)
+        service = MemoryService(sessions, lambda: backoff.error, lambda: streams.taken)
         appends = KeptStreams()
         listener.start(method_handlers(service, requests, streams, appends), held)
         held.callback(appends.close)
@@ -91,6 +92,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         pool.start_workers(compactor.step, settings.workers)
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
         pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl), min(filter(None, (_SWEEP_SECONDS, ttl, proxy_ttl))))
+        pool.repeat(indexing.Indexer(database, child).step, indexing.STEP_SECONDS)
         upgrade = Upgrade(sessions)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)

@@ -14,9 +14,9 @@ from dreamd_server.api import call_conversions, conversions, paging
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format
-from dreamd_server.memory.protocol import Offload
 from dreamd_server.search import recall
-from dreamd_server.search.finding import search, search_sessions
+from dreamd_server.search.across import search_sessions
+from dreamd_server.search.finding import search
 from dreamd_server.sessions import charting, locating, past
 from dreamd_server.sessions.browsing import browse, pause_seconds, remembered, watch
 from dreamd_server.sessions.cache import retried
@@ -61,12 +61,9 @@ def _ending_of(call: Call) -> threading.Event:
 
 
 class MemoryService:
-    def __init__(
-        self, sessions: Sessions, offload: Offload, outage: Callable[[], str], open_streams: Callable[[], int]
-    ) -> None:
+    def __init__(self, sessions: Sessions, outage: Callable[[], str], open_streams: Callable[[], int]) -> None:
         self._sessions, self._database = sessions, sessions.database
         self._tokenizer = sessions.tokenizer.name
-        self._offload = offload
         self._outage = outage
         self._open_streams = open_streams
 
@@ -165,12 +162,14 @@ class MemoryService:
 
     def GetRecallTool(self, request: pb.GetRecallToolRequest, call: Call) -> pb.GetRecallToolResponse:
         format = conversions.format_of(request.format) or Format.OPENAI_CHAT
-        return pb.GetRecallToolResponse(json=recall.tool_definition(format))
+        return pb.GetRecallToolResponse(json=recall.tool_definition(format, request.across_sessions))
 
     def Recall(self, request: pb.RecallRequest, call: Call) -> pb.RecallResponse:
         check_name("session_id", request.session_id)
         return pb.RecallResponse(
-            text=recall.answer(self._database, _tenant(call), request.session_id, request.arguments)
+            text=recall.answer(
+                self._database, _tenant(call), request.session_id, request.arguments, _filter(request.labels)
+            )
         )
 
     def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Call) -> pb.ListCheckpointsResponse:
@@ -308,9 +307,7 @@ class MemoryService:
     def ImportSession(self, parts: Iterator[pb.ImportSessionRequest], call: Call) -> pb.ImportSessionResponse:
         first = next(parts, pb.ImportSessionRequest())
         texts = (line for part in chain([first], parts) for line in part.lines)
-        return pb.ImportSessionResponse(
-            **import_session(self._sessions_of(call), self._offload, texts, first.dry_run)._asdict()
-        )
+        return pb.ImportSessionResponse(**import_session(self._sessions_of(call), texts, first.dry_run)._asdict())
 
     def _sessions_of(self, call: Call) -> Sessions:
         return self._sessions.of(_tenant(call))

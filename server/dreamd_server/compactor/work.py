@@ -21,7 +21,6 @@ from dreamd_server.formats import DIALECTS
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building
 from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Outage, Rejected, Source, Summarizer
-from dreamd_server.search.indexing import search_terms
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
@@ -96,7 +95,7 @@ class Compactor:
             record = records.find(database, job.tenant, job.session_id)
             if not record or record.key != job.session_key:
                 raise LeaseLost
-            # The index holds the system prompt as it was first stored, whichever version the log has.
+            # Branches share checkpoints, so each is built with the system prompt as it was first stored.
             archive = StoredArchive(database, record).along(structs.replace(record.path, prompt={}))
             jobs.check_on_log(job, archive)
             if job.was_abandoned:
@@ -136,7 +135,7 @@ class Compactor:
         return "drafted"
 
     def _build(self, job: Job, archive: StoredArchive, condenser: Condenser | None) -> str:
-        record, segment, state = archive.record, job.segment, archive.record.state
+        segment, state = job.segment, archive.record.state
         if state.committed != segment.number - 1:  # a rebuild began as the job was claimed
             raise StaleRead
         previous = archive.merge_state(state.committed) if state.committed else None
@@ -151,11 +150,10 @@ class Compactor:
             earlier = archive.memory(state.committed) if state.committed else Memory()
             built = building.build_plain(previous, earlier, source, job.notes, self._sessions.tokenizer)
             job.failure = f"the memory lacks these messages, because {job.failure}"
-        is_indexed = segment.last_sequence <= state.committed_through
-        self._sessions.commit(job, built, {} if is_indexed else search_terms(record, entries, self._offload))
+        self._sessions.commit(job, built)
 
         if job.failure:
-            metrics.DEGRADED_CHECKPOINTS.labels("memory").inc()
+            metrics.DEGRADED_CHECKPOINTS.inc()
             log.error("plain memory committed", **log_fields(job), error=job.failure)
         metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)
         metrics.COMPACTION_TOKENS.labels("output").inc(built.tokens)

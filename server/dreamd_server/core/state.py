@@ -50,7 +50,7 @@ class State(Struct):
     log: LogState = field(default_factory=LogState)
     last_cut: Segment = Segment()
     committed: int = 0  # how many checkpoints
-    committed_through: int = 0  # the last message that a checkpoint has ever indexed
+    committed_through: int = 0  # the last message of any checkpoint that has been committed
     view: View = View()
     adopt_through: int = 0  # checkpoints up to this message are adopted at commit
     appended_digest: bytes = b""  # of the context at the previous append
@@ -67,7 +67,6 @@ class State(Struct):
     appended_tokens: int = 0  # of the context at the previous append
     gauge: Gauge = Gauge()
     limits: Limits = Limits()
-    unindexed_through: int = 0  # messages that were copied from another session, whose index cannot be
     conversation: Conversation | None = None
     due_cuts: int | None = None  # set while no request has extended a proxied branch: later cuts start no job
     account: Account = field(default_factory=Account)

@@ -1,1 +1,1 @@
-"""Recall: ranked search of one session. A store only maps terms to messages; all judgement is here."""
+"""Ranked search of one session or of many, its index, and the recall tool. A store only keeps the index's blocks."""

@@ -1,31 +1,31 @@
-"""Searches a session: the index for what is compacted, and the messages themselves for the rest."""
+"""One search: ranks the messages of its scope, then reads the best of them and any that may have the whole query."""
 
-import re
-from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server.core.entry import Entry
 from dreamd_server.formats import Reading, Role, read
-from dreamd_server.search import ranking
-from dreamd_server.search.scope import Scope, Stored
-from dreamd_server.search.terms import folded, hashed, readable, terms
-from dreamd_server.store import records
+from dreamd_server.search import ranking, terms
+from dreamd_server.search.matching import Exactness, Phrase
+from dreamd_server.search.scope import Position, Scope, Strand
+from dreamd_server.search.tally import Tally
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Database, StaleRead
+from dreamd_server.store.database import Database
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Path, Span
 
-_MOST_SESSIONS = 5_000
-_MOST_TERMS = 48
-_MOST_POSTINGS = 20_000  # the newest, for each term
-_LEAST_READ = 50  # candidates whose text is judged
-_MOST_READ = 2_000  # while looking for the exact phrase among those with all its terms
 RECALL = "recall"  # the model's search tool, whose calls and results only repeat other messages
 _REPLY_ITEMS = 4  # read to find a result's call
+_MOST_TERMS = 48
+_SPARE = 20  # candidates that are read beyond the limit
+_ROUNDS = 10  # of reading further candidates, while those before turn out to be recall's own
+# While looking for the whole query. The first is for the one session that a search is about, the second for all others.
+_MOST_WITH_ALL_TERMS, _MOST_OTHERS_WITH_ALL_TERMS = 2_000, 200
+_MOST_OTHER_TOKENS_SCANNED = 25_000  # for a piece of a word, which is in no index
+_OTHER_PROMPTS_WEIGHT = 0.1  # many sessions have the same one
 
 
 class Hit(Struct, frozen=True):
@@ -34,120 +34,149 @@ class Hit(Struct, frozen=True):
     role: Role
     at: float
     snippet: str
-    exact: bool
-    is_echo: bool = False  # it matches only in a call or a result of the recall tool
-    branch: int = 0  # if it is set aside
+    exactness: Exactness
+    is_echo: bool  # it matches only in a call or a result of the recall tool
+    branch: int  # if it is set aside
+
+    @property
+    def exact(self) -> bool:
+        return self.exactness >= Exactness.WHOLE
 
 
 def search(record: Record, archive: StoredArchive, query: str, limit: int, set_aside: bool = False) -> list[Hit]:
-    return _Search(record, archive, Scope(archive, set_aside), readable(query).strip()).best(limit)
+    """Of one session."""
+    one = Search(archive.database, query)
+    one.cover_home(archive, set_aside)
+    return one.best(limit)
 
 
-class Found(Struct, frozen=True):
-    hits: list[Hit]
-    sessions: int
-    is_partial: bool
+class Search:
+    """Give it what to cover, in the order of preference, and then ask once for the best."""
 
-
-def search_sessions(database: Database, tenant: str, labels: Mapping[str, str], query: str, limit: int) -> Found:
-    found = records.page(database, tenant, "", labels, _MOST_SESSIONS + 1)
-    hits: list[Hit] = []
-    for record in found[:_MOST_SESSIONS]:
-        with suppress(StaleRead):
-            hits += search(record, StoredArchive(database, record), query, limit)
-    hits.sort(key=lambda hit: (hit.is_echo, not hit.exact, -hit.at))
-    return Found(hits[:limit], len(found[:_MOST_SESSIONS]), len(found) > _MOST_SESSIONS)
-
-
-class _Search:
-    def __init__(self, record: Record, archive: StoredArchive, scope: Scope, query: str) -> None:
-        self._record, self._archive, self._scope, self._query = record, archive, scope, query
-        self._terms = sorted(terms(query), key=lambda term: (-len(term), term))[:_MOST_TERMS]
-        self._weights: defaultdict[Stored, dict[str, float]] = defaultdict(dict)  # of the terms that a message has
-        self._judged: dict[Stored, tuple[tuple[bool, int, float, bool, int], Hit]] = {}
+    def __init__(self, database: Database, query: str) -> None:
+        query = terms.readable(query).strip()
+        self._words, self._phrase = len(query.split()), Phrase(query)
+        self._terms = sorted(terms.counted(query), key=lambda term: (-len(term), term))[:_MOST_TERMS]
+        self._scope = Scope()
+        self._tally = Tally(database, self._scope, self._terms)
+        self._scores = ranking.Scores({}, {}, set())
+        self._hits: dict[Position, Hit] = {}
         self._exact_hits = 0
 
+    def cover_home(self, archive: StoredArchive, set_aside: bool = False) -> None:
+        self._tally.add(self._scope.add(archive, is_home=True, with_set_aside=set_aside))
+
+    def cover_others(self, archives: Iterable[StoredArchive]) -> None:
+        self._tally.add([strand for archive in archives for strand in self._scope.add(archive)])
+
     def best(self, limit: int) -> list[Hit]:
-        if not (self._query and self._scope.size):
+        if not self._words:
             return []
-        exact_in_tail = self._weigh_terms()
-        by_weight = sorted(self._weights, key=lambda message: (-sum(self._weights[message].values()), -message[1]))
-        for position, message in enumerate(by_weight[:_MOST_READ]):
-            may_be_exact = self._exact_hits < limit and len(self._weights[message]) == len(self._terms)
-            if position >= max(_LEAST_READ, 2 * limit) and not may_be_exact:
-                break
-            self._judge(message)
-        for message in exact_in_tail[-_LEAST_READ - limit :]:
-            self._judge(message)
-        if self._exact_hits < limit and len(self._query.split()) == 1:
-            # A piece of a word, such as the start of a hash, is in no index.
-            for message in self._indexed_containing_query()[-_LEAST_READ - limit :]:
-                self._judge(message)
-        return [hit for _, hit in sorted(self._judged.values(), key=lambda judged: judged[0], reverse=True)[:limit]]
+        self._scores = ranking.scores(self._tally)
+        for position in self._tally.prompts & self._scores.own.keys():
+            if not self._scope.strand(position).is_home:
+                self._scores.own[position] *= _OTHER_PROMPTS_WEIGHT
+        self._judge_best(limit + _SPARE, with_neighbours=False)
+        self._seek_phrase(self._scope.read(self._having_all_terms()), limit)
+        if self._words == 1 or not self._terms:
+            self._seek_phrase(self._scope.scan(self._worth_scanning()), limit)
+        # A message with none of the words may answer a question, but is no hit for a name, or a phrase that was found.
+        is_a_question = self._words > 1 and not self._exact_hits
+        if is_a_question:
+            self._judge_best(limit + _SPARE, with_neighbours=True)
+        return list(islice(self._ranked(), limit))
 
-    def _weigh_terms(self) -> list[Stored]:
-        """Returns the unindexed messages that have the whole query."""
-        wanted, having = folded(self._query), {term: self._postings(term) for term in self._terms}
-        exact = []
-        for run, entry in self._archive.scan(self._scope.unindexed):
-            text = self._text(entry)
-            plain = folded(text)
-            if wanted in plain:
-                exact.append((run, entry.sequence))
-            if any(ranking.needle(term) in plain for term in self._terms):
-                for term in terms(text).intersection(self._terms):
-                    having[term].add((run, entry.sequence))
-        for term, messages in having.items():
-            weight = ranking.rarity(len(messages), self._scope.size)
-            for message in messages:
-                self._weights[message][term] = weight
-        return exact
+    def _judge_best(self, count: int, with_neighbours: bool) -> None:
+        own = self._scores.own
+        for _ in range(_ROUNDS):
+            matching = len(own)  # judging takes out those that match only in recall's own words
+            best = (p for p in ranking.best_first(own) if p in own or (with_neighbours and self._scope.span(p)))
+            for position, entry in self._scope.read([p for p in islice(best, count) if p not in self._hits]):
+                self._judge(position, entry)
+            if len(own) == matching:
+                return
 
-    def _postings(self, term: str) -> set[Stored]:
-        found = self._archive.postings(self._scope.runs, hashed(term, self._record.salt), _MOST_POSTINGS)
-        return {message for message in found if self._scope.branch(message) is not None}
-
-    def _indexed_containing_query(self) -> list[Stored]:
-        wanted = folded(self._query)
-        # Parsing is most of the cost, and JSON spells letters and digits as they are unless it has \u escapes.
-        piece = max(re.findall(r"[^\W_]+", wanted), key=len, default="")
-        return [
-            (run, entry.sequence)
-            for run, entry in self._archive.scan(self._scope.indexed)
-            if ("\\u" in entry.json or piece in folded(readable(entry.json))) and wanted in folded(self._text(entry))
-        ]
-
-    def _text(self, entry: Entry) -> str:
-        return readable(read(self._record.state.format, entry.json).full_text)
-
-    def _without_recall(self, run: int, entry: Entry, reading: Reading) -> Reading:
-        calls = reading.calls
-        if reading.results:
-            first = entry.place.round
-            reply = self._archive.along(Path(run)).entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
-            asking = (read(self._record.state.format, e.json) for e in reply if e.facts.calls and RECALL in e.json)
-            calls = [call for item in asking for call in item.calls]
-        recalls = {call.id for call in calls if call.name == RECALL}
-        return replace(
-            reading,
-            calls=[call for call in reading.calls if call.id not in recalls],
-            results=[result for result in reading.results if result.call_id not in recalls],
+    def _having_all_terms(self) -> list[Position]:
+        own = self._scores.own
+        unread = sorted(
+            ((own[p], p) for p in self._scores.with_all_terms - self._hits.keys() if p in own), reverse=True
         )
+        home = (position for _, position in unread if self._scope.strand(position).is_home)
+        others = (position for _, position in unread if not self._scope.strand(position).is_home)
+        return [*islice(home, _MOST_WITH_ALL_TERMS), *islice(others, _MOST_OTHERS_WITH_ALL_TERMS)]
+
+    def _worth_scanning(self) -> list[tuple[Strand, Span]]:
+        parts, room = [], _MOST_OTHER_TOKENS_SCANNED
+        for strand in self._scope.strands:
+            if not strand.is_home and (room := room - strand.archive.record.state.usage.history_tokens) < 0:
+                break
+            parts += [(strand, span) for span in strand.spans]
+        return parts
+
+    def _seek_phrase(self, messages: Iterator[tuple[Position, Entry]], limit: int) -> None:
+        """Until there are enough exact hits. Of those that have it inside a word, the last few are kept."""
+        inside: list[Position] = []
+        while self._exact_hits < limit and (message := next(messages, None)):
+            position, entry = message
+            if position in self._hits or not self._phrase.may_be_in(entry.json):
+                continue
+            format = self._scope.strand(position).archive.record.state.format
+            exactness = self._phrase.exactness(terms.message_text(format, entry.json))
+            if exactness >= Exactness.WHOLE:
+                self._judge(position, entry)
+            elif exactness:
+                inside.append(position)
+        for position, entry in self._scope.read(sorted(inside)[-limit - _SPARE :]):
+            self._judge(position, entry)
+
+    def _judge(self, position: Position, entry: Entry) -> None:
+        strand = self._scope.strand(position)
+        record = strand.archive.record
+        text, is_echo = terms.message_text(record.state.format, entry.json), False
+        if recalls := self._recalls(position, entry):
+            own_text = _without_calls(read(record.state.format, entry.json), recalls)
+            is_echo = not self._matches(own_text)
+            text = text if is_echo else own_text
+        exactness, snippet = self._phrase.match(text, self._scores.rarities)
+        about = record.id, entry.sequence, entry.facts.role, entry.at or record.updated_at
+        hit = self._hits[position] = Hit(*about, snippet, exactness, is_echo, strand.branch)
+        self._exact_hits += hit.exact and not is_echo and not self._is_others_prompt(position)
+        # It may have none of the terms because another word has the same hash.
+        if is_echo or not terms.may_have_any(terms.folded(text), self._terms):
+            self._scores.own.pop(position, None)
+
+    def _ranked(self) -> Iterator[Hit]:
+        own, ranks, prompts = self._scores.own, [], set()
+        for position, hit in self._hits.items():
+            score, is_prompt = ranking.with_neighbours(own, position), self._is_others_prompt(position)
+            if hit.snippet and (score or hit.exactness):
+                ranks.append((not hit.is_echo, hit.exact, not is_prompt, hit.exactness, score, position))
+        for *_, position in sorted(ranks, reverse=True):
+            hit = self._hits[position]
+            if self._is_others_prompt(position):
+                if hit.snippet in prompts:
+                    continue
+                prompts.add(hit.snippet)
+            yield hit
+
+    def _is_others_prompt(self, position: Position) -> bool:
+        return position in self._tally.prompts and not self._scope.strand(position).is_home
+
+    def _recalls(self, position: Position, entry: Entry) -> set[str]:
+        """The ids of the recall tool's calls that it makes, or may answer."""
+        archive, asking = self._scope.strand(position).archive, [entry]
+        if entry.facts.outputs and (span := self._scope.span(position)):
+            first = entry.place.round
+            asking = archive.along(Path(span.run)).entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
+        readings = (read(archive.record.state.format, e.json) for e in asking if e.facts.calls and RECALL in e.json)
+        return {call.id for reading in readings for call in reading.calls if call.name == RECALL}
 
     def _matches(self, text: str) -> bool:
-        return folded(self._query) in folded(text) or not terms(text).isdisjoint(self._terms)
+        return bool(self._phrase.exactness(text)) or not terms.counted(text).keys().isdisjoint(self._terms)
 
-    def _judge(self, message: Stored) -> None:
-        if message in self._judged:
-            return
-        (run, sequence), branch = message, self._scope.branch(message) or 0
-        ((_, entry),) = self._archive.scan([Span(run, sequence, sequence)])
-        reading = read(self._record.state.format, entry.json)
-        own = self._without_recall(run, entry, reading)
-        is_source = own == reading or self._matches(readable(own.full_text))
-        text = readable((own if is_source else reading).full_text)
-        match = ranking.match(self._query, text, self._weights.get(message, {}))
-        self._exact_hits += is_source and match.exactness > 0
-        rank = (is_source, match.exactness, match.score, not branch, sequence)
-        about = self._record.id, sequence, entry.facts.role, entry.at or self._record.updated_at
-        self._judged[message] = rank, Hit(*about, match.snippet, match.is_exact, not is_source, branch)
+
+def _without_calls(reading: Reading, ids: set[str]) -> str:
+    """Its text, less those calls and their results."""
+    calls = [call for call in reading.calls if call.id not in ids]
+    results = [result for result in reading.results if result.call_id not in ids]
+    return terms.readable(replace(reading, calls=calls, results=results).full_text)

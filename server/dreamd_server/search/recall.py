@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
 from functools import partial
+from itertools import groupby
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server import limits
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import DIALECTS, Format, dump, parse, plain_text
-from dreamd_server.search.finding import RECALL, search
+from dreamd_server.search.across import search_sessions
+from dreamd_server.search.finding import RECALL, Hit, search
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.store import conversations
 from dreamd_server.store.archive import StoredArchive
@@ -17,8 +21,6 @@ from dreamd_server.store.conversations import Holder
 from dreamd_server.store.database import Database
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Path
-
-_Action = Callable[[Record, StoredArchive], str]
 
 _PAGE_CHARS = 8000
 _EXCERPT_CHARS = 500
@@ -33,43 +35,86 @@ _DESCRIPTION = (
     "Give `query` to search them all, or `sequence` to read message #N word for word. "
     "Give both to read a long message from where the query occurs in it."
 )
+_ACROSS_DESCRIPTION = (
+    " A search also covers related earlier conversations. To read a message of one, also give the `session` that its"
+    " hit names."
+)
+_SESSION = {"type": "string", "description": "Only for a message of another conversation: the name that its hit gave."}
+_UNKNOWN_SESSION = "No related conversation has that name. Copy `session` exactly from a hit, or leave it out."
+_ONLY_THE_LATEST = "\nThere are many related conversations, so only the latest were searched."
+_NO_MESSAGES = "This conversation has no earlier messages."
 _HOW = 'Call recall with {"query": "words, a path or an id"} to search, or {"sequence": N} to read message #N.'
 _UNKNOWN_HANDLE = "No messages have that handle. Copy it exactly from the memory or from a shortened output."
-_SCHEMA = {
-    "type": "object",
-    "properties": {
-        "query": {"type": "string", "description": "Words, a question, a path or an id. Plain text."},
-        "sequence": {"type": "integer", "description": "The N of the message #N to read."},
-        "offset": {"type": "integer", "description": "The character of a long message to read on from."},
-        "neighbours": {
-            "type": "integer",
-            "description": f"How many messages to preview on each side: 0 to {_MOST_NEIGHBOURS}, 1 by default.",
-        },
+_ARGUMENTS = {
+    "query": {"type": "string", "description": "Words, a question, a path or an id. Plain text."},
+    "sequence": {"type": "integer", "description": "The N of the message #N to read."},
+    "offset": {"type": "integer", "description": "The character of a long message to read on from."},
+    "neighbours": {
+        "type": "integer",
+        "description": f"How many messages to preview on each side: 0 to {_MOST_NEIGHBOURS}, 1 by default.",
     },
-    "additionalProperties": False,
 }
 
 
-def tool_definition(format: Format) -> str:
+class _Asked(Struct, frozen=True):
+    """A search if `sequence` is 0, and otherwise a read."""
+
+    query: str
+    sequence: int
+    offset: int
+    reach: int
+    session: str
+
+
+def tool_definition(format: Format, across_sessions: bool = False) -> str:
     """As JSON. `make proto` writes it into each client."""
-    return dump(DIALECTS[format].tool_definition(RECALL, _DESCRIPTION, _SCHEMA))
+    arguments = _ARGUMENTS | ({"session": _SESSION} if across_sessions else {})
+    schema = {"type": "object", "properties": arguments, "additionalProperties": False}
+    return dump(DIALECTS[format].tool_definition(RECALL, _DESCRIPTION + _ACROSS_DESCRIPTION * across_sessions, schema))
 
 
-def answer(database: Database, tenant: str, session_id: str, arguments: str) -> str:
-    """The model's mistakes get a text that helps it on. An outage or a bad session id is the caller's, and raises."""
-    return _answer(
-        arguments, partial(browse, database, tenant, session_id), "This conversation has no earlier messages."
-    )
+def answer(
+    database: Database, tenant: str, session_id: str, arguments: str, labels: Mapping[str, str] | None = None
+) -> str:
+    """The model's mistakes get a text that helps it on. An outage or a bad session id is the caller's, and raises.
+
+    With labels, which must never come from the model, it also reaches the sessions that have all of them.
+    """
+
+    def in_scope(asked: _Asked) -> str:
+        if labels and not asked.sequence:
+            found = search_sessions(database, tenant, labels, asked.query, _HITS, home_id=session_id)
+            return _listing(found.hits, session_id) + _ONLY_THE_LATEST * found.is_partial
+        if asked.sequence and asked.session not in ("", session_id):
+            return _read_related(database, tenant, labels or {}, asked)
+        return browse(database, tenant, session_id, partial(_within, asked))
+
+    return _answer(arguments, in_scope, _NO_MESSAGES)
+
+
+def _read_related(database: Database, tenant: str, labels: Mapping[str, str], asked: _Asked) -> str:
+    """A session outside the scope gets the same answer as one that does not exist."""
+
+    def read(record: Record, archive: StoredArchive) -> str:
+        if not (labels and labels.items() <= record.labels.items()):
+            raise NotFound
+        return f"From session {dump(record.id)}:\n{_read(record, archive, asked, record.id)}"
+
+    try:
+        return browse(database, tenant, asked.session, read)
+    except (NotFound, InvalidInput):
+        return _UNKNOWN_SESSION
 
 
 def answer_by_handle(database: Database, tenant: str, handle: str, arguments: str) -> str:
     """From the messages that the handle stands for, and no others."""
 
-    def within_prefix(action: _Action) -> str:
+    def within_prefix(asked: _Asked) -> str:
         digits = re.search(r"\b[0-9a-f]{32}\b", handle[:200].lower())
         if not (digits and (found := conversations.holders(database, [bytes.fromhex(digits[0])]))):
             raise NotFound
-        return browse(database, tenant, found[0].session_id, lambda _, archive: action(*_prefix(archive, found[0])))
+        holder = found[0]
+        return browse(database, tenant, holder.session_id, lambda _, archive: _within(asked, *_prefix(archive, holder)))
 
     return _answer(arguments, within_prefix, _UNKNOWN_HANDLE)
 
@@ -77,30 +122,30 @@ def answer_by_handle(database: Database, tenant: str, handle: str, arguments: st
 def _prefix(archive: StoredArchive, holder: Holder) -> tuple[Record, StoredArchive]:
     """As a session whose log ends there."""
     state, along = archive.record.state, archive.along(Path(holder.run))
-    indexed = min(state.committed_through, along.message_runs.shared_with(archive.message_runs), holder.sequence)
-    log = replace(state.log, last_sequence=holder.sequence)
-    along.record.state = replace(state, log=log, committed_through=indexed)
+    along.record.state = replace(state, log=replace(state.log, last_sequence=holder.sequence))
     return along.record, along
 
 
-def _answer(arguments: str, run: Callable[[_Action], str], if_not_found: str) -> str:
+def _answer(arguments: str, run: Callable[[_Asked], str], if_not_found: str) -> str:
     try:
-        fields = _fields(arguments)
-        query = _query(fields.get("query"))
-        if sequence := _number(fields, "sequence"):
-            offset, neighbours = _number(fields, "offset") or 0, _number(fields, "neighbours")
-            reach = min(_MOST_NEIGHBOURS, (0 if offset else 1) if neighbours is None else neighbours)
-            action = partial(_read, sequence=sequence, reach=reach, offset=offset, query=query)
-        elif query:
-            action = partial(_search, query=query)
-        else:
-            return _HOW
+        asked = _asked(_fields(arguments))
     except InvalidInput as error:
         return f"Error: {error}. {_HOW}"
+    if not (asked.sequence or asked.query):
+        return _HOW
     try:
-        return _sendable(run(action))
+        return _sendable(run(asked))
     except NotFound:
         return if_not_found
+
+
+def _asked(fields: Mapping[str, object]) -> _Asked:
+    query, session = _query(fields.get("query")), _query(fields.get("session"))
+    if not (sequence := _number(fields, "sequence")):
+        return _Asked(query, 0, 0, 0, session)
+    offset, neighbours = _number(fields, "offset") or 0, _number(fields, "neighbours")
+    reach = min(_MOST_NEIGHBOURS, (0 if offset else 1) if neighbours is None else neighbours)
+    return _Asked(query, sequence, offset, reach, session)
 
 
 def _fields(arguments: str) -> Mapping[str, object]:
@@ -138,17 +183,34 @@ def _number(fields: Mapping[str, object], name: str) -> int | None:
     raise InvalidInput(f"`{name}` must be one whole number, not below 0")
 
 
-def _search(record: Record, archive: StoredArchive, query: str) -> str:
-    hits = [hit for hit in search(record, archive, query, _HITS) if not hit.is_echo]
-    if not hits:
+def _within(asked: _Asked, record: Record, archive: StoredArchive) -> str:
+    if asked.sequence:
+        return _read(record, archive, asked)
+    return _listing(search(record, archive, asked.query, _HITS), record.id)
+
+
+def _listing(hits: list[Hit], session_id: str) -> str:
+    if not (hits := [hit for hit in hits if not hit.is_echo]):
         return "No message matches. Try other words, or a part of a path or an id."
-    lines = [
-        f"#{hit.sequence} {hit.role.name.lower()}: {' '.join(hit.snippet.split())[:_EXCERPT_CHARS]}" for hit in hits
-    ]
-    return "\n".join(["Best matches first. Give `sequence` to read one in full.", *lines])
+    how = "`sequence`" if all(hit.session_id == session_id for hit in hits) else "`sequence`, and any `session`,"
+    lines = [f"Best matches first. Give {how} to read one in full."]
+    for is_exact, alike in groupby(hits, key=lambda hit: hit.exact):
+        if not is_exact:
+            lead_in = "The rest do not match exactly." if hits[0].exact else "Nothing matched exactly."
+            lines.append(f"{lead_in} These are only near, and an id or a number in them may be another one:")
+        for hit in alike:
+            origin = "" if hit.session_id == session_id else f", in {_origin(hit)}"
+            snippet = " ".join(hit.snippet.split())[:_EXCERPT_CHARS]
+            lines.append(f"#{hit.sequence} {hit.role.name.lower()}{origin}: {snippet}")
+    return "\n".join(lines)
 
 
-def _read(record: Record, archive: StoredArchive, sequence: int, reach: int, offset: int, query: str) -> str:
+def _origin(hit: Hit) -> str:
+    return f"session {dump(hit.session_id)} ({datetime.fromtimestamp(hit.at, UTC):%Y-%m-%d %H:%M} UTC)"
+
+
+def _read(record: Record, archive: StoredArchive, asked: _Asked, other_session: str = "") -> str:
+    sequence, reach = asked.sequence, asked.reach
     last = record.state.log.last_sequence
     if sequence > last:
         return f"There is no message #{sequence}. {_HOW}"
@@ -156,11 +218,12 @@ def _read(record: Record, archive: StoredArchive, sequence: int, reach: int, off
     for number in range(max(1, sequence - reach), min(last, sequence + reach) + 1):
         (entry,) = archive.entries(number, number)  # one at a time, since each may be huge
         text = plain_text(parse(entry.json))
-        shown.append(_page(number, text, offset, query) if number == sequence else _preview(number, text))
+        shown.append(_page(text, asked, other_session) if number == sequence else _preview(number, text))
     return "\n\n".join(shown)
 
 
-def _page(sequence: int, text: str, offset: int, query: str) -> str:
+def _page(text: str, asked: _Asked, other_session: str) -> str:
+    sequence, offset, query = asked.sequence, asked.offset, asked.query
     if offset and offset >= len(text):
         return f"#{sequence} has only {len(text)} characters."
     note = ""
@@ -172,7 +235,8 @@ def _page(sequence: int, text: str, offset: int, query: str) -> str:
     end = min(len(text), offset + _PAGE_CHARS)
     if end - offset == len(text):
         return f"#{sequence}\n{text}"
-    more = f'\n[Read on with {{"sequence": {sequence}, "offset": {end}}}]' if end < len(text) else ""
+    session = f'"session": {dump(other_session)}, ' if other_session else ""
+    more = f'\n[Read on with {{{session}"sequence": {sequence}, "offset": {end}}}]' if end < len(text) else ""
     return f"#{sequence} (characters {offset} to {end} of {len(text)}{note})\n{text[offset:end]}{more}"
 
 

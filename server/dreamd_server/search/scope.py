@@ -1,58 +1,72 @@
-"""Which stored messages a search covers, and under which branch each is reported."""
+"""Which stored messages a search covers, and one numbering for all of them."""
 
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from dreamd_server.core.entry import Entry
 from dreamd_server.store import branches
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.runs import Span
 
-Stored = tuple[int, int]  # a message's run and sequence
+# A message's sequence plus its strand's base. Neighbours differ by one, and of two equal matches the higher wins.
+Position = int
+_SEQUENCE_BITS = 32
 
 
-class _Part(NamedTuple):
-    span: Span
+class Strand(NamedTuple):
+    """Messages that follow one another: a log, or the part of a branch that the log lacks."""
+
+    archive: StoredArchive
+    spans: list[Span]
+    base: Position
     branch: int  # 0 for the log
-    indexed_through: int
+    is_home: bool  # of the one session that the search is about, if there is one
 
 
 class Scope:
-    def __init__(self, archive: StoredArchive, with_set_aside: bool) -> None:
-        state, prompt = archive.record.state, archive.record.path.prompt
-        parts = _set_aside(archive) if with_set_aside else []
-        for span in archive.spans(1, state.log.last_sequence):
-            parts.append(_Part(span, 0, 0 if span.first in prompt else state.committed_through))
-        parts = [piece for part in parts for piece in _apart_from_copies(part, state.unindexed_through)]
-        self.size = sum(span.last - span.first + 1 for span, _, _ in parts)
-        self.indexed = [span._replace(last=min(span.last, end)) for span, _, end in parts if span.first <= end]
-        self.unindexed = [span._replace(first=max(span.first, end + 1)) for span, _, end in parts if span.last > end]
-        self.runs: defaultdict[int, list[_Part]] = defaultdict(list)
-        for part in parts:
-            self.runs[part.span.run].append(part)
+    def __init__(self) -> None:
+        self.strands: list[Strand] = []
 
-    def branch(self, message: Stored) -> int | None:
-        """None if it is not covered."""
-        run, sequence = message
-        return next((branch for span, branch, _ in self.runs[run] if span.first <= sequence <= span.last), None)
+    def add(self, archive: StoredArchive, is_home: bool = False, with_set_aside: bool = False) -> list[Strand]:
+        """Sessions come in the order of preference."""
+        parts = [(archive.spans(1, archive.record.state.log.last_sequence), 0)]
+        if with_set_aside:
+            parts += _set_aside(archive)
+        known = len(self.strands)
+        for spans, branch in parts:
+            self.strands.append(Strand(archive, spans, -len(self.strands) << _SEQUENCE_BITS, branch, is_home))
+        return self.strands[known:]
+
+    def strand(self, position: Position) -> Strand:
+        return self.strands[-(position >> _SEQUENCE_BITS)]
+
+    def span(self, position: Position) -> Span | None:
+        """Of that one message. None if it is not covered."""
+        number, sequence = divmod(position, 1 << _SEQUENCE_BITS)
+        spans = self.strands[-number].spans if -number < len(self.strands) else []
+        return next((Span(run, sequence, sequence) for run, first, last in spans if first <= sequence <= last), None)
+
+    def read(self, positions: Iterable[Position]) -> Iterator[tuple[Position, Entry]]:
+        return self.scan([(self.strand(position), span) for position in positions if (span := self.span(position))])
+
+    def scan(self, parts: list[tuple[Strand, Span]]) -> Iterator[tuple[Position, Entry]]:
+        if parts:
+            positions = (strand.base + n for strand, span in parts for n in range(span.first, span.last + 1))
+            entries = (entry for _, entry in parts[0][0].archive.scan([span for _, span in parts]))
+            yield from zip(positions, entries, strict=True)
 
 
-def _apart_from_copies(part: _Part, unindexed_through: int) -> list[_Part]:
-    """Messages that were copied from another session are in no index."""
-    span = part.span
-    if span.first > unindexed_through:
-        return [part]
-    copied = _Part(span._replace(last=min(span.last, unindexed_through)), part.branch, 0)
-    rest = part._replace(span=span._replace(first=unindexed_through + 1))
-    return [copied, rest] if span.last > unindexed_through else [copied]
-
-
-def _set_aside(archive: StoredArchive) -> list[_Part]:
-    """Old prompts come first, since the first version of one also lies in a run of messages."""
-    prompts, others = [], []
-    for branch, first_sequence in branches.set_aside(archive):
-        if branch.is_prompt:
-            prompts.append(_Part(Span(branch.prompt_holder, branch.last, branch.last), branch.number, 0))
-        else:
-            own = Span(branch.run, max(branch.first, first_sequence), branch.last)
-            others.append(_Part(own, branch.number, branch.left.indexed_through))
-    return [*prompts, *others]
+def _set_aside(archive: StoredArchive) -> list[tuple[list[Span], int]]:
+    found = branches.set_aside(archive)
+    prompts = [(branch.prompt_holder, branch.last, branch.number) for branch, _ in found if branch.is_prompt]
+    parts = [([Span(run, sequence, sequence)], number) for run, sequence, number in prompts]
+    # The first version of a prompt also lies in a run of messages, and must not be found twice.
+    taken = {(run, sequence) for run, sequence, _ in prompts}
+    taken |= {(run, sequence) for sequence, run in archive.record.path.prompt.items()}
+    for branch, first_sequence in found:
+        if not branch.is_prompt:
+            first = max(branch.first, first_sequence)
+            while (branch.run, first) in taken:
+                first += 1
+            parts.append(([Span(branch.run, first, branch.last)] if first <= branch.last else [], branch.number))
+    return parts

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
-from hashlib import blake2s
 
 import Stemmer
 
@@ -23,6 +23,18 @@ _LONGEST_WORD = 100  # anything longer is encoded data
 _MOST_PARTS = 8
 _SLICE_CHARS = 65_536  # a regular expression holds the GIL until it is done
 _SLICE_OVERLAP = 2 * _LONGEST_WORD
+_MOST_MARKS = 30  # on one letter, as in Unicode's stream-safe text: putting more in order takes quadratic time
+MOST_COUNTED = 255  # occurrences of a term in one message
+# With the pieces of contractions, which an apostrophe sets apart.
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a an the this that these those some any each such i me my mine myself we us our ours you your yours he him
+        his she her hers it its they them their theirs what which who whom whose when where why how am is are was were
+        be been being have has had having do does did doing will would shall should can could and but or nor if because
+        as so than then of at by for with about into to from in on there here too very just also s t d m ll re ve""",
+    )
+)
 
 
 @lru_cache(maxsize=8_192)
@@ -42,7 +54,26 @@ def readable(text: str) -> str:
         text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
     if text.isascii():
         return text
-    return unicodedata.normalize("NFKC", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+    text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if marks := "".join(sorted(filter(_is_mark, set(text)))):
+        text = re.sub(f"([{marks}]{{{_MOST_MARKS}}})[{marks}]+", r"\1", text)
+    return unicodedata.normalize("NFKC", text)
+
+
+@lru_cache(maxsize=8_192)
+def _is_mark(character: str) -> bool:
+    return unicodedata.combining(unicodedata.normalize("NFKD", character)[0]) > 0
+
+
+def message_text(format: Format, json: str) -> str:
+    try:
+        return readable(read(format, json).full_text)
+    except Exception:  # one message that cannot be read must not stop a search of many sessions
+        return readable(json)
+
+
+def is_unspaced(character: str) -> bool:
+    return _UNSPACED_RUN.match(character) is not None
 
 
 @lru_cache(maxsize=16_384)
@@ -50,36 +81,39 @@ def _word_terms(word: str) -> tuple[str, ...]:
     parts = _WORD_PART.findall(word)
     pieces = [folded(piece) for piece in (word, *(parts if 1 < len(parts) <= _MOST_PARTS else ()))]
     stem = Stemmer.Stemmer("english", 0).stemWord  # a new one, since they are not thread-safe
-    return tuple({stem(piece) if piece.isascii() and piece.isalpha() else piece for piece in pieces})
+    return tuple({stem(piece) if piece.isascii() and piece.isalpha() else piece for piece in set(pieces) - _STOP_WORDS})
 
 
 def _words(text: str) -> list[str]:
     return text.translate(_ASCII_WORDS).split() if text.isascii() else _WORD.findall(text)
 
 
-def terms(text: str) -> set[str]:
-    """Words, the parts of compound ones, and pairs of characters where a script has no spaces."""
-    found: set[str] = set()
+def counted(text: str) -> dict[str, int]:
+    """Its terms: words, the parts of compound ones, and pairs of characters where a script has no spaces."""
+    found: dict[str, int] = {}
     for at in range(0, len(text), _SLICE_CHARS):
         piece = text[at : at + _SLICE_CHARS + _SLICE_OVERLAP]
-        words = set(_words(piece))
+        words = Counter(_words(piece))
         if "\\" in piece:
-            words.update(_words(_ESCAPED_SPACE.sub(" ", piece)))
-        for word in words:
-            if len(word) <= _LONGEST_WORD:
-                found.update(_word_terms(word))
-        for run in set() if piece.isascii() else set(_UNSPACED_RUN.findall(piece)):
-            found.update(run[start : start + 2] for start in range(max(len(run) - 1, 1)))
+            words |= Counter(_words(_ESCAPED_SPACE.sub(" ", piece)))
+        for word, count in words.items():
+            for term in _word_terms(word) if len(word) <= _LONGEST_WORD else ():
+                found[term] = found.get(term, 0) + count
+        for run in () if piece.isascii() else _UNSPACED_RUN.findall(piece):
+            for pair in (run[start : start + 2] for start in range(max(len(run) - 1, 1))):
+                found[pair] = found.get(pair, 0) + 1
     return found
 
 
-def hashed(term: str, salt: bytes) -> str:
-    """The index holds keyed hashes: once a session's salt is erased, what lingers there says nothing."""
-    return blake2s(term.encode(), key=salt, digest_size=4).hexdigest()
+def needle(term: str) -> str:
+    """What all words with that stem start with: happi stands for happy, sensibl for sensibility, and die for dying."""
+    if not (term.isascii() and term.isalpha()):
+        return term
+    if term in ("die", "lie", "tie", "vie"):
+        return term[0]
+    return term[:-1] if len(term) > 2 and term[-1] in "eily" else term
 
 
-def index(format: Format, messages: Mapping[int, str], salt: bytes) -> dict[int, str]:
-    """From each message's JSON, its hashed terms, set apart by spaces."""
-    found = {sequence: terms(readable(read(format, json).full_text)) for sequence, json in messages.items()}
-    hashes = {term: hashed(term, salt) for term in set().union(*found.values())}
-    return {sequence: " ".join(map(hashes.__getitem__, own)) for sequence, own in found.items() if own}
+def may_have_any(plain: str, wanted: Iterable[str]) -> bool:
+    """Much faster than finding the terms of that folded text."""
+    return any(needle(term) in plain for term in wanted)

@@ -22,7 +22,7 @@ def fork(source: Held, at: Destination, new_id: str, count: Count) -> tuple[Reco
     """
     there, archive = moving.trial(source, at, count), source.archive.along(at.path)
     state, database = there.state, archive.database
-    state.epoch, state.unindexed_through = secrets.randbits(31), state.committed_through
+    state.epoch = secrets.randbits(31)
     cached = state.account.cached
     state.account = Account(cached=cached and cached.moved_to(there.context), is_long_lived=state.account.is_long_lived)
     record = records.new_record(source.record.tenant, new_id, state, time.time())

@@ -190,7 +190,7 @@ class Sessions:
                 self._cache.save(held)
 
     @retried
-    def commit(self, job: jobs.Job, built: Built, terms: Mapping[int, str]) -> None:
+    def commit(self, job: jobs.Job, built: Built) -> None:
         """Raises LeaseLost or SetAside for a stale job. The store checks its lease again in the same transaction."""
         with self._cache.locked((job.tenant, job.session_id)) as held:
             if not held or held.record.key != job.session_key:
@@ -198,7 +198,7 @@ class Sessions:
             jobs.check_lease(self.database, job)
             jobs.check_on_log(job, held.archive)
             held.session.commit(job.segment, built.memory)
-            self._cache.save(held, jobs.committing(job, built, terms, held.archive))
+            self._cache.save(held, jobs.committing(job, built, held.archive))
 
     @contextmanager
     def existing(self, session_id: str) -> Iterator[Held]:

@@ -1,9 +1,9 @@
 """Reads the messages and checkpoints along one path of a session."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from msgspec import Struct, json, structs
+from msgspec import Struct, structs
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
@@ -106,7 +106,7 @@ class StoredArchive:
             yield [packing.row_entry(row) for row in rows]
 
     def scan(self, spans: Sequence[Span]) -> Iterator[tuple[int, Entry]]:
-        """Messages from anywhere in the session, each with its run."""
+        """Messages from anywhere in the store, each with its run."""
         return ((row[0], packing.row_entry(row)) for rows in self._row_pages(spans) for row in rows)
 
     def pins(self, last_sequence: int) -> dict[str, int]:
@@ -166,16 +166,6 @@ class StoredArchive:
 
     def merge_state(self, number: int) -> bytes:
         return packing.decompress(self._blob("merge_state", number))
-
-    def indexed(self, segment: Segment) -> Container[int]:
-        """The messages of a segment that another branch's checkpoint has indexed."""
-        spans = self.message_runs.spans(segment.first_sequence, segment.last_sequence) if self.record.branches else []
-        return {sequence for (sequence,) in self.database.read_each("indexed", spans)}
-
-    def postings(self, runs: Iterable[int], hashed_term: str, most: int) -> list[tuple[int, int]]:
-        """The runs and sequences of the newest indexed messages that have the term."""
-        rows = self.database.read("postings", json.encode(sorted(runs)).decode(), hashed_term, most)
-        return [(run, sequence) for run, sequence in rows]
 
     def _chain(self, known: Chain | None, tip: int) -> Chain:
         root = self.record.key

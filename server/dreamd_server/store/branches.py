@@ -20,7 +20,6 @@ class Left(Struct, frozen=True, array_like=True):
 
     path: Path
     standing: Standing
-    indexed_through: int  # the search index has at least these messages
 
 
 _decode_left = msgspec.msgpack.Decoder(Left).decode

@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from dreamd_server.store import index
 from dreamd_server.store.database import Database, Statement
 from dreamd_server.store.records import Record
 
@@ -46,7 +47,8 @@ def indexing(record: Record, run: int, digests: Sequence[tuple[bytes, int]]) -> 
 
 def dropping_branch(record: Record, run: int) -> list[Statement]:
     return [
-        *(Statement(query, [(run, 0)]) for query in ("delete_terms_after", "delete_messages_after")),
+        *index.forgetting(record.key, [(run, 0)]),
+        Statement("delete_messages_after", [(run, 0)]),
         Statement("delete_prefixes_of_run", [(record.key, run)]),
         Statement("delete_run", [(run,)]),
     ]

@@ -1,6 +1,7 @@
 """Erases a hidden session with all its branches, in many small writes."""
 
 from dreamd_server.errors import Exhausted
+from dreamd_server.store import index
 from dreamd_server.store.database import Database, Statement
 from dreamd_server.store.runs import Span
 
@@ -13,17 +14,16 @@ def erase(database: Database, key: int) -> None:
     of_messages = [(run, first) for run, first, holds_checkpoints in runs if not holds_checkpoints]
     lasts = database.read_each("last_sequence", [(run,) for run, _ in of_messages])
     spans = [Span(run, first, last) for (run, first), (last,) in zip(of_messages, lasts, strict=True)]
-    _erase_messages(database, [span for span in spans if span.first <= span.last])
+    _erase_messages(database, key, [span for span in spans if span.first <= span.last])
     of_checkpoints = [(key,), *((run,) for run, _, holds_checkpoints in runs if holds_checkpoints)]
     rest = [
         Statement(query, [(key,)])
         for query in ("delete_requests", "delete_prefixes", "delete_calls", "delete_runs", "delete_session")
     ]
-    terms = Statement("delete_terms_after", [(key, 0)])  # of messages that a damaged session lacks
-    database.write([terms, Statement("delete_checkpoints", of_checkpoints), *rest])
+    database.write([Statement("delete_checkpoints", of_checkpoints), *rest])
 
 
-def _erase_messages(database: Database, spans: list[Span]) -> None:
+def _erase_messages(database: Database, key: int, spans: list[Span]) -> None:
     at_once = _MESSAGES_AT_ONCE
     while spans:
         ends, room = [], at_once  # for each of the last spans, the last message that stays for now
@@ -32,7 +32,7 @@ def _erase_messages(database: Database, spans: list[Span]) -> None:
             if not (room := room - (last - kept)):
                 break
         try:
-            database.write([Statement(query, ends) for query in ("delete_terms_after", "delete_messages_after")], False)
+            database.write([*index.forgetting(key, ends), Statement("delete_messages_after", ends)], False)
         except Exhausted:  # erasing overwrites, so a full disk has room only for a little at a time
             if not (at_once := (at_once - room) // 2):
                 raise

@@ -1,7 +1,7 @@
 """Pending checkpoints as a queue of leased jobs. A lease's token fences everything that its holder writes."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -124,18 +124,16 @@ def _releasing(job: Job, delay_seconds: float) -> Statement:
     return Statement("release_job", [row], must_match=True)
 
 
-def committing(job: Job, built: Built, terms: Mapping[int, str], archive: StoredArchive) -> list[Statement]:
+def committing(job: Job, built: Built, archive: StoredArchive) -> list[Statement]:
     row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.fallback, job.failure, built.tokens)
-    return [Statement("commit_job", [row], must_match=True), *remembering(job.segment, built, terms, archive)]
+    return [Statement("commit_job", [row], must_match=True), remembering(job.segment, built, archive)]
 
 
-def remembering(segment: Segment, built: Built, terms: Mapping[int, str], archive: StoredArchive) -> list[Statement]:
-    """Stores a checkpoint's memory in place of any that it had, and indexes the messages that no other branch has."""
+def remembering(segment: Segment, built: Built, archive: StoredArchive) -> Statement:
+    """Stores a checkpoint's memory in place of any that it had."""
     run = archive.checkpoint_runs.holder(segment.number)
     memory = (run, segment.number, packing.pack_memory(built.memory), packing.compress(built.merge_state))
-    indexed, holder = archive.indexed(segment) if terms else (), archive.message_runs.holder
-    rows = [(holder(sequence), sequence, text) for sequence, text in terms.items() if sequence not in indexed]
-    return [Statement("insert_memory", [memory]), Statement("insert_terms", rows)]
+    return Statement("insert_memory", [memory])
 
 
 def reopening(runs: Iterable[int], from_sequence: int) -> list[Statement]:

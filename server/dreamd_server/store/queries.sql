@@ -1,5 +1,6 @@
 -- Queries for every database. {now} is its clock in seconds, and {skip_locked} its way to lock a job.
 -- {has_labels} tests a session for the labels in the JSON object $2.
+-- {is_listed} asks whether a key is in the JSON array $1.
 -- {started} is when it last started, if that can happen while a server runs.
 -- In every table but the requests', `session_key` names a run (see runs.py). A session's first run has its key.
 
@@ -36,7 +37,7 @@ SELECT key, version, {started} FROM dreamd_sessions WHERE tenant = $1 AND id = $
 -- name: save_session
 UPDATE dreamd_sessions
 SET version = version + 1, state = $3, updated_at = $4, cuts = $5, committed = $6, left_out_through = $7, is_live = $8,
-  is_outdated = $9, job_run = $10, job_run_last = $11, is_extended = $12
+  is_outdated = $9, job_run = $10, job_run_last = $11, is_extended = $12, is_indexed = false
 WHERE key = $1 AND version = $2
 RETURNING key;
 

@@ -1,7 +1,7 @@
 """Finds and saves a session's own row."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -45,7 +45,7 @@ def new_record(tenant: str, session_id: str, state: State, now: float) -> Record
     return Record(0, tenant, session_id, 0, secrets.token_bytes(16), {}, now, now, state)
 
 
-def _record(row: Row) -> Record:
+def row_record(row: Row) -> Record:
     key, tenant, id, version, salt, labels, created_at, updated_at, packed_state, is_outdated, started = row
     state, path, branches = packing.unpack_state(packed_state)
     record = Record(key, tenant, id, version, salt, msgspec.json.decode(labels), created_at, updated_at, state, path)
@@ -59,7 +59,7 @@ def labels_text(labels: Mapping[str, str]) -> str:
 
 
 def find(database: Database, tenant: str, session_id: str) -> Record | None:
-    return next(map(_record, database.read("session", tenant, session_id)), None)
+    return next(map(row_record, database.read("session", tenant, session_id)), None)
 
 
 def is_current(database: Database, record: Record) -> bool:
@@ -68,14 +68,36 @@ def is_current(database: Database, record: Record) -> bool:
 
 
 def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
-    return [_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+    return [row_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
 
 
 def newest(
     database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
 ) -> list[Record]:
     """By their last change and their key, both falling."""
-    return [_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
+    return [row_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
+
+
+def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most: int) -> list[int]:
+    """Of the sessions that have all those labels, starting with the one that changed last."""
+    if not labels:
+        return [key for (key,) in database.read("recent_sessions", tenant, most)]
+    pairs = list(labels.items())
+    counts = database.read_each("label_count", [(*pair, most) for pair in pairs]) if pairs[1:] else [(0,)]
+    _, rarest = min(zip(counts, pairs, strict=True))
+    others = labels_text(dict(pair for pair in pairs if pair != rarest))
+    return [key for (key,) in database.read("recent_labelled_sessions", tenant, others, *rarest, most)]
+
+
+def by_keys(database: Database, keys: Sequence[int]) -> list[Record]:
+    """In their order, less any that have been deleted."""
+    rows = {row[0]: row for row in database.read("listed_sessions", key_list(keys))}
+    return [row_record(rows[key]) for key in keys if key in rows]
+
+
+def key_list(keys: Iterable[int]) -> str:
+    """As the macro `is_listed` takes it."""
+    return msgspec.json.encode(sorted(keys)).decode()
 
 
 def ids_unchanged_since(database: Database, tenant: str, moment: float, after_id: str, most: int) -> list[str]:

@@ -31,7 +31,7 @@ class Tree:
         if record.path.stored_through or not standing.log.last_sequence:
             return
         self.add_root()
-        left = packing.encode(Left(record.path, standing, record.state.committed_through))
+        left = packing.encode(Left(record.path, standing))
         row = (self.archive.message_runs.tip, standing.log.last_sequence, at, left, standing.due_cuts is not None)
         self._unsaved.append(Statement("leave_branch", [row]))
 

@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from dreamd_server.errors import AlreadyExists, InvalidInput, MovedOn, Refusal
-from dreamd_server.memory.protocol import Offload
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import erasing, records
@@ -25,7 +24,7 @@ class Imported(NamedTuple):
     last_sequence: int
 
 
-def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], dry_run: bool) -> Imported:
+def import_session(sessions: Sessions, texts: Iterable[str], dry_run: bool) -> Imported:
     body = checked(texts)
     heading = next(body)
     assert isinstance(heading, lines.SessionLine)
@@ -33,7 +32,7 @@ def import_session(sessions: Sessions, offload: Offload, texts: Iterable[str], d
     try:
         if existing := records.find(sessions.database, sessions.tenant, heading.session_id):
             return Imported(existing.id, False, _compared(sessions.database, existing, body))
-        staging = Restoring(sessions, heading, offload) if heading.standing else Replaying(sessions, heading)
+        staging = Restoring(sessions, heading) if heading.standing else Replaying(sessions, heading)
         with _erased_unless_published(sessions.database, staging.record):
             for line in body:
                 staging.take(line)

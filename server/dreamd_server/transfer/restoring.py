@@ -5,7 +5,6 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from dreamd_server import limits
-from dreamd_server.core import outlines
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Phase
@@ -18,8 +17,7 @@ from dreamd_server.core.state import Standing
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, Role
 from dreamd_server.memory.building import is_current
-from dreamd_server.memory.protocol import Built, Offload
-from dreamd_server.search.indexing import search_terms
+from dreamd_server.memory.protocol import Built
 from dreamd_server.sessions.requests import Posted, check_name
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import calls, jobs
@@ -42,10 +40,10 @@ class _Restored(NamedTuple):
 class Restoring(Staging):
     """The record's state and path are those of the branch that is being read, until `finish`."""
 
-    def __init__(self, sessions: Sessions, heading: lines.SessionLine, offload: Offload) -> None:
+    def __init__(self, sessions: Sessions, heading: lines.SessionLine) -> None:
         super().__init__(sessions, heading)
         assert heading.standing
-        self._standing, self._offload = heading.standing, offload
+        self._standing = heading.standing
         self._log = Log(self._state.log, DIALECTS[self._state.format], self._archive)
         self._branch: lines.BranchLine | None = None  # None for the log
         self._restored: dict[int, _Restored] = {}
@@ -210,10 +208,8 @@ class Restoring(Staging):
             if not (0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= segment.last_sequence):
                 raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
         state, built = self._state, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
-        entries = outlines.for_reading(self._archive, segment.first_sequence, segment.last_sequence, self._log.dialect)
-        terms = search_terms(self.record, entries, self._offload)
         statements = [
-            *jobs.remembering(segment, built, terms, self._archive),
+            jobs.remembering(segment, built, self._archive),
             jobs.restoring_commit(run, segment, created_at, done.at, built, done.summarizer, done.error, done.failure),
         ]
         state.committed_through = segment.last_sequence

@@ -23,7 +23,6 @@ from dreamd_server.formats.wire.values import Reply
 from dreamd_server.memory import summarizers
 from dreamd_server.proxy.choosing import LEAST_TOKENS
 from dreamd_server.savings import listed_model
-from dreamd_server.search import terms
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
@@ -46,18 +45,17 @@ class Proxy:
     def __init__(self, settings: Settings, sessions: Sessions) -> None:
         self.is_kept = settings.store != "memory"
         self.sessions, self.conversations, self.backoff = sessions, Conversations(sessions), Backoff()
-        model = summarizers.configured(settings, sessions.tokenizer, self._run)
+        model = summarizers.configured(settings, sessions.tokenizer, _inline)
         self.has_a_model = model is not None
-        self._compactor = Compactor(sessions, model, self._run, self.backoff, _LEASE_SECONDS)
+        self._compactor = Compactor(sessions, model, _inline, self.backoff, _LEASE_SECONDS)
 
     def catch_up(self) -> None:
         while self._compactor.step():
             pass
 
-    def _run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if function is terms.index and not self.is_kept:  # nobody will search it
-            return {}  # type: ignore[return-value]
-        return function(*args, **kwargs)
+
+def _inline(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    return function(*args, **kwargs)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from dreamd_server.store.database import Row, named_queries
 _MACROS = {
     "now": "date_part('epoch', clock_timestamp())",
     "has_labels": "labels::jsonb @> $2",
+    "is_listed": "= ANY (ARRAY(SELECT jsonb_array_elements_text($1)::bigint))",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "started": "date_part('epoch', pg_postmaster_start_time())",
 }

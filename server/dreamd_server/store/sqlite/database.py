@@ -26,7 +26,13 @@ from dreamd_server.store.sqlite import room, schema
 _HAS_LABELS = """($2 = '{}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
   SELECT key, value FROM json_each($2) EXCEPT SELECT key, value FROM json_each(labels)
 ))"""
-_MACROS = {"now": "unixepoch('subsec')", "skip_locked": "", "started": "0", "has_labels": _HAS_LABELS}
+_MACROS = {
+    "now": "unixepoch('subsec')",
+    "skip_locked": "",
+    "started": "0",
+    "has_labels": _HAS_LABELS,
+    "is_listed": "IN (SELECT value FROM json_each($1))",
+}
 _QUERIES = {name: sql.replace("$", "?") for name, sql in named_queries(__package__, _MACROS).items()}
 _READERS = 4
 _BUSY_MILLISECONDS = 5_000

@@ -11,7 +11,15 @@ from dreamd_server.store.database import Statement
 UNLIMITED = sys.maxsize
 _MOST_KEPT_FREE = 128 * MIB
 _GROWING = frozenset(
-    {"reserve_session", "insert_message", "insert_request", "replace_request", "insert_memory", "insert_prefix"}
+    {
+        "reserve_session",
+        "insert_message",
+        "insert_request",
+        "replace_request",
+        "insert_memory",
+        "insert_prefix",
+        "insert_index_block",
+    }
 )
 
 

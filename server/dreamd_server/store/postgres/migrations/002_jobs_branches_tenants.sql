@@ -8,6 +8,8 @@ ALTER TABLE dreamd_sessions
   ADD job_run bigint,  -- the run of the first pending checkpoint; NULL for the session's own
   ADD job_run_last bigint,  -- the log's last checkpoint in that run
   ADD is_extended boolean,  -- NULL unless it is a proxied conversation
+  ADD is_indexed boolean NOT NULL DEFAULT false,
+  ADD index_version bigint NOT NULL DEFAULT 0,
   DROP CONSTRAINT dreamd_sessions_id_key,
   ADD UNIQUE (tenant, id);
 CREATE INDEX dreamd_session_ids ON dreamd_sessions (id);  -- for hidden sessions, and for those servers
@@ -45,6 +47,53 @@ CREATE TABLE dreamd_prefixes (
 );
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
+-- store/index.py explains these two. The old index is built anew in the background. Its table stays, empty, since
+-- those servers name it in their searches and deletes.
+TRUNCATE dreamd_terms;
+ALTER TABLE dreamd_terms DROP CONSTRAINT dreamd_terms_session_key_fkey,
+  ADD FOREIGN KEY (session_key) REFERENCES dreamd_sessions ON DELETE CASCADE;
+CREATE TABLE dreamd_index (
+  session bigint NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  run bigint NOT NULL,
+  first bigint NOT NULL,
+  last bigint NOT NULL,
+  block bytea NOT NULL,
+  PRIMARY KEY (session, run, first)
+) WITH (toast_tuple_target = 8160);
+ALTER TABLE dreamd_index ALTER block SET STORAGE EXTERNAL;
+CREATE TABLE dreamd_unindexed (session bigint PRIMARY KEY REFERENCES dreamd_sessions ON DELETE CASCADE);
+INSERT INTO dreamd_unindexed SELECT key FROM dreamd_sessions;
+CREATE FUNCTION dreamd_queue() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  IF new.is_indexed THEN
+    DELETE FROM dreamd_unindexed WHERE session = new.key;
+  ELSE
+    INSERT INTO dreamd_unindexed VALUES (new.key) ON CONFLICT DO NOTHING;
+  END IF;
+  RETURN NULL;
+END
+$$;
+CREATE TRIGGER dreamd_queue AFTER UPDATE ON dreamd_sessions FOR EACH ROW
+WHEN (old.is_indexed <> new.is_indexed OR old.version = 0) EXECUTE FUNCTION dreamd_queue();
+
+-- Repeats each session's labels, to find sessions by them.
+CREATE TABLE dreamd_labels (
+  session bigint NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  name text COLLATE "C" NOT NULL,
+  value text COLLATE "C" NOT NULL,
+  PRIMARY KEY (name, value, session)
+);
+CREATE INDEX dreamd_labels_of_sessions ON dreamd_labels (session);
+INSERT INTO dreamd_labels SELECT s.key, l.key, l.value FROM dreamd_sessions AS s, json_each_text(s.labels::json) AS l;
+CREATE FUNCTION dreamd_relabel() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM dreamd_labels WHERE session = new.key;
+  INSERT INTO dreamd_labels SELECT new.key, key, value FROM json_each_text(new.labels::json);
+  RETURN NULL;
+END
+$$;
+CREATE TRIGGER dreamd_relabel AFTER UPDATE OF labels ON dreamd_sessions FOR EACH ROW EXECUTE FUNCTION dreamd_relabel();
+
 -- store/calls.py explains this table. All but the key, `facts` and `scene` is NULL until the call is billed.
 CREATE TABLE dreamd_calls (
   session bigint NOT NULL,
@@ -70,7 +119,6 @@ CREATE TABLE dreamd_calls (
 ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey,
   ADD digest bytea, ADD view_before bytea, ADD stored_at double precision;
 ALTER TABLE dreamd_checkpoints DROP CONSTRAINT dreamd_checkpoints_session_key_fkey, ADD ends_in bigint;
-ALTER TABLE dreamd_terms DROP CONSTRAINT dreamd_terms_session_key_fkey;
 ALTER TABLE dreamd_requests ADD run bigint;
 
 -- `Job` in store/jobs.py says what these mean.

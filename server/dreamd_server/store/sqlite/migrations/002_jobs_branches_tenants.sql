@@ -28,6 +28,8 @@ CREATE TABLE dreamd_new_sessions (
   job_run_last INTEGER,  -- the log's last checkpoint in that run
   is_outdated INTEGER NOT NULL DEFAULT 1,  -- whether an older dreamd built the committed memories, if there are any
   is_extended INTEGER,  -- NULL unless it is a proxied conversation
+  is_indexed INTEGER NOT NULL DEFAULT 0,
+  index_version INTEGER NOT NULL DEFAULT 0,
   labels TEXT NOT NULL DEFAULT '{}',
   state BLOB,
   UNIQUE (tenant, id)
@@ -74,6 +76,40 @@ CREATE TABLE dreamd_prefixes (
   PRIMARY KEY (digest, caller, session)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
+
+-- store/index.py explains these two. The old index is built anew in the background.
+DROP TABLE dreamd_terms;
+CREATE TABLE dreamd_index (
+  session INTEGER NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  run INTEGER NOT NULL,
+  first INTEGER NOT NULL,
+  last INTEGER NOT NULL,
+  block BLOB NOT NULL,
+  UNIQUE (session, run, first)
+) STRICT;
+CREATE TABLE dreamd_unindexed (session INTEGER PRIMARY KEY REFERENCES dreamd_sessions ON DELETE CASCADE) STRICT;
+INSERT INTO dreamd_unindexed SELECT key FROM dreamd_sessions;
+CREATE TRIGGER dreamd_queue AFTER UPDATE OF is_indexed ON dreamd_sessions
+WHEN NOT new.is_indexed AND (old.is_indexed OR old.version = 0) BEGIN
+  INSERT OR IGNORE INTO dreamd_unindexed VALUES (new.key);
+END;
+CREATE TRIGGER dreamd_dequeue AFTER UPDATE OF is_indexed ON dreamd_sessions WHEN new.is_indexed BEGIN
+  DELETE FROM dreamd_unindexed WHERE session = new.key;
+END;
+
+-- Repeats each session's labels, to find sessions by them.
+CREATE TABLE dreamd_labels (
+  name TEXT NOT NULL,
+  value TEXT NOT NULL,
+  session INTEGER NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  PRIMARY KEY (name, value, session)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX dreamd_labels_of_sessions ON dreamd_labels (session);
+INSERT INTO dreamd_labels SELECT l.key, l.value, s.key FROM dreamd_sessions AS s, json_each(s.labels) AS l;
+CREATE TRIGGER dreamd_relabel AFTER UPDATE OF labels ON dreamd_sessions BEGIN
+  DELETE FROM dreamd_labels WHERE session = new.key;
+  INSERT INTO dreamd_labels SELECT key, value, new.key FROM json_each(new.labels);
+END;
 
 -- store/calls.py explains this table. All after `scene` is NULL until the call is billed.
 CREATE TABLE dreamd_calls (

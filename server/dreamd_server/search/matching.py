@@ -1,0 +1,99 @@
+"""Whether a text has a query as a whole, and the snippet that shows where it matches."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from enum import IntEnum
+from itertools import islice
+
+from dreamd_server.search import terms
+
+_SNIPPET_CHARS = 280
+_PLACES_TRIED = 20
+_OCCURRENCES_TRIED = 10_000
+
+
+class Exactness(IntEnum):
+    NONE = 0
+    INSIDE_A_WORD = 1
+    WHOLE = 2
+    AS_TYPED = 3  # with its case and accents too
+
+
+class Phrase:
+    """Any white space in it stands for any other."""
+
+    def __init__(self, query: str) -> None:
+        self._typed, self._words = query, terms.folded(query).split()
+        self._pattern = re.compile(r"\s+".join(map(re.escape, self._words)))
+        # Parsing is most of the cost of a scan, and JSON spells letters and digits as they are, or with \u escapes.
+        self._piece = max(re.findall(r"[^\W_]+", terms.folded(query)), key=len, default="")
+
+    def may_be_in(self, json: str) -> bool:
+        return "\\u" in json or self._piece in terms.folded(terms.readable(json))
+
+    def exactness(self, text: str) -> Exactness:
+        return self._find(text, terms.folded(text))[0]
+
+    def match(self, text: str, rarities: Mapping[str, float]) -> tuple[Exactness, str]:
+        """With the snippet."""
+        exactness, at = self._find(text, plain := terms.folded(text))
+        if exactness:
+            return exactness, _snippet(text, at, len(self._typed))
+        return exactness, _snippet(text, _densest(plain, rarities), 0)
+
+    def _find(self, text: str, plain: str) -> tuple[Exactness, int]:
+        best, at = Exactness.NONE, 0
+        for found in islice(self._pattern.finditer(plain), _OCCURRENCES_TRIED):
+            start, end = found.span()
+            if self._stands_alone(plain, start, end):
+                if text[start:end] == self._typed:
+                    return Exactness.AS_TYPED, start
+                if best < Exactness.WHOLE:
+                    best, at = Exactness.WHOLE, start
+            elif not best:
+                best, at = Exactness.INSIDE_A_WORD, start
+        return best, at
+
+    def _stands_alone(self, plain: str, start: int, end: int) -> bool:
+        before = plain[max(start - 2, 0) : start]
+        if before in ("\\n", "\\r", "\\t"):  # white space in JSON that a message quotes
+            before = ""
+        return not (_goes_on(self._words[0][::-1], before[::-1]) or _goes_on(self._words[-1], plain[end : end + 2]))
+
+
+def _is_in_words(character: str) -> bool:
+    is_letter = character.isalnum() or character == "_" or unicodedata.category(character).startswith("M")
+    return is_letter and not terms.is_unspaced(character)
+
+
+def _goes_on(word: str, beyond: str) -> bool:
+    """Whether the next two characters make it a longer word, number or id: 12 in 123 and in 12.5, A-1 in A-1-B."""
+    if not beyond or not _is_in_words(word[-1]):
+        return False
+    if _is_in_words(beyond[0]):
+        return True
+    if beyond[0] == "-":
+        return "-" in word and beyond[1:].isalnum()
+    return beyond[0] == "." and word[-1].isdigit() and beyond[1:].isdigit()
+
+
+def _densest(plain: str, rarities: Mapping[str, float]) -> int:
+    """The place, among those of the rarest terms, that has the most of the query around it."""
+    weights = {needle: rarity for term, rarity in rarities.items() if (needle := terms.needle(term)) in plain}
+
+    def weight_around(at: int) -> float:
+        around = plain[max(at - _SNIPPET_CHARS // 2, 0) : at + _SNIPPET_CHARS // 2]
+        return sum(weight for needle, weight in weights.items() if needle in around)
+
+    places = []
+    for needle in sorted(weights, key=lambda needle: (-weights[needle], needle))[:3]:
+        places += [found.start() for found in islice(re.finditer(re.escape(needle), plain), _PLACES_TRIED)]
+    return max(places, key=weight_around, default=0)
+
+
+def _snippet(text: str, at: int, length: int) -> str:
+    margin = max((_SNIPPET_CHARS - length) // 2, 20)
+    start = max(at - margin, 0)
+    end = min(max(at + length + margin, start + _SNIPPET_CHARS), len(text))
+    return "…" * (start > 0) + text[start:end].strip() + "…" * (end < len(text))

@@ -1,0 +1,81 @@
+"""The rows of the search index, and the queue of sessions that it lags behind.
+
+A row is a block: the terms of some consecutive messages of one run. A run's blocks cover it from its start, without
+gaps. What lies past the last one is not indexed yet, and a search reads those messages themselves.
+
+Saving a session clears `is_indexed`, and triggers keep those sessions in dreamd_unindexed. `index_version` fences each
+write to a session's blocks, so none lands that was made from messages which have been erased since.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from dreamd_server.store import records
+from dreamd_server.store.database import Database, Row, Statement
+from dreamd_server.store.records import Record
+from dreamd_server.store.runs import Span
+
+
+class StoredBlock(NamedTuple):
+    run: int
+    first: int
+    last: int
+    packed: bytes
+
+
+class Queued(NamedTuple):
+    key: int
+    id: str
+    version: int
+    index_version: int
+    row: Row  # not unpacked yet, so that a damaged one fails alone
+
+    @property
+    def record(self) -> Record:
+        return records.row_record(self.row)
+
+
+def blocks(database: Database, session_keys: Iterable[int]) -> dict[int, list[StoredBlock]]:
+    """By run, in order."""
+    found = defaultdict(list)
+    for row in database.read("index_blocks", records.key_list(session_keys)):
+        found[row[0]].append(StoredBlock(*row))
+    return found
+
+
+def queued(database: Database, before_key: int, unchanged_since: float, most: int) -> list[Queued]:
+    """Newest first."""
+    rows = database.read("unindexed_sessions", before_key, unchanged_since, most)
+    return [Queued(row[0], row[2], row[3], row[-1], row[:-1]) for row in rows]
+
+
+def gaps(database: Database, record: Record) -> list[tuple[StoredBlock | None, Span]]:
+    """For each run that has messages past its last block: that block, and those messages."""
+    others = database.read("runs", record.key) if record.branches else ()
+    runs = [(record.key, 1), *((run, first) for run, first, holds_checkpoints in others if not holds_checkpoints)]
+    lasts = database.read_each("last_sequence", [(run,) for run, _ in runs])
+    rows = database.read_each("last_index_block", [(record.key, run) for run, _ in runs])
+    newest = {row[0]: StoredBlock(*row) for row in rows}
+    found = []
+    for (run, first), (last,) in zip(runs, lasts, strict=True):
+        block = newest.get(run)
+        if (start := block.last + 1 if block else first) <= last:
+            found.append((block, Span(run, start, last)))
+    return found
+
+
+def adding(session: Queued, new: Sequence[StoredBlock], is_complete: bool) -> list[Statement]:
+    """A block replaces one with the same start. A session that has changed meanwhile stays in the queue."""
+    statements = [Statement("advance_index", [(session.key, session.index_version)], must_match=True)]
+    if new:
+        statements.append(Statement("insert_index_block", [(session.key, *block) for block in new]))
+    if is_complete:
+        statements.append(Statement("mark_indexed", [(session.key, session.version)]))
+    return statements
+
+
+def forgetting(session_key: int, kept: Iterable[tuple[int, int]]) -> list[Statement]:
+    """For the write that erases or rewrites messages. Each run comes with its last message that stays as it is."""
+    rows = [(session_key, run, last) for run, last in kept]
+    return [Statement("void_index", [(session_key,)]), Statement("delete_index_after", rows)]
