@@ -142,7 +142,6 @@ class ContextEntry:
     sequence: int
     kind: Kind
     tokens: int
-    pin: str
     message: Json
 
 

@@ -18,6 +18,7 @@ _COMMANDS = {
     "replay": "Play transcripts through a sidecar, and chart what it saves.",
     "sessions": "List sessions.",
     "show": "Show what a session remembers, and its checkpoints.",
+    "savings": "Show the tokens and cost that were saved, by session, label and day.",
     "search": "Search a session's whole history.",
     "compact": "Compact a session now.",
     "delete": "Erase sessions.",

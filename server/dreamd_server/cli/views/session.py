@@ -9,10 +9,13 @@ from rich.panel import Panel
 from rich.text import Text
 
 import dreamd
+from dreamd_server.cli.views.bills import saving_line
 from dreamd_server.cli.views.listing import ago
 from dreamd_server.cli.views.terminal import console, counted, one_line, plain, table
+from dreamd_server.savings import Totals
 
 _STATE_STYLES = {"committed": "green", "pending": "yellow", "scrap": "red"}
+PART_STYLES = {"pinned": "blue", "carried": "green", "memory": "magenta", "raw": "cyan"}
 _CHECKPOINTS_SHOWN = 20
 _CHECKPOINTS_SHOWN_LIVE = 6
 _BRANCHES_SHOWN = 5
@@ -28,14 +31,15 @@ class BudgetBar:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         usage, width = self.usage, options.max_width
         parts = [
-            ("pinned", usage.pinned_tokens - usage.carried_tokens, "▓", "blue"),
-            *([("carried", usage.carried_tokens, "░", "green")] if usage.carried_tokens else []),
-            ("memory", usage.memory_tokens, "▒", "magenta"),
-            ("raw", max(0, usage.context_tokens - usage.pinned_tokens - usage.memory_tokens), "█", "cyan"),
+            ("pinned", usage.pinned_tokens - usage.carried_tokens, "▓"),
+            *([("carried", usage.carried_tokens, "░")] if usage.carried_tokens else []),
+            ("memory", usage.memory_tokens, "▒"),
+            ("raw", max(0, usage.context_tokens - usage.pinned_tokens - usage.memory_tokens), "█"),
         ]
         scale = width / max(usage.max_context_tokens, usage.context_tokens, 1)
         bar, legend = Text(), Text()
-        for name, tokens, glyph, style in parts:
+        for name, tokens, glyph in parts:
+            style = PART_STYLES[name]
             bar.append(glyph * max(round(tokens * scale), tokens > 0), style)
             legend.append(glyph, style).append(f" {name} {tokens:,}   ")
         bar.append("·" * (width - len(bar)), "dim").truncate(width)
@@ -92,7 +96,8 @@ def session_page(
     session_id: str,
     session: dreamd.SessionInfo | None,
     checkpoints: list[dreamd.Checkpoint],
-    branches: Sequence[dreamd.Branch] = (),
+    branches: Sequence[dreamd.Branch],
+    totals: Totals,
     most_checkpoints: int = _CHECKPOINTS_SHOWN,
 ) -> RenderableType:
     name = one_line(session_id, "bold")
@@ -113,6 +118,9 @@ def session_page(
         BudgetBar(usage),
         "",
     ]
+    if session.calls:
+        hint = Text(f"See what the model got with --call N, from 1 to {session.calls}.", "dim")
+        parts += [saving_line(session.calls, totals), hint, ""]
     if session.last_error:
         parts += [Text.assemble(("Compaction is held up: ", "bold red"), one_line(session.last_error)), ""]
     if checkpoints:
@@ -123,7 +131,8 @@ def session_page(
 
 
 def keep_showing(
-    session_id: str, states: Iterable[tuple[dreamd.SessionInfo | None, list[dreamd.Checkpoint], list[dreamd.Branch]]]
+    session_id: str,
+    states: Iterable[tuple[dreamd.SessionInfo | None, list[dreamd.Checkpoint], list[dreamd.Branch], Totals]],
 ) -> None:
     terminal = console()
     pages = (session_page(session_id, *state, _CHECKPOINTS_SHOWN_LIVE) for state in states)
