@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import closing
+from math import isfinite
 from string import Template
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ import pytest
 import yaml
 
 from dreamd_server.formats import Format
+from dreamd_server.savings import ANY_MODEL, Price, Totals
 from tests import chat
 from tests.deploy.programs import DEPLOY, fetch, program, running
 from tests.model_server import ModelServer, notes
@@ -21,6 +23,7 @@ from tests.sidecar import Sidecar, eventually
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/dreamd.json").read_text())
 VARIABLES = [variable for variable in DASHBOARD["templating"]["list"] if variable["type"] == "query"]
 QUERIES = [(panel["title"], target["expr"]) for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+MAY_BE_A_LOSS = ("Tokens saved", "Input bill saved")
 ALL = {variable["name"]: variable["allValue"] for variable in VARIABLES}
 COMPOSE = {"namespace": "local", "app": "dreamd", "pod": "dreamd"}
 KUBERNETES = {"namespace": "shop", "app": "agent", "pod": "agent-0"}
@@ -56,6 +59,9 @@ def work(sidecar):
     sidecar.append("tight", [chat.user("Go.")], policy={"max_context_tokens": 2_000})
     for _ in range(10):
         sidecar.append("tight", [chat.answer(chat.bulk(500)), chat.user("Go on.")])
+    sidecar.append("billed", [chat.user("Go.")], return_context=True)
+    for usage in (None, {"input_tokens": 9_000, "cache_read_tokens": 5_000, "cache_write_tokens": 3_000}):
+        sidecar.append("billed", [chat.answer("Yes."), chat.user("Go on.")], return_context=True, reported_usage=usage)
     sidecar.settle("roomy")
     sidecar.settle("tight")
     sidecar.context("roomy")
@@ -99,6 +105,7 @@ def query(tmp_path_factory):
                 with closing(proxied_work(sidecar, provider)):
                     ((_, done),) = query("vector(time())")
                     eventually(lambda: len(query(f"timestamp(up) > {done}")) == 2)
+                    query.sidecar = sidecar
                     yield query
         finally:
             sidecar.kill()
@@ -108,7 +115,7 @@ def query(tmp_path_factory):
 def test_panel_shows_numbers_for_the_chosen_pod_only(query, title, expression):
     for variables in (ALL, COMPOSE, KUBERNETES):
         values = [value for _, value in query(expression, variables)]
-        assert values and all(0 <= value < float("inf") for value in values)
+        assert values and all(isfinite(value) and (value >= 0 or title in MAY_BE_A_LOSS) for value in values)
     assert not query(expression, ALL | {"pod": "another"})
 
 
@@ -122,6 +129,34 @@ def test_headline_figures_show_the_work(query):
     figures = {title: query(expression)[0][1] for title, expression in QUERIES}
     assert figures["Compression ratio"] > 1
     assert figures["Tokens saved"] > 0 and figures["Checkpoints"] > 0 and figures["Model tokens a second"] > 0
+
+
+def test_savings_panels_give_the_sums_of_the_command(query):
+    def shown(panel):
+        """From the counters themselves, since a rate is extrapolated."""
+        bare = (
+            re.sub(r"(?:rate|increase)\((.*?)\[\$\w+\]\)", r"\1", text) for title, text in QUERIES if title == panel
+        )
+        return [series for expression in bare for series in query(expression, COMPOSE)]
+
+    totals = Totals()
+    for session in query.sidecar.call("ListSavings").sessions:
+        for savings in session.savings:
+            totals.add(savings, {ANY_MODEL: Price(1e6, 0, 0.1e6, 1.25e6)})
+    sent, baseline = totals.sent, totals.baseline
+    assert sent.cache_read_tokens and sent.cache_write_tokens and 0 < totals.measured_calls < totals.calls
+    expected = {
+        "Tokens saved": [totals.saved_tokens],
+        "Input bill saved": [totals.saved_cost / baseline.cost],
+        "Compression ratio": [baseline.input_tokens / sent.input_tokens],
+        "Calls measured": [totals.measured_calls / totals.calls],
+        "Input tokens a second": [sent.input_tokens, baseline.input_tokens],
+        "Input bill a second": [sent.cost, baseline.cost],
+        "Cache hit rate": [sent.cache_hit_rate, baseline.cache_hit_rate],
+    }
+    for panel, figures in expected.items():
+        assert [value for _, value in shown(panel)] == pytest.approx(figures), panel
+    assert {labels["cause"]: value for labels, value in shown("Cache breaks")} == totals.breaks
 
 
 def test_proxy_panels_show_the_calls_a_fault_an_error_and_the_open_stream(query):
