@@ -115,6 +115,18 @@ def test_a_checkpoint_that_would_not_repay_the_rewrite_waits_until_the_cache_is_
     assert agent.task("fourth", rounds=1, tokens=10).outcome == "compacted"
 
 
+def test_a_cold_cache_also_frees_the_old_part_of_a_long_task(world, monkeypatch):
+    agent = Agent(world, Format.ANTHROPIC)
+    agent.say("Check everything.")
+    for number in range(24):
+        result = agent.step(f"output_{number}.{bulk(3_000)}")
+    assert result.outcome == "whole"
+    later = time.time() + 600
+    monkeypatch.setattr(time, "time", lambda: later)
+    result = agent.step()
+    assert 8_000 <= result.text.count(" lorem") < 45_000 and "Check everything." in result.text
+
+
 @every_format
 def test_one_endless_task_stays_near_the_budget_without_a_stub(world, format):
     agent = Agent(world, format)

@@ -9,6 +9,7 @@ from dreamd_server.errors import Exhausted, Unavailable
 from dreamd_server.formats import Format
 from dreamd_server.proxy import exchange
 from dreamd_server.proxy.conversations import ProxiedConversations
+from dreamd_server.sessions.proxied.service import StoredConversations
 from tests.agents import rules
 from tests.chat import bulk, user
 from tests.conversations.world import Agent
@@ -90,6 +91,13 @@ def test_a_refused_context_gives_way_to_originals_until_the_next_checkpoint(worl
     assert agent.tasks(3, "next").results[-1].outcome == "compacted" and refusals(agent.results) == 1
 
 
+def test_a_provider_that_misses_the_thinking_which_a_context_left_out_gets_the_original(world):
+    wants_it = {"error": {"message": "Expected `thinking`, but found `tool_use`."}}
+    world.refuse = lambda body: wants_it if "<memory>" in json.dumps(body) else None
+    result = next(result for result in Agent(world, Format.ANTHROPIC).tasks(5).results if len(result.bodies) > 1)
+    assert (result.outcome, len(result.bodies)) == ("original", 2) and "signature" in json.dumps(result.messages[-2])
+
+
 def test_if_the_original_is_refused_too_the_caller_gets_the_first_error_and_nothing_is_learnt(world):
     agent = Agent(world).tasks(6)
     world.refuse = lambda body: {"error": {"message": f"No, to {len(body['messages'])}."}}
@@ -142,6 +150,24 @@ def test_a_long_outage_fails_no_call_though_the_list_has_outgrown_the_model(
     if not restarts or isinstance(error, Exhausted):
         assert "part0.py" in agent.results[-1].text
     assert agent.tasks(2, "after").results[-1].outcome == "compacted"
+
+
+@pytest.mark.parametrize("fault", ["restart", "late write"])
+def test_thinking_from_an_outage_does_not_stop_an_outgrown_conversation_afterwards(world, monkeypatch, fault):
+    world.window = 110_000
+    agent = Agent(world, Format.ANTHROPIC).tasks(12)
+    agent.say("Go on.")
+    with monkeypatch.context() as broken:
+        if fault == "restart":
+            world.start(world.database)
+            break_store(broken, world.database, Unavailable("away"))
+        else:
+            take = StoredConversations.take
+            broken.setattr(StoredConversations, "take", lambda *given: take(*given) and failing(Unavailable("slow"))())
+        assert agent.step("one", settles=False).outcome == "failed_open"
+    after = [agent.step("two"), agent.step("three"), agent.step()]
+    assert [result.outcome for result in after] == ["compacted"] * 3 and not refusals(after[1:])
+    assert after[-1].text.count("signature") >= 2
 
 
 def test_a_store_that_hangs_holds_up_no_call(world, monkeypatch):

@@ -51,7 +51,17 @@ def test_an_agent_that_changes_or_drops_its_last_message_each_time_is_compacted_
         agent.history += [user(question), *result.reply]
         world.settle()
     assert result.text.count(" lorem") < 36_000 and "Question 0." in result.text
-    assert len(world.records()) <= (1 if header else 2)
+    assert len(world.records()) == 1
+
+
+def test_side_requests_that_come_before_the_reply_start_no_other_session(world):
+    agent = Agent(world).tasks(3)
+    for number in range(6):
+        agent.say(f"Question {number}.")
+        result = agent.ask(text=f"Answer {number}.{bulk(3_000)}")
+        agent.ask(user("Give this chat a title."))
+        agent.history += result.reply
+    assert len(world.records()) == 1
 
 
 def test_a_reply_keeps_its_thinking_when_a_side_request_came_in_between(world):
@@ -176,6 +186,8 @@ def test_a_changed_reminder_still_matches_and_its_new_rules_reach_the_model(worl
     result = agent.task("more", rounds=1)
     assert (result.outcome, result.session_id) == ("compacted", session_id)
     assert result.text.index("with spaces") > result.text.index("with tabs")
+    agent.history[0] = user("Hello.")
+    assert "from /app/CLAUDE.md no longer apply" in agent.task("last", rounds=1).text
 
 
 def test_an_app_that_sends_a_sliding_window_starts_no_job_and_is_forgotten_in_a_day(world, monkeypatch):

@@ -10,6 +10,7 @@ from dreamd_server.core.segments import is_worth_it
 from dreamd_server.core.view import View, bridged, with_pins_leading
 
 _CACHE_READ, _CACHE_WRITE = 0.1, 1.25  # prices, as multiples of a plain input token
+_RECENT_TOKENS = 8_000
 
 
 def adopting(checkpoint: Segment, view: View, log: Log) -> View:
@@ -67,11 +68,26 @@ def when_it_pays(view: View, log: Log, policy: Policy, committed: int, calls: fl
         memory = policy.memory_limit(newest.covered_tokens, 0)
         rewritten = log.tokens_from(newest.last_sequence + 1) - log.tokens_from(log.end.round) + memory
         saved = replaced - (0 if view.checkpoint.number else memory)
-        pays = saved > 0 and saved * _CACHE_READ * calls >= rewritten * (_CACHE_WRITE - _CACHE_READ)
+        pays = saved * _CACHE_READ * calls >= rewritten * (_CACHE_WRITE - _CACHE_READ)
         if not (pays or view.left_out):
             break
         if not (before := _paste_holding_back(newest, view, log, policy)):
             return adopting(newest, view, log)
+    return view
+
+
+def when_cold(view: View, log: Log, policy: Policy, committed: int) -> View:
+    """For the proxy, once the provider's cache has expired and a change costs nothing.
+
+    It also reaches into the kept tasks, but leaves their newest messages.
+    """
+    numbers, kept_start = unadopted(view, committed), log.kept_start(policy.keep_tasks)
+    for checkpoint in reversed(log.archive.segments(numbers) if numbers else ()):
+        is_old = (
+            checkpoint.last_sequence < kept_start or log.tokens_from(checkpoint.last_sequence + 1) >= _RECENT_TOKENS
+        )
+        if is_old and not _paste_holding_back(checkpoint, view, log, policy):
+            return adopting(checkpoint, view, log)
     return view
 
 

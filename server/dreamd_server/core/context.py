@@ -241,7 +241,9 @@ class Context:
                 self._extend(self._round.close(), is_tail=True)
                 self._round = RoundLayout(start, self.view, self.log, self.count, abandoned_spans.get(start, ()))
             # A reply that opens the context gets a filler ahead of it, which it was not generated from.
-            is_stale = entry.basis != self.digest or self._request.needs_opener
+            is_stale = (
+                entry.basis != self.digest or self._request.needs_opener or entry.sequence <= self.view.stale_through
+            )
             self._extend(self._round.add(entry, is_stale), is_tail=True)
         self._laid_through = self.log.last_sequence
 

@@ -91,8 +91,8 @@ class Session:
         if was_limited and not self.state.view.only_adopts:
             self._rebuild()
 
-    def adopt(self, view: View) -> None:
-        """Likewise, with a view that has a newer checkpoint. It stays as it was if only that would overflow."""
+    def use(self, view: View) -> None:
+        """Likewise, with another view. It stays as it was if only that would overflow."""
         self.state.view = view
         self._lay_out_if_it_fits()
         self._note_served()

@@ -36,6 +36,7 @@ class Conversation(Struct):
     model: bytes = b""  # a hash of the upstream and model that `State.limits` are of
     counts_the_reply: bool = False  # that provider refuses a request which leaves the reply less than it asks for
     first_reply: int = 0  # the sequence of the first reply that dreamd saw the provider give
+    first_mark: bytes = b""  # of that reply
     changed_from: int = 0  # the length of the first list that dreamd changed
 
 

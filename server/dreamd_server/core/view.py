@@ -42,6 +42,7 @@ class View(Struct, frozen=True, array_like=True):
     images_from: tuple[int, int] = (0, 0)
     media_from: tuple[int, int] = (0, 0)  # for all that are sent as data
     largest_medium: int = 0  # in bytes; any larger one is a stub too, unless this is 0
+    stale_through: int = 0  # the provider has refused bound thinking somewhere up to here
 
     @property
     def left_out(self) -> range:

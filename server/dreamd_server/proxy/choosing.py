@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import cached_property
 from hashlib import sha256
 
@@ -27,8 +28,8 @@ from dreamd_server.sessions.proxied.alone import fitted_alone
 from dreamd_server.sessions.proxied.assembling import Part, assembled, without_thinking
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
-from dreamd_server.sessions.proxied.replies import Original
-from dreamd_server.sessions.proxied.service import Conversations, Found
+from dreamd_server.sessions.proxied.replies import Fallback
+from dreamd_server.sessions.proxied.service import Found, StoredConversations
 
 LEAST_TOKENS = 32_000  # of messages; a shorter list is left alone
 _MOST_SHORTENINGS = 4
@@ -37,24 +38,31 @@ _BLAMES_THINKING = re.compile(rb"thinking|signature", re.I)
 
 
 class Made(Struct, frozen=True):
+    """An attempt before it is turned into bytes."""
+
     outcome: Outcome
     sent: Sent
     found: Found | None = None
     stored: Sendable | None = None  # the store's context for this very list
 
 
+class Remedy(Enum):
+    """What is tried after a refusal."""
+
+    SHORTER = auto()
+    WITHOUT_THINKING = auto()
+    ORIGINAL = auto()
+
+
 class Choice:
     """The `ask_` methods use the store, and may be given up on: they change nothing here."""
 
-    def __init__(self, call: Call, conversations: Conversations, recent: Recent, windows: Windows) -> None:
+    def __init__(self, call: Call, conversations: StoredConversations, recent: Recent, windows: Windows) -> None:
         self._call, self._conversations, self._recent, self._windows = call, conversations, recent, windows
         self._count = conversations.tokenizer.count
-        self._made = Made(Outcome.PASSED, Sent(length=0))  # the latest attempt
-        self._shortenings = 0
-        self._limits_before: Limits | None = None  # this call's first refusal
-        self._named_window = 0  # by one of them
-        self._has_fallen_back = False
-        self._context_was_refused = False  # for another cause than its size, so a smaller one would not help
+        self._tried: list[Made] = []
+        self._remedies: list[Remedy] = []
+        self._named_window = 0  # by a refusal
         self.bytes_to_store = sum(map(len, call.body.messages))  # until the store has said what it lacks
 
     def ask_the_store(self) -> Made:
@@ -88,60 +96,68 @@ class Choice:
             return Attempt(Outcome.SHORT)
         return self._attempt(self._going_on(self._earlier or Sent(length=0), Outcome.FAILED_OPEN))
 
-    def ask_for_less(self, refusal: TooLarge) -> Made | None:
-        made = self._made
-        if not (made.found and made.stored and self._may_shorten):
+    def next_remedy(self, refusal: TooLarge | None, error: bytes) -> Remedy | None:
+        """None if the refusal is the caller's."""
+        if remedy := self._untried_remedy(refusal, error):
+            self._remedies.append(remedy)
+        return remedy
+
+    def _untried_remedy(self, refusal: TooLarge | None, error: bytes) -> Remedy | None:
+        made, remedies = self._made, self._remedies
+        if not made.sent.length or Remedy.ORIGINAL in remedies:
             return None
-        if made.outcome is Outcome.ORIGINAL and made.stored.parts is not None:  # so that context is still untried
-            return self._taken(made.found, self._proxied_call(), None)
-        return self._taken(made.found, replace(self._proxied_call(), refusal=refusal), made.stored.cursor)
+        if refusal:
+            self._named_window = refusal.limit if refusal.excess is Excess.TOKENS else self._named_window
+            may_shorten = remedies.count(Remedy.SHORTER) < _MOST_SHORTENINGS and not self._call.only_counts
+            return Remedy.SHORTER if may_shorten else None
+        # A fault may have put another context before the model than the one that the store knows of.
+        has_thinking = any(known.has_bound_thinking for known in self._listing.known)
+        if has_thinking and _BLAMES_THINKING.search(error) and Remedy.WITHOUT_THINKING not in remedies:
+            return Remedy.WITHOUT_THINKING
+        return Remedy.ORIGINAL if Remedy.SHORTER not in remedies and self._original_fits(made) else None
+
+    def ask_again(self, remedy: Remedy, refusal: TooLarge | None) -> Made | None:
+        """None if the store has no part in that remedy, or had none in the refused attempt."""
+        made, call = self._made, self._proxied_call()
+        if remedy is Remedy.ORIGINAL or not (made.found and made.stored):
+            return None
+        if made.outcome is Outcome.ORIGINAL:  # the store's context is still untried
+            return self._taken(made.found, call, None)
+        call = replace(call, refusal=refusal, drops_thinking=remedy is Remedy.WITHOUT_THINKING)
+        return self._taken(made.found, call, made.stored.cursor)
+
+    def again(self, remedy: Remedy, refusal: TooLarge | None, made: Made | None) -> Attempt | None:
+        """`made` is what the store gave for it, if anything. None if that would only repeat an attempt."""
+        refused, everything = self._made, range(len(self._listing))
+        if remedy is Remedy.ORIGINAL:
+            checkpoint, first = (refused.stored.checkpoint, refused.stored.changed_from) if refused.stored else (0, 0)
+            made = self._original(refused, Originals(checkpoint, everything[first:]))
+        elif not made and refusal:
+            made = self._fitted_alone(refusal)
+        elif not made:
+            parts = without_thinking(self._listing, refused.sent.parts or everything, everything)
+            made = Made(Outcome.FAILED_OPEN, replace(refused.sent, parts=parts))
+        if any(made.sent.parts == tried.sent.parts for tried in self._tried):
+            return None
+        return self._attempt(made)
 
     def ask_to_undo(self) -> None:
         """Once the call has failed for good, its refusals teach nothing: the messages may not have been the cause."""
-        if self._made.found and self._limits_before:
-            call = replace(self._proxied_call(), limits_before=self._limits_before)
-            self._recent.keep(self._call.tenant, self._listing, self._taken(self._made.found, call, None).sent)
-
-    def shorter(self, refusal: TooLarge, made: Made | None) -> Attempt | None:
-        """`made` is None if the store had no part in the refused attempt, or has failed since."""
-        if not self._may_shorten:
-            return None
-        refused = self._made
-        metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
-        if refused.stored and not self._limits_before:
-            self._limits_before = refused.stored.limits
-        made = made or self._fitted_alone(refusal)
-        if made.sent.parts == refused.sent.parts:
-            return None
-        self._shortenings += 1
-        self._named_window = refusal.limit if refusal.excess is Excess.TOKENS else self._named_window
-        return self._attempt(made)
-
-    def after_other_refusal(self, error: bytes) -> Attempt | None:
-        """The original, once. If that is what was refused, only thinking bound to a lost context is dreamd's doing."""
-        made = self._made
-        if self._has_fallen_back or self._shortenings or not made.sent.length or not self._original_fits(made):
-            return None
-        is_original = made.sent.parts is None or made.outcome is Outcome.ORIGINAL
-        if is_original and not _BLAMES_THINKING.search(error):
-            return None
-        first = made.stored.changed_from if made.stored and not is_original else 0
-        checkpoint = made.stored.checkpoint if made.stored else 0
-        original = self._original(made, Originals(checkpoint, range(first, len(self._listing))))
-        if original.sent.parts == made.sent.parts:
-            return None
-        self._has_fallen_back, self._context_was_refused = True, not is_original
-        return self._attempt(original)
+        first = self._tried[0] if self._tried else self._made
+        if first.found and first.stored:
+            call = replace(self._proxied_call(), limits_before=first.stored.limits)
+            self._recent.keep(self._call.tenant, self._listing, self._taken(first.found, call, None).sent)
 
     def accepted(self) -> bool:
         """Returns whether the reply is of any use."""
-        stored = self._made.stored
-        if self._shortenings and (window := self._named_window or (stored and stored.limits.window)):
+        made = self._made
+        if Remedy.SHORTER in self._remedies and (window := self._named_window or self._shown_window(made)):
             self._windows.learn(self._call, window)
-        if self._has_fallen_back:
+        if Remedy.ORIGINAL in self._remedies:
+            self._recent.keep(self._call.tenant, self._listing, made.sent)
+        if {Remedy.ORIGINAL, Remedy.WITHOUT_THINKING}.intersection(self._remedies):
             metrics.PROXY_FAULTS.labels("refused_context").inc()
-            self._recent.keep(self._call.tenant, self._listing, self._made.sent)
-        return self._made.sent.length > 0 and not self._call.only_counts
+        return made.sent.length > 0 and not self._call.only_counts
 
     def note(self, reply: Reply) -> None:
         made = self._made
@@ -149,11 +165,15 @@ class Choice:
         if usage.is_one_pass:
             self._windows.accepted(self._call, usage.input_tokens)
         if made.found and made.stored:
-            sent_instead = Original.AFTER_REFUSAL if self._has_fallen_back else Original.AGAIN
+            fallback = Fallback.FIRST if Remedy.ORIGINAL in self._remedies else Fallback.AGAIN
+            digest, is_original = made.found.digests.of(len(self._listing)), made.outcome is Outcome.ORIGINAL
             with suppress(NotFound):
-                digest = made.found.digests.of(len(self._listing))
-                original = sent_instead if made.outcome is Outcome.ORIGINAL else None
-                self._conversations.replied(made.stored, digest, reply, usage, original)
+                self._conversations.replied(made.stored, digest, reply, usage, fallback if is_original else None)
+
+    @property
+    def _made(self) -> Made:
+        """The latest attempt."""
+        return self._tried[-1] if self._tried else Made(Outcome.PASSED, Sent(length=0))
 
     @cached_property
     def _listing(self) -> Listing:
@@ -162,11 +182,6 @@ class Choice:
     @cached_property
     def _earlier(self) -> Sent | None:
         return self._recent.latest(self._call.tenant, self._listing)
-
-    @property
-    def _may_shorten(self) -> bool:
-        is_its_own = self._made.sent.length and not (self._context_was_refused or self._call.only_counts)
-        return bool(is_its_own) and self._shortenings < _MOST_SHORTENINGS
 
     def _proxied_call(self) -> ProxiedCall:
         call, listing = self._call, self._listing
@@ -206,11 +221,14 @@ class Choice:
         whole: list[Part] = list(range(len(self._listing)))
         parts = without_thinking(self._listing, whole, originals.without_thinking)
         sent = replace(made.sent, parts=None if parts == whole else parts, context_tokens=made.sent.history_tokens)
-        return replace(made, outcome=Outcome.ORIGINAL, sent=replace(_unbound(sent), originals=originals))
+        return replace(made, outcome=Outcome.ORIGINAL, sent=replace(sent, originals=originals))
 
     def _original_fits(self, made: Made) -> bool:
         """Where no window is known, or the size is not, the provider will tell."""
-        return not (made.stored and 0 < made.stored.limits.window < made.stored.original_tokens)
+        return not (made.stored and 0 < self._shown_window(made) < made.stored.original_tokens)
+
+    def _shown_window(self, made: Made) -> int:
+        return made.stored.limits.window if made.stored else 0
 
     def _fitted_alone(self, refusal: TooLarge) -> Made:
         """The whole list is fitted, so that each mark has its message's number. The last memory stays ahead of it."""
@@ -221,12 +239,13 @@ class Choice:
         kept_tokens = sum(part.tokens for part in kept)
         if fitted := fitted_alone(listing, model.room().tokens - kept_tokens, self._conversations.tokenizer):
             sizes = {"history_tokens": history, "context_tokens": kept_tokens + fitted[1]}
-            sent = _unbound(replace(sent, parts=[*kept, *fitted[0]], originals=None, **sizes))
+            sent = replace(sent, parts=[*kept, *fitted[0]], originals=None, **sizes)
         return Made(Outcome.FAILED_OPEN, sent)
 
     def _attempt(self, made: Made) -> Attempt:
-        self._made, sent = made, made.sent
-        if sent.length and not (self._call.only_counts or self._has_fallen_back):
+        self._tried.append(made)
+        sent = made.sent
+        if sent.length and not (self._call.only_counts or Remedy.ORIGINAL in self._remedies):
             self._recent.keep(self._call.tenant, self._listing, sent)
         body = None
         if sent.parts is not None:
@@ -236,8 +255,9 @@ class Choice:
 
     def _is_outgrown(self, made: Made) -> bool:
         """Only for a warning, so a table or a guess will do for the window."""
-        shown = made.stored.limits.window if made.stored else 0
-        window = shown or self._windows.expected(self._call) or least_default_window(self._listing.format)
+        window = (
+            self._shown_window(made) or self._windows.expected(self._call) or least_default_window(self._listing.format)
+        )
         original = made.stored.original_tokens if made.stored else made.sent.history_tokens
         return original + usual_reply_tokens(window) > window
 
@@ -253,11 +273,6 @@ def _sent(stored: Sendable, found: Found) -> Sent:
         history_tokens=usage.history_tokens,
         context_tokens=usage.history_tokens if stored.parts is None else usage.context_tokens,
     )
-
-
-def _unbound(sent: Sent) -> Sent:
-    """The provider gets something other than the store's context, so no thinking that follows is valid behind that."""
-    return replace(sent, cursor=sent.cursor and replace(sent.cursor, digest=b"none"))
 
 
 def _memory_in(parts: Sequence[Part]) -> list[Served]:

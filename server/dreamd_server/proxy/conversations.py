@@ -9,7 +9,7 @@ from dreamd_server.proxy.exchange import ProxiedExchange, Workers
 from dreamd_server.proxy.recent import Recent
 from dreamd_server.proxy.windows import Windows
 from dreamd_server.search import recall
-from dreamd_server.sessions.proxied.service import Conversations
+from dreamd_server.sessions.proxied.service import StoredConversations
 from dreamd_server.sessions.service import Sessions
 
 _THREADS = 128  # they start on demand, and are many only while the store hangs
@@ -18,7 +18,7 @@ _THREADS = 128  # they start on demand, and are many only while the store hangs
 class ProxiedConversations:
     def __init__(self, sessions: Sessions, executor: Executor | None = None) -> None:
         self._sessions, self._recent, self._windows = sessions, Recent(), Windows()
-        self._of = cache(lambda tenant: Conversations(sessions.of(tenant)))
+        self._of = cache(lambda tenant: StoredConversations(sessions.of(tenant)))
         self._workers = Workers(executor or ThreadPoolExecutor(_THREADS, "proxy"))
 
     def exchange(self, call: Call) -> ProxiedExchange:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from functools import partial
 from typing import TypeVar
 
 from dreamd_server import metrics
@@ -35,18 +36,20 @@ class ProxiedExchange:
         choice = self._choice
         if made := await self._with_store(choice.ask_the_store):
             return _guarded(lambda: choice.first(made)) or Attempt(Outcome.FAILED_OPEN)
-        return await self._in_any_case(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
+        return await _without_store(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
 
     async def after_refusal(self, status: int, error: bytes) -> Attempt | None:
         choice = self._choice
-        if refusal := too_large(error.decode(errors="replace"), status):
-            made = await self._with_store(lambda: choice.ask_for_less(refusal))
-            attempt = await self._in_any_case(lambda: choice.shorter(refusal, made))
-        else:
-            attempt = await self._in_any_case(lambda: choice.after_other_refusal(error))
-        if not attempt:
+        refusal = too_large(error.decode(errors="replace"), status)
+        if refusal:
+            metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
+        while remedy := _guarded(partial(choice.next_remedy, refusal, error)):
+            made = await self._with_store(partial(choice.ask_again, remedy, refusal))
+            if attempt := await _without_store(partial(choice.again, remedy, refusal, made)):
+                return attempt
+        if refusal:
             await self._with_store(choice.ask_to_undo)
-        return attempt
+        return None
 
     def accepted(self, reply: Reply | None) -> None:
         if _guarded(self._choice.accepted) and len(self._workers.overdue) < _MOST_OVERDUE:
@@ -60,20 +63,24 @@ class ProxiedExchange:
             return None
         work: Future[object] = self._workers.executor.submit(_guarded, action)
         waiting = asyncio.wrap_future(work)
-        await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
-        if not work.done():
-            await asyncio.wait([waiting], timeout=self._choice.bytes_to_store / _BYTES_A_SECOND)
-        if work.done():
+        try:
+            await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
+            if not work.done():
+                await asyncio.wait([waiting], timeout=self._choice.bytes_to_store / _BYTES_A_SECOND)
+        finally:  # also if the caller has hung up
+            if not work.done() and not work.cancel():
+                overdue.add(work)
+                work.add_done_callback(overdue.discard)
+        if work.done() and not work.cancelled():
             return work.result()  # type: ignore[return-value]
-        overdue.add(work)
-        work.add_done_callback(overdue.discard)
         metrics.PROXY_FAULTS.labels("slow_store").inc()
         log.warning("a proxied call went on without the store, which took too long")
         return None
 
-    async def _in_any_case(self, action: Callable[[], T]) -> T | None:
-        """For work that needs no store."""
-        return await asyncio.wrap_future(self._workers.executor.submit(_guarded, action))
+
+async def _without_store(action: Callable[[], T]) -> T | None:
+    """On other threads than those which a store that hangs may have taken."""
+    return await asyncio.to_thread(_guarded, action)
 
 
 def _guarded(action: Callable[[], T]) -> T | None:

@@ -23,6 +23,8 @@ class Originals(Struct, frozen=True):
 
 
 class Sent(Struct, frozen=True, kw_only=True):
+    """What one list was turned into. A list that extends it can go on from there."""
+
     length: int  # of the caller's list
     parts: list[Part] | None = None  # None for that list as it was
     instructions: dict[int, str] = {}

@@ -26,7 +26,7 @@ from dreamd_server.savings import listed_model
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
-from dreamd_server.sessions.proxied.service import Conversations
+from dreamd_server.sessions.proxied.service import StoredConversations
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.settings import Settings
 from dreamd_server.store import calls as stored
@@ -44,7 +44,7 @@ class Proxy:
 
     def __init__(self, settings: Settings, sessions: Sessions) -> None:
         self.is_kept = settings.store != "memory"
-        self.sessions, self.conversations, self.backoff = sessions, Conversations(sessions), Backoff()
+        self.sessions, self.conversations, self.backoff = sessions, StoredConversations(sessions), Backoff()
         model = summarizers.configured(settings, sessions.tokenizer, _inline)
         self.has_a_model = model is not None
         self._compactor = Compactor(sessions, model, _inline, self.backoff, _LEASE_SECONDS)

@@ -1,7 +1,5 @@
 """What a write does beside a sync's work, when it is a proxied model call."""
 
-from math import inf
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -26,6 +24,7 @@ class ProxiedCall(Struct, frozen=True, kw_only=True):
     listed_window: int = 0  # a guess, which only has checkpoints adopted sooner
     names_recall: bool = False
     refusal: TooLarge | None = None  # of the context that this very list was given
+    drops_thinking: bool = False  # the provider has refused that context's thinking
     limits_before: Limits | None = None  # to go back to, since no shorter context was taken either
 
 
@@ -77,6 +76,8 @@ def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
     conversation.called_at = call.at
     if state.remembered > state.view.checkpoint.number:
         _adopt_if_it_pays(session, call, is_cold)
+    if call.drops_thinking:
+        session.use(replace(state.view, stale_through=session.log.last_sequence))
     if call.refusal:
         conversation.counts_the_reply |= call.refusal.reply_tokens > 0
         learning.from_refusal(session, call.refusal, cursor)
@@ -112,13 +113,16 @@ def _with_reply(limits: Limits, call: ProxiedCall, counts_the_reply: bool) -> Li
 def _adopt_if_it_pays(session: Session, call: ProxiedCall, cache_is_cold: bool) -> None:
     """A conversation adopts only here. It is expected to make as many calls again as it has made."""
     state, log, policy = session.state, session.log, session.state.policy
-    calls = inf if cache_is_cold else log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
-    session.adopt(adoption.when_it_pays(state.view, log, policy, state.remembered, calls))
+    if cache_is_cold:
+        session.use(adoption.when_cold(state.view, log, policy, state.remembered))
+    else:
+        calls = log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
+        session.use(adoption.when_it_pays(state.view, log, policy, state.remembered, calls))
     expected = state.limits if state.limits.window else _with_reply(Limits(call.listed_window), call, False)
     budget = replace(state.shown_model, limits=expected).room(policy.max_context_tokens).tokens
     if session.context.tokens > budget:
         excess = session.context.tokens - budget * 2 // 3
-        session.adopt(adoption.over_budget(excess, state.view, log, policy, state.remembered))
+        session.use(adoption.over_budget(excess, state.view, log, policy, state.remembered))
 
 
 def _is_whole(view: View) -> bool:

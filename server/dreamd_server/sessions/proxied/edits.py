@@ -18,6 +18,7 @@ from dreamd_server.sessions.proxied.listing import Listing
 from dreamd_server.store.archive import StoredArchive
 
 _THE_HARNESSES = (Use.INSTRUCTION, Use.ROUTINE, Use.DATE)
+_WITHDRAWN = "The instructions from {} no longer apply."
 _MOST_VERDICT_BYTES = 4_000_000
 
 
@@ -85,5 +86,7 @@ def _without_reminders(reading: Reading) -> Hashable:
 
 
 def _new_instructions(old: Reading, new: Reading) -> str:
-    before = set(_blocks(old))
-    return "\n\n".join(block.text for block in _blocks(new) if block.use is Use.INSTRUCTION and block not in before)
+    before, after = ([block for block in _blocks(each) if block.use is Use.INSTRUCTION] for each in (old, new))
+    gone = {block.source for block in before if harnesses.RULES_FILE.search(block.text)}
+    gone.difference_update(block.source for block in after)
+    return "\n\n".join([*(block.text for block in after if block not in before), *map(_WITHDRAWN.format, sorted(gone))])

@@ -31,6 +31,7 @@ class Known(Struct, gc=False):
     author: Author = Author.PERSON
     markers: Sequence[Marker] = ()
     mark: bytes = b""  # of a reply
+    is_unguessable: bool = False  # its mark
     has_bound_thinking: bool = False
     tokens: int = 0  # 0 until it has been counted
 
@@ -106,7 +107,8 @@ class Listing:
             return
         known.role, known.markers = reading.role, markers(marked) if message is not marked else ()
         if reading.role is Role.ASSISTANT:
-            known.mark, known.has_bound_thinking = reply_mark(message, reading), reading.has_bound_thinking
+            known.mark, known.is_unguessable = reply_mark(message, reading)
+            known.has_bound_thinking = reading.has_bound_thinking
         elif reading.role is Role.USER:
             known.author = _author(reading)
         known.key = content_key(message)

@@ -15,29 +15,29 @@ from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.proxied.calls import Sendable
 
 
-class Original(Enum):
-    """Why the caller's own list was sent in place of a context."""
+class Fallback(Enum):
+    """The caller's own list was sent in place of a context: just after a refusal, or at a later call."""
 
-    AFTER_REFUSAL = auto()
+    FIRST = auto()
     AGAIN = auto()
 
 
-def read(reply: Reply, format: Format) -> tuple[list[bytes], bool]:
+def read(reply: Reply, format: Format) -> tuple[list[tuple[bytes, bool]], bool]:
     """Its marks, and whether it is an answer that ends the task."""
     try:
         readings = [DIALECTS[format].read(message) for message in reply.messages]
     except InvalidInput:
         return [], False
-    marks = list(filter(None, map(reply_mark, reply.messages, readings)))
+    marks = list(map(reply_mark, reply.messages, readings))
     return marks, reply.is_whole and not any(reading.calls for reading in readings)
 
 
-def billed(held: Held, sent: Sendable, usage: ReportedUsage, original: Original | None, fixed: int | None) -> Ledger:
+def billed(held: Held, sent: Sendable, usage: ReportedUsage, fallback: Fallback | None, fixed: int | None) -> Ledger:
     assert sent.opened
     call, ledger = sent.opened.call, Ledger(held)
-    if original or sent.parts is None:
-        stood = 0 if original is Original.AFTER_REFUSAL else call.history_stood_tokens
-        lost = call.lost_tokens if not original else call.history_stood_tokens - stood
+    if fallback or sent.parts is None:
+        stood = 0 if fallback is Fallback.FIRST else call.history_stood_tokens
+        lost = call.lost_tokens if not fallback else call.history_stood_tokens - stood
         call = replace(
             call, context_tokens=call.history_tokens, stood_tokens=stood, lost_tokens=lost, is_whole_list=True
         )
@@ -45,7 +45,7 @@ def billed(held: Held, sent: Sendable, usage: ReportedUsage, original: Original 
         scale = max(usage.input_tokens - fixed, 0) / max(call.history_tokens, 1)
         call = replace(call, fixed_tokens=fixed, scale_percent=round(100 * scale))
         learning.from_usage(held.session, usage, replace(sent.cursor, tokens=call.history_tokens))
-    elif usage.input_tokens and not original:
+    elif usage.input_tokens and not fallback:
         learning.from_usage(held.session, usage, sent.cursor)
     held.record.state.account.model = usage.model
     ledger.bill(replace(sent.opened, call=call), usage if usage.input_tokens else None, of_baseline=fixed is not None)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
+from math import inf
 
 from msgspec import Struct
 
@@ -23,7 +24,7 @@ from dreamd_server.sessions.proxied import calls, edits, replies
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.edits import Edits
 from dreamd_server.sessions.proxied.listing import Listing
-from dreamd_server.sessions.proxied.replies import Original
+from dreamd_server.sessions.proxied.replies import Fallback
 from dreamd_server.sessions.requests import Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import conversations, records
@@ -32,6 +33,7 @@ from dreamd_server.store.runs import Path
 
 _PROBED_AT_ONCE = 6  # most requests add fewer messages
 _PROOFS_TRIED = 8
+_REPLY_ITEMS = 8  # of a reply that is several messages, so many are looked at
 
 
 class Found(Struct):
@@ -42,7 +44,7 @@ class Found(Struct):
     holder: Holder | None  # of its longest stored prefix
 
 
-class Conversations:
+class StoredConversations:
     """Those of one tenant."""
 
     def __init__(self, sessions: Sessions) -> None:
@@ -64,7 +66,7 @@ class Conversations:
         self, listing: Listing, found: Found, call: ProxiedCall, labels: Mapping[str, str], cursor: Cursor | None
     ) -> Sendable:
         """Stores what is new, and says what to send. `cursor` names the context that an earlier request was given."""
-        session_id, is_new = self._session_for(found, call.caller)
+        session_id, is_new = self._session_for(listing, found, call.caller)
         write = Write(session_id=session_id, messages=[], keys=found.edits.keys, format=listing.format, proxied=call)
         write.at, write.cursor, write.labels = call.at, cursor, dict(labels) if is_new else {}
         first = found.holder.sequence if found.holder else 0
@@ -90,7 +92,7 @@ class Conversations:
         digest: bytes,
         reply: Reply,
         usage: ReportedUsage,
-        original: Original | None = None,
+        fallback: Fallback | None = None,
         recorded_fixed_tokens: int | None = None,
     ) -> None:
         """Notes the provider's reply to the request with that digest. The reply is stored when the caller sends it.
@@ -102,8 +104,9 @@ class Conversations:
             session, state = held.session, held.record.state
             assert state.conversation and sent.opened
             marks, ends_task = replies.read(reply, state.format)
-            state.conversation.first_reply = min(state.conversation.first_reply or reply_at, reply_at)
-            ledger = replies.billed(held, sent, usage, original, recorded_fixed_tokens)
+            if marks and reply_at < (state.conversation.first_reply or inf):
+                state.conversation.first_reply, state.conversation.first_mark = reply_at, marks[-1][0]
+            ledger = replies.billed(held, sent, usage, fallback, recorded_fixed_tokens)
             if session.is_as_seen(cursor):
                 run, state.account.cached = held.archive.message_runs.holder(cursor.last_sequence), sent.opened.cached
                 if ends_task:
@@ -111,7 +114,9 @@ class Conversations:
             else:
                 holder = conversations.callers_holder(self._database, digest, state.conversation.caller, newest=True)
                 run = holder.run if holder and holder.session_id == sent.session_id else 0
-            rows = [(self._keyed(mark), cursor.last_sequence) for mark in marks if run]
+            rows = [
+                (self._keyed(mark), cursor.last_sequence) for mark, is_unguessable in marks if run and is_unguessable
+            ]
             self._sessions.save_upkeep(held, [conversations.indexing(held.record, run, rows), *ledger.statements()])
         ledger.count()
 
@@ -125,6 +130,7 @@ class Conversations:
         return Found(edits, digests, found[-1] if found else None)
 
     def _further_back(self, digests: Digests) -> Holder | None:
+        """Every prefix of a stored list is in the index, so the longest can be found by halving."""
         found: dict[int, Holder] = {}
 
         def is_unknown(length: int) -> bool:
@@ -139,10 +145,10 @@ class Conversations:
         """The request that the list's latest known reply answered, if that lies beyond what the list matches."""
         marks: dict[bytes, int] = {}
         for start in islice(listing.reply_starts(), _PROOFS_TRIED):
-            for known in listing.known[start : start + _PROOFS_TRIED] if start > matched else ():
+            for known in listing.known[start : start + _REPLY_ITEMS] if start > matched else ():
                 if known.role is not Role.ASSISTANT:
                     break
-                if known.mark:
+                if known.is_unguessable:
                     marks[self._keyed(known.mark)] = start
         holders = conversations.holders(self._database, marks) if marks else []
         return next((holder for holder in holders if holder.sequence == marks[holder.digest]), None)
@@ -155,7 +161,7 @@ class Conversations:
             lambda _, archive: edits.undone(listing, keys, archive.along(Path(proof.run)), proof.sequence),
         )
 
-    def _session_for(self, found: Found, caller: bytes) -> tuple[str, bool]:
+    def _session_for(self, listing: Listing, found: Found, caller: bytes) -> tuple[str, bool]:
         """Its id, and whether it is new to this caller."""
         new_id = f"proxy-{secrets.token_hex(8)}"
         if not found.holder:
@@ -163,17 +169,27 @@ class Conversations:
         with suppress(NotFound):
             for newest in (True, False):
                 own = conversations.callers_holder(self._database, found.holder.digest, caller, newest)
-                if own and (caller or self._is_continued(own, found.digests)):
+                if own and (caller or self._is_continued(own, listing, found.digests)):
                     return own.session_id, False
             self._fork(found.holder, found.digests, new_id, caller)
         return new_id, True
 
-    @retried
-    def _is_continued(self, holder: Holder, digests: Digests) -> bool:
-        """Without a session header, a list that parts before any reply that dreamd saw is another caller's."""
+    def _is_continued(self, holder: Holder, listing: Listing, digests: Digests) -> bool:
+        """Without a session header, a list is another caller's if it parts before any reply that dreamd saw.
+
+        It is not if it holds that reply all the same, as after a side request or a changed last message.
+        """
         record = self._sessions.glance(holder.session_id)
-        if record and record.state.conversation and 0 < record.state.conversation.first_reply <= holder.sequence:
-            return True
+        if record and (conversation := record.state.conversation) and conversation.first_reply:
+            after = listing.known[holder.sequence : conversation.first_reply + _REPLY_ITEMS]
+            if conversation.first_reply <= holder.sequence or any(
+                k.mark == conversation.first_mark != b"" for k in after
+            ):
+                return True
+        return self._ends_a_branch(holder, digests)
+
+    @retried
+    def _ends_a_branch(self, holder: Holder, digests: Digests) -> bool:
         with self._sessions.existing(holder.session_id) as held:
             at = matching.deepest(held, digests)
             return at.last_sequence == at.standing.log.last_sequence and not at.path.stored_through
