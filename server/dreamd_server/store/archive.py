@@ -162,10 +162,10 @@ class StoredArchive:
         return next((error for (error,) in self._about_checkpoints("pending_error", pending)), "")
 
     def memory(self, number: int) -> Memory:
-        return packing.unpack_memory(self._blob("memory", number))
+        return packing.unpack_memory(*self._blobs("memory", number))
 
     def merge_state(self, number: int) -> bytes:
-        return packing.decompress(self._blob("merge_state", number))
+        return packing.unpack_merge_state(*self._blobs("merge_state", number))
 
     def _chain(self, known: Chain | None, tip: int) -> Chain:
         root = self.record.key
@@ -198,9 +198,9 @@ class StoredArchive:
                 return row_segment(row)
         return None
 
-    def _blob(self, query: str, number: int) -> bytes:
-        for (blob,) in self.database.read(query, self.checkpoint_runs.holder(number), number):
-            return bytes(blob)
+    def _blobs(self, query: str, number: int) -> list[bytes]:
+        for row in self.database.read(query, self.checkpoint_runs.holder(number), number):
+            return list(map(bytes, row))
         raise StaleRead
 
 

@@ -132,7 +132,7 @@ def committing(job: Job, built: Built, archive: StoredArchive) -> list[Statement
 def remembering(segment: Segment, built: Built, archive: StoredArchive) -> Statement:
     """Stores a checkpoint's memory in place of any that it had."""
     run = archive.checkpoint_runs.holder(segment.number)
-    memory = (run, segment.number, packing.pack_memory(built.memory), packing.compress(built.merge_state))
+    memory = (run, segment.number, *packing.pack_memory(built.memory, built.merge_state))
     return Statement("insert_memory", [memory])
 
 

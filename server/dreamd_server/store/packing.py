@@ -11,7 +11,8 @@ from dreamd_server.core.state import VERSION, State, upgraded_policy
 from dreamd_server.store.database import Row
 from dreamd_server.store.runs import Path
 
-_WORTH_COMPRESSING_BYTES = 1_024
+_WORTH_COMPRESSING_BYTES = 400
+_MEMORY_LEVEL = 9  # nobody waits for it
 
 encode = msgspec.msgpack.Encoder().encode
 _decode_state = msgspec.msgpack.Decoder(State | tuple[State, Path, int]).decode
@@ -46,8 +47,20 @@ def unpack_text(data: bytes) -> str:
     return (decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data).decode()
 
 
-def pack_memory(memory: Memory) -> bytes:
-    return compress(encode(memory))
+def pack_memory(memory: Memory, merge_state: bytes) -> tuple[bytes, bytes]:
+    """The merge state has most of the memory's text again, so that is its dictionary."""
+    plain = encode(memory)
+    alone = zstandard.ZstdCompressor(_MEMORY_LEVEL, write_checksum=True)
+    with_memory = zstandard.ZstdCompressor(_MEMORY_LEVEL, _dictionary(plain), write_checksum=True)
+    return alone.compress(plain), with_memory.compress(merge_state)
+
+
+def unpack_merge_state(packed_memory: bytes, data: bytes) -> bytes:
+    return zstandard.ZstdDecompressor(_dictionary(decompress(packed_memory))).decompress(data)
+
+
+def _dictionary(data: bytes) -> zstandard.ZstdCompressionDict:
+    return zstandard.ZstdCompressionDict(data, zstandard.DICT_TYPE_RAWCONTENT)
 
 
 def unpack_memory(data: bytes) -> Memory:

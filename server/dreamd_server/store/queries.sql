@@ -147,7 +147,7 @@ ON CONFLICT (session_key, number) DO UPDATE SET memory = excluded.memory, merge_
 SELECT memory FROM dreamd_memories WHERE session_key = $1 AND number = $2;
 
 -- name: merge_state
-SELECT merge_state FROM dreamd_memories WHERE session_key = $1 AND number = $2;
+SELECT memory, merge_state FROM dreamd_memories WHERE session_key = $1 AND number = $2;
 
 -- name: insert_scrap
 INSERT INTO dreamd_scraps (session_key, number, attempt, summarizer, error, created_at)
