@@ -89,6 +89,12 @@ func (c *Client) Close() error {
 	return c.connection.Close()
 }
 
+// Search searches the logs of the sessions that have all of these labels. A limit of 0 means 10.
+func (c *Client) Search(ctx context.Context, query string, labels map[string]string, limit int32) (*Found, error) {
+	request := &pb.SearchSessionsRequest{Query: validText(query), Labels: labels, Limit: limit}
+	return call(ctx, c, c.service.SearchSessions, request)
+}
+
 // Sessions iterates by id over the sessions that have all of these labels, without their memory.
 func (c *Client) Sessions(ctx context.Context, labels map[string]string) iter.Seq2[*SessionInfo, error] {
 	return pages(func(token string) ([]*SessionInfo, string, error) {

@@ -22,6 +22,8 @@ type (
 	InputTokens = pb.InputTokens
 	// Hit is a message that matches a search.
 	Hit = pb.Hit
+	// Found is the hits of a search across sessions, best first, and whether it covered them all.
+	Found = pb.SearchSessionsResponse
 	// Event is a session's latest state, and the checkpoints that changed since the previous event.
 	Event = pb.WatchSessionResponse
 	// Imported is the outcome of an import.

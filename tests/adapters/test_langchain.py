@@ -137,6 +137,16 @@ def test_recall_reads_back_a_compacted_message(rig, run_tasks):
     assert "whole number" in advice
 
 
+def test_recall_labels_let_the_model_into_those_sessions(client, session_id):
+    client.session(f"{session_id}-before", labels={"user": session_id}).append({"role": "user", "content": "A walrus."})
+    rig = Rig(client, session_id, policy={"recall_labels": {"user": session_id}})
+    rig.run(
+        "Which animal?", call("recall", query="walrus"), call("recall", session=f"{session_id}-before", sequence=1), ""
+    )
+    found, read = texts(rig.inputs[-1], "tool")
+    assert f"{session_id}-before" in found and "A walrus." in read
+
+
 def test_the_next_step_runs_in_another_process(client, sidecar, session_id, run_tasks, tmp_path, log):
     with SqliteSaver.from_conn_string(database := str(tmp_path / "graph.db")) as saver:
         rig = Rig(client, session_id, checkpointer=saver)

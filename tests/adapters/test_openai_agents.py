@@ -205,6 +205,15 @@ async def test_recall_reads_back_a_shortened_output(rig):
     assert "port-7431" + bulk(1_200) in outputs(rig.last_input)[-1]
 
 
+async def test_recall_labels_let_the_model_into_those_sessions(client, session_id):
+    before = client.session(f"{session_id}-before", labels={"user": session_id})
+    await before.append({"role": "user", "content": "A walrus."})
+    rig = Rig(client, session_id, recall_labels={"user": session_id})
+    await rig.run("Which animal?", [call("recall", query="walrus")], [say("Done.")])
+    assert "A walrus." in outputs(rig.last_input)[-1]
+    assert "session" in rig.session.recall_tool.params_json_schema["properties"]
+
+
 async def test_an_agent_that_runs_as_a_tool_gets_none_of_the_session(rig, run_tasks):
     await run_tasks(3)
     rig.agent.tools.append(Agent("inner", model=rig.model).as_tool("ask", "Asks."))

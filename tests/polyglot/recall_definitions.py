@@ -10,7 +10,12 @@ CLIENTS = Path(__file__).parents[2] / "clients"
 
 
 def files():
-    text = json.dumps({format.name.lower(): json.loads(tool_definition(format)) for format in Format}, indent=2)
+    tools = {
+        format.name.lower() + "_across_sessions" * across: json.loads(tool_definition(format, across))
+        for format in Format
+        for across in (False, True)
+    }
+    text = json.dumps(tools, indent=2)
     # The providers' SDKs want these two as literal types, and nothing to be read-only.
     typed = text.replace('"type": "function"', '"type": "function" as const').replace('"object"', '"object" as const')
     return {

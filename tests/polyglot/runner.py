@@ -26,6 +26,11 @@ def pick(value, *names):
     return {name: getattr(value, name) for name in names}
 
 
+def of_hit(hit):
+    fields = pick(hit, "session_id", "sequence", "role", "snippet", "branch", "exact")
+    return fields | {"has_time": hit.create_time is not None}
+
+
 def of_context(context):
     return pick(context, "sequences", "kinds", "last_sequence", "system") | {
         "messages": [json.dumps(message) for message in context.messages],
@@ -93,7 +98,10 @@ def carry_out(client, sessions, step):
                 "has_times": all(each.create_time for each in log),
             }
         case "search":
-            return {"hits": [pick(hit, "sequence", "role", "snippet", "branch") for hit in session.search(**step)]}
+            return {"hits": list(map(of_hit, session.search(**step)))}
+        case "search_sessions":
+            hits = client.search(**step)
+            return {"hits": list(map(of_hit, hits))} | pick(hits, "searched_sessions", "is_partial")
         case "recall":
             return {"text": session.recall(**step)}
         case "recall_tool":

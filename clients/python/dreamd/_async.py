@@ -127,6 +127,7 @@ class AsyncClient(BaseClient[AsyncSession]):
     _before_closing: Callable[[], Awaitable[None]] | None = None
 
     sessions = _iterating(StoreSteps.sessions)
+    search = _returning(StoreSteps.search)
     import_lines = _returning(StoreSteps.import_lines)
     rpc = _returning(StoreSteps.rpc)
 

@@ -105,6 +105,7 @@ class Client(BaseClient[Session]):
     _session_type = Session
 
     sessions = _iterating(StoreSteps.sessions)
+    search = _returning(StoreSteps.search)
     import_lines = _returning(StoreSteps.import_lines)
     rpc = _returning(StoreSteps.rpc)
 

@@ -277,11 +277,14 @@ class SessionSteps:
         response = yield from self._call("SearchHistory", request)
         return [value_of(Hit, hit) for hit in response.hits]
 
-    def recall(self, arguments: object) -> Steps[str]:
-        """Answers the model's call of the recall tool, given its arguments as a dict or as JSON text."""
+    def recall(self, arguments: object, *, labels: Mapping[str, str] | None = None) -> Steps[str]:
+        """Answers the model's call of the recall tool, given its arguments as a dict or as JSON text.
+
+        With `labels`, the model can also search and read the sessions that have all of them.
+        """
         fields = dict(arguments) if isinstance(arguments, Mapping) else arguments
         text = arguments if isinstance(arguments, str) else json.dumps(fields, default=str, skipkeys=True)
-        request = pb.RecallRequest(session_id=self._id, arguments=sendable(text))
+        request = pb.RecallRequest(session_id=self._id, arguments=sendable(text), labels=labels)
         return str((yield from self._call("Recall", request)).text)
 
     def log(self, first_sequence: int = 0, last_sequence: int = 0, *, branch: int = 0) -> Items[LogEntry]:

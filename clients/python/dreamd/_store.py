@@ -6,7 +6,7 @@ from typing import Any
 from ._errors import Unavailable
 from ._messages import sendable
 from ._steps import Backoff, Call, Caller, Items, Steps
-from ._values import Imported, SessionInfo, value_of
+from ._values import Hit, Hits, Imported, SessionInfo, value_of
 from .v1 import memory_pb2 as pb
 
 _PART_CHARS = 1 << 20
@@ -35,6 +35,14 @@ class StoreSteps:
     def sessions(self, *, labels: Mapping[str, str] | None = None) -> Items[SessionInfo]:
         """The sessions that have all of these labels, by id, without their memory."""
         return self._caller.pages("ListSessions", pb.ListSessionsRequest(labels=labels), "sessions", SessionInfo)
+
+    def search(self, query: str, *, labels: Mapping[str, str] | None = None, limit: int = 10) -> Steps[Hits]:
+        """Searches the logs of the sessions that have all of these labels. The best match is first."""
+        request = pb.SearchSessionsRequest(query=sendable(query), labels=labels, limit=limit)
+        response = yield from self._caller.call("SearchSessions", request)
+        hits = Hits(value_of(Hit, hit) for hit in response.hits)
+        hits.searched_sessions, hits.is_partial = response.searched_sessions, response.is_partial
+        return hits
 
     def rpc(self, method: str, request: Any) -> Steps[Any]:
         """Any RPC that has one response, in the messages of `dreamd.v1.memory_pb2`. It must be safe to repeat."""

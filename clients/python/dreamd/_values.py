@@ -68,10 +68,14 @@ def policy_message(policy: Mapping[str, Any]) -> pb.Policy:
     return pb.Policy(**fields)
 
 
-def recall_tool(format: Format = "openai_chat") -> Any:
-    """The tool's definition, for `tools=`. Answer its calls with `session.recall(arguments)`."""
+def recall_tool(format: Format = "openai_chat", *, across_sessions: bool = False) -> Any:
+    """The tool's definition, for `tools=`. Answer its calls with `session.recall(arguments)`.
+
+    If you give that `labels`, set `across_sessions`, which tells the model of the other sessions.
+    """
     FORMATS.number(format)
-    return json.loads(files(__package__).joinpath("recall_tool.json").read_bytes())[format or "openai_chat"]
+    tools = json.loads(files(__package__).joinpath("recall_tool.json").read_bytes())
+    return tools[(format or "openai_chat") + "_across_sessions" * across_sessions]
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,6 +193,16 @@ class Hit:
     role: str
     snippet: str
     branch: int = 0  # 0 if the log holds it
+    session_id: str = ""
+    exact: bool = False  # it has the whole query, and not inside a longer word or id
+    create_time: datetime | None = None
+
+
+class Hits(list[Hit]):
+    """What a search across sessions found, best first."""
+
+    searched_sessions: int = 0
+    is_partial: bool = False  # there were too many sessions, so it covered only those that changed last
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import { createInterface } from "node:readline";
 import { Client, DreamdError, OverBudgetError, recallTool } from "dreamd-client";
-import type { Call, Checkpoint, Context, Format, Labels, Session, SessionInfo, TaskState } from "dreamd-client";
+import type { Call, Checkpoint, Context, Format, Hit, Labels, Session, SessionInfo, TaskState } from "dreamd-client";
 
 interface Step {
   call: keyof typeof calls;
@@ -23,6 +23,7 @@ interface Step {
   last_sequence: number;
   branch?: number;
   set_aside?: boolean;
+  across_sessions?: boolean;
   query: string;
   arguments: string;
   reported_usage?: object;
@@ -55,6 +56,8 @@ const context = ({ entries, system, lastSequence, usage }: Context) => ({
   context_tokens: usage.contextTokens,
   system,
 });
+
+const hit = ({ createTime, ...rest }: Hit) => ({ ...renamed(rest, snake), has_time: Number(createTime) > 0 });
 
 const info = ({ format, lastSequence, labels, policy, memory, calls }: SessionInfo) => ({
   format,
@@ -130,10 +133,18 @@ const calls = {
     };
   },
   search: async (session: Session, step: Step): Promise<object> => ({
-    hits: await session.search(step.query, { setAside: step.set_aside }),
+    hits: (await session.search(step.query, { setAside: step.set_aside })).map(hit),
   }),
-  recall: async (session: Session, step: Step): Promise<object> => ({ text: await session.recall(step.arguments) }),
-  recall_tool: (_: Session, { format = "openai_chat" }: Step): object => ({ tool: recallTool(format) }),
+  async search_sessions(_: Session, { query, labels }: Step): Promise<object> {
+    const hits = await client.search(query, { labels });
+    return { hits: hits.map(hit), searched_sessions: hits.searchedSessions, is_partial: hits.isPartial };
+  },
+  recall: async (session: Session, step: Step): Promise<object> => ({
+    text: await session.recall(step.arguments, { labels: step.labels }),
+  }),
+  recall_tool: (_: Session, { format, across_sessions }: Step): object => ({
+    tool: recallTool(format, { acrossSessions: across_sessions }),
+  }),
   async sessions(_: Session, { labels }: Step): Promise<object> {
     return { session_ids: (await all(client.sessions({ labels }))).map(({ sessionId }) => sessionId) };
   },

@@ -1,10 +1,10 @@
 import { Connection, rpc, type CallOptions } from "./connection.js";
 import { recentContexts } from "./context.js";
 import { InvalidInputError } from "./errors.js";
-import type { JsonObject } from "./json.js";
+import { sendable, type JsonObject } from "./json.js";
 import { Session } from "./session.js";
 import type { ClientOptions } from "./settings.js";
-import { plain, sessionOf, type Imported, type Labels, type SessionInfo } from "./values.js";
+import { plain, sessionOf, type Hits, type Imported, type Labels, type SessionInfo } from "./values.js";
 import type { SessionOptions } from "./writer.js";
 
 type Lines = Iterable<string> | AsyncIterable<string>;
@@ -54,6 +54,13 @@ export class Client {
     for await (const page of this.#connection.pages(rpc.listSessions, { labels: options.labels }, options)) {
       yield* page.sessions.map(sessionOf);
     }
+  }
+
+  /** Searches the logs of the sessions that have all of these labels. The best match is first. */
+  async search(query: string, options: CallOptions & { labels?: Labels; limit?: number } = {}): Promise<Hits> {
+    const request = { query: sendable(query), labels: options.labels, limit: options.limit };
+    const { hits, searchedSessions, isPartial } = await this.#connection.call(rpc.searchSessions, request, options);
+    return Object.assign(hits.map(plain), { searchedSessions: Number(searchedSessions), isPartial });
   }
 
   /**

@@ -10,6 +10,6 @@ export { recallTool } from "./recall-tool.js";
 export type { CompactOptions, LogOptions, RewindOptions, Session } from "./session.js";
 export type { ClientOptions } from "./settings.js";
 export type { Branch, Checkpoint, Hit, Imported, LogEntry, SessionEvent, SessionInfo, Usage } from "./values.js";
-export type { Bill, Call, InputTokens } from "./values.js";
+export type { Bill, Call, Hits, InputTokens } from "./values.js";
 export type { Format, Kind, Labels, Policy, ReportedUsage, TaskState } from "./values.js";
 export type { AppendOptions, Keyed, SessionOptions, SyncOptions } from "./writer.js";

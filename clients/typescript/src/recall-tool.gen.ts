@@ -30,6 +30,39 @@ export const RECALL_TOOLS = {
       }
     }
   },
+  "openai_chat_across_sessions": {
+    "type": "function" as const,
+    "function": {
+      "name": "recall",
+      "description": "Gets back earlier messages of this conversation, including those that were summarised or shortened. Give `query` to search them all, or `sequence` to read message #N word for word. Give both to read a long message from where the query occurs in it. A search also covers related earlier conversations. To read a message of one, also give the `session` that its hit names.",
+      "parameters": {
+        "type": "object" as const,
+        "properties": {
+          "query": {
+            "type": "string",
+            "description": "Words, a question, a path or an id. Plain text."
+          },
+          "sequence": {
+            "type": "integer",
+            "description": "The N of the message #N to read."
+          },
+          "offset": {
+            "type": "integer",
+            "description": "The character of a long message to read on from."
+          },
+          "neighbours": {
+            "type": "integer",
+            "description": "How many messages to preview on each side: 0 to 3, 1 by default."
+          },
+          "session": {
+            "type": "string",
+            "description": "Only for a message of another conversation: the name that its hit gave."
+          }
+        },
+        "additionalProperties": false
+      }
+    }
+  },
   "openai_responses": {
     "type": "function" as const,
     "name": "recall",
@@ -58,6 +91,38 @@ export const RECALL_TOOLS = {
     },
     "strict": false
   },
+  "openai_responses_across_sessions": {
+    "type": "function" as const,
+    "name": "recall",
+    "description": "Gets back earlier messages of this conversation, including those that were summarised or shortened. Give `query` to search them all, or `sequence` to read message #N word for word. Give both to read a long message from where the query occurs in it. A search also covers related earlier conversations. To read a message of one, also give the `session` that its hit names.",
+    "parameters": {
+      "type": "object" as const,
+      "properties": {
+        "query": {
+          "type": "string",
+          "description": "Words, a question, a path or an id. Plain text."
+        },
+        "sequence": {
+          "type": "integer",
+          "description": "The N of the message #N to read."
+        },
+        "offset": {
+          "type": "integer",
+          "description": "The character of a long message to read on from."
+        },
+        "neighbours": {
+          "type": "integer",
+          "description": "How many messages to preview on each side: 0 to 3, 1 by default."
+        },
+        "session": {
+          "type": "string",
+          "description": "Only for a message of another conversation: the name that its hit gave."
+        }
+      },
+      "additionalProperties": false
+    },
+    "strict": false
+  },
   "anthropic": {
     "name": "recall",
     "description": "Gets back earlier messages of this conversation, including those that were summarised or shortened. Give `query` to search them all, or `sequence` to read message #N word for word. Give both to read a long message from where the query occurs in it.",
@@ -79,6 +144,36 @@ export const RECALL_TOOLS = {
         "neighbours": {
           "type": "integer",
           "description": "How many messages to preview on each side: 0 to 3, 1 by default."
+        }
+      },
+      "additionalProperties": false
+    }
+  },
+  "anthropic_across_sessions": {
+    "name": "recall",
+    "description": "Gets back earlier messages of this conversation, including those that were summarised or shortened. Give `query` to search them all, or `sequence` to read message #N word for word. Give both to read a long message from where the query occurs in it. A search also covers related earlier conversations. To read a message of one, also give the `session` that its hit names.",
+    "input_schema": {
+      "type": "object" as const,
+      "properties": {
+        "query": {
+          "type": "string",
+          "description": "Words, a question, a path or an id. Plain text."
+        },
+        "sequence": {
+          "type": "integer",
+          "description": "The N of the message #N to read."
+        },
+        "offset": {
+          "type": "integer",
+          "description": "The character of a long message to read on from."
+        },
+        "neighbours": {
+          "type": "integer",
+          "description": "How many messages to preview on each side: 0 to 3, 1 by default."
+        },
+        "session": {
+          "type": "string",
+          "description": "Only for a message of another conversation: the name that its hit gave."
         }
       },
       "additionalProperties": false

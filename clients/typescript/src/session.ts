@@ -143,9 +143,13 @@ export class Session<M = JsonObject> {
     return (await this.#call(rpc.searchHistory, request, options)).hits.map(plain);
   }
 
-  /** Answers the model's call of the recall tool, given its arguments as an object or as JSON text. */
-  async recall(input: unknown, options: CallOptions = {}): Promise<string> {
-    const request = { sessionId: this.id, arguments: typeof input === "string" ? sendable(input) : stringify(input) };
+  /**
+   * Answers the model's call of the recall tool, given its arguments as an object or as JSON text.
+   * With `labels`, the model can also search and read the sessions that have all of them.
+   */
+  async recall(input: unknown, options: CallOptions & { labels?: Labels } = {}): Promise<string> {
+    const text = typeof input === "string" ? sendable(input) : stringify(input);
+    const request = { sessionId: this.id, arguments: text, labels: options.labels };
     return (await this.#call(rpc.recall, request, options)).text;
   }
 

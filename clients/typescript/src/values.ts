@@ -74,6 +74,8 @@ export type SessionInfo = Plain<pb.Session, { format: Format; usage: Usage; poli
 /** The compacted form of a run of messages, or an attempt at it. */
 export type Checkpoint = Plain<pb.Checkpoint, { state: "pending" | "committed" | "scrap" }>;
 export type Hit = Plain<pb.Hit>;
+/** Best first. If `isPartial`, there were too many sessions, and the search covered only those that changed last. */
+export type Hits = Hit[] & { searchedSessions: number; isPartial: boolean };
 /** Messages that were taken off the log. */
 export type Branch = Plain<pb.Branch>;
 /** A session's latest state, and the checkpoints that changed since the previous event. */

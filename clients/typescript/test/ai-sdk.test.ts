@@ -387,6 +387,15 @@ test("a paste that no context fits is clipped, on a process that has no context 
   assert.equal((await chat.log()).length, 28);
 });
 
+test("recallLabels let the model into those sessions", async (t) => {
+  const labels = { user: t.name };
+  const chat = chatOn("7 ToolLoopAgent", t.name, { recallLabels: labels });
+  await chat.client.session(`${t.name} before`, { labels }).append({ role: "user", content: "A walrus." });
+  await chat.say("Which animal?", [["recall", { query: "walrus" }]], "Done");
+  assert.match(textOf(chat.model.last), /in session .*A walrus/);
+  assert.match(JSON.stringify(chat.model.tools), /"recall".*"session"/);
+});
+
 test("settings that the adapter cannot enforce are refused at once", () => {
   for (const [options, message] of [
     [{ maxContextTokens: 0 }, /at least 200/],

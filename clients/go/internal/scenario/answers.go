@@ -127,7 +127,10 @@ func ofCheckpoints(checkpoints []*dreamd.Checkpoint, err error) (object, error) 
 }
 
 func ofHit(hit *dreamd.Hit) any {
-	return object{"sequence": hit.Sequence, "role": hit.Role, "snippet": hit.Snippet, "branch": hit.Branch}
+	return object{
+		"session_id": hit.SessionId, "sequence": hit.Sequence, "role": hit.Role, "snippet": hit.Snippet,
+		"branch": hit.Branch, "exact": hit.Exact, "has_time": hit.CreateTime.GetSeconds() > 0,
+	}
 }
 
 func ofBranch(branch *dreamd.Branch) any {

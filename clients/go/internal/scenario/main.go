@@ -30,6 +30,7 @@ type step struct {
 	LastSequence                 int64           `json:"last_sequence"`
 	MaxTokens                    int64           `json:"max_tokens"`
 	SetAside                     bool            `json:"set_aside"`
+	AcrossSessions               bool            `json:"across_sessions"`
 	FirstNumber                  int64           `json:"first_number"`
 	ReportedUsage                json.RawMessage `json:"reported_usage"`
 	Branch, Number               int64
@@ -119,10 +120,17 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		}
 		hits, err := search(ctx, s.Query, 0)
 		return object{"hits": each(hits, ofHit)}, err
+	case "search_sessions":
+		found, err := client.Search(ctx, s.Query, s.Labels, 0)
+		hits := each(found.GetHits(), ofHit)
+		return object{"hits": hits, "searched_sessions": found.GetSearchedSessions(), "is_partial": found.GetIsPartial()}, err
 	case "recall":
-		text, err := session.Recall(ctx, s.Arguments)
+		text, err := session.RecallAcross(ctx, s.Arguments, s.Labels)
 		return object{"text": text}, err
 	case "recall_tool":
+		if s.AcrossSessions {
+			return object{"tool": dreamd.RecallToolAcross(format)}, nil
+		}
 		return object{"tool": dreamd.RecallTool(format)}, nil
 	case "sessions":
 		infos, err := collect(client.Sessions(ctx, s.Labels))

@@ -4,6 +4,7 @@ import type { Client } from "../client.js";
 import { InvalidInputError } from "../errors.js";
 import { isObject } from "../json.js";
 import { recallTool } from "../recall-tool.js";
+import type { Labels } from "../values.js";
 import type { SessionOptions } from "../writer.js";
 import { historyAt, lastResponse, splitInstructions } from "./history.js";
 import { Outages, warn } from "./outages.js";
@@ -16,6 +17,8 @@ import { startOfPartialResults } from "./storing.js";
 export interface MemoryOptions extends Omit<SessionOptions, "system" | "format" | "memoryRole"> {
   /** Accept a list that lacks the whole history, and set the log aside. For editing a chat's first message. */
   mayRestart?: boolean;
+  /** Lets the recall tool also search and read the sessions that have all of these labels. */
+  recallLabels?: Labels;
   /** Ends the calls to the sidecar. The SDK does not pass its own to `prepareStep`. */
   signal?: AbortSignal;
 }
@@ -31,8 +34,9 @@ export interface Memory {
 
 const LEAST_BUDGET = 200;
 
-function recall({ session, outages }: Chat) {
-  const { description, input_schema: schema } = recallTool("anthropic");
+function recall({ session, outages }: Chat, labels: Labels) {
+  const acrossSessions = Object.keys(labels).length > 0;
+  const { description, input_schema: schema } = recallTool("anthropic", { acrossSessions });
   const jsonSchema = () => structuredClone(schema);
   return {
     description,
@@ -46,7 +50,7 @@ function recall({ session, outages }: Chat) {
       },
     },
     execute: (input: Record<string, unknown>, call: { abortSignal?: AbortSignal }) =>
-      session.recall(input, { ...outages.patience, signal: call.abortSignal }).catch((error: unknown) => {
+      session.recall(input, { ...outages.patience, labels, signal: call.abortSignal }).catch((error: unknown) => {
         outages.rideOut(error);
         return "Earlier messages cannot be read at the moment. Go on with what you have, or try again later.";
       }),
@@ -65,7 +69,7 @@ function checkSettings({ maxContextTokens = LEAST_BUDGET, system, format, memory
 
 /** Keeps the chat `sessionId` within its budget. Make one for each request, or keep it. */
 export function dreamdMemory(client: Client, sessionId: string, options: MemoryOptions = {}): Memory {
-  const { mayRestart = false, signal, ...settings } = options;
+  const { mayRestart = false, recallLabels = {}, signal, ...settings } = options;
   checkSettings(settings);
   // Version 7 refuses system messages, so the memory is the user's.
   const session = client.session<StoredMessage>(sessionId, { ...settings, format: "anthropic", memoryRole: "user" });
@@ -73,7 +77,7 @@ export function dreamdMemory(client: Client, sessionId: string, options: MemoryO
   const runs = new WeakMap<readonly Step[], Run>();
 
   return {
-    tools: { recall: recall(chat) },
+    tools: { recall: recall(chat, recallLabels) },
 
     async prepareStep<M extends ModelMessage, L>(start: StepStart<M, L>) {
       const [instructions, history] = splitInstructions(historyAt(start));

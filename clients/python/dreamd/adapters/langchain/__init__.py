@@ -37,6 +37,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         client: Client,
         *,
         labels: Mapping[str, str] | None = None,
+        recall_labels: Mapping[str, str] | None = None,
         may_drop_history: bool = False,
         **policy: Unpack[Policy],
     ) -> None:
@@ -47,11 +48,12 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         self._conversation_named = lru_cache(_CONVERSATIONS_AT_HAND)(
             partial(Conversation, client, labels or {}, policy, may_drop_history)
         )
+        scope = dict(recall_labels or {})
 
         def recall(runtime: ToolRuntime[Any, Any], **arguments: object) -> str:
-            return self._conversation(history_of(runtime.state["messages"])).recall(arguments)
+            return self._conversation(history_of(runtime.state["messages"])).recall(arguments, scope)
 
-        tool = recall_tool()["function"]
+        tool = recall_tool(across_sessions=bool(scope))["function"]
         self.tools = [
             StructuredTool(
                 name=tool["name"], description=tool["description"], args_schema=tool["parameters"], func=recall

@@ -92,10 +92,10 @@ class Conversation:
         self._latest = keys, lines
         return lines
 
-    def recall(self, arguments: object) -> str:
+    def recall(self, arguments: object, labels: Mapping[str, str]) -> str:
         try:
             probe(self._client)
-            return self.session.recall(arguments)
+            return self.session.recall(arguments, labels=labels)
         except OUTAGES as error:
             report(self._client, error)
             return NO_RECALL

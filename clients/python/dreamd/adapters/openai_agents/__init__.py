@@ -40,7 +40,13 @@ class DreamdSession:
     session_settings: SessionSettings | None = None
 
     def __init__(
-        self, client: AsyncClient, session_id: str, *, labels: Mapping[str, str] | None = None, **policy: Unpack[Policy]
+        self,
+        client: AsyncClient,
+        session_id: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        recall_labels: Mapping[str, str] | None = None,
+        **policy: Unpack[Policy],
     ) -> None:
         if not isinstance(client, AsyncClient):
             raise InvalidInput("DreamdSession needs a dreamd.AsyncClient, also for Runner.run_sync")
@@ -58,7 +64,8 @@ class DreamdSession:
         self._run: Wrapper = None  # the latest that the runner has passed, since it passes none to the filter
         self._call: ModelCall | None = None  # the last that was made from the context, until its reply is stored
         self._config: RunConfig | None = None  # it may name the model
-        tool = recall_tool("openai_responses")
+        self._recall_labels = dict(recall_labels or {})
+        tool = recall_tool("openai_responses", across_sessions=bool(recall_labels))
         self.recall_tool = FunctionTool(
             name=tool["name"],
             description=tool["description"],
@@ -254,7 +261,7 @@ class DreamdSession:
             return NO_RECALL
         try:
             await self.flush()
-            return await self._reader.recall(arguments)
+            return await self._reader.recall(arguments, labels=self._recall_labels)
         except NotFound:
             return NO_RECALL
         except OUTAGES as error:
