@@ -69,6 +69,18 @@ def test_search_says_where_each_hit_stands(client, run, run_json):
     assert "No message matches" in run("search", "s", "absent").stdout
 
 
+def test_search_by_label_names_sessions_and_warns_of_near_misses(client, run, run_json):
+    for id, who, order in [("old-chat", "ada", 77812), ("new-chat", "ada", 55555), ("stranger", "bo", 77812)]:
+        client.session(id, labels={"user": who}).append(user(f"Where is ORD-{order}?"))
+    hits = run_json("search", "--label", "user=ada", "ORD-77812")
+    assert [(hit["session_id"], hit["exact"]) for hit in hits] == [("old-chat", True), ("new-chat", False)]
+    page = run("search", "--label", "user=ada", "ORD-77812").stdout
+    assert re.search(r"(?s)old-chat · just now · #1.*do not match exactly.*new-chat", page)
+    assert "Nothing matched exactly" in run("search", "new-chat", "ORD-77812").stdout
+    assert len(run_json("search", "--all", "where is")) == 3
+    assert "--label" in run("search", "ORD-77812", exit_code=1).stderr
+
+
 def test_show_and_search_tell_of_branches(client, run, run_json):
     session = client.session("s")
     session.append(user("Go."), answer("Kraken."))

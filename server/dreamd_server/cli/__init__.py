@@ -19,7 +19,7 @@ _COMMANDS = {
     "sessions": "List sessions.",
     "show": "Show what a session remembers, and its checkpoints.",
     "savings": "Show the tokens and cost that were saved, by session, label and day.",
-    "search": "Search a session's whole history.",
+    "search": "Search a session's whole history, or many sessions.",
     "compact": "Compact a session now.",
     "delete": "Erase sessions.",
     "export": "Write sessions as JSON Lines.",

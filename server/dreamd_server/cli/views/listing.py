@@ -58,7 +58,7 @@ def sessions_table(sessions: list[dreamd.SessionInfo], has_more: bool, is_filter
     return rows
 
 
-def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool) -> RenderableType:
+def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool, names_sessions: bool) -> RenderableType:
     hint = Text("The session has branches that were set aside: --set-aside searches them too.", "dim")
     if not hits:
         nothing = Text("No message matches.")
@@ -66,13 +66,20 @@ def hits_page(hits: "list[PlacedHit]", query: str, skipped_branches: bool) -> Re
     terms = sorted({query, *re.findall(r"\w{3,}", query)}, key=len, reverse=True)
     matches = re.compile("|".join(map(re.escape, terms)), re.IGNORECASE)
     parts: list[RenderableType] = []
+    first_near = next((hit for hit in hits if not hit.exact), None)
     for hit in hits:
+        if hit is first_near:
+            lead_in = "Nothing matched exactly." if hit is hits[0] else "The rest do not match exactly."
+            parts += [Text(f"{lead_in} These are only near:", "yellow"), ""]
+        origin: list[Text | tuple[str, str]] = (
+            [one_line(hit.session_id, "bold"), (f" · {ago(hit.create_time)} · ", "dim")] if names_sessions else []
+        )
         words, style = _PLACES[hit.place]
         place = one_line(f"{words} {hit.checkpoint or hit.branch or ''}", style)
         snippet = one_line(hit.snippet)
         snippet.highlight_regex(matches, "bold yellow")
         parts += [
-            Text.assemble((f"#{hit.sequence} ", "bold"), one_line(hit.role), (" · ", "dim"), place),
+            Text.assemble(*origin, (f"#{hit.sequence} ", "bold"), one_line(hit.role), (" · ", "dim"), place),
             Padding(snippet, (0, 0, int(hit is not hits[-1]), 2), expand=False),
         ]
     if any(hit.place == "checkpoint" for hit in hits):
