@@ -16,6 +16,7 @@ _COMMANDS = {
     "serve": "Run the sidecar.",
     "demo": "Watch a scripted agent's context shrink.",
     "replay": "Play transcripts through a sidecar, and chart what it saves.",
+    "ui": "See in a browser what the model saw, and what dreamd saved.",
     "sessions": "List sessions.",
     "show": "Show what a session remembers, and its checkpoints.",
     "savings": "Show the tokens and cost that were saved, by session, label and day.",
