@@ -9,6 +9,7 @@ import pytest
 
 import dreamd
 from tests.chat import bulk
+from tests.media import png
 from tests.needs import require
 
 require(
@@ -26,7 +27,7 @@ from langgraph.graph import START, MessagesState, StateGraph  # noqa: E402
 from dreamd.adapters.langchain import _conversation, _keys  # noqa: E402
 from tests.adapters.langchain_rig import BUDGET, Rig, call, memories, texts, thinking  # noqa: E402
 
-IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA" * 9_000}}
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": png(1280, 800)}}
 
 
 @pytest.fixture(scope="module")
@@ -364,8 +365,9 @@ def test_an_oversized_paste_stops_no_turn_and_stays_whole_in_the_log(rig, run_ta
     assert paste in log() and not warnings()
 
 
-@pytest.mark.parametrize("texts", [[bulk(9_000)], [bulk(50)] * 200], ids=["one block", "many blocks"])
-def test_a_clipped_paste_keeps_the_rest_of_its_message(rig, texts):
+@pytest.mark.parametrize("texts", [[bulk(30_000)], [bulk(50)] * 600], ids=["one block", "many blocks"])
+def test_a_clipped_paste_keeps_the_rest_of_its_message(client, session_id, texts):
+    rig = Rig(client, session_id, policy={"max_context_tokens": 24_000})  # raw bytes count as the largest image
     image = {"type": "image", "data": b"PNG", "mime_type": "image/png"}
     rig.run([HumanMessage([image, *texts, "Why?"], id="paste", name="ada")], "Read.")
     sent = rig.inputs[0][-1]
@@ -394,7 +396,7 @@ def test_a_custom_tools_shortened_output_keeps_its_item_type(rig, is_standard):
 
 
 def test_a_screenshot_stays_an_image_when_it_is_new_and_when_it_gives_way(rig):
-    screen, messages = "data:image/png;base64," + "QUJD" * 50_000, ["Look."]
+    screen, messages = "data:image/png;base64," + png(1280, 800, 150_000), ["Look."]
     for asking in (call(tokens=0), call(tokens=0), call(tokens=0)):
         marks = {"tool_call_id": asking.tool_calls[0]["id"], "additional_kwargs": {"type": "computer_call_output"}}
         messages += [asking, ToolMessage(screen, **marks)]
