@@ -57,6 +57,19 @@ class Totals:
         """None unless some call has a price."""
         return self.baseline.cost - self.sent.cost if self.priced_calls else None
 
+    def merge(self, other: "Totals") -> None:
+        self.calls += other.calls
+        self.measured_calls += other.measured_calls
+        self.priced_calls += other.priced_calls
+        self.output_tokens += other.output_tokens
+        for cause, breaks in other.breaks.items():
+            self.breaks[cause] += breaks
+        for side, more in ((self.sent, other.sent), (self.baseline, other.baseline)):
+            side.input_tokens += more.input_tokens
+            side.cache_read_tokens += more.cache_read_tokens
+            side.cache_write_tokens += more.cache_write_tokens
+            side.cost += more.cost
+
     def add(self, savings: pb.Savings, prices: Mapping[str, Price]) -> None:
         """`prices` are the user's own, by model or for ANY_MODEL. They go before the bundled table's."""
         bill = savings.bill

@@ -142,6 +142,20 @@ def test_a_compaction_that_is_never_repaid_shows_as_a_loss(sidecar, session_id):
     assert summed.saved_tokens > 0 > summed.saved_cost and summed.breaks["dreamd"] == 1 and not summed.measured_calls
 
 
+@pytest.mark.parametrize("caches", [True, False])
+def test_a_compaction_that_reads_nothing_from_the_cache_is_dreamds_break_if_there_is_a_cache(
+    sidecar, session_id, caches
+):
+    def usage_of(tokens):
+        return {"input_tokens": tokens, "cache_write_tokens": tokens * caches}
+
+    sidecar.append(session_id, [user("A."), answer(bulk(9_000)), user("B."), answer(bulk(15_000))], task_state=1)
+    converse(sidecar, session_id, ["C.", "D."], usage_of)
+    call = calls_of(sidecar, session_id)[-1]
+    assert call.memory_tokens and call.cache_break == (pb.CACHE_BREAK_DREAMD if caches else pb.CACHE_BREAK_UNSPECIFIED)
+    assert call.bill.baseline.cache_read == pytest.approx(24_000 * caches, rel=0.02)
+
+
 def test_the_baseline_is_never_more_than_the_window_holds(sidecar, session_id):
     sidecar.append(session_id, [message for number in range(30) for message in task(str(number), 10_000)])
     sidecar.settle(session_id)

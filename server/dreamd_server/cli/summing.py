@@ -47,7 +47,7 @@ def report_of(sessions: Iterable[pb.SessionSavings], prices: Prices) -> Report:
                 report.unpriced_models.add(savings.bill.model)
             groups = [report.total, report.sessions[session.session_id], report.days[savings.day.ToDatetime().date()]]
             for group in (*groups, *(report.labels[label] for label in session.labels.items())):
-                _merge(part, group)
+                group.merge(part)
     return report
 
 
@@ -60,16 +60,6 @@ def totals_of_call(call: dreamd.Call, prices: Prices) -> Totals:
             setattr(savings, f"breaks_by_{call.cache_break}", 1)
         totals.add(savings, prices)
     return totals
-
-
-def _merge(part: object, whole: object) -> None:
-    """Adds each figure of one Totals to another's."""
-    figures, sums = (each if isinstance(each, dict) else vars(each) for each in (part, whole))
-    for name, figure in figures.items():
-        if isinstance(figure, int | float):
-            sums[name] += figure
-        else:
-            _merge(figure, sums[name])
 
 
 def as_json(totals: Totals) -> dict[str, object]:

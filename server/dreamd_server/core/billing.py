@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from dreamd_server.core.calls import Call, cache_seconds
+from dreamd_server.core.calls import Account, Call, cache_seconds
 from dreamd_server.formats import Format
 from dreamd_server.formats.usage import ReportedUsage
 
@@ -38,11 +38,9 @@ class Bill(Struct, frozen=True):
     is_measured: bool
 
 
-def bill(
-    call: Call, format: Format, is_long_lived: bool, usage: ReportedUsage | None, of_baseline: bool = False
-) -> Bill:
+def bill(call: Call, format: Format, account: Account, usage: ReportedUsage | None, of_baseline: bool = False) -> Bill:
     """With `of_baseline`, the usage is from a run without dreamd, as in a tool's own log."""
-    scale, has_expired = call.scale_percent / 100, call.idle_seconds > cache_seconds(format, is_long_lived)
+    scale, has_expired = call.scale_percent / 100, call.idle_seconds > cache_seconds(format, account.is_long_lived)
     extra = round(scale * (call.history_tokens - call.context_tokens))
     extra_read = round(scale * (call.history_stood_tokens - call.stood_tokens))
     # What each side reads from a cache that is warm.
@@ -55,18 +53,21 @@ def bill(
         read = 0 if has_expired else min(sent_warm, total)
         known = Side(total, read, total - read if format is Format.ANTHROPIC else 0)
 
-    # Behind a change of dreamd's only the fixed part is read, which other sessions may have kept warm.
+    # Behind a change of dreamd's, what was read says nothing of the cache that the baseline would have had.
     is_telling = of_baseline or call.lost_tokens < _LEAST_CACHED_TOKENS or call.is_callers_change
-    is_warm = known.cache_read_tokens >= known_warm // 2 and (is_telling or not has_expired)
+    caches = account.has_cached or not usage
+    is_warm = known.cache_read_tokens >= known_warm // 2 if is_telling else caches and not has_expired
     if of_baseline:
         read = known.cache_read_tokens - extra_read if is_warm else min(known.cache_read_tokens, sent_warm)
         sent, baseline = _like(known, known.input_tokens - extra, read), known
     else:
         total = known.input_tokens + extra
         beyond_window = max(total - max(call.window_tokens, known.input_tokens), 0)
-        read = known.cache_read_tokens + (extra_read - beyond_window if is_warm else 0)
+        read = known.cache_read_tokens
+        if is_warm:
+            read = (read if is_telling else max(read, sent_warm)) + extra_read - beyond_window
         sent, baseline = known, _like(known, total - beyond_window, read)
-    cause = _cause(call, is_warm, has_expired, caches=bool(known.cache_read_tokens or known.cache_write_tokens))
+    cause = _cause(call, is_warm, has_expired) if caches else Cause.NONE
     return Bill(sent, baseline, usage.output_tokens if usage else 0, cause, bool(usage) and not of_baseline)
 
 
@@ -78,12 +79,12 @@ def _like(known: Side, total: int, read: int) -> Side:
     return Side(total, read, round((total - read) * share))
 
 
-def _cause(call: Call, is_warm: bool, has_expired: bool, caches: bool) -> Cause:
+def _cause(call: Call, is_warm: bool, has_expired: bool) -> Cause:
     if call.stood_tokens + call.lost_tokens < _LEAST_CACHED_TOKENS:
         return Cause.NONE
     if has_expired and not is_warm:
         return Cause.TIME
     if call.lost_tokens >= _LEAST_CACHED_TOKENS:
         return Cause.CALLER if call.is_callers_change or not is_warm else Cause.DREAMD
-    # Something that dreamd does not see has changed, such as the tools; or the provider caches nothing.
-    return Cause.CALLER if caches and not is_warm else Cause.NONE
+    # Something that dreamd does not see has changed, such as the tools.
+    return Cause.NONE if is_warm else Cause.CALLER

@@ -72,6 +72,7 @@ class Account(Struct, array_like=True):
     scene: bytes = b""  # of the latest call, packed
     model: str = ""
     is_long_lived: bool = False  # the provider's cache, as of its latest write
+    has_cached: bool = False  # the provider has ever reported a cache read or write
 
 
 def cache_seconds(format: Format, is_long_lived: bool) -> int:

@@ -48,8 +48,9 @@ class Ledger:
         account, call = self._state.account, opened.call
         if usage:
             account.model = usage.model or account.model
+            account.has_cached |= bool(usage.cache_read_tokens or usage.cache_write_tokens)
             account.is_long_lived = usage.is_long_lived if usage.cache_write_tokens else account.is_long_lived
-        figures = bill(call, self._state.format, account.is_long_lived, usage, of_baseline)
+        figures = bill(call, self._state.format, account, usage, of_baseline)
         self._billed.append((call, Billed(figures, account.model, account.is_long_lived)))
 
     def moved(self) -> None:
