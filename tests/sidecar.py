@@ -107,6 +107,9 @@ class Sidecar:
     def settle(self, session_id):
         eventually(lambda: not self.session(session_id).pending_checkpoints)
 
+    def await_index(self, seconds=60):
+        eventually(lambda: "\ndreamd_unindexed_sessions 0.0" in self.get("/metrics"), seconds)
+
     def _all(self, method, field, session_id):
         found, token = [], ""
         while True:

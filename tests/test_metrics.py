@@ -119,7 +119,7 @@ def test_store_that_hangs_holds_up_no_scrape_and_collects_no_queue_of_reads(monk
     def hang():
         reads.append(None)
         answers.wait()
-        return 1, 2, 3
+        return 1, 2, 3, 4
 
     collector = metrics.StoreGauges(hang)
     with monkeypatch.context() as impatient:

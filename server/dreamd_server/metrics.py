@@ -112,6 +112,7 @@ _STORE_GAUGES = {
     "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",
     "dreamd_oldest_pending_seconds": "Age of the oldest pending checkpoint, in the whole store.",
     "dreamd_store_bytes": "Size of the whole store.",
+    "dreamd_unindexed_sessions": "Sessions that have changed since the search index last took them in.",
 }
 # Well inside Prometheus's 10 s, so that a store which hangs does not take the pod's other series with it.
 _STORE_SECONDS = 3.0
@@ -120,7 +121,7 @@ _STORE_SECONDS = 3.0
 class StoreGauges(Collector):
     """Read at each scrape. Pods that share a store report the same values; none while it is unreachable."""
 
-    def __init__(self, measure: Callable[[], tuple[float, float, float]]) -> None:
+    def __init__(self, measure: Callable[[], tuple[float, ...]]) -> None:
         self._measure = measure
         self._reader = ThreadPoolExecutor(1, "store-gauges")
 
@@ -131,7 +132,7 @@ class StoreGauges(Collector):
             for (name, help), value in zip(_STORE_GAUGES.items(), values, strict=True):
                 yield GaugeMetricFamily(name, help, value)
 
-    def _read(self) -> tuple[float, float, float] | None:
+    def _read(self) -> tuple[float, ...] | None:
         reading = self._reader.submit(self._measure)
         try:
             return reading.result(_STORE_SECONDS)

@@ -72,6 +72,7 @@ def step_times(sidecars, session_ids):
 
 
 def search_time(sidecar, session_id):
+    sidecar.await_index(900)
     queries = cycle(" ".join(_WORDS[rank : rank + 3]) for rank in range(2_000, 2_100, 3))
     search = lambda: sidecar.call("SearchHistory", session_id, query=next(queries))  # noqa: E731
     return statistics.median(timed(search)[1] for _ in range(15))

@@ -115,6 +115,7 @@ def _process_tree_bytes(pid):
 
 
 def _disk_bytes(sidecar):
+    sidecar.await_index(900)
     sidecar.process.terminate()  # which folds the write-ahead log into the file
     sidecar.process.wait()
     total = sum(file.stat().st_size for file in sidecar.folder.glob("dreamd.db*"))

@@ -35,6 +35,7 @@ def one_session(steps):
         yield "Append and compact it all, memory store", seconds(load, sidecar, "s", steps)
     with running() as sidecar:
         yield "Append and compact it all", seconds(load, sidecar, "s", steps)
+        sidecar.await_index(900)
         call = sidecar.call
         for method in ("GetContext", "GetSession", "ListMessages", "ListCheckpoints"):
             yield method, typical(call, method, "s")

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from dreamd_server.search import across, blocks, indexing, recall
 from dreamd_server.search.indexing import Indexer
-from dreamd_server.store import index
+from dreamd_server.sessions import forking, moving
+from dreamd_server.store import index, records
 from dreamd_server.store.conversations import Holder
 from dreamd_server.store.database import Statement
 from tests.chat import answer, user
@@ -71,6 +72,18 @@ def test_a_search_of_indexed_sessions_reads_few_messages(pod, monkeypatch):
     monkeypatch.setattr(pod.database, "read_each", counting)
     assert pod.search_sessions("where is the walrus", team="x").hits[0].session_id == "s7"
     assert len(rows) == 3
+
+
+def test_a_fork_gets_an_index_of_its_own(pod):
+    pod.append("a", chat(1, 10))
+    pod.index()
+    with pod.sessions.existing("a") as held:
+        record, copying = forking.fork(held, moving.for_rewind(held, 0, 6), "b", pod.sessions.tokenizer.count)
+        pod.database.write([records.saving(record), *copying])
+    pod.sessions.delete("a")
+    before = pod.search("b", " ".join(WORDS))
+    pod.index()
+    assert (len(before), stored(pod, "b")[0].last, pod.search("b", " ".join(WORDS))) == (6, 6, before)
 
 
 def test_a_block_holds_no_text_and_no_hash_of_another_session(pod):

@@ -21,13 +21,14 @@ FACTS = {
 SEQUENCE = {name: 3 + 2 * index for index, name in enumerate(FACTS)}
 
 
-@pytest.fixture(scope="module", params=["raw", "compacted"])
+@pytest.fixture(scope="module", params=["raw", "indexed"])
 def search(sidecar, request):
     session_id = f"search-{request.param}"
     rounds = [message for text in FACTS.values() for message in (calls("c"), result("c", f"{'pad ' * 200}{text}"))]
     sidecar.append(session_id, [user("Look around."), *rounds, answer("Looked."), *task("lamps")])
-    if request.param == "compacted":
+    if request.param == "indexed":
         assert sidecar.call("CompactSession", session_id, wait=True).checkpoints
+        sidecar.await_index()
     return lambda query, **fields: sidecar.call("SearchHistory", session_id, query=query, **fields).hits
 
 

@@ -37,7 +37,7 @@ def test_a_delete_leaves_nothing_of_the_session_in_the_files(start_sidecar):
         blobs = [blob for column in columns for (blob,) in store.execute(f"SELECT {column} WHERE session_key = 2")]
         salt = store.execute("SELECT salt FROM dreamd_sessions WHERE key = 2").get
         indexed = "SELECT block FROM dreamd_index WHERE session = 2"
-        eventually(lambda: not store.execute("SELECT * FROM dreamd_unindexed").fetchall())
+        sidecar.await_index()
         traces = [MARKER.encode(), salt, store.execute(indexed).get[20:60]]
         traces += [blob[20:60] for blob in blobs if len(blob) > 200]
         assert len(traces) >= 6

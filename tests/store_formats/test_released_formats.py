@@ -53,8 +53,12 @@ def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sid
         assert [checkpoint.name for checkpoint in sidecar.checkpoints(session_id)] == held["checkpoints"]
         context = [message.json or message.content for message in sidecar.context(session_id).messages]
         assert list(map(unless_memory, context)) == list(map(unless_memory, held["context"]))
-    for query in ("deleting tables", "東京の請求書"):  # only the index finds these
-        assert sidecar.call("SearchHistory", "chat", query=query).hits[0].sequence == 2
+    for _ in ("at once", "from the new index"):
+        for query in ("deleting tables", "東京の請求書"):
+            assert sidecar.call("SearchHistory", "chat", query=query).hits[0].sequence == 2
+        best = sidecar.call("SearchSessions", query="src/tide_tables.py", labels=expected["chat"]["labels"]).hits[0]
+        assert (best.session_id, best.exact, best.create_time.seconds > 0) == ("chat", True, True)
+        sidecar.await_index()
     assert sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched == 2
     edited = sidecar.call("SyncSession", "synced", keys=["a", "c"], messages=[as_message(answer("Edited."))])
     assert (edited.set_aside, sidecar.call("SyncSession", "synced", keys=["a", "b"]).matched) == (1, 2)

@@ -28,7 +28,7 @@ from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.sessions.upgrading import Upgrade
 from dreamd_server.settings import Settings
-from dreamd_server.store import jobs
+from dreamd_server.store import index, jobs
 from dreamd_server.store.database import Database
 from dreamd_server.store.opening import open_database
 
@@ -57,9 +57,9 @@ def _is_reachable(database: Database) -> bool:
     return True
 
 
-def _measured(database: Database) -> tuple[float, float, float]:
+def _measured(database: Database) -> tuple[float, ...]:
     backlog = jobs.backlog(database)
-    return backlog.pending, backlog.oldest_seconds, database.read("store_bytes")[0][0]
+    return backlog.pending, backlog.oldest_seconds, database.read("store_bytes")[0][0], index.lag(database)
 
 
 @contextmanager

@@ -50,6 +50,11 @@ def queued(database: Database, before_key: int, unchanged_since: float, most: in
     return [Queued(row[0], row[2], row[3], row[-1], row[:-1]) for row in rows]
 
 
+def lag(database: Database) -> int:
+    """How many sessions are in the queue."""
+    return int(database.read("unindexed_count")[0][0])
+
+
 def gaps(database: Database, record: Record) -> list[tuple[StoredBlock | None, Span]]:
     """For each run that has messages past its last block: that block, and those messages."""
     others = database.read("runs", record.key) if record.branches else ()

@@ -30,6 +30,9 @@ FROM dreamd_unindexed AS u CROSS JOIN dreamd_sessions AS s
 WHERE u.session < $1 AND s.key = u.session + 0 AND length(s.id) > 0 AND s.updated_at <= $2
 ORDER BY u.session DESC LIMIT $3;
 
+-- name: unindexed_count
+SELECT count(*) FROM dreamd_unindexed;
+
 -- name: advance_index
 UPDATE dreamd_sessions SET index_version = index_version + 1
 WHERE key = $1 AND index_version = $2 AND id IS NOT NULL RETURNING key;
