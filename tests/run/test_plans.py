@@ -129,6 +129,7 @@ def test_codex_gets_a_door_to_the_upstream_of_its_provider_and_login(plan, argum
         f'--config={key}="door to {upstream}"',
         '--config=mcp_servers.dreamd.url="recall door"',
         '--config=mcp_servers.dreamd.default_tools_approval_mode="approve"',
+        "--config=mcp_servers.dreamd.required=true",
         *("--", "-p"),
     ]
 

@@ -82,7 +82,7 @@ class _Holder:
         )
         opened = self._sidecar.open_door(sockets[0], door)
         held.callback(opened.close)
-        # Codex waits only a moment for an MCP server, and then starts without its tools.
+        # This takes a second, which the agent would spend waiting for its MCP servers.
         threading.Thread(target=import_module, args=["dreamd_server.proxy.recall_server"], daemon=True).start()
         return opened.tally
 

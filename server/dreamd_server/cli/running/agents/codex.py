@@ -105,8 +105,9 @@ def plan(arguments: Sequence[str], environment: Variables, doors: Doors) -> Plan
     else:
         raise CannotStart(f"its provider {name!r} has no base_url that dreamd can stand in for")
 
-    overrides = {key: doors.url(Provider.OPENAI, str(upstream))}
+    overrides: dict[str, object] = {key: doors.url(Provider.OPENAI, str(upstream))}
     if "command" not in table(settings, "mcp_servers", "dreamd"):
-        overrides["mcp_servers.dreamd.url"] = doors.recall_url()
-        overrides["mcp_servers.dreamd.default_tools_approval_mode"] = "approve"
+        # It waits only a moment for a server that is not required, and then starts without its tools.
+        server = {"url": doors.recall_url(), "default_tools_approval_mode": "approve", "required": True}
+        overrides |= {f"mcp_servers.dreamd.{key}": value for key, value in server.items()}
     return Plan(with_options(arguments, [f"--config={key}={json.dumps(value)}" for key, value in overrides.items()]))
