@@ -13,6 +13,7 @@ from tests.benchmarks.timing import running
 from tests.inspector.running import chromium, inspecting
 from tests.sidecar import eventually
 
+_KEYS = {"sessions": "key", "messages": "session_key", "calls": "session", "labels": "session"}
 # Resolves to the milliseconds from the start of the navigation until the element is there and nothing is loading.
 _READY = """([wanted, ignored]) => new Promise((resolve) => {
   const look = () => {
@@ -29,8 +30,8 @@ _READY = """([wanted, ignored]) => new Promise((resolve) => {
 def copy_session(store, count):
     """Repeats the rows of the store's only session, since as many real ones would take most of the run."""
     with closing(apsw.Connection(str(store))) as database, database:
-        for table, key in (("sessions", "key"), ("messages", "session_key"), ("calls", "session")):
-            changed = {key: f"{key} + n", "id": "id || n", "labels": "json_object('user', n || '')"}
+        for table, key in _KEYS.items():
+            changed = {key: f"{key} + n", "id": "id || n", "labels": "json_object('user', n || '')", "value": "n || ''"}
             names = [name for _, name, *_ in database.execute(f"PRAGMA table_info(dreamd_{table})")]
             columns = ", ".join(changed.get(name, name) for name in names)
             numbers = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)"
@@ -73,7 +74,7 @@ def opening_seconds(page, url, wanted, ignored):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=2_000_000)
+    parser.add_argument("--tokens", type=int, default=2_400_000, help="of JSON, of which dreamd counts about 85%%")
     parser.add_argument("--sessions", type=int, default=100_000)
     options = parser.parse_args()
     vocabulary.provide()
@@ -81,6 +82,7 @@ def main():
     word = max(steps[0][0]["content"].split(), key=len)
     with running() as sidecar:
         play(sidecar, "small", [[chat.user(word)], [chat.answer("Yes."), chat.user("More.")], [chat.answer("No.")]])
+        sidecar.call("UpdateSession", "small", labels={"user": "0"})
         sidecar.kill()
         copy_session(sidecar.folder / "dreamd.db", options.sessions - 2)
         play(sidecar.start(), "huge", steps)

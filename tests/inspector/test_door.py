@@ -9,7 +9,7 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.formats import Format
 from dreamd_server.inspector.server import ANSWERS
 from tests import media
-from tests.chat import answer, bulk, system, task, user
+from tests.chat import answer, bulk, system, task, tool_round, user
 from tests.inspector.running import UI, inspecting
 from tests.ports import free_port
 from tests.sidecar import clean_environment
@@ -73,6 +73,18 @@ def test_long_text_and_media_come_only_when_asked_for(inspector, sidecar, sessio
     assert "needle" in words["text"] and image["title"] == "An image or a file"
     first = inspector.ask("piece", **asked)
     assert first["text"] + inspector.ask("piece", **asked, start=first["end"])["text"] == text
+
+
+@pytest.mark.parametrize("role", [pb.MEMORY_ROLE_USER, pb.MEMORY_ROLE_MERGED])
+def test_a_carried_or_shortened_message_leads_to_its_copy_in_the_context(inspector, sidecar, session_id, role):
+    policy = {"max_context_tokens": 8_000, "memory_tokens": 500, "memory_role": role}
+    sidecar.append(session_id, [user(f"The lease.{bulk(900)}"), answer("Read."), *task("a"), *task("b")], policy=policy)
+    sidecar.call("CompactSession", session_id, wait=True)
+    sidecar.append(session_id, [user("Read it."), *tool_round(9_000)])
+    for sequence, place, words in ((1, "carried", "The lease."), (9, "shortened", "Clipped here")):
+        found = inspector.ask("message", session=session_id, message=sequence)
+        copy = inspector.ask("piece", session=session_id, position=found["stand_in"]["position"], block=-1)
+        assert found["place"] == place and words in copy["text"]
 
 
 def test_typed_messages_are_read_too(inspector, sidecar, session_id):

@@ -135,7 +135,9 @@ export class Chart {
     if (!span) return;
     const { number, context_tokens: context, history_tokens: history } = span.peak;
     const events = LANES.filter((lane) => span[lane.field]).map((lane) => lane.name);
-    const lines = [`Context ${exact(context)}`, `Full history ${exact(history)}`, ...events];
+    const { first_number: first, last_number: last, least_context_tokens: least } = span;
+    const around = last > first ? [`In calls ${exact(first)} to ${exact(last)}:`, `Least context ${exact(least)}`] : [];
+    const lines = [`Context ${exact(context)}`, `Full history ${exact(history)}`, ...around, ...events];
     fill(this.#tip, [h("strong", {}, `Call ${exact(number)}`), ...lines.map((line) => h("div", {}, line))]);
     this.#tip.hidden = false;
     const x = this.#x(number);

@@ -37,8 +37,9 @@ async function update() {
   const updated = shown;
   renewLinks(main);
   try {
-    source.textContent ||= (await ask("about")).title;
-    await updated.view.update(route, outages);
+    // Asking for the title each time shows whether the server is still there, and still takes the token.
+    const [{ title }] = await Promise.all([ask("about"), updated.view.update(route, outages)]);
+    if (source.textContent !== title) source.textContent = title;
     if (updated !== shown) return;
     updated.hasLoaded = true;
     main.hidden = false;

@@ -36,7 +36,13 @@ export function savingsPanel({ totals, days }) {
         `${exact(breaks.dreamd)} by dreamd, ${exact(breaks.caller)} by the caller, ${exact(breaks.time)} by time`,
       ),
     ),
-    h("p", "footnote", "≈ marks an estimate. ", provenance(totals)),
+    h(
+      "p",
+      "footnote",
+      "≈ marks an estimate. ",
+      provenance(totals),
+      " The side without dreamd never passes the model's window.",
+    ),
     days.length > 1 &&
       h(
         "details",

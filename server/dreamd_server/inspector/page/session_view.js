@@ -73,7 +73,11 @@ export function sessionView(id) {
       async () =>
         (await asked).spans.length
           ? chart.element
-          : h("p", "muted", session.calls ? "No calls in this range." : "No context has been handed out yet."),
+          : h(
+              "p",
+              "muted",
+              session.calls ? "No calls in this range." : "No calls yet: no write has asked for a context.",
+            ),
     );
     const { spans } = await asked.catch(() => ({ spans: [] }));
     if (route === newest) chart.draw({ spans, chosen: call, calls: session.calls, fitsContext: scale === "context" });

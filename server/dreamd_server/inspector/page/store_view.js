@@ -47,18 +47,20 @@ export function storeView() {
 
   return {
     element,
-    async update({ query, labels, page }) {
-      await ask("about");
+    async update({ query, labels, page }, outages) {
       const age = Math.floor((Date.now() - opened) / REFRESH_MILLISECONDS);
       search.show(query);
       const shown = [
         filter.show([labels], filterChips),
-        hits.show([query, labels], async () => query && hitList(await ask("search", { query, labels }), query)),
-        sessions.show([labels, page, age], async () => sessionTable(await ask("sessions", { labels, page }))),
+        hits.show(
+          [query, labels, outages],
+          async () => query && hitList(await ask("search", { query, labels }), query),
+        ),
+        sessions.show([labels, page, age, outages], async () => sessionTable(await ask("sessions", { labels, page }))),
       ];
       await Promise.all(shown);
       // Last, and more seldom: it reads every call in the store.
-      await savings.show([labels, Math.floor(age / REFRESHES_TO_A_SUM)], async () =>
+      await savings.show([labels, Math.floor(age / REFRESHES_TO_A_SUM), outages], async () =>
         savingsPanel(await ask("savings", { labels })),
       );
     },
