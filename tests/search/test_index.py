@@ -200,3 +200,12 @@ def test_a_system_prompt_that_many_sessions_share_is_one_hit_and_the_last(pod):
         pod.append(f"s{number}", [{"role": "system", "content": "Offer no refund."}, *said])
     pod.index()
     assert [hit.role.name for hit in pod.search_sessions("refund").hits] == ["USER", "SYSTEM"]
+
+
+def test_messages_that_a_server_of_schema_1_erases_leave_the_index(postgres, open_store):
+    name = postgres.emptied_database()
+    pod = Pod(open_store(postgres.url(name)))
+    pod.append("a", chat(1, 300))
+    pod.index()
+    postgres.sql("DELETE FROM dreamd_messages WHERE sequence > 290", name)
+    assert (queue(pod), [block.last for block in stored(pod, "a")]) == (["a"], [255])

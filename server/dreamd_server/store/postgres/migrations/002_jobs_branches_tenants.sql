@@ -75,6 +75,20 @@ END
 $$;
 CREATE TRIGGER dreamd_queue AFTER UPDATE ON dreamd_sessions FOR EACH ROW
 WHEN (old.is_indexed <> new.is_indexed OR old.version = 0) EXECUTE FUNCTION dreamd_queue();
+-- Those servers erase messages when they rewind, and store others under the same numbers.
+CREATE FUNCTION dreamd_forget() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+  erased record;
+BEGIN
+  FOR erased IN SELECT session_key AS key, min(sequence) AS first FROM gone GROUP BY session_key LOOP
+    UPDATE dreamd_sessions SET index_version = index_version + 1, is_indexed = false WHERE key = erased.key;
+    DELETE FROM dreamd_index WHERE session = erased.key AND run = erased.key AND last >= erased.first;
+  END LOOP;
+  RETURN NULL;
+END
+$$;
+CREATE TRIGGER dreamd_forget AFTER DELETE ON dreamd_messages REFERENCING OLD TABLE AS gone
+FOR EACH STATEMENT EXECUTE FUNCTION dreamd_forget();
 
 -- Repeats each session's labels, to find sessions by them.
 CREATE TABLE dreamd_labels (
