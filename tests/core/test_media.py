@@ -162,3 +162,12 @@ def test_the_limits_and_the_budget_hold_together(start, speaker, budget):
         request = json.dumps(agent.request())
         assert shot(number, 9_000) in request and len(re.findall("iVBOR", request)) <= 4
         agent.play(speaker.answer("Seen.") * (number % 5 == 4))
+
+
+def test_an_image_that_is_carried_beside_its_clipped_message_counts_twice(start):
+    agent = start(max_context_tokens=4_000, max_context_images=2)
+    ask = user([text(CHAT.format, bulk(6_000)), image(CHAT.format, shot(0))])
+    agent.play([ask, *CHAT.round(bulk(1_000)), *CHAT.round(bulk(1_100))])
+    assert json.dumps(agent.request()).count(shot(0)) == 2
+    agent.append(look(CHAT, 1))
+    assert json.dumps(agent.request()).count("image/png") <= 2

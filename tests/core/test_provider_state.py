@@ -4,10 +4,12 @@ import pytest
 
 from dreamd_server.core.policy import MemoryRole
 from dreamd_server.core.request import SEPARATOR
+from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, system, user
 from tests.core.provider_shapes import FORMAT, SUMMARY, change, directive, effort
 from tests.core.rig import bodies
 from tests.core.speakers import ANTHROPIC, RESPONSES
+from tests.sessions.branching import Branching
 
 
 def test_updates_stay_in_place_until_they_are_compacted_and_then_the_latest_of_each_setting_leads(start):
@@ -109,6 +111,26 @@ def test_an_unsigned_summary_stays_in_its_place_until_it_would_hide_the_memory(s
     assert agent.messages() == log
     agent.compact()
     assert agent.messages() == [answer([unsigned]), user(agent.memory()), user("Go."), answer([reply])]
+
+
+@pytest.mark.parametrize("pin", [user("I am left-handed."), system("Be brief.")], ids=["user", "system"])
+def test_an_unsigned_summary_does_not_hide_a_pin_that_came_during_its_task(start, pin):
+    agent, summary = start(ANTHROPIC), answer([{"type": "compaction", "content": "We chose red."}])
+    agent.append([user("Go.")])
+    agent.append([pin], pin="me")
+    agent.append([summary, user("Go on.")])
+    assert agent.messages()[0] == summary
+    assert pin in bodies(agent.context().system) + agent.messages()
+
+
+@pytest.mark.parametrize(("speaker", "state"), [(RESPONSES, effort("high")), (ANTHROPIC, change("removal"))])
+def test_state_keeps_its_place_through_an_export(start, rig, speaker, state):
+    agent = start(speaker)
+    agent.play(log := [*speaker.task("a"), user("Go."), state, *speaker.answer("Done.")])
+    exported = Branching(rig.database, id=agent.id).exported()
+    rig.sessions.delete(agent.id)
+    import_session(rig.sessions, exported, dry_run=False)
+    assert agent.messages() == log
 
 
 def test_a_compaction_that_failed_hides_nothing(start):

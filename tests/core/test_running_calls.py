@@ -10,6 +10,7 @@ from dreamd_server.errors import InvalidInput
 from tests.chat import bulk, user
 from tests.core.provider_shapes import ended, started, status
 from tests.core.speakers import ANTHROPIC, RESPONSES
+from tests.media import image, png
 
 both = pytest.mark.parametrize("speaker", [ANTHROPIC, RESPONSES], ids=["anthropic", "responses"])
 built_in_notes = pytest.mark.usefixtures("without_a_summariser")
@@ -103,6 +104,32 @@ def test_an_approval_leaves_the_context_with_its_request(start):
     assert agent.messages() == log
     agent.compact()
     assert agent.messages()[1:] == [user("Do."), PAYMENT, *RESPONSES.answer("Paid.")]
+
+
+def test_an_approval_among_results_abandons_no_call(start):
+    agent, (first, second) = start(RESPONSES), RESPONSES.results({"a": "ok", "b": "ok"})
+    agent.play(log := [user("Pay."), *RESPONSES.calls("a", "b"), REQUEST, first, APPROVAL, second])
+    assert agent.request() == log
+
+
+def test_an_approval_is_not_the_item_that_reasoning_needs(start):
+    agent = start(RESPONSES)
+    agent.play([user("Pay."), REQUEST, *RESPONSES.reasoning("Hm."), APPROVAL])
+    assert agent.request() == [user("Pay."), REQUEST, APPROVAL]
+
+
+def test_an_approval_does_not_mean_that_the_model_has_seen_an_image(start):
+    agent = start(RESPONSES, max_context_images=1)
+    shots = user([image(RESPONSES.format, png(seed=number)) for number in range(2)])
+    agent.play(log := [user("Pay."), REQUEST, shots, APPROVAL])
+    assert agent.request() == log
+
+
+@both
+def test_a_quoted_result_says_where_its_image_is(start, speaker):
+    agent, shot = start(speaker), [image(speaker.format, png())]
+    agent.play([user("Look."), *speaker.calls("a"), user("Stop."), *speaker.results({"a": shot})])
+    assert "left out to fit the context: see message #4." in json.dumps(agent.request()[-1])
 
 
 @pytest.mark.parametrize("reference", [{"type": "item_reference", "id": "fc_1"}, {"id": "fc_1"}])

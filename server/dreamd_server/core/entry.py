@@ -71,6 +71,11 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     media: tuple[Medium, ...] = ()
     knows_media: bool = False  # only schema 1 did not
     summary_is_signed: bool = False
+    is_approval: bool = False
+
+    @property
+    def is_from_the_model(self) -> bool:
+        return self.role is Role.ASSISTANT and not self.is_approval
 
     @property
     def user_tokens(self) -> int:

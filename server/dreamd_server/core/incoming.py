@@ -147,4 +147,5 @@ def _facts(reading: Reading, media: tuple[Medium, ...], count: Count) -> Facts:
         summary_is_signed=reading.summary_is_signed,
         media=media,
         knows_media=True,
+        is_approval=reading.is_approval,
     )

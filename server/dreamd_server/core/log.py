@@ -176,7 +176,8 @@ class Log:
                 history_tokens=before.history_tokens + facts.tokens,
                 phase_before=self.state.phase,
             )
-            if message.keeps_its_place and not message.pin:
+            # State that the caller pins leads, but an import only repeats the name that it had.
+            if message.keeps_its_place and pin == self._implied_pin(message, sequence):
                 place = structs.replace(place, last_unpinned=sequence, firm_tokens=before.firm_tokens + facts.tokens)
             self._pin(pin, sequence, is_named=bool(message.pin))
         else:
@@ -350,7 +351,7 @@ class Log:
             sequence,
             sequence if is_in_tool_load else before.tool_load_end,
             sequence if facts.summary_tokens else before.last_summary,
-            sequence if facts.role is Role.ASSISTANT else before.last_reply,
+            sequence if facts.is_from_the_model else before.last_reply,
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:

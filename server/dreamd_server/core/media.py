@@ -11,7 +11,6 @@ from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.room import Room
 from dreamd_server.core.view import View, bridged, is_rewritten
-from dreamd_server.formats import Role
 
 STUB = "[Images or files left out to fit the context: see {}.]"
 
@@ -60,10 +59,14 @@ def shown_of(entry: Entry, view: View, log: Log, with_outputs: bool = True) -> I
 def shown(view: View, log: Log, memory: Memory, tail: list[Entry]) -> list[Shown]:
     """Oldest first, from the facts alone, so that no data is loaded. All that may be carried is taken to be."""
     found = [each for entry in tail if entry.facts.media for each in shown_of(entry, view, log)]
-    carried = (item.sequence for item in memory.carried if item.media and item.stored_in)
-    ahead = {*log.state.pins.values(), *bridged(view, log), *carried}.difference(each.sequence for each in found)
-    for entry in (log[sequence] for sequence in ahead):
-        if entry.facts.media:  # a message that is clipped may be carried too
+    ahead = {*log.state.pins.values(), *bridged(view, log)}.difference(entry.sequence for entry in tail)
+    found += [each for sequence in ahead for each in shown_of(log[sequence], view, log, with_outputs=False)]
+    there = {each.sequence for each in found}
+    for entry in {
+        item.sequence: log[item.sequence] for item in memory.carried if item.media and item.stored_in
+    }.values():
+        is_shortened = view.paste_limit(entry) or any(is_rewritten(entry, o, view, log) for o in entry.facts.outputs)
+        if is_shortened or entry.sequence not in there:  # a shortened message is carried too, so its media show twice
             found += shown_of(entry, replace(view, pastes=()), log, with_outputs=False)
     return sorted(found, key=lambda each: each[:2])
 
@@ -73,7 +76,7 @@ def within_limits(view: View, log: Log, room: Room, memory: Memory) -> View:
     tail = log.tail(view.start, view.pins_through)
     if not (media := shown(view, log, memory, tail)):
         return view
-    replies = (entry.sequence for entry in tail if entry.facts.role is Role.ASSISTANT)
+    replies = (entry.sequence for entry in tail if entry.facts.is_from_the_model)
     seen_through = log.end.last_reply or max(replies, default=0)  # schema 1 did not store it
     if any(each.medium.size > room.media_bytes and not each.is_pinned for each in media):
         view = replace(view, largest_medium=room.media_bytes)

@@ -29,7 +29,7 @@ class RoundLayout:
             self._reasoning.append(serving.verbatim(entry))
         else:
             laid = serving.fillers(self._round.add(facts), self._dialect, self._count)
-            if facts.role is Role.ASSISTANT:
+            if facts.is_from_the_model:
                 laid += self._reasoning
             self._reasoning = []
             laid += self._serve(entry, thinking_is_stale)

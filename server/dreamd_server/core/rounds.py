@@ -31,7 +31,7 @@ class Round:
             return any(output.call_id in self._running for output in facts.outputs)
         if self.open_calls:
             same_reply = self.last.role is Role.ASSISTANT and self._dialect.reply_is_several_items
-            return same_reply or is_unknown
+            return same_reply or is_unknown or facts.is_approval
         if self.open_spans:
             return True
         starts_another_reply = self.last.is_answer and (facts.is_answer or facts.is_reasoning)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dreamd_server.core import media, pastes
 from dreamd_server.core.clipping import clip_middle
-from dreamd_server.core.entry import NO_OUTPUT, Entry, Output
+from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.pointers import result_of
@@ -165,7 +165,7 @@ def _with_outputs_rewritten(message: Json, entry: Entry, view: View, log: Log, c
     reading, outputs = dialect.read(message), entry.facts.outputs
     texts = [result.text for result in reading.results] or [reading.full_text]
     rewritten = {
-        index: _rewritten(texts[index], output, entry, view, log, count)
+        index: _rewritten(texts[index], index, entry, view, log, count)
         for index, output in enumerate(outputs)
         if is_rewritten(entry, output, view, log)
     }
@@ -179,11 +179,14 @@ def _with_outputs_rewritten(message: Json, entry: Entry, view: View, log: Log, c
     return message, tokens
 
 
-def _rewritten(text: str, output: Output, entry: Entry, view: View, log: Log, count: Count) -> str:
+def _rewritten(text: str, index: int, entry: Entry, view: View, log: Log, count: Count) -> str:
+    output = entry.facts.outputs[index]
     tokens, limit = output_tokens(output, view, log), view.output_limit(entry, output)
     original = output.original if needs_original(output, view, log) else None
     if is_text := view.quotes(entry, output):
         text = _FORGED_LATE_TAG.sub("&lt;", text)
+        if any(medium.output == index for medium in entry.facts.media):  # a quotation has only text
+            text += "\n" + media.STUB.format(log.where(entry.sequence))
     if original and limit > STUB_TOKENS:
         result = result_of(log[original.sequence], original.position, log.dialect)
         text = _ORIGINAL.format(text, original.sequence, result.text) + _WITHOUT_MEDIA * bool(result.media)

@@ -155,8 +155,10 @@ def leading_summary(view: View, log: Log) -> int:
     """
     if not (sequence := log.end.last_summary):
         return 0
-    before, pins = log.place(sequence - 1), (log[pin].facts.role for pin in view.pins)
-    would_hide = view.start > 1 or view.checkpoint.number or any(role is not Role.SYSTEM for role in pins)
+    before, leading = log.place(sequence - 1), (log[pin].facts.role for pin in view.pins)
+    waiting = (log[pin] for pin in log.state.pins.values() if view.pins_through < pin < sequence)
+    hides_a_pin = any(role is not Role.SYSTEM for role in leading) or any(not pin.keeps_its_place for pin in waiting)
+    would_hide = view.start > 1 or view.checkpoint.number or hides_a_pin
     may_stay = before.last_unpinned and not (would_hide or before.last_summary or log[sequence].facts.summary_is_signed)
     return 0 if may_stay else sequence
 

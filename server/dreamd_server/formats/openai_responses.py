@@ -103,6 +103,7 @@ def _read_other(item: Json, kind: str) -> Reading:
     )
     reading.sealed_chars = content.sealed_chars + len(as_text(item.get("encrypted_content")))
     reading.refers_to, reading.is_reference = as_text(item.get("approval_request_id")), kind == "item_reference"
+    reading.is_approval = kind == "mcp_approval_response"
     if kind in _STATE:
         _read_state(item, kind, reading)
     elif kind == "mcp_approval_request":

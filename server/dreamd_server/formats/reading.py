@@ -69,6 +69,7 @@ class Reading(Struct, kw_only=True):
     # Calls and requests that may be answered in a later round: asynchronous ones, and those that a result keeps open.
     leaves_running: list[str] = []
     refers_to: str = ""  # such a request, without which this item is not valid
+    is_approval: bool = False  # the caller's answer to such a request, which stands among the items of a reply
     is_reference: bool = False  # stands for an item that the provider has stored, which may be a call
     # Work that the provider itself finishes in a later reply. A round stays whole while any is open.
     opens_spans: list[str] = []
