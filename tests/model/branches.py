@@ -19,7 +19,7 @@ def unprompted(messages, is_synced):
     """What tells one list from another: in a sync their keys, whatever the system prompt says."""
     if not is_synced:
         return [message.json for message in messages]
-    prompt = list(takewhile(lambda message: message.pin, messages))
+    prompt = list(takewhile(lambda message: message.pin.startswith("system"), messages))
     return [None] * len(prompt) + [message.key for message in messages[len(prompt) :]]
 
 

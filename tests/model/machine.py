@@ -29,9 +29,11 @@ from dreamd_server.transfer.importing import import_session
 from tests.core.rig import Rig, sessions_on
 from tests.core.speakers import ANTHROPIC, SPEAKERS
 from tests.looking import context_of
-from tests.model import moves, promises
+from tests.model import media_limits, moves, oracle, promises, provider_rules, stories, window
 from tests.model.branches import History, unprompted
-from tests.model.conversation import FINISHED, RUNNING, Conversation
+from tests.model.conversation import Conversation
+from tests.model.past_calls import PastCalls
+from tests.model.said import FINISHED, RUNNING
 from tests.sessions.branching import Branching
 
 SCALE = int(os.environ.get("DREAMD_TEST_SCALE", "1"))  # for a longer run
@@ -39,21 +41,22 @@ _TASK_STATES = {None: TaskState.UNSPECIFIED, RUNNING: TaskState.RUNNING, FINISHE
 _FAILURES = {"outage": Outage("connection", "the model is down"), "rejection": Rejected("invalid_draft", "a loop")}
 
 
-def run(open_database, examples, survives_closing=True, shrinks=True):
+def run(open_database, examples, survives_closing=True, shrinks=True, story=None):
     """Returns how often each kind of event came up. DREAMD_TEST_SCALE multiplies the examples.
 
     `open_database()` gives a `Database`; if it survives closing, each call must open the same store.
+    Each session opens with the `story`, if one is given.
     """
     store, seen = _Store(open_database, survives_closing), Counter()
     limits = settings(
         max_examples=examples * SCALE,
-        stateful_step_count=40,
+        stateful_step_count=20 if story else 40,
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate, *[Phase.shrink] * shrinks],
         report_multiple_bugs=False,
     )
     try:
-        run_state_machine_as_test(lambda: Machine(store, seen), settings=limits)
+        run_state_machine_as_test(lambda: Machine(store, seen, story), settings=limits)
     finally:
         store.database.close()
     return seen
@@ -71,8 +74,9 @@ class _Store:
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, store, seen):
+    def __init__(self, store, seen, story):
         super().__init__()
+        self.story = story
         self.store, self.seen, self.rig, self.id = store, seen, Rig(store.database), uuid4().hex
         self.request_ids = map(str, count())
         self.generated_from = {}  # the request behind each thought
@@ -84,6 +88,7 @@ class Machine(RuleBasedStateMachine):
         self.compacts_through = 0
         self.excuses = {}  # by log: `is_pressed` and `whole_from` there, since a return brings back its view
         self.prompts = []
+        self.calls = PastCalls(self.rig, self.id)
         self.stored = Branching(store.database, id=self.id)
         self.stored.rig = self.rig
 
@@ -91,20 +96,32 @@ class Machine(RuleBasedStateMachine):
         self.rig.sessions.delete(self.id)
 
     @initialize(
-        speaker=st.sampled_from(SPEAKERS), policy=moves.policies, is_synced=st.booleans(), has_prompt=st.booleans()
+        speaker=st.sampled_from(SPEAKERS),
+        policy=moves.policies,
+        is_synced=st.booleans(),
+        has_prompt=st.booleans(),
+        fixed=window.fixed_parts,
+        error_of_scale=window.errors_of_scale,
+        data=st.data(),
     )
-    def open(self, speaker, policy, is_synced, has_prompt):
+    def open(self, speaker, policy, is_synced, has_prompt, fixed, error_of_scale, data):
+        if self.story:
+            speaker, policy = self.story.speaker, policy | self.story.policy
+            is_synced, has_prompt = is_synced or self.story.needs_a_sync, has_prompt or self.story.needs_a_sync
+        self.provider = window.Provider(speaker, fixed, error_of_scale)
         self.conversation, self.policy, self.is_synced = Conversation(speaker), policy, is_synced
         self.history = History(is_synced)
         self.append([("system", 3)] * has_prompt, None, True)
+        if self.story:
+            self._tell(data.draw(self.story.steps))
 
-    @rule(moves=moves.batches, task_state=moves.task_states, sends_cursor=moves.mostly)
-    def append(self, moves, task_state, sends_cursor):
+    @rule(moves=moves.batches, task_state=moves.task_states, sends_cursor=moves.mostly, reports=moves.seldom)
+    def append(self, moves, task_state, sends_cursor, reports=False):
         conversation, before = self.conversation, self.conversation.end
         was_finished = before.phase == FINISHED
         new = conversation.extend([m for m in moves if m[0] != "pin" or not self.is_synced], task_state)
         source = self.held if sends_cursor or self.is_synced else self.at_last_append
-        request = promises.texts(source) if source else ["a request that the sidecar never saw"]
+        request = promises.texts(source) if source else ['"a request that the sidecar never saw"']
         for index, said in enumerate(new):
             self.generated_from[said.thought] = request + [earlier.json for earlier in new[:index]]
         cursor = source.cursor if source and source is self.held else "" if source else "0.0.0.00.0.00"
@@ -116,6 +133,7 @@ class Machine(RuleBasedStateMachine):
             policy=self.policy,
             cursor=Cursor.parse(cursor),
             return_context=True,
+            usage=self.provider.usage(source) if reports and source and source is self.held else None,
         )
         if self.is_synced:
             write.keys = [said.key for said in conversation.log]
@@ -134,14 +152,46 @@ class Machine(RuleBasedStateMachine):
         self.at_last_append = whole = self._context()
         assert bool(written.overflow) == (whole is None)
         if whole:
-            promises.check_difference(self.held, written.context, whole)
+            answered = promises.spliced(self.held, written.context)
+            self._note_a_call(answered)
+            if answered.cursor == whole.cursor:
+                promises.check_difference(self.held, written.context, whole)
+            else:  # a cut that a branch has committed already is adopted after the answer, like any commit
+                assert self.stored.branches() and promises.memory_of(whole), "the answer has another context"
+                promises.check_request(conversation, answered, self.policy["max_context_tokens"])
+        self._note_what_media_may_change(new, whole)
         self.held, self.overflow = whole, written.overflow
 
-    @rule(moves=moves.tasks)
-    def work_through_a_task(self, moves):
+    @rule(moves=moves.tasks, reports=st.booleans())
+    def work_through_a_task(self, moves, reports):
         for move in moves:
-            self.append([move], None, True)
-            self.promises_hold()
+            self.append([move], None, True, reports)
+            self._check_promises()
+
+    @rule(data=st.data())
+    def tell_a_story(self, data):
+        told = [story for story in stories.ALL.values() if story.speaker is self.conversation.speaker]
+        self._tell(data.draw(st.one_of([story.steps for story in told if not story.needs_a_sync])))
+
+    @rule(has_figures=st.booleans())
+    def hand_back_a_refusal(self, has_figures):
+        if not self.held or self.held.usage.context_tokens < 300:
+            return
+        refused, refusal = self.held, self.provider.refusal(self.held, has_figures)
+        request = Write(session_id=self.id, messages=[], return_context=True, refusal=refusal)
+        request.cursor = Cursor.parse(refused.cursor)
+        before = self._context()
+        try:
+            difference = self.rig.sessions.context(request).context
+        except WrongState:
+            assert self._context() == before, "a refusal that left no context has changed the session"
+            return
+        self.held = self.at_last_append = self._context()
+        promises.check_difference(refused, difference, self.held)
+        self.provider.note_refusal(refusal, refused, self.held)
+        self._note_a_call(self.held)
+        self.seen["refusal"] += 1
+        self.stable = None
 
     @rule(moves=moves.text_commands)
     def hand_over_a_reply_with_its_output(self, moves):
@@ -180,7 +230,7 @@ class Machine(RuleBasedStateMachine):
                 if back:
                     self.rewind(back)
                 self.append(moves, None, True)
-                self.promises_hold()
+                self._check_promises()
             except Exception as failure:  # the compactor would swallow it
                 failures.append(failure)
 
@@ -214,7 +264,9 @@ class Machine(RuleBasedStateMachine):
             self._shorten(kept)
             self.append([("again", said) for said in latest], None, True)
 
-    @precondition(lambda self: self.is_synced and self.conversation.log and self.conversation.log[0].pin)
+    @precondition(
+        lambda self: self.is_synced and self.conversation.log[:1] and self.conversation.log[0].pin == "system 0"
+    )
     @rule(size=st.sampled_from([3, 60]), returns=st.booleans())
     def change_the_prompt(self, size, returns):
         log, cuts = self.conversation.log, [c.segment for c in self.rig.checkpoints(self.id)]
@@ -236,7 +288,8 @@ class Machine(RuleBasedStateMachine):
         """Whole or less its end. With `moves`, a sync extends it at once."""
         if not self.stored.branches():
             self.rewind(back + 2)
-            self.promises_hold()
+            self._check_promises()
+        self.search_what_was_said(choice)
         logs = {number: log for number, log in self._branches().items() if not all(entry.pin for entry in log)}
         if not logs:
             return
@@ -262,26 +315,28 @@ class Machine(RuleBasedStateMachine):
             self.rig.sessions.rewind(self.id, len(log) if back else 0, branch=number)
             self.held = self.at_last_append = self._context()
         assert self.stored.stored_messages() == stored, "a return stored something again"
-        if not back and earlier.context and earlier.policy == self.policy:
+        if not back and self._must_be_served_again(earlier.context) and earlier.policy == self.policy:
             self.seen["return"] += 1
             assert promises.texts(self.held) == promises.texts(earlier.context), "a return gives another context"
 
     @precondition(lambda self: not self.is_synced)
     @rule(moves=moves.batches, task_state=moves.task_states)
     def append_rewind_and_append_the_same(self, moves, task_state):
-        start = len(self.conversation.log)
+        start, known = len(self.conversation.log), self.held
         self.append(moves, task_state, True)
-        self.promises_hold()
+        self._check_promises()
         log, context, stored = self.conversation.log[:], self.held, self.stored.stored_messages()
         if len(log) > start:
             self._rewind(start)
             self.conversation.log, self.last_write.request_id = log, next(self.request_ids)
-            self.rig.sessions.write(self.last_write)
+            again = self.rig.sessions.write(self.last_write).context
             self._note_a_move(len(log))
             self.held = self.at_last_append = self._context()
+            self._note_a_call(again and promises.spliced(known, again))
             self.seen["repeated append"] += 1
             assert self.stored.stored_messages() == stored, "a return stored something again"
-            assert not context or promises.texts(self.held) == promises.texts(context), "a return gives another context"
+            if self._must_be_served_again(context):
+                assert promises.texts(self.held) == promises.texts(context), "a return gives another context"
 
     @rule(choice=st.integers(0, 99))
     def search_what_was_said(self, choice):
@@ -305,6 +360,8 @@ class Machine(RuleBasedStateMachine):
     @rule(policy=moves.policies)
     def change_policy(self, policy):
         if policy != self.policy:
+            if policy["model_window_tokens"] != self.policy["model_window_tokens"]:
+                self.provider.change_model()
             self.policy = policy
             self.rig.sessions.update(self.id, policy, {})
             self._note_a_rebuild()
@@ -330,6 +387,10 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def promises_hold(self):
+        self._check_promises()
+        self.seen["call set aside"] += self.calls.check_some(2)
+
+    def _check_promises(self):
         conversation, rig, context = self.conversation, self.rig, self._context()
         promises.check_log(conversation, log := rig.log(self.id))
         self.history.check_nothing_is_lost([log, *self._branches().values()])
@@ -339,18 +400,26 @@ class Machine(RuleBasedStateMachine):
         assert remembered_through <= committed_through, "promise 6: an uncommitted checkpoint is in use"
         assert context == self._context(sessions_on(rig.database)), "the context would differ after a restart"
         kept = [said for said in conversation.log[self._kept_start() - 1 :] if not said.pin]
-        most = sum(said.most_tokens for said in (*kept, *conversation.pins.values())) + self.policy["memory_tokens"]
+        most = sum(said.most_tokens for said in (*kept, *conversation.pins.values(), *conversation.states))
+        most += self.policy["memory_tokens"] + max(
+            (said.most_tokens for said in conversation.log if said.summary), default=0
+        )
         most += context.usage.carried_tokens if context else 0
         loads = [said for said in conversation.log if said.loads]
         most += sum(2 * said.most_tokens for said in loads)  # each with its call
-        self.is_pressed |= most > self.policy["max_context_tokens"]
+        self.is_pressed |= most > self.provider.least_room(self.policy)
         self._note_excuses(len(conversation.log))
         assert context or self.is_pressed, "promise 3: there is no context, though the kept tasks fit"
         if context:
             promises.check_request(conversation, context, self.policy["max_context_tokens"])
-            promises.check_thinking(conversation, context, self.generated_from)
+            self.seen["bounded by the window"] += self.provider.check(context, self.policy)
+            self.seen["stale thinking"] += promises.check_thinking(conversation, context, self.generated_from)
+            self.seen.update(provider_rules.check_all(conversation, context))
+            self.seen.update(media_limits.check_limits(conversation, context, self.policy))
             if not self.is_pressed:
-                promises.check_whole(conversation, context, max(self.whole_from, self._kept_start()))
+                whole_from = max(self.whole_from, self._kept_start(), conversation.last_summary)
+                promises.check_whole(conversation, context, whole_from)
+                self.seen.update(media_limits.check_whole(conversation, context, self.policy, whole_from))
                 promises.check_tool_loads(loads, context, self.policy["max_context_tokens"])
             promises.check_pointers(conversation, context)
             self.seen["clipped paste"] += promises.check_pastes(conversation, context)
@@ -358,9 +427,23 @@ class Machine(RuleBasedStateMachine):
             promises.check_carried(conversation, context, self.policy["max_context_tokens"], remembered_through)
             promises.check_reach(conversation, context, remembered_through)
             if self.stable:
-                promises.check_growth(self.stable, context)
+                promises.check_growth(
+                    self.stable, context, provider_rules.markers_in(conversation) > oracle.MOST_MARKERS
+                )
             self._count(context, checkpoints)
         self.stable = context
+
+    def compact_and_run_the_jobs(self):
+        self.compact()
+        self.run_jobs(12, None)
+
+    def _tell(self, steps):
+        for step in steps:
+            if step[0] == stories.RULE:
+                getattr(self, step[1])(*step[2:])
+            else:
+                self.append([step], None, True)
+            self._check_promises()
 
     def _count(self, context, checkpoints):
         self.seen.update({message.kind.name.lower() for message in context.messages})
@@ -377,6 +460,14 @@ class Machine(RuleBasedStateMachine):
             return context_of(sessions or self.rig.sessions, self.id, **request)
         except WrongState:
             return None
+
+    def _must_be_served_again(self, context):
+        """The window may have left less room since."""
+        return context and context.usage.context_tokens <= self.provider.least_room(self.policy)
+
+    def _note_a_call(self, context):
+        if context and self.conversation.log:
+            self.calls.note(context)
 
     def _kept_start(self, as_of=None):
         return self.conversation.kept_start(self.policy["keep_tasks"], as_of)
@@ -441,16 +532,29 @@ class Machine(RuleBasedStateMachine):
                 self.is_pressed &= not was_running
             was_running = said.phase != FINISHED
         merges = self.policy["memory_role"] == MemoryRole.MERGED
-        moves_a_pin = any(said.pin for said in new) and (merges or was_finished)
-        may_merge = merges and self.stable and not any('"assistant"' in m.json for m in self.stable.messages)
-        waited = (
-            self.conversation.log if before.waiting or before.search or before.kind in ("reasoning", "pin") else new
-        )
+        moves_a_pin = any(said.pin and said.kind != "state" for said in new) and (merges or was_finished)
+        replies = self.stable and [m for m in self.stable.messages if '"assistant"' in m.json]
+        may_merge = merges and self.stable and (before.summary or all('"compaction"' in m.json for m in replies))
+        is_held_up = before.waiting or before.search or before.kind in ("reasoning", "pin", "state")
+        waited = self.conversation.log if is_held_up else [*new, *self.conversation.states]
         added = sum(said.most_tokens for said in waited)
-        overflows = self.stable and self.stable.usage.context_tokens + added > self.policy["max_context_tokens"]
+        overflows = self.stable and self.stable.usage.context_tokens + added > self.provider.least_room(self.policy)
         ends_with_system = self.stable and any('"system"' in m.json for m in self.stable.messages[-1:])
-        needs_mending = self.conversation.speaker is ANTHROPIC and (before.search or ends_with_system)
-        names = [said.pin for said in self.conversation.log if said.pin]
+        needs_mending = self.conversation.speaker is ANTHROPIC and bool(before.search or ends_with_system)
+        needs_mending |= any(said.summary for said in new)
+        names = [said.pin for said in self.conversation.log if said.pin and said.kind != "state"]
         replaces_a_pin = any(names.count(said.pin) > 1 for said in new)
         if moves_a_pin or replaces_a_pin or may_merge or overflows or needs_mending:
+            self.stable = None
+
+    def _note_what_media_may_change(self, new, context):
+        """Excuses an append from promise 8 if the limits on media were in play."""
+        if not (self.stable and context):
+            return
+        waited = [said for said in self.conversation.log if said.pin or said.late]
+        images = {*media_limits.shown(self.stable), *(image for said in (*new, *waited) for image in said.images)}
+        too_many, too_large = media_limits.may_pass(images, self.policy)
+        if too_many and not (too_large or self.conversation.end.waiting or self.conversation.end.search):
+            self.seen.update(media_limits.check_a_third_gave_way(self.conversation, self.stable, context, self.policy))
+        if too_many or too_large:
             self.stable = None

@@ -3,8 +3,9 @@
 import json
 import re
 
+from msgspec.structs import replace
+
 from tests.core.rig import MARK, bodies
-from tests.core.speakers import ANTHROPIC
 from tests.model import oracle
 
 _LEFT_OUT = re.compile(r"Messages #(\d+) to #(\d+) are left out")
@@ -12,6 +13,10 @@ _LEFT_OUT = re.compile(r"Messages #(\d+) to #(\d+) are left out")
 
 def texts(context):
     return [message.json for message in (*context.system, *context.messages)]
+
+
+def as_read(texts):
+    return [*map(oracle.unmarked, texts)]
 
 
 def memory_of(context):
@@ -28,26 +33,29 @@ def check_log(conversation, entries):
 def check_request(conversation, context, budget):
     size = sum(map(oracle.tokens, texts(context)))
     assert size <= context.usage.context_tokens <= budget, "promise 3: the context is over its budget or its count"
-    if conversation.end.speaker in ("user", "results") and not conversation.end.waiting:
-        objection = oracle.objection(conversation.speaker.format.name, bodies(context.messages))
+    if conversation.is_models_turn:
+        request = bodies((*context.system, *context.messages))
+        objection = oracle.objection(conversation.speaker.format.name, request[len(context.system) :])
+        objection = objection or oracle.marker_objection(request)
         assert not objection, f"promise 3: {objection}"
 
 
 def check_thinking(conversation, context, generated_from):
-    if conversation.speaker is not ANTHROPIC:
-        return
-    request = texts(context)
+    """Returns how many thoughts are left out."""
+    request, stale = as_read(texts(context)), 0
     for position, message in enumerate(context.messages, len(context.system)):
-        if message.sequence and (thought := conversation.log[message.sequence - 1].thought):
-            is_valid = request[:position] == generated_from[thought]
-            assert is_valid or thought not in message.json, "promise 3: stale thinking"
-            assert thought in message.json or not is_valid, "promise 4: valid thinking is left out"
+        if message.sequence and (said := conversation.log[message.sequence - 1]).thought:
+            is_valid = not said.is_bound or request[:position] == as_read(generated_from[said.thought])
+            assert is_valid or said.thought not in message.json, "promise 3: stale thinking"
+            assert said.thought in message.json or not is_valid, "promise 4: valid thinking is left out"
+            stale += not is_valid
+    return stale
 
 
 def check_whole(conversation, context, first_sequence):
     outside_memory = "\n".join(texts(context)).replace(memory_of(context), "")
     served = {message.sequence: message for message in context.messages}
-    for sequence, said in _due(conversation):
+    for sequence, said in shown_now(conversation):
         if sequence >= first_sequence and not said.pin:
             assert all(mark in outside_memory for mark in said.marks), f"promise 4: message {sequence} is missing"
             words = served[sequence].json.count("lorem") if sequence in served else outside_memory.count("lorem")
@@ -56,12 +64,15 @@ def check_whole(conversation, context, first_sequence):
 
 def check_pins(conversation, context, sources):
     pinned = {mark for said in conversation.log if said.pin for mark in said.marks}
-    summarised = "".join(entry.json for source in sources for entry in (*source.entries, *source.lead_in))
+    summarised = "".join(entry.readable for source in sources for entry in (*source.entries, *source.lead_in))
     assert not pinned.intersection(MARK.findall(summarised + memory_of(context))), "promise 5: a pin was summarised"
     if not (conversation.end.waiting or conversation.end.search):
         request = "\n".join(texts(context))
         for said in conversation.pins.values():
-            assert request.count(said.message["content"]) == 1, f"promise 5: pin {said.pin} is not there once"
+            is_whole = request.count(said.text) == 1 and all(image in request for image in said.images)
+            assert is_whole, f"promise 5: pin {said.pin} is not there once"
+    replaced = pinned.difference(*(said.marks for said in conversation.pins.values()))
+    assert not replaced.intersection(MARK.findall("".join(texts(context)))), "a replaced pin is still there"
 
 
 def check_checkpoints(conversation, checkpoints, sources):
@@ -78,10 +89,17 @@ def check_checkpoints(conversation, checkpoints, sources):
         if checkpoint.committed_at:
             assert first == covered + 1, "promise 6: checkpoints were committed out of order"
             covered, due = last, [said.json for said in conversation.log[first - 1 : last] if not said.pin]
-            read = [[entry.json for entry in source.entries] for source in sources if source.first_sequence == first]
-            assert due in read, "promise 7: other messages were summarised"
-            assert set(MARK.findall(checkpoint.notes)) <= set(MARK.findall("".join(due))), "promise 6: stale notes"
+            read = [[entry.readable for entry in each.entries] for each in sources if each.first_sequence == first]
+            assert _less_images(due) in map(_less_images, read), "promise 7: other messages were summarised"
+            jobs = [said.json for said in conversation.log[:first] if "job_" in said.json]  # it says how they ended
+            known = set(MARK.findall("".join(due + jobs)))
+            assert set(MARK.findall(checkpoint.notes)) <= known, "promise 6: stale notes"
     return covered
+
+
+def _less_images(texts):
+    """Compaction reads none."""
+    return [oracle.without_images(text) if "image" in text else text for text in texts]
 
 
 def check_reach(conversation, context, remembered_through):
@@ -90,7 +108,7 @@ def check_reach(conversation, context, remembered_through):
     assert set(MARK.findall(memory)) <= set(MARK.findall(covered)), "promise 6: the memory holds what it does not cover"
     assert memory or not remembered_through, "promise 7: the memory is missing"
     first, last = map(int, gap.groups()) if (gap := _LEFT_OUT.search(memory)) else (0, 0)
-    for sequence, said in _due(conversation):
+    for sequence, said in shown_now(conversation):
         if sequence > remembered_through and not said.pin and not first <= sequence <= last:
             is_there = all(mark in request for mark in said.marks) or f"in message #{sequence}." in request
             assert is_there, f"promise 7: nothing tells of message {sequence}"
@@ -131,26 +149,37 @@ def check_pastes(conversation, context):
     return len(clipped)
 
 
-def check_growth(before, after):
-    earlier = texts(before)
-    assert texts(after)[: len(earlier)] == earlier, "promise 8: the context changed during a task"
+def check_growth(before, after, may_move_markers):
+    earlier, later = texts(before), texts(after)
+    if may_move_markers:
+        earlier, later = as_read(earlier), as_read(later)
+    assert later[: len(earlier)] == earlier, "promise 8: the context changed during a task"
+
+
+def spliced(known, difference):
+    return replace(difference, messages=[*(known.messages[: difference.reused] if known else ()), *difference.messages])
 
 
 def check_difference(known, difference, whole):
-    rebuilt = [*(known.messages[: difference.reused] if known else ()), *difference.messages]
-    assert (difference.system, rebuilt) == (whole.system, whole.messages), "the difference gives another context"
+    rebuilt = spliced(known, difference).messages
+    is_same = (difference.system, as_sent(rebuilt)) == (whole.system, as_sent(whole.messages))
+    assert is_same, "the difference gives another context"
     for message in rebuilt:
         json.loads(message.json)
 
 
-def _due(conversation):
+def as_sent(messages):
+    return [(message.json, message.sequence, message.tokens, message.kind) for message in messages]
+
+
+def shown_now(conversation):
     """The messages that a context can show now. Reasoning needs its reply, and asides wait for open calls."""
     log = conversation.log
     is_waiting = conversation.end.waiting or conversation.end.search
     for sequence, said in enumerate(log, 1):
         if said.kind == "reasoning":
-            following = next((s for s in log[sequence:] if s.kind not in ("reasoning", "pin")), None)
-            if not (following and following.is_from_model):
+            following = next((s for s in log[sequence:] if s.kind not in ("reasoning", "pin", "state")), None)
+            if not (following and following.is_from_model) or following.is_approval:
                 continue
         if not (said.late and is_waiting):
             yield sequence, said
