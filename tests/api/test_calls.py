@@ -185,3 +185,51 @@ def test_savings_are_listed_by_label_and_from_a_day(sidecar, session_id):
     for start, days in ((0, 1), (int(time.time()) + 86_400, 0)):
         (found,) = sidecar.call("ListSavings", labels={"team": session_id}, start_time={"seconds": start}).sessions
         assert (found.session_id, len(found.savings)) == (session_id, days)
+
+
+def billed(sidecar, session_id):
+    return [call.bill.sent.total for call in calls_of(sidecar, session_id) if call.HasField("bill")]
+
+
+def test_a_sync_that_is_sent_again_is_billed_once(sidecar, session_id):
+    bodies = [pb.Message(json=json.dumps(message)) for message in (user("One."), answer("Yes."), user("Two."))]
+    sidecar.call("SyncSession", session_id, keys=["a"], messages=bodies[:1], return_context=True)
+    for _ in range(3):
+        usage = {"input_tokens": 700}
+        sidecar.call(
+            "SyncSession", session_id, keys=list("abc"), messages=bodies, return_context=True, reported_usage=usage
+        )
+    assert billed(sidecar, session_id) == [700] and sidecar.session(session_id).calls == 2
+
+
+def test_a_reply_that_is_appended_item_by_item_is_billed_once(sidecar, session_id):
+    call = {"type": "function_call", "call_id": "c", "name": "read", "arguments": "{}"}
+    play(
+        sidecar,
+        session_id,
+        [user("Go."), {"type": "reasoning", "id": "r", "summary": []}, answer("Reading."), call],
+        format=2,
+    )
+    assert len(billed(sidecar, session_id)) == 1
+
+
+@pytest.mark.parametrize("change", ["RewindSession", "CompactSession"])
+def test_a_context_from_a_read_is_the_call_that_its_reply_bills(sidecar, session_id, change):
+    play(sidecar, session_id, [*task("a", 3_000), *task("b"), user("Next.")])
+    sidecar.call(change, session_id, **({"last_sequence": 1} if change == "RewindSession" else {"wait": True}))
+    before, context = billed(sidecar, session_id), sidecar.context(session_id)
+    sidecar.append(session_id, [answer("Yes.")], cursor=context.cursor, reported_usage={"input_tokens": 5_555})
+    past = sidecar.call("GetCall", session_id, number=sidecar.session(session_id).calls)
+    assert billed(sidecar, session_id) == [*before, 5_555] and past.context.messages == context.messages
+
+
+def test_an_estimate_of_media_that_errs_high_is_not_taken_for_a_saving(sidecar, session_id):
+    images = [{"type": "image_url", "image_url": {"url": f"https://example.com/{n}"}} for n in range(5)]
+    for _ in range(8):
+        context = sidecar.append(session_id, [user(images)], return_context=True).context
+        texts = [message for message in sidecar.context(session_id).messages if "image_url" not in message.json]
+        shown = sum(message.json.count('"url"') for message in sidecar.context(session_id).messages)
+        usage = {"input_tokens": 100 + 85 * shown + sum(message.tokens for message in texts)}
+        sidecar.append(session_id, [answer("Seen.")], cursor=context.cursor, reported_usage=usage)
+        sidecar.settle(session_id)
+    assert calls_of(sidecar, session_id)[-1].bill.baseline.total < 3 * 85 * 40

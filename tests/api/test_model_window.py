@@ -148,3 +148,53 @@ def test_an_export_keeps_what_was_learnt(sidecar, start_sidecar, session_id):
     other = start_sidecar()
     other.stub.ImportSession(iter([pb.ImportSessionRequest(lines=lines)]))
     assert other.session(session_id).usage == sidecar.session(session_id).usage
+
+
+def test_a_refusal_that_the_messages_did_not_cause_is_not_held_against_them(sidecar, session_id):
+    context = sidecar.append(session_id, task("a", 900), return_context=True).context
+    for error in (too_long(131_000, 128_000), "413", "Your input exceeds the context window of this model."):
+        with refused("FAILED_PRECONDITION", "look at its tools"):
+            sidecar.call("GetContext", session_id, cursor=context.cursor, provider_error=error)
+    assert max(counted for counted, _ in work(sidecar, session_id, Provider(0, 1), 30)) > 55_000
+
+
+def test_the_same_refusal_again_without_a_cursor_changes_nothing(sidecar, session_id):
+    sidecar.append(session_id, [user("Read everything."), *tool_round(2_000) * 40])
+    answers = [sidecar.call("GetContext", session_id, provider_error=too_long(90_000, 64_000)) for _ in range(3)]
+    assert len({answer.context.cursor for answer in answers}) == 1
+
+
+def test_what_a_refusal_taught_goes_with_its_model(sidecar, session_id):
+    def report(model):
+        context = sidecar.context(session_id)
+        usage = {"input_tokens": context.usage.context_tokens, "model": model}
+        return sidecar.append(session_id, [], cursor=context.cursor, reported_usage=usage).usage.model_window_tokens
+
+    sidecar.append(session_id, [user("Read everything."), *tool_round(2_000) * 6])
+    sidecar.call("GetContext", session_id, provider_error=too_long(12_500, 8_192))
+    assert [report("small"), report("small"), report("large")] == [8_192, 8_192, 128_000]
+
+
+def test_a_running_total_that_is_reported_by_mistake_leaves_a_useful_context(sidecar, session_id):
+    context, total = sidecar.append(session_id, [user(bulk(3_000))], return_context=True).context, 0
+    for _ in range(25):
+        total += context.usage.context_tokens + 500
+        sidecar.append(session_id, tool_round(2_000), cursor=context.cursor, reported_usage={"input_tokens": total})
+        context = sidecar.context(session_id)
+        assert context.usage.context_tokens >= min(context.usage.history_tokens, 20_000)
+
+
+def test_tools_that_are_added_count_from_their_second_report(sidecar, session_id):
+    work(sidecar, session_id, Provider(2_000, 1), 5)
+    counted, expected = work(sidecar, session_id, Provider(40_000, 1), 3)[-1]
+    assert expected == pytest.approx(counted, rel=0.03)
+
+
+def test_an_estimate_of_media_that_errs_high_does_not_lower_the_scale_of_text(sidecar, session_id):
+    policy = {"max_context_tokens": 180_000, "model_window_tokens": 200_000}
+    images = user([{"type": "image", "source": {"type": "url", "url": f"https://example.com/{n}"}} for n in range(15)])
+    context = sidecar.append(session_id, [images], format=3, policy=policy, return_context=True).context
+    sidecar.append(session_id, [answer("Seen.")], cursor=context.cursor, reported_usage={"input_tokens": 25_000})
+    assert 25_000 < sidecar.context(session_id).usage.request_tokens < 25_100
+    context = sidecar.append(session_id, [user(bulk(140_000))], return_context=True).context
+    assert "".join(message.json for message in context.messages).count(" lorem") * 1.5 < 184_000

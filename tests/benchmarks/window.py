@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
-from dreamd_server.core.gauge import Gauge
+from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.incoming import incoming
 from dreamd_server.formats import dump
 from dreamd_server.formats.usage import ReportedUsage
@@ -46,9 +46,9 @@ def forecast_errors(format, run, count):
     for messages, reported in run:
         tokens += sum(incoming(format, json, count).facts.tokens for json in messages)
         if len(gauges) > 1:
-            lines = (gauge.line(format) for gauge in (gauges[-1], gauges[max(len(gauges) // 2, 1)]))
-            yield tuple((fixed + scale * tokens) / reported - 1 for fixed, scale in lines)
-        gauges.append(gauges[-1].told(tokens, reported))
+            lines = (gauge.rates(format) for gauge in (gauges[-1], gauges[max(len(gauges) // 2, 1)]))
+            yield tuple((fixed + scale * tokens) / reported - 1 for fixed, scale, _ in lines)
+        gauges.append(gauges[-1].told_unless_doubtful(Size(tokens), reported, format))
 
 
 def requests_within_the_window(format, run, reporting_calls):

@@ -221,7 +221,7 @@ def test_old_images_give_way_only_once_the_provider_refuses_them(world, message,
     world.refuse, world.tokens = refuse, lambda _: 50_000
     agent = Agent(world)
     for number in range(25):
-        agent.say([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number:04}" + "A" * 40_000}}])
+        agent.say([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{number:04}" + "A" * 60_000}}])
         result = agent.step(settles=False)
         assert f"{number:04}AAAA" in result.text and (number >= 12 or result.text.count("data:image") == number + 1)
     assert result.text.count("data:image") in kept and refusals(agent.results) == 1

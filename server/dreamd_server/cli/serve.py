@@ -15,9 +15,9 @@ import click
 
 from dreamd_server.settings import Settings
 
-_STOP_SECONDS = 4  # Kubernetes may give a sidecar little more
+STOP_SECONDS = 4  # Kubernetes may give a sidecar little more
 # A request takes the GIL dozens of times, and each time waits this long for a thread that is busy with a large one.
-_SWITCH_SECONDS = 0.0005
+SWITCH_SECONDS = 0.0005
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float) -> float:
@@ -70,7 +70,7 @@ def command(**values: Any) -> None:
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno())
     logs.configure()
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    sys.setswitchinterval(SWITCH_SECONDS)
     with serving(settings) as sidecar:
         _on_stop(lambda: None)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less
@@ -82,5 +82,5 @@ def command(**values: Any) -> None:
             f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}{proxy}"
         )
         stops.recv(1)
-        threading.Timer(_STOP_SECONDS, os._exit, [0]).start()  # all that was acknowledged is on disk
+        threading.Timer(STOP_SECONDS, os._exit, [0]).start()  # all that was acknowledged is on disk
     os._exit(0)  # a normal exit would wait for every handler thread

@@ -44,7 +44,7 @@ def bill(call: Call, format: Format, account: Account, usage: ReportedUsage | No
     extra = round(scale * (call.history_tokens - call.context_tokens))
     extra_read = round(scale * (call.history_stood_tokens - call.stood_tokens))
     # What each side reads from a cache that is warm.
-    sent_warm = round(call.fixed_tokens + scale * call.stood_tokens) if call.history_stood_tokens else 0
+    sent_warm = max(round(call.fixed_tokens + scale * call.stood_tokens), 0) if call.history_stood_tokens else 0
     known_warm = sent_warm + extra_read * of_baseline
     if usage:
         known = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.gauge import Size
 from dreamd_server.core.log import Log
 from dreamd_server.formats import Format
 
@@ -28,7 +29,7 @@ class Call(Struct, frozen=True, array_like=True):
     is_callers_change: bool  # the caller has edited the history or changed the system prompt since
     idle_seconds: int  # since the previous model call
     fixed_tokens: int
-    scale_percent: int
+    scale_percent: int  # for what the context lacks of the history, be that text or media
     window_tokens: int
     memory_tokens: int
     is_whole_list: bool = False  # the proxy sent the caller's own list instead
@@ -56,6 +57,7 @@ class OpenCall(Struct, frozen=True, array_like=True):
     call: Call
     cursor: Cursor
     prompt: int
+    is_models_turn: bool
 
     @property
     def cached(self) -> Cached:
@@ -67,7 +69,7 @@ class Account(Struct, array_like=True):
 
     calls: int = 0
     latest: OpenCall | None = None  # the model has not answered it, and may never have got it
-    answered: OpenCall | None = None  # its usage is expected
+    answered: OpenCall | None = None  # billed by an estimate, while its usage is expected
     cached: Cached | None = None
     scene: bytes = b""  # of the latest call, packed
     model: str = ""
@@ -82,6 +84,10 @@ def cache_seconds(format: Format, is_long_lived: bool) -> int:
 
 def history_tokens(log: Log) -> int:
     return log.end.unpinned_tokens + sum(log[sequence].facts.tokens for sequence in log.state.pins.values())
+
+
+def history_size(log: Log) -> Size:
+    return Size(history_tokens(log), log.end.media_tokens)
 
 
 def stood_tokens(context: Context, cursor: Cursor, cached: Cursor) -> int:

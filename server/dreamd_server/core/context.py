@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from dreamd_server.core import media, serving, tool_loads
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
+from dreamd_server.core.gauge import Size
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import frame_tokens
@@ -78,6 +79,10 @@ class Context:
         return sum(shown.medium.is_image for shown in self._media)
 
     @property
+    def size(self) -> Size:
+        return Size(self.tokens, min(sum(shown.medium.tokens for shown in self._media), self.tokens))
+
+    @property
     def media_bytes(self) -> int:
         return sum(shown.medium.size for shown in self._media)
 
@@ -95,7 +100,7 @@ class Context:
 
     def cursor(self, epoch: int) -> Cursor:
         pins, digests = self._leading_pins, self._request.digests
-        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins], self.tokens)
+        return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins], *self.size)
 
     def reused(self, cursor: Cursor) -> int:
         """How many leading messages of that context still stand."""

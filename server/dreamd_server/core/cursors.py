@@ -4,6 +4,8 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from dreamd_server.core.gauge import Size
+
 _DIGEST_BYTES = 12
 _MOST_TOKENS = 10**9
 _MOST_CHARS = 128  # part of a cursor is stored with a message
@@ -24,10 +26,15 @@ class Cursor(Struct, frozen=True, gc=False, array_like=True):
     pins: int  # these outlast most changes of view
     pins_digest: bytes
     tokens: int = 0  # so that the provider's count of this context can be set against dreamd's
+    media_tokens: int = 0  # a part of them
+
+    @property
+    def size(self) -> Size:
+        return Size(self.tokens, min(self.media_tokens, self.tokens))
 
     def __str__(self) -> str:
         whole, pins = f"{self.messages}.{self.digest.hex()}", f"{self.pins}.{self.pins_digest.hex()}"
-        return f"{self.epoch}.{self.last_sequence}.{whole}.{pins}.{self.tokens}"
+        return f"{self.epoch}.{self.last_sequence}.{whole}.{pins}.{self.tokens}.{self.media_tokens}"
 
     @classmethod
     def parse(cls, text: str) -> "Cursor | None":
@@ -40,7 +47,7 @@ class Cursor(Struct, frozen=True, gc=False, array_like=True):
                 bytes.fromhex(digest),
                 int(pins),
                 bytes.fromhex(pins_digest),
-                min(max(int(tokens[0]), 0), _MOST_TOKENS) if tokens else 0,  # agents hold cursors across an upgrade
+                *(min(max(int(figure), 0), _MOST_TOKENS) for figure in tokens[:2]),  # an older dreamd's lacks them
             )
         except ValueError:
             return None

@@ -103,6 +103,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     tool_load_end: int = 0  # the last message so far of the latest round that loaded a tool
     last_summary: int = 0  # the latest message with a summary of the provider's own
     last_reply: int = 0  # the model has seen all before it
+    media_tokens: int = 0  # a part of `unpinned_tokens`
 
 
 class Entry(Struct, frozen=True, gc=False):

@@ -6,12 +6,15 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.gauge import Size
 from dreamd_server.core.incoming import Incoming
-from dreamd_server.core.room import Limits, Model
+from dreamd_server.core.room import Limits, Model, policy_window
 from dreamd_server.core.session import Session
 from dreamd_server.formats import Role
 from dreamd_server.formats.refusals import Excess, TooLarge
 from dreamd_server.formats.usage import ReportedUsage
+
+_LEAST_BYTES_TO_BLAME = 300_000  # the strictest gateways take a megabyte
 
 
 def from_usage(
@@ -21,21 +24,28 @@ def from_usage(
 
     If the usage came with a reply among these messages, it covers those ahead of the reply too.
     """
-    if usage.is_one_pass:
-        ahead = takewhile(lambda message: message.facts.role is not Role.ASSISTANT, with_reply)
-        tokens = _tokens_of(session, cursor) + sum(message.facts.tokens for message in ahead)
-        _keep(session, session.state.shown_model.told(tokens, usage.input_tokens))
+    state, (tokens, media_tokens) = session.state, _size_of(session, cursor)
+    if usage.model and usage.model != state.account.model != "" and not state.conversation:
+        state.limits = Limits()  # they were another model's
+    for message in takewhile(lambda message: message.facts.role is not Role.ASSISTANT, with_reply):
+        tokens += message.facts.tokens
+        media_tokens += sum(medium.tokens for medium in message.facts.media)
+    # The provider took the request, so a figure beyond the policy's window is wrong, or that window is.
+    is_possible = state.conversation or usage.input_tokens <= policy_window(state.policy, state.format)
+    if usage.is_one_pass and is_possible:
+        _keep(session, state.shown_model.told(Size(tokens, media_tokens), usage.input_tokens))
 
 
 def from_refusal(session: Session, refusal: TooLarge, cursor: Cursor | None) -> None:
-    """Of that context. The context may then not fit at all."""
+    """Of that context. The context may then not fit at all, or be the same."""
     state, refused = session.state, cursor.digest if cursor else session.context.digest
     if refusal.excess is not Excess.TOKENS and session.context.digest == refused:
         state.limits = _with_fewer_media(session, refusal)
         session.fit_again()
     is_text_too_large = refusal.excess is Excess.BYTES and session.context.digest == refused
-    if refusal.excess is Excess.TOKENS or is_text_too_large:
-        _keep(session, state.shown_model.refused(refusal, _tokens_of(session, cursor)))
+    is_repeat = (refusal.limit, refusal.input_tokens) == (state.limits.window, state.gauge.reported) != (0, 0)
+    if (refusal.excess is Excess.TOKENS and not is_repeat) or is_text_too_large:
+        _keep(session, state.shown_model.refused(refusal, _size_of(session, cursor)))
         session.fit_again()
 
 
@@ -43,15 +53,17 @@ def _keep(session: Session, model: Model) -> None:
     session.state.gauge, session.state.limits = model.gauge, model.limits
 
 
-def _tokens_of(session: Session, cursor: Cursor | None) -> int:
-    return (cursor and cursor.tokens) or session.state.appended_tokens or session.context.tokens
+def _size_of(session: Session, cursor: Cursor | None) -> Size:
+    sizes = (cursor.size if cursor else Size(0), session.state.appended_size)
+    return next((size for size in sizes if size.tokens), session.context.size)
 
 
 def _with_fewer_media(session: Session, refusal: TooLarge) -> Limits:
     """A third less, unless the provider names a limit that the context was over."""
     context, limits = session.context, session.state.limits
     if refusal.excess is Excess.BYTES:
-        is_mostly_media = context.media_bytes > sum(len(served.json) for served in context.messages) // 3
+        size = sum(len(served.json) for served in context.messages)
+        is_mostly_media = context.media_bytes > max(size // 3, _LEAST_BYTES_TO_BLAME)
         return replace(limits, media_bytes=context.media_bytes * 2 // 3) if is_mostly_media else limits
     fewer = refusal.limit if 0 < refusal.limit < context.images else context.images * 2 // 3
     return replace(limits, images=fewer) if fewer else limits

@@ -352,6 +352,7 @@ class Log:
             sequence if is_in_tool_load else before.tool_load_end,
             sequence if facts.summary_tokens else before.last_summary,
             sequence if facts.is_from_the_model else before.last_reply,
+            before.media_tokens + sum(medium.tokens for medium in facts.media),
         )
 
     def _phase_after(self, facts: Facts, model_goes_on: bool) -> Phase:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server.core.gauge import ASSUMED_FIXED_TOKENS, Gauge
+from dreamd_server.core.gauge import ASSUMED_FIXED_TOKENS, Gauge, Rates, Size
 from dreamd_server.core.policy import Policy
 from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
@@ -12,11 +12,17 @@ UNLIMITED = 10**12
 REPLY_TOKENS = 16_000
 _LEAST_DEFAULT_WINDOWS = {Format.ANTHROPIC: 200_000}
 _LEAST_DEFAULT_WINDOW = 128_000
+_LEAST_TO_BLAME = 3_000  # no model refuses so few tokens of messages for their own sake
 _LEAST_SHARE = 16  # of the window, so that no report, however wrong, leaves a session without a context
 
 
 def least_default_window(format: Format) -> int:
     return _LEAST_DEFAULT_WINDOWS.get(format, _LEAST_DEFAULT_WINDOW)
+
+
+def policy_window(policy: Policy, format: Format) -> int:
+    default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + REPLY_TOKENS, least_default_window(format))
+    return policy.model_window_tokens or default
 
 
 def usual_reply_tokens(window: int) -> int:
@@ -47,11 +53,9 @@ class Model(Struct, frozen=True):
 
     def within(self, policy: Policy) -> "Model":
         """With the policy's limits, where the provider has shown no smaller ones."""
-        least = least_default_window(self.format)
-        default = max(policy.max_context_tokens + ASSUMED_FIXED_TOKENS + REPLY_TOKENS, least)
         known = self.limits
         limits = Limits(
-            min(policy.model_window_tokens or default, known.window or UNLIMITED),
+            min(policy_window(policy, self.format), known.window or UNLIMITED),
             known.reply,
             min(policy.max_context_images, known.images or UNLIMITED),
             min(policy.max_context_bytes, known.media_bytes or UNLIMITED),
@@ -67,26 +71,34 @@ class Model(Struct, frozen=True):
         return Room(budget, limits.images or UNLIMITED, limits.media_bytes or UNLIMITED)
 
     @property
-    def line(self) -> tuple[float, float]:
-        return self.gauge.line(self.format, self._assumed_fixed)
+    def rates(self) -> Rates:
+        return self.gauge.rates(self.format, self._assumed_fixed)
 
-    def request_tokens(self, context_tokens: int) -> int:
+    def request_tokens(self, size: Size) -> int:
         """What the provider is expected to count."""
-        fixed, scale = self.line
-        return round(fixed + scale * context_tokens)
+        rates = self.rates
+        return round(rates.fixed + rates.of(size))
 
-    def told(self, context_tokens: int, reported: int) -> "Model":
+    def told(self, size: Size, reported: int) -> "Model":
         """After the provider has taken a request, and counted so many."""
         limits = replace(self.limits, window=0) if reported > self.limits.window else self.limits
-        return Model(self.format, self.gauge.told(context_tokens, reported), limits)
+        return Model(self.format, self.gauge.told_unless_doubtful(size, reported, self.format), limits)
 
-    def refused(self, refusal: TooLarge, context_tokens: int) -> "Model":
-        """With a window that leaves clearly less room than that context took. The refusal may have no figures."""
-        gauge = self.gauge.told(context_tokens, refusal.input_tokens)
-        model = Model(self.format, gauge, replace(self.limits, reply=refusal.reply_tokens or self.limits.reply))
-        window = refusal.limit or min(model.request_tokens(context_tokens), self.limits.window or UNLIMITED)
-        most = context_tokens * (0.95 if refusal.limit else 0.75)
-        while window > 1 and model._with_window(window).room().tokens > most:
+    def refused(self, refusal: TooLarge, size: Size) -> "Model":
+        """Leaves clearly less room than that context took, unless the messages cannot have been the cause.
+
+        A window that the provider names is kept as it is. One that must be guessed is a quarter less.
+        """
+        limits = replace(self.limits, reply=refusal.reply_tokens or self.limits.reply)
+        if refusal.limit:
+            reported = refusal.input_tokens or max(refusal.limit - limits.reply, self.request_tokens(size)) + 1
+            gauge = self.gauge.told(size, reported, self.format)
+            return Model(self.format, gauge, replace(limits, window=refusal.limit))
+        if size.tokens < _LEAST_TO_BLAME:
+            return self
+        model = replace(self, limits=limits)
+        window = min(model.request_tokens(size), limits.window or UNLIMITED)
+        while model._with_window(window).room().tokens > size.tokens * 3 // 4:
             window = window * 19 // 20
         return model._with_window(window)
 

@@ -215,12 +215,12 @@ class Session:
             pinned_tokens=context.pinned_tokens,
             max_context_tokens=context.policy.max_context_tokens,
             carried_tokens=context.carried_tokens,
-            request_tokens=model.request_tokens(context.tokens),
+            request_tokens=model.request_tokens(context.size),
             model_window_tokens=model.limits.window,
         )
 
     def _note_served(self) -> None:
-        self.state.appended_digest, self.state.appended_tokens = self.context.digest, self.context.tokens
+        self.state.appended_digest, self.state.appended_size = self.context.digest, self.context.size
 
     def _decide(self, was_running: bool) -> None:
         """Cuts and adoption. It runs after each message, so that batching changes nothing."""

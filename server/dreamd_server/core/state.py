@@ -4,7 +4,7 @@ from msgspec import Struct, field
 
 from dreamd_server.core.archive import Archive, Segment
 from dreamd_server.core.calls import Account
-from dreamd_server.core.gauge import Gauge
+from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.log import LogState
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.room import UNLIMITED, Limits, Model, Room
@@ -65,7 +65,7 @@ class State(Struct):
     spec_revision: str = ""  # see sessions/specs.py
     spec_prompt: int = 0  # the latest system prompt that came from a spec
     version: int = 1  # of the schema that wrote it
-    appended_tokens: int = 0  # of the context at the previous append
+    appended_size: Size = Size(0)  # of the context at the previous append
     gauge: Gauge = Gauge()
     limits: Limits = Limits()
     conversation: Conversation | None = None

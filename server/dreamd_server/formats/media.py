@@ -19,6 +19,7 @@ class Payload(Struct, frozen=True):
     family: str  # image, audio, video, text, or else file
     text: str = ""  # the very string in the message; empty if the provider fetches the data
     start: int = 0  # of the base64 in it
+    is_low_detail: bool = False
 
 
 def payload(part: MediaPart) -> Payload:
@@ -33,7 +34,7 @@ def payload(part: MediaPart) -> Payload:
     if family not in ("image", "audio", "video", "text"):
         kind = str(part.get("type")) if isinstance(part, dict) else ""
         family = next((found for word, found in _FAMILIES.items() if word in kind), "file")
-    return Payload(family, text, start)
+    return Payload(family, text, start, ("detail", "low") in _strings(part))
 
 
 def without_data(message: Json, parts: Iterable[MediaPart]) -> Json:

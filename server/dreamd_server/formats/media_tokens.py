@@ -10,6 +10,7 @@ from dreamd_server.formats import pdf_pages
 from dreamd_server.formats.media import Payload
 
 LARGEST_IMAGE_TOKENS = 4_800  # providers scale down anything larger
+_LOW_DETAIL_TOKENS = 650  # OpenAI then takes 512 by 512 pixels
 _PATCH_PIXELS = 28  # Claude counts a token for each such square
 _TILE_PIXELS, _TILE_TOKENS, _MOST_TILES, _BASE_TOKENS = 512, 170, 8, 85  # OpenAI's tiles cost more for a small image
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")  # all that providers take
@@ -36,7 +37,8 @@ class Estimator:
     def tokens(self, payload: Payload) -> int:
         size = (len(payload.text) - payload.start) * 3 // 4
         if payload.family == "image":
-            return _image_tokens(_decoded(payload, _HEADER_CHARS))
+            most = _LOW_DETAIL_TOKENS if payload.is_low_detail else LARGEST_IMAGE_TOKENS
+            return min(_image_tokens(_decoded(payload, _HEADER_CHARS)), most)
         if payload.family in _TOKENS_A_SECOND:
             rate = _wav_bytes_a_second(_decoded(payload, 64)) or _BYTES_A_SECOND[payload.family]
             return (ceil(size / rate) or _UNKNOWN_SECONDS) * _TOKENS_A_SECOND[payload.family]

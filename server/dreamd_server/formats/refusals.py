@@ -105,7 +105,7 @@ def _with_figures(message: str) -> TooLarge | None:
     window, reply = _figure(_WINDOW, message), _figure(_REPLY, message)
     if window < _LEAST_WINDOW:
         return TooLarge()
-    if reply >= window:
+    if reply > window * 3 // 4:  # the caller must ask for a shorter reply
         return None
     others = {int(digits.replace(",", "")) for digits in re.findall(rf"\b{_NUMBER}\b", message)} - {window, reply}
     # Where a message gives the sum with the reply, it gives the input too, or the parts of that.

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from dreamd_server import metrics
 from dreamd_server.core import harnesses
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.gauge import Gauge
+from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.room import Limits, Model, least_default_window, usual_reply_tokens
 from dreamd_server.core.serving import Kind, Served
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
@@ -234,7 +234,7 @@ class Choice:
         """The whole list is fitted, so that each mark has its message's number. The last memory stays ahead of it."""
         sent, listing = self._made.sent, self._listing
         history = listing.tokens_from(0, self._count)
-        model = Model(listing.format, Gauge(), Limits()).refused(refusal, sent.context_tokens or history)
+        model = Model(listing.format, Gauge(), Limits()).refused(refusal, Size(sent.context_tokens or history))
         kept = _memory_in(sent.parts or ())
         kept_tokens = sum(part.tokens for part in kept)
         if fitted := fitted_alone(listing, model.room().tokens - kept_tokens, self._conversations.tokenizer):

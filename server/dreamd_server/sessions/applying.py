@@ -19,12 +19,15 @@ def apply(write: Write, plan: Plan, reader: Reader, held: Held, ledger: Ledger) 
         state.is_typed = write.is_typed
 
     # How the previous call went. The proxy sees that for itself, as the reply passes.
-    if not write.proxied:
+    # A sync that adds nothing is a retry, and its usage is old.
+    if not write.proxied and (plan.new or write.keys is None):
         if usage := write.usage or reader.usage(write.length - len(plan.new) if write.keys else 0):
             learning.from_usage(session, usage, write.cursor, () if write.usage else plan.new)
         first = next((message for message in plan.new if not message.pin), None)
         goes_on = not plan.destination or plan.destination.last_sequence == end
-        ledger.settle(write.cursor, usage, has_reply=goes_on and bool(first and first.facts.role is Role.ASSISTANT))
+        ledger.settle(
+            write.cursor, usage, has_reply=goes_on and bool(first and first.facts.role is Role.ASSISTANT), at=write.at
+        )
 
     kept, cursor = syncing.move(plan, held, write.cursor)
     if plan.destination:

@@ -1,16 +1,18 @@
 """Records each context that a write hands out, and bills it when the model's answer or its usage comes."""
 
 from collections.abc import Iterator
+from operator import sub
 from zlib import crc32
 
 from msgspec.structs import astuple, replace
 
 from dreamd_server import metrics
 from dreamd_server.core import calls
-from dreamd_server.core.billing import bill
+from dreamd_server.core.billing import Bill, bill
 from dreamd_server.core.calls import Call, OpenCall
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.gauge import Size
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.room import least_default_window, usual_reply_tokens
 from dreamd_server.formats.usage import ReportedUsage
@@ -20,6 +22,8 @@ from dreamd_server.store import packing
 from dreamd_server.store.calls import Billed, Scene
 from dreamd_server.store.database import Statement
 
+_LEAST_LACKING = 1_000  # tokens; less says nothing of what kind they are
+
 
 class Ledger:
     """For one write. Save `statements` with it, and then `count` it."""
@@ -28,23 +32,29 @@ class Ledger:
         self._held, self._state = held, held.record.state
         self._new: list[tuple[Call, Context]] = []
         self._billed: list[tuple[Call, Billed]] = []
+        self._final: list[Bill] = []
 
-    def settle(self, cursor: Cursor | None, usage: ReportedUsage | None, has_reply: bool) -> None:
+    def settle(self, cursor: Cursor | None, usage: ReportedUsage | None, has_reply: bool, at: float) -> None:
         """Before the write changes anything. Usage may come later than the reply, but not later than the next reply."""
-        account = self._state.account
-        if account.answered and usage and cursor and cursor.digest == account.answered.call.digest:
+        account, context = self._state.account, self._held.session.context
+        is_of_the_answered = account.answered and cursor and cursor.digest == account.answered.call.digest
+        if (usage or has_reply) and cursor and cursor.digest == context.digest and not is_of_the_answered:
+            self.record(context, at)  # it is new if the model was called with what a read gave
+        latest = account.latest
+        is_of_the_latest = latest and latest.is_models_turn and (not cursor or cursor.digest == latest.call.digest)
+        if latest and is_of_the_latest and (usage or has_reply):
+            self._count_answered()
+            account.cached, account.latest = latest.cached, None
+            account.answered = latest if self._state.gauge.reported and not usage else None
+            self.bill(latest, usage, is_final=not account.answered)
+        elif account.answered and usage:
             self.bill(account.answered, usage)
             account.answered = None
-        elif account.latest and (usage or has_reply):
-            if account.answered:
-                self.bill(account.answered, None)
-            account.answered = account.latest if self._state.gauge.reported and not usage else None
-            account.cached = account.latest.cached
-            if not account.answered:
-                self.bill(account.latest, usage)
-            account.latest = None
 
-    def bill(self, opened: OpenCall, usage: ReportedUsage | None, of_baseline: bool = False) -> None:
+    def bill(
+        self, opened: OpenCall, usage: ReportedUsage | None, of_baseline: bool = False, is_final: bool = True
+    ) -> None:
+        """The metrics count a call once, so not while its usage is expected."""
         account, call = self._state.account, opened.call
         if usage:
             account.model = usage.model or account.model
@@ -52,6 +62,7 @@ class Ledger:
             account.is_long_lived = usage.is_long_lived if usage.cache_write_tokens else account.is_long_lived
         figures = bill(call, self._state.format, account, usage, of_baseline)
         self._billed.append((call, Billed(figures, account.model, account.is_long_lived)))
+        self._final += [figures] * is_final
 
     def moved(self) -> None:
         account = self._state.account
@@ -68,7 +79,9 @@ class Ledger:
         is_same_prompt = cached is not None and cached.prompt == prompt
         stood = calls.stood_tokens(context, cursor, cached.cursor) if cached and is_same_prompt else 0
         model = self._state.model(self._state.policy)
-        fixed, scale = model.line
+        rates, size = model.rates, context.size
+        lacking = Size(*map(sub, calls.history_size(log), size))
+        scale = max(rates.of(lacking) / lacking.tokens, 0) if lacking.tokens > _LEAST_LACKING else rates.scale
         window = model.limits.window or listed_window or least_default_window(model.format)
         account.calls += 1
         call = Call(
@@ -83,13 +96,13 @@ class Ledger:
             lost_tokens=cached.cursor.tokens + cached.dropped_tokens - stood if cached else 0,
             is_callers_change=cached is not None and (not is_same_prompt or stood == cached.cursor.tokens),
             idle_seconds=max(round(at - cached.at), 0) if cached else 0,
-            fixed_tokens=round(fixed),
+            fixed_tokens=round(rates.fixed + rates.of(size) - scale * size.tokens),
             scale_percent=round(scale * 100),
             window_tokens=window - usual_reply_tokens(window),
             memory_tokens=context.memory_tokens,
         )
         self._new.append((call, context))
-        account.latest = OpenCall(call, cursor, prompt)
+        account.latest = OpenCall(call, cursor, prompt, log.end.last_reply < log.end.last_unpinned)
         return account.latest
 
     def statements(self) -> Iterator[Statement]:
@@ -99,8 +112,13 @@ class Ledger:
         yield from (stored.billing(key, call, billed) for call, billed in self._billed)
 
     def count(self) -> None:
-        for _, billed in self._billed:
-            metrics.count_call(billed.bill)
+        for figures in self._final:
+            metrics.count_call(figures)
+
+    def _count_answered(self) -> None:
+        account = self._state.account
+        if account.answered:
+            self._final.append(bill(account.answered.call, self._state.format, account, None))
 
     def _scene_if_changed(self, context: Context) -> bytes | None:
         account, marks = self._state.account, context.log.state

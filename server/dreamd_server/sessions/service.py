@@ -14,6 +14,7 @@ from dreamd_server.core import learning
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.policy import RANGES, Policy
+from dreamd_server.core.room import Limits
 from dreamd_server.core.session import Changes
 from dreamd_server.core.state import VERSION, State, Usage
 from dreamd_server.errors import Exhausted, InvalidInput, MovedOn, NotFound, WrongState
@@ -149,6 +150,8 @@ class Sessions:
     def update(self, session_id: str, policy: Mapping[str, int], labels: Mapping[str, str]) -> None:
         with self.existing(session_id) as held:
             record, labels_before = held.record, held.record.labels
+            if "model_window_tokens" in policy:
+                held.session.loosen(Limits())
             held.session.change_policy(record.state.policy.changed(policy))
             record.labels = relabelled(labels_before, labels)
             self._save(held, labels_before)
@@ -226,6 +229,12 @@ class Sessions:
         """A lesson that would leave the session without any context is not learnt."""
         with self.existing(request.session_id) as held:
             learning.from_refusal(held.session, refusal, request.cursor)
+            context = held.session.context
+            if context.fits and request.cursor and request.cursor.digest == context.digest:
+                raise WrongState(
+                    f"the provider refused the request as too large, but its messages have only {context.tokens} "
+                    "tokens and cannot be shortened; look at its tools, its system prompt and the room for the reply"
+                )
             answer = answers.answer(held, replace(request, is_a_call=True), ledger := Ledger(held))
             if answer.overflow:
                 raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")

@@ -68,8 +68,10 @@ class Restoring(Staging):
         state.appended_digest, state.fed_back_digest = standing.appended_digest, standing.fed_back_digest
         state.keys_offset, state.prompt_growth = standing.keys_offset, log.prompt_growth()
         state.gauge, state.limits = standing.gauge, standing.limits
-        figures = (*astuple(state.gauge), *astuple(state.limits))
-        if not all(0 <= figure < UNLIMITED for figure in figures) or (state.gauge.reported and not state.gauge.counted):
+        gauge = state.gauge
+        steps = (*astuple(gauge.text), *astuple(gauge.media), gauge.size.text_tokens)
+        figures = (*gauge.size, gauge.reported, gauge.unmeasured, gauge.doubted, *steps, *astuple(state.limits))
+        if not all(0 <= figure < UNLIMITED for figure in figures):
             raise InvalidInput("the provider's figures in the export's first line are out of range")
         Session(state, self._archive, self._count)  # lays out the context, for its usage
 

@@ -1,11 +1,8 @@
 """Learns from a log's real usage how the provider counted: the fixed part, and its tokens for one of dreamd's."""
 
-from msgspec.structs import replace
-
 from dreamd_server.core.billing import Side
-from dreamd_server.core.gauge import Gauge
+from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.formats import Format
-from dreamd_server.formats.usage import MOST_TOKENS
 
 _NOISE = 0.1  # of the scale
 
@@ -17,7 +14,7 @@ class Calibration:
         self._firsts: dict[int, tuple[int, int]] = {}
 
     def told(self, first_message: int, counted: int, reported: int) -> None:
-        self._gauge = self._gauge.told(counted, reported)
+        self._gauge = self._gauge.told(Size(counted), reported, self._format)
         self._first = self._firsts.setdefault(first_message, (counted, reported))
 
     def fixed_tokens(self, reported: int) -> int:
@@ -40,5 +37,4 @@ class Calibration:
 
     @property
     def _scale(self) -> float:
-        """From the steps between calls alone: the gauge would lower it to fit the latest call."""
-        return replace(self._gauge, counted=1, reported=MOST_TOKENS).line(self._format)[1]
+        return self._gauge.text_scale(self._format)

@@ -91,7 +91,7 @@ def main(first: socket.socket, control: socket.socket, lock: int, flags: list[st
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a run's threads block most signals
     os.write(lock, b"%d\n" % os.getpid())
     logs.configure()
-    sys.setswitchinterval(serve._SWITCH_SECONDS)
+    sys.setswitchinterval(serve.SWITCH_SECONDS)
     settings = variables.digests(os.environ)
     with ExitStack() as held:
         try:
@@ -105,7 +105,7 @@ def main(first: socket.socket, control: socket.socket, lock: int, flags: list[st
         holder.admit(first)
         threading.Thread(target=holder.admit_all, args=[control], daemon=True).start()
         holder.is_done.wait()
-        threading.Timer(serve._STOP_SECONDS, os._exit, [0]).start()
+        threading.Timer(serve.STOP_SECONDS, os._exit, [0]).start()
 
 
 if __name__ == "__main__":

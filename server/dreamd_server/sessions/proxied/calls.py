@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server.core import adoption, learning
-from dreamd_server.core.calls import OpenCall, cache_seconds
+from dreamd_server.core.calls import OpenCall, cache_seconds, history_size
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.room import Limits
@@ -99,7 +99,7 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
         state.limits,
         state.view.checkpoint.number,
         changed_from,
-        state.shown_model.request_tokens(state.usage.history_tokens),
+        state.shown_model.request_tokens(history_size(session.log)),
         opened,
     )
 
