@@ -1,6 +1,8 @@
+import logging
 import uuid
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from tests import vocabulary
@@ -18,6 +20,15 @@ def sidecar(tmp_path_factory):
     running = Sidecar(tmp_path_factory.mktemp("shared-sidecar"))
     yield running.start()
     running.kill()
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was():
+    """A command that runs in the test's process may silence it."""
+    configured = structlog.get_config()
+    yield
+    structlog.configure(**configured)
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 
+from dreamd_server import logs
 from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.incoming import incoming
 from dreamd_server.formats import dump
@@ -85,6 +86,7 @@ def requests_within_the_window(format, run, reporting_calls):
 
 def main(folder):
     vocabulary.provide()
+    logs.silence()
     found = [(format, run) for format, run in runs(folder) if len(run) > 1]
     errors = [pair for format, run in found for pair in forecast_errors(format, run, by_name(EXACT).count)]
     print(

@@ -38,37 +38,53 @@ class Bill(Struct, frozen=True):
     is_measured: bool
 
 
-def bill(call: Call, format: Format, account: Account, usage: ReportedUsage | None, of_baseline: bool = False) -> Bill:
-    """With `of_baseline`, the usage is from a run without dreamd, as in a tool's own log."""
-    scale, has_expired = call.scale_percent / 100, call.idle_seconds > cache_seconds(format, account.is_long_lived)
-    extra = round(scale * (call.history_tokens - call.context_tokens))
-    extra_read = round(scale * (call.history_stood_tokens - call.stood_tokens))
-    # What each side reads from a cache that is warm.
-    sent_warm = max(round(call.fixed_tokens + scale * call.stood_tokens), 0) if call.history_stood_tokens else 0
-    known_warm = sent_warm + extra_read * of_baseline
+def bill(call: Call, format: Format, account: Account, usage: ReportedUsage | None) -> Bill:
+    scale, has_expired = call.scale_percent / 100, _has_expired(call, format, account)
+    warm_read = _warm_read(call)
     if usage:
-        known = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+        sent = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     else:
         total = round(call.fixed_tokens + scale * call.context_tokens)
-        read = 0 if has_expired else min(sent_warm, total)
-        known = Side(total, read, total - read if format is Format.ANTHROPIC else 0)
+        read = 0 if has_expired else min(warm_read, total)
+        sent = Side(total, read, total - read if format is Format.ANTHROPIC else 0)
 
-    # Behind a change of dreamd's, what was read says nothing of the cache that the baseline would have had.
-    is_telling = of_baseline or call.lost_tokens < _LEAST_CACHED_TOKENS or call.is_callers_change
-    caches = account.has_cached or not usage
-    is_warm = known.cache_read_tokens >= known_warm // 2 if is_telling else caches and not has_expired
-    if of_baseline:
-        read = known.cache_read_tokens - extra_read if is_warm else min(known.cache_read_tokens, sent_warm)
-        sent, baseline = _like(known, known.input_tokens - extra, read), known
-    else:
-        total = known.input_tokens + extra
-        beyond_window = max(total - max(call.window_tokens, known.input_tokens), 0)
-        read = known.cache_read_tokens
-        if is_warm:
-            read = (read if is_telling else max(read, sent_warm)) + extra_read - beyond_window
-        sent, baseline = known, _like(known, total - beyond_window, read)
+    total = sent.input_tokens + round(scale * (call.history_tokens - call.context_tokens))
+    beyond_window = max(total - max(call.window_tokens, sent.input_tokens), 0)
+    caches, read = account.has_cached or not usage, sent.cache_read_tokens
+    if call.lost_tokens < _LEAST_CACHED_TOKENS or call.is_callers_change:
+        is_warm = read >= warm_read // 2
+    else:  # behind a change of dreamd's, what was read says nothing of the cache that the baseline would have had
+        is_warm = caches and not has_expired
+        read = max(read, warm_read) if is_warm else read
+    if is_warm:
+        read += round(scale * (call.history_stood_tokens - call.stood_tokens)) - beyond_window
     cause = _cause(call, is_warm, has_expired) if caches else Cause.NONE
-    return Bill(sent, baseline, usage.output_tokens if usage else 0, cause, bool(usage) and not of_baseline)
+    return Bill(sent, _like(sent, total - beyond_window, read), usage.output_tokens if usage else 0, cause, bool(usage))
+
+
+def replayed_bill(call: Call, format: Format, account: Account, usage: ReportedUsage) -> Bill:
+    """For usage from a run without dreamd, as in a tool's own log: that is the baseline."""
+    scale = call.scale_percent / 100
+    sent = baseline = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    real_read, unread = baseline.cache_read_tokens, baseline.input_tokens - baseline.cache_read_tokens
+    if not call.is_whole_list:
+        total = min(round(call.fixed_tokens + scale * call.context_tokens), baseline.input_tokens)
+        # What the real call could not read, this one could not either, unless only the fixed part is left.
+        sent = _like(baseline, total, min(_warm_read(call), real_read, max(total - unread, call.fixed_tokens)))
+    is_warm = unread <= baseline.input_tokens // 2 + scale * (call.history_tokens - call.history_stood_tokens) / 2
+    cause = _cause(call, is_warm, _has_expired(call, format, account)) if account.has_cached else Cause.NONE
+    return Bill(sent, baseline, usage.output_tokens, cause, is_measured=False)
+
+
+def _has_expired(call: Call, format: Format, account: Account) -> bool:
+    return call.idle_seconds > cache_seconds(format, account.is_long_lived)
+
+
+def _warm_read(call: Call) -> int:
+    """What the call reads from a cache that still holds the previous one."""
+    if not call.history_stood_tokens:
+        return 0
+    return max(round(call.fixed_tokens + call.scale_percent / 100 * call.stood_tokens), 0)
 
 
 def _like(known: Side, total: int, read: int) -> Side:

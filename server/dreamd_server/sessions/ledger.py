@@ -8,7 +8,7 @@ from msgspec.structs import astuple, replace
 
 from dreamd_server import metrics
 from dreamd_server.core import calls
-from dreamd_server.core.billing import Bill, bill
+from dreamd_server.core.billing import Bill, bill, replayed_bill
 from dreamd_server.core.calls import Call, OpenCall
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
@@ -52,7 +52,7 @@ class Ledger:
             account.answered = None
 
     def bill(
-        self, opened: OpenCall, usage: ReportedUsage | None, of_baseline: bool = False, is_final: bool = True
+        self, opened: OpenCall, usage: ReportedUsage | None, is_replayed: bool = False, is_final: bool = True
     ) -> None:
         """The metrics count a call once, so not while its usage is expected."""
         account, call = self._state.account, opened.call
@@ -60,7 +60,10 @@ class Ledger:
             account.model = usage.model or account.model
             account.has_cached |= bool(usage.cache_read_tokens or usage.cache_write_tokens)
             account.is_long_lived = usage.is_long_lived if usage.cache_write_tokens else account.is_long_lived
-        figures = bill(call, self._state.format, account, usage, of_baseline)
+        if usage and is_replayed:
+            figures = replayed_bill(call, self._state.format, account, usage)
+        else:
+            figures = bill(call, self._state.format, account, usage)
         self._billed.append((call, Billed(figures, account.model, account.is_long_lived)))
         self._final += [figures] * is_final
 

@@ -130,10 +130,9 @@ class _Player:
         labels = recording.labels | {"conversation": recording.id}
         sent = proxy.conversations.take(listing, found, self._proxied_call(call, usage), labels, cursor)
         assert sent.opened
-        self._calibration.told(request[0], sent.opened.call.history_tokens, usage.input_tokens)
-        fixed = self._calibration.fixed_tokens(usage.input_tokens)
+        rates = self._calibration.told(request[0], sent.opened.call.history_tokens, usage.input_tokens)
         digest = found.digests.of(len(listing))
-        proxy.conversations.replied(sent, digest, self._reply(reply), usage, recorded_fixed_tokens=fixed)
+        proxy.conversations.replied(sent, digest, self._reply(reply), usage, replayed=rates)
         proxy.catch_up()
         self._cursors[reply] = sent.cursor
         self.sessions += [sent.session_id] * (sent.session_id not in self.sessions)
@@ -173,7 +172,7 @@ class _Player:
             cached_history_tokens=call.history_stood_tokens,
             cached_context_tokens=call.stood_tokens,
             baseline=bill.baseline,
-            sent=self._calibration.at_full_size(bill.sent, call.context_tokens, bill.baseline),
+            sent=bill.sent,
             output_tokens=bill.output_tokens,
             model=billed.model,
             at=call.at,

@@ -5,6 +5,8 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from dreamd_server.core import learning
+from dreamd_server.core.calls import history_size
+from dreamd_server.core.gauge import Rates
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, Format
 from dreamd_server.formats.sameness import reply_mark
@@ -32,7 +34,9 @@ def read(reply: Reply, format: Format) -> tuple[list[tuple[bytes, bool]], bool]:
     return marks, reply.is_whole and not any(reading.calls for reading in readings)
 
 
-def billed(held: Held, sent: Sendable, usage: ReportedUsage, fallback: Fallback | None, fixed: int | None) -> Ledger:
+def billed(
+    held: Held, sent: Sendable, usage: ReportedUsage, fallback: Fallback | None, replayed: Rates | None
+) -> Ledger:
     assert sent.opened
     call, ledger = sent.opened.call, Ledger(held)
     if fallback or sent.parts is None:
@@ -41,12 +45,12 @@ def billed(held: Held, sent: Sendable, usage: ReportedUsage, fallback: Fallback 
         call = replace(
             call, context_tokens=call.history_tokens, stood_tokens=stood, lost_tokens=lost, is_whole_list=True
         )
-    if usage.input_tokens and fixed is not None:
-        scale = max(usage.input_tokens - fixed, 0) / max(call.history_tokens, 1)
-        call = replace(call, fixed_tokens=fixed, scale_percent=round(100 * scale))
-        learning.from_usage(held.session, usage, replace(sent.cursor, tokens=call.history_tokens))
+    if usage.input_tokens and replayed:
+        call = replace(call, fixed_tokens=round(replayed.fixed), scale_percent=round(100 * replayed.scale))
+        tokens, media_tokens = history_size(held.session.log)
+        learning.from_usage(held.session, usage, replace(sent.cursor, tokens=tokens, media_tokens=media_tokens))
     elif usage.input_tokens and not fallback:
         learning.from_usage(held.session, usage, sent.cursor)
     held.record.state.account.model = usage.model
-    ledger.bill(replace(sent.opened, call=call), usage if usage.input_tokens else None, of_baseline=fixed is not None)
+    ledger.bill(replace(sent.opened, call=call), usage if usage.input_tokens else None, is_replayed=bool(replayed))
     return ledger

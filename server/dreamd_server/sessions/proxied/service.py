@@ -11,6 +11,7 @@ from math import inf
 from msgspec import Struct
 
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.gauge import Rates
 from dreamd_server.core.state import Conversation
 from dreamd_server.errors import NotFound
 from dreamd_server.formats import Role
@@ -93,11 +94,11 @@ class StoredConversations:
         reply: Reply,
         usage: ReportedUsage,
         fallback: Fallback | None = None,
-        recorded_fixed_tokens: int | None = None,
+        replayed: Rates | None = None,
     ) -> None:
         """Notes the provider's reply to the request with that digest. The reply is stored when the caller sends it.
 
-        With `recorded_fixed_tokens`, the usage is that of a run without dreamd, which had that fixed part.
+        With `replayed`, the usage is that of a run without dreamd, whose provider counted at those rates.
         """
         cursor, reply_at = sent.cursor, sent.cursor.last_sequence + 1
         with self._sessions.existing(sent.session_id) as held:
@@ -106,7 +107,7 @@ class StoredConversations:
             marks, ends_task = replies.read(reply, state.format)
             if marks and reply_at < (state.conversation.first_reply or inf):
                 state.conversation.first_reply, state.conversation.first_mark = reply_at, marks[-1][0]
-            ledger = replies.billed(held, sent, usage, fallback, recorded_fixed_tokens)
+            ledger = replies.billed(held, sent, usage, fallback, replayed)
             if session.is_as_seen(cursor):
                 run, state.account.cached = held.archive.message_runs.holder(cursor.last_sequence), sent.opened.cached
                 if ends_task:
