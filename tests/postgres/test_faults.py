@@ -67,9 +67,9 @@ def test_a_commit_whose_answer_never_comes_is_not_doubled(postgres, name, relay,
     pod, write = Pod(database), database.write
     pod.append("a", [chat.user("one")], "1")
 
-    def write_into_silence(*arguments):
+    def write_into_silence(*arguments, **options):
         relay.answers = False
-        return write(*arguments)
+        return write(*arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="has not answered"):
         patch.setattr(f"{LINK}.SILENCE_SECONDS", 0.5)

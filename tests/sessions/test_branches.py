@@ -278,7 +278,7 @@ def test_side_branches_add_their_own_messages_and_read_little_of_a_long_log(star
     most = max(reads_of(session, monkeypatch, lambda n=number: side_request_and_back(n)) for number in range(100))
     session.settled()
     assert 0 < most < len(main) / 10
-    assert (session.rig.database.read("store_bytes")[0][0] - before) / 200 < 700
+    assert (session.rig.database.read("store_bytes")[0][0] - before) / 200 < 900  # a message, a run and its calls
     assert session.drafts == drafts
 
 

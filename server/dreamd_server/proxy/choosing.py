@@ -1,31 +1,26 @@
 """Chooses what the provider gets for one call: at first, after a fault of dreamd's, and after a refusal."""
 
 import re
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cached_property
-from hashlib import sha256
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server import metrics
-from dreamd_server.core import harnesses
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.gauge import Gauge, Size
-from dreamd_server.core.room import Limits, Model, least_default_window, usual_reply_tokens
-from dreamd_server.core.serving import Kind, Served
+from dreamd_server.core.room import least_default_window, usual_reply_tokens
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
 from dreamd_server.formats.refusals import Excess, TooLarge
 from dreamd_server.formats.usage import read_usage
 from dreamd_server.formats.wire.values import Reply
+from dreamd_server.proxy import improvising
 from dreamd_server.proxy.calls import Attempt, Call, Outcome
+from dreamd_server.proxy.describing import described
 from dreamd_server.proxy.recent import Originals, Recent, Sent
-from dreamd_server.proxy.windows import Windows, model_key
-from dreamd_server.sessions.proxied.alone import fitted_alone
-from dreamd_server.sessions.proxied.assembling import Part, assembled, without_thinking
+from dreamd_server.proxy.windows import Windows
+from dreamd_server.sessions.proxied.assembling import assembled, without_thinking
 from dreamd_server.sessions.proxied.calls import ProxiedCall, Sendable
 from dreamd_server.sessions.proxied.listing import Listing
 from dreamd_server.sessions.proxied.replies import Fallback
@@ -33,7 +28,6 @@ from dreamd_server.sessions.proxied.service import Found, StoredConversations
 
 LEAST_TOKENS = 32_000  # of messages; a shorter list is left alone
 _MOST_SHORTENINGS = 4
-_NAMES_RECALL = re.compile(rb"dreamd[\w.-]{0,3}recall|\"(?:mcp__)?dreamd(?:__)?\"|mcp__dreamd")
 _BLAMES_THINKING = re.compile(rb"thinking|signature", re.I)
 
 
@@ -77,7 +71,9 @@ class Choice:
         if self._call.only_counts:
             return self._going_on(self._peeked(found), None)
         try:
-            return self._taken(found, self._proxied_call(), earlier.cursor if earlier else None)
+            return self._taken(
+                found, described(self._call, self._listing, self._windows), earlier.cursor if earlier else None
+            )
         except InvalidInput:
             metrics.PROXY_FAULTS.labels("unknown_shape").inc()
             return self._going_on(replace(earlier or self._peeked(found), is_unstorable=True), None)
@@ -118,7 +114,7 @@ class Choice:
 
     def ask_again(self, remedy: Remedy, refusal: TooLarge | None) -> Made | None:
         """None if the store has no part in that remedy, or had none in the refused attempt."""
-        made, call = self._made, self._proxied_call()
+        made, call = self._made, described(self._call, self._listing, self._windows)
         if remedy is Remedy.ORIGINAL or not (made.found and made.stored):
             return None
         if made.outcome is Outcome.ORIGINAL:  # the store's context is still untried
@@ -133,7 +129,10 @@ class Choice:
             checkpoint, first = (refused.stored.checkpoint, refused.stored.changed_from) if refused.stored else (0, 0)
             made = self._original(refused, Originals(checkpoint, everything[first:]))
         elif not made and refusal:
-            made = self._fitted_alone(refusal)
+            made = Made(
+                Outcome.FAILED_OPEN,
+                improvising.fitted(self._listing, refused.sent, refusal, self._conversations.tokenizer),
+            )
         elif not made:
             parts = without_thinking(self._listing, refused.sent.parts or everything, everything)
             made = Made(Outcome.FAILED_OPEN, replace(refused.sent, parts=parts))
@@ -145,7 +144,7 @@ class Choice:
         """Once the call has failed for good, its refusals teach nothing: the messages may not have been the cause."""
         first = self._tried[0] if self._tried else self._made
         if first.found and first.stored:
-            call = replace(self._proxied_call(), limits_before=first.stored.limits)
+            call = replace(described(self._call, self._listing, self._windows), limits_before=first.stored.limits)
             self._recent.keep(self._call.tenant, self._listing, self._taken(first.found, call, None).sent)
 
     def accepted(self) -> bool:
@@ -183,21 +182,6 @@ class Choice:
     def _earlier(self) -> Sent | None:
         return self._recent.latest(self._call.tenant, self._listing)
 
-    def _proxied_call(self) -> ProxiedCall:
-        call, listing = self._call, self._listing
-        names = [call.headers.get(name, "") for name in harnesses.SESSION_HEADERS]
-        caller = f"{next(filter(None, names), '')}{call.headers.get(harnesses.AGENT_HEADER, '')}"
-        markers = (marker for known in listing.known[-8:] for marker in known.markers)
-        return ProxiedCall(
-            caller=sha256(caller.encode(errors="replace")).digest()[:8] if caller else b"",
-            at=time.time(),
-            is_long_lived=any("1h" in str(marker.value) for marker in markers),
-            model=model_key(call),
-            reply_tokens=call.body.reply_tokens,
-            listed_window=self._windows.expected(call),
-            names_recall=any(_NAMES_RECALL.search(piece) for piece in (call.body.tools, *listing.head)),
-        )
-
     def _taken(self, found: Found, call: ProxiedCall, cursor: Cursor | None) -> Made:
         stored = self._conversations.take(self._listing, found, call, self._call.labels, cursor)
         outcome = Outcome.WHOLE if stored.parts is None else Outcome.COMPACTED
@@ -208,20 +192,11 @@ class Choice:
         return _sent(stored, found) if stored else Sent(length=0)
 
     def _going_on(self, earlier: Sent, outcome: Outcome | None) -> Made:
-        """The last context plus what is new, or the original if nothing was ever changed."""
-        length = len(self._listing)
-        if earlier.parts is None:
-            return Made(outcome or Outcome.PASSED, replace(earlier, length=length, history_tokens=0, context_tokens=0))
-        new = self._listing.tokens_from(earlier.length, self._count)
-        sizes = {"history_tokens": earlier.history_tokens + new, "context_tokens": earlier.context_tokens + new}
-        parts = [*earlier.parts, *range(earlier.length, length)]
-        return Made(outcome or Outcome.COMPACTED, replace(earlier, length=length, parts=parts, **sizes))
+        usual = Outcome.PASSED if earlier.parts is None else Outcome.COMPACTED
+        return Made(outcome or usual, improvising.going_on(self._listing, earlier, self._count))
 
     def _original(self, made: Made, originals: Originals) -> Made:
-        whole: list[Part] = list(range(len(self._listing)))
-        parts = without_thinking(self._listing, whole, originals.without_thinking)
-        sent = replace(made.sent, parts=None if parts == whole else parts, context_tokens=made.sent.history_tokens)
-        return replace(made, outcome=Outcome.ORIGINAL, sent=replace(sent, originals=originals))
+        return replace(made, outcome=Outcome.ORIGINAL, sent=improvising.original(self._listing, made.sent, originals))
 
     def _original_fits(self, made: Made) -> bool:
         """Where no window is known, or the size is not, the provider will tell."""
@@ -229,18 +204,6 @@ class Choice:
 
     def _shown_window(self, made: Made) -> int:
         return made.stored.limits.window if made.stored else 0
-
-    def _fitted_alone(self, refusal: TooLarge) -> Made:
-        """The whole list is fitted, so that each mark has its message's number. The last memory stays ahead of it."""
-        sent, listing = self._made.sent, self._listing
-        history = listing.tokens_from(0, self._count)
-        model = Model(listing.format, Gauge(), Limits()).refused(refusal, Size(sent.context_tokens or history))
-        kept = _memory_in(sent.parts or ())
-        kept_tokens = sum(part.tokens for part in kept)
-        if fitted := fitted_alone(listing, model.room().tokens - kept_tokens, self._conversations.tokenizer):
-            sizes = {"history_tokens": history, "context_tokens": kept_tokens + fitted[1]}
-            sent = replace(sent, parts=[*kept, *fitted[0]], originals=None, **sizes)
-        return Made(Outcome.FAILED_OPEN, sent)
 
     def _attempt(self, made: Made) -> Attempt:
         self._tried.append(made)
@@ -273,12 +236,3 @@ def _sent(stored: Sendable, found: Found) -> Sent:
         history_tokens=usage.history_tokens,
         context_tokens=usage.history_tokens if stored.parts is None else usage.context_tokens,
     )
-
-
-def _memory_in(parts: Sequence[Part]) -> list[Served]:
-    """With what is carried. A second memory, from an earlier fit without the store, only says what was left out."""
-    found: dict[Kind, Served] = {}
-    for part in parts:
-        if isinstance(part, Served) and part.kind in (Kind.CARRIED, Kind.MEMORY):
-            found.setdefault(part.kind, part)
-    return list(found.values())

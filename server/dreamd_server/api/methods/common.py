@@ -1,0 +1,52 @@
+"""What every group of methods shares."""
+
+import threading
+from collections.abc import Callable, Mapping
+
+import grpc
+
+from dreamd.v1 import memory_pb2 as pb
+from dreamd_server.api import conversions
+from dreamd_server.core.state import Usage
+from dreamd_server.errors import InvalidInput
+from dreamd_server.sessions.requests import check_name, relabelled
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import records
+from dreamd_server.store.records import DEFAULT_TENANT, Record
+
+Call = grpc.ServicerContext
+
+
+def tenant_of(call: Call) -> str:
+    return DEFAULT_TENANT
+
+
+def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
+    if relabelled({}, labels) != dict(labels):
+        raise InvalidInput("a label to filter by has an empty value")
+    return dict(labels)
+
+
+def ending_of(call: Call) -> threading.Event:
+    ended = threading.Event()
+    if not call.add_callback(ended.set):
+        ended.set()
+    return ended
+
+
+class Methods:
+    def __init__(self, sessions: Sessions, outage: Callable[[], str], open_streams: Callable[[], int]) -> None:
+        self._sessions, self._database = sessions, sessions.database
+        self._tokenizer = sessions.tokenizer.name
+        self._outage = outage
+        self._open_streams = open_streams
+
+    def _sessions_of(self, call: Call) -> Sessions:
+        return self._sessions.of(tenant_of(call))
+
+    def _records(self, request: pb.ListSessionsRequest | pb.ListSavingsRequest, most: int, call: Call) -> list[Record]:
+        check_name("page_token", request.page_token, may_be_empty=True)
+        return records.page(self._database, tenant_of(call), request.page_token, label_filter(request.labels), most)
+
+    def _usage(self, usage: Usage) -> pb.Usage:
+        return conversions.usage(usage, self._tokenizer)
