@@ -120,6 +120,7 @@ class Machine(RuleBasedStateMachine):
         conversation, before = self.conversation, self.conversation.end
         was_finished = before.phase == FINISHED
         new = conversation.extend([m for m in moves if m[0] != "pin" or not self.is_synced], task_state)
+        previous = self._context()
         source = self.held if sends_cursor or self.is_synced else self.at_last_append
         request = promises.texts(source) if source else ['"a request that the sidecar never saw"']
         for index, said in enumerate(new):
@@ -133,7 +134,7 @@ class Machine(RuleBasedStateMachine):
             policy=self.policy,
             cursor=Cursor.parse(cursor),
             return_context=True,
-            usage=self.provider.usage(source) if reports and source and source is self.held else None,
+            usage=self.provider.usage(source, self.policy) if reports and source and source is self.held else None,
         )
         if self.is_synced:
             write.keys = [said.key for said in conversation.log]
@@ -151,9 +152,9 @@ class Machine(RuleBasedStateMachine):
                 self._note_a_move(length, is_afresh=False)
         self.at_last_append = whole = self._context()
         assert bool(written.overflow) == (whole is None)
+        answered = whole and promises.spliced(self.held, written.context)
+        self._note_a_call(answered, previous)
         if whole:
-            answered = promises.spliced(self.held, written.context)
-            self._note_a_call(answered)
             if answered.cursor == whole.cursor:
                 promises.check_difference(self.held, written.context, whole)
             else:  # a cut that a branch has committed already is adopted after the answer, like any commit
@@ -328,11 +329,12 @@ class Machine(RuleBasedStateMachine):
         log, context, stored = self.conversation.log[:], self.held, self.stored.stored_messages()
         if len(log) > start:
             self._rewind(start)
+            previous = self.held
             self.conversation.log, self.last_write.request_id = log, next(self.request_ids)
             again = self.rig.sessions.write(self.last_write).context
             self._note_a_move(len(log))
             self.held = self.at_last_append = self._context()
-            self._note_a_call(again and promises.spliced(known, again))
+            self._note_a_call(again and promises.spliced(known, again), previous)
             self.seen["repeated append"] += 1
             assert self.stored.stored_messages() == stored, "a return stored something again"
             if self._must_be_served_again(context):
@@ -360,8 +362,7 @@ class Machine(RuleBasedStateMachine):
     @rule(policy=moves.policies)
     def change_policy(self, policy):
         if policy != self.policy:
-            if policy["model_window_tokens"] != self.policy["model_window_tokens"]:
-                self.provider.change_model()
+            self.provider.change_model()
             self.policy = policy
             self.rig.sessions.update(self.id, policy, {})
             self._note_a_rebuild()
@@ -465,9 +466,8 @@ class Machine(RuleBasedStateMachine):
         """The window may have left less room since."""
         return context and context.usage.context_tokens <= self.provider.least_room(self.policy)
 
-    def _note_a_call(self, context):
-        if context and self.conversation.log:
-            self.calls.note(context)
+    def _note_a_call(self, context, answered=None):
+        self.calls.note(context if self.conversation.log else None, answered)
 
     def _kept_start(self, as_of=None):
         return self.conversation.kept_start(self.policy["keep_tasks"], as_of)

@@ -13,12 +13,13 @@ class PastCalls:
         self._rig, self._session_id = rig, session_id
         self._served, self._looks = [], 0
 
-    def note(self, context):
-        """Unless the session took it for the previous call again."""
-        calls = self._browse(lambda record, _: record.state.account.calls)
-        if calls > len(self._served):
-            self._served.append(context)
-        assert calls == len(self._served) and texts(self._served[-1]) == texts(context), "a call was not recorded"
+    def note(self, context, answered=None):
+        """After a write. The context that its reply `answered` is a call too, if only a read had given it."""
+        new = self._browse(lambda record, _: record.state.account.calls) - len(self._served)
+        given = [each for each in (answered, context) if each]
+        assert new <= len(given), "a call was recorded that nobody made"
+        self._served += given[len(given) - new :]
+        assert not context or texts(self._served[-1]) == texts(context), "a call was not recorded"
 
     def check_some(self, number):
         """Returns how many of them were for messages that the log has set aside since."""

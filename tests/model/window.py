@@ -31,10 +31,12 @@ class Provider:
     def count(self, context):
         return round(self._fixed + self._scale * context.usage.context_tokens)
 
-    def usage(self, context):
+    def usage(self, context, policy):
         """None for a request that it would not have answered."""
         window = self._named_window
         if not context.messages or (window and self.count(context) + _reserve(window) > window):
+            return None
+        if self.count(context) > self._window(policy, self._window_after_refusal):
             return None
         self._note_counted(context)
         return ReportedUsage(input_tokens=self.count(context))
