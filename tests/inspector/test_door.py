@@ -13,6 +13,7 @@ from tests.chat import answer, bulk, system, task, tool_round, user
 from tests.inspector.running import UI, inspecting
 from tests.ports import free_port
 from tests.sidecar import clean_environment
+from tests.transfer.logs.writers import ClaudeLog, write
 
 
 def test_no_answer_comes_without_the_token(inspector, trip):
@@ -120,6 +121,16 @@ def test_a_replay_is_shown_and_its_copy_is_erased_at_the_end(tmp_path):
         replay.process.terminate()
         assert replay.token not in replay.process.communicate()[1] and replay.process.returncode == 0
     assert not list(scratch.iterdir())
+
+
+def test_a_log_too_short_to_be_stored_is_explained_in_place_of_an_empty_page(tmp_path):
+    log = ClaudeLog()
+    log.user("Hello.")
+    log.reply("Hi.")
+    path = write(tmp_path / "c.jsonl", log.rows)
+    ran = subprocess.run([*UI, path], env=clean_environment(), capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert "Cannot show 1 conversation under 32,000 tokens" in ran.stderr
 
 
 def test_what_keeps_it_from_starting_is_one_line(inspector, sidecar, tmp_path):

@@ -45,7 +45,8 @@ def _replayed(paths: tuple[Path, ...]) -> Iterator["dreamd.Client"]:
     """A private sidecar, whose store holds a copy of the logs and so is erased at the end."""
     from dreamd_server.cli.replaying.run import fill_store
     from dreamd_server.cli.temporary_sidecar import temporary_sidecar
-    from dreamd_server.cli.views.terminal import complain, progress, remark
+    from dreamd_server.cli.views.terminal import complain, counted, progress, remark
+    from dreamd_server.proxy.choosing import LEAST_TOKENS
 
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
@@ -55,7 +56,13 @@ def _replayed(paths: tuple[Path, ...]) -> Iterator["dreamd.Client"]:
             remark(text)
         for error in report.errors:
             complain(error)
-        if not report.playbacks:
+        unstored = sum(not each.session_id for each in report.playbacks)
+        if unstored:
+            remark(
+                f"Cannot show {counted(unstored, 'conversation')} under {LEAST_TOKENS:,} tokens of messages, which the"
+                " proxy neither compacts nor stores. `dreamd import` takes logs of any size."
+            )
+        if unstored == len(report.playbacks):
             sys.exit(1)
         with temporary_sidecar("--store", str(store), "--proxy-ttl", "") as client:
             yield client
