@@ -115,4 +115,7 @@ class Gauge(Struct, frozen=True, array_like=True):
             return int((provider_tokens - fixed) / max(scales))
         scale = max(scales) if self.size.media_tokens else scales[0]
         most = (provider_tokens / (1 + _MARGIN) - fixed) / scale
-        return int(max(most - _UNMEASURED_MARGIN * self.unmeasured, most / (1 + _UNMEASURED_MARGIN)))
+        # What was appended is unmeasured, and so is all by which a context outgrows the reported one.
+        beyond_the_reported = (most + _UNMEASURED_MARGIN * self.size.tokens) / (1 + _UNMEASURED_MARGIN)
+        least = most / (1 + _UNMEASURED_MARGIN)
+        return int(max(min(most - _UNMEASURED_MARGIN * self.unmeasured, beyond_the_reported), least))

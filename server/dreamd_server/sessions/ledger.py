@@ -31,6 +31,7 @@ class Ledger:
     def __init__(self, held: Held) -> None:
         self._held, self._state = held, held.record.state
         self._new: list[tuple[Call, Context]] = []
+        self._placed: list[Statement] = []
         self._billed: list[tuple[Call, Billed]] = []
         self._final: list[Bill] = []
 
@@ -38,8 +39,10 @@ class Ledger:
         """Before the write changes anything. Usage may come later than the reply, but not later than the next reply."""
         account, context = self._state.account, self._held.session.context
         is_of_the_answered = account.answered and cursor and cursor.digest == account.answered.call.digest
-        if (usage or has_reply) and cursor and cursor.digest == context.digest and not is_of_the_answered:
+        is_of_this_context = cursor and cursor.digest == context.digest and context.log.last_sequence
+        if (usage or has_reply) and is_of_this_context and not is_of_the_answered:
             self.record(context, at)  # it is new if the model was called with what a read gave
+            self._placed = list(self._rows_of_new_calls())  # before the write can take the log elsewhere
         latest = account.latest
         is_of_the_latest = latest and latest.is_models_turn and (not cursor or cursor.digest == latest.call.digest)
         if latest and is_of_the_latest and (usage or has_reply):
@@ -111,12 +114,17 @@ class Ledger:
     def statements(self) -> Iterator[Statement]:
         """To be read once the new messages have their run, which a call's scene names."""
         key = self._held.record.key
-        yield from (stored.adding(key, call, self._scene_if_changed(context)) for call, context in self._new)
+        yield from self._placed
+        yield from self._rows_of_new_calls()
         yield from (stored.billing(key, call, billed) for call, billed in self._billed)
 
     def count(self) -> None:
         for figures in self._final:
             metrics.count_call(figures)
+
+    def _rows_of_new_calls(self) -> Iterator[Statement]:
+        new, self._new = self._new, []
+        return (stored.adding(self._held.record.key, call, self._scene_if_changed(context)) for call, context in new)
 
     def _count_answered(self) -> None:
         account = self._state.account
