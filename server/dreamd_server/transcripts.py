@@ -68,7 +68,7 @@ def _transcript(text: str, name: str) -> Transcript:
         raise _Flaw(messages[0][0], "is an export, which dreamd reads from a file, and only as it was written")
     if objects and not system and _are_only_records(objects):
         cause = "is no transcript, and no log of Claude Code, Codex, pi or OpenCode as they write it"
-        raise _Flaw(messages[0][0], f"{cause}: nothing in it has a `role`")
+        raise _Flaw(messages[0][0], f"{cause}: nothing in it has a `role`. A log cannot be read from a pipe")
     format = Format.ANTHROPIC if system and not any(map(telltale, objects)) else formats.detect(objects)
 
     recorded = [_recorded(format, "`system`", each, text.count("\n", 0, each[0]) + 1) for each in system]

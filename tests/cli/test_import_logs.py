@@ -40,6 +40,16 @@ def test_log_that_has_grown_is_extended(log, run, client, tmp_path):
     assert len(texts(client, "c1")) == 3
     assert "1 extended" in run("import", path).stdout
     assert texts(client, "c1")[2:] == ["A summary. Go on.", "Done."]
+    assert not client.session("c1").info().calls
+
+
+def test_older_copy_of_a_log_is_already_there(log, run, client, tmp_path):
+    older = write(tmp_path / "older.jsonl", log.rows)
+    log.user("Go on.")
+    log.reply("Done.")
+    run("import", write(tmp_path / "c.jsonl", log.rows))
+    run("import", older)
+    assert texts(client, "c1")[-1] == "Done."
 
 
 def test_session_that_went_another_way_is_not_overwritten(log, run, client, tmp_path):

@@ -1,14 +1,15 @@
 """Sends the sessions of one source to a sidecar."""
 
+import secrets
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
 from itertools import groupby
 
 import dreamd
+from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.errors import InvalidInput
-from dreamd_server.formats import Json, Role
+from dreamd_server.formats import Json, Role, dump
 from dreamd_server.transfer import files
 from dreamd_server.transfer.files import Source
 from dreamd_server.transfer.logs.finding import Kind
@@ -54,28 +55,37 @@ def _imported_story(client: dreamd.Client, story: Story, may_have_grown: bool, d
     try:
         return _imported(client, story.export_lines(), dry_run)
     except dreamd.AlreadyExists:
-        if not (may_have_grown and _extended(client.session(story.session_id), story, dry_run)):
+        if not (may_have_grown and (outcome := _caught_up(client, story, dry_run))):
             raise
-        return Outcome.EXTENDED
+        return outcome
 
 
-def _extended(session: dreamd.Session, story: Story, dry_run: bool) -> bool:
-    """False unless the log has only grown since it was imported. Its last message may have gained blocks."""
-    stored, messages = [entry.message for entry in session.log()], [said.message for said in story.said]
-    end = len(stored)
-    if not (0 < end <= len(messages) and stored[:-1] == messages[: end - 1] and _begins(messages[end - 1], stored[-1])):
-        return False
+def _caught_up(client: dreamd.Client, story: Story, dry_run: bool) -> Outcome | None:
+    """None unless the log or its session is the start of the other. A last message may have gained blocks since."""
+    stored = [entry.message for entry in client.session(story.session_id).log()]
+    messages, end = [said.message for said in story.said], len(stored)
+    if _starts_with(stored, messages):
+        return Outcome.THERE
+    if not _starts_with(messages, stored):
+        return None
     if dry_run:
-        return True
+        return Outcome.EXTENDED
+    # Without asking for contexts, each of which would count as a model call.
     if stored[-1] != messages[end - 1]:
-        with suppress(dreamd.OverBudget):
-            session.rewind(end := end - 1)
+        client.rpc(
+            "RewindSession", pb.RewindSessionRequest(session_id=story.session_id, last_sequence=(end := end - 1))
+        )
     for _, turn in groupby(story.said[end:], lambda said: said.role is Role.ASSISTANT):
-        new = [said.message for said in turn]
-        with suppress(dreamd.OverBudget):  # they are stored all the same
-            session.append(*new, expected_sequence=end)
-        end += len(new)
-    return True
+        new = [pb.Message(json=dump(said.message)) for said in turn]
+        request = pb.AppendMessageRequest(session_id=story.session_id, messages=new, expected_sequence=end)
+        request.request_id = secrets.token_hex(16)
+        end = client.rpc("AppendMessage", request).last_sequence
+    return Outcome.EXTENDED
+
+
+def _starts_with(messages: list[Json], start: list[Json]) -> bool:
+    end = len(start)
+    return 0 < end <= len(messages) and start[:-1] == messages[: end - 1] and _begins(messages[end - 1], start[-1])
 
 
 def _begins(message: Json, earlier: Json) -> bool:

@@ -62,7 +62,9 @@ def _one(playback: Playback) -> Iterator[RenderableType]:
         yield from ("", Chart(sizes), "", _table(playback.savings))
     yield from (one_line(warning, "yellow") for warning in _warnings(playback))
     if playback.calls and not (playback.checkpoints or playback.summarizer_error):
-        hint = " Try a smaller --dream-tokens or --max-context-tokens." * playback.is_estimated
+        hint = " Try a smaller --dream-tokens or --max-context-tokens."
+        if not playback.is_estimated:
+            hint = " The proxy leaves a request alone until its messages have 32,000 tokens."
         yield Text(f"Nothing was worth compacting.{hint}", "dim")
     if playback.session_id:
         yield Text.assemble("Kept as ", (playback.session_id, "bold"))
