@@ -76,4 +76,5 @@ def test_manual_lists_every_event():
     source = "".join(path.read_text() for path in (ROOT / "server").rglob("*.py"))
     events = set(re.findall(r'\blog\.(?:info|warning|error)\(\s*"([^"]+)"', source))
     manual = (ROOT / "docs/monitoring.md").read_text()
-    assert events and not [event for event in events if f"`{event}`" not in manual]
+    assert events
+    assert not [event for event in events if f"`{event}`" not in manual]
