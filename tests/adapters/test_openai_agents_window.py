@@ -133,7 +133,10 @@ async def test_a_question_that_is_too_long_is_clipped_and_stored_once(rig, strea
     await rig.run(bulk(14_000), streamed=streamed)
     assert len(rig.provider.refusals) == 1
     assert [entry.message["role"] async for entry in rig.client.session(rig.session_id).log()] == ["user", "assistant"]
-    assert await rig.error_of_the_estimate() < 200
+    # The task's end clips the question anew, so the forecast is for the next request and not the last.
+    forecast = (await rig.client.session(rig.session_id).info()).usage.request_tokens
+    await rig.run("Thanks.", streamed=streamed)
+    assert forecast == pytest.approx(rig.provider.counts[-1], rel=0.03)
     await rig.assert_each_call_is_billed_once()
 
 

@@ -76,7 +76,10 @@ BUGS = {  # what is replaced and by what; the story that brings it out, if one i
     "bytes are not counted": (media, "within_limits", unchanged, "large images in OPENAI_RESPONSES", "too many bytes"),
     "images give way one by one": (media, "_most_of", unchanged, "many images in ANTHROPIC", "so few images"),
     "usage teaches nothing": (learning, "from_usage", unchanged, "window in OPENAI_CHAT", "passes the model's window"),
-    "a refusal teaches nothing": (learning, "from_refusal", unchanged, "window in ANTHROPIC", "no shorter context"),
+    "a refusal teaches nothing": (
+        *(learning, "from_refusal", unchanged),
+        *("window in ANTHROPIC", "no shorter context|passes the model's window"),
+    ),
     "state is lost with its place": (Log, "states_before", lambda *_: [], "state in ANTHROPIC", "other settings"),
     "a summary stands behind the memory": (Request, "add_first", Request.add, "summaries in ANTHROPIC", "summary"),
     "an approval outlasts its request": (
