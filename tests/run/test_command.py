@@ -8,6 +8,7 @@ import shlex
 import signal
 import struct
 import subprocess
+import sys
 import termios
 
 import pytest
@@ -117,3 +118,19 @@ def test_a_stopped_command_gives_the_shell_its_terminal_and_comes_back(terminal,
     terminal.type("sys.exit(3)\n")
     assert terminal.line_with("dreamd:") == "dreamd: nothing was saved in 2 model calls.\n"
     assert terminal.line_with("status") == "status 3\n"
+
+
+def test_a_ctrl_z_that_is_still_pending_stops_the_run_only_once():
+    script = """
+import os, signal
+from dreamd_server.cli.running import command
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
+os.kill(os.getpid(), signal.SIGTSTP)
+command._take(signal.SIGTSTP)
+"""
+    stops = 0
+    with subprocess.Popen([sys.executable, "-c", script], process_group=0) as run:
+        while os.WIFSTOPPED(status := os.waitpid(run.pid, os.WUNTRACED)[1]):
+            stops += 1
+            os.kill(run.pid, signal.SIGCONT)
+    assert (stops, status) == (1, 0)

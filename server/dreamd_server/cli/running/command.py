@@ -47,8 +47,8 @@ def _take(number: int) -> None:
     """Lets the signal do to this process what it does by default."""
     with suppress(OSError):  # SIGKILL has no handler
         signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)  # before unblocking, or a Ctrl-Z that is still pending would be a stop of its own
     mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
-    signal.raise_signal(number)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
