@@ -33,5 +33,9 @@ class Unavailable(Refusal):
     """The store cannot be reached now; a retry may succeed."""
 
 
+class Damaged(Refusal):
+    """Something in the store is not what was written. No retry helps."""
+
+
 class CannotStart(Exception):
     """A setting, port or store that the server cannot use. Its text is one line for the operator."""

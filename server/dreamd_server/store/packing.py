@@ -1,23 +1,43 @@
-"""How values become the bytes in a row. Part of the store's format."""
+"""How values become the bytes in a row. Part of the store's format.
+
+Each blob holds its own checksum, where a server of schema 1 passes over it: those go on serving in a rolling upgrade.
+What they write has none, unless it is compressed. No flipped bit makes a blob with a checksum read as one of theirs.
+"""
 
 import threading
+from zlib import crc32
 
 import msgspec
 import zstandard
+from msgspec.structs import astuple
 
 from dreamd_server.core.entry import Entry, Facts, Place
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.state import VERSION, State, upgraded_policy
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import parse
 from dreamd_server.store.database import Row
 from dreamd_server.store.runs import Path
 
-_WORTH_COMPRESSING_BYTES = 400
 _MEMORY_LEVEL = 9  # nobody waits for it
+_BEST_RATIO = 2**15  # of zstd: four bytes for a block of 128 KiB
+_CHECKSUM_BYTES = 4
+_SLOT = bytes(_CHECKSUM_BYTES)
+# Schema 1 wrote MessagePack's shortest headers, so a longer one marks a blob that has a checksum.
+_UNCHECKED_FACTS, _CHECKED_FACTS = b"\x93", b"\xdc\x00\x03"
+_CHECKED_STATE, _BRANCHED_STATE = b"\xdf", b"\x94"
+_UNREADABLE = (ValueError, TypeError, AttributeError, msgspec.DecodeError, zstandard.ZstdError)
 
 encode = msgspec.msgpack.Encoder().encode
-_decode_state = msgspec.msgpack.Decoder(State | tuple[State, Path, int]).decode
+_decode_state = msgspec.msgpack.Decoder(State | tuple[State, Path, int, bytes]).decode
 _decode_memory = msgspec.msgpack.Decoder(Memory).decode
 _decode_facts = msgspec.msgpack.Decoder(tuple[Facts, Place, bytes]).decode
+_STATE_HEADER = _CHECKED_STATE + (len(State.__struct_fields__) + 1).to_bytes(4)
+_STATE_SLOT = encode("") + encode(_SLOT)  # one more key, with its value
+
+
+class Corrupt(Exception):
+    """These are not the bytes that were packed. Whoever knows what they belong to names that."""
 
 
 class _Zstandard(threading.local):
@@ -33,18 +53,46 @@ def compress(data: bytes) -> bytes:
     return _zstandard.compress(data)
 
 
-def decompress(data: bytes) -> bytes:
-    return _zstandard.decompress(data)
+def decompress(data: bytes, dictionary: bytes | None = None) -> bytes:
+    try:
+        # A damaged size must not be allocated, and a size of 0 is believed without a look at the checksum.
+        if not 0 < zstandard.frame_content_size(data) <= len(data) * _BEST_RATIO:
+            if data == compress(b""):
+                return b""
+            raise Corrupt
+        if dictionary is None:
+            return _zstandard.decompress(data, allow_extra_data=False)
+        return zstandard.ZstdDecompressor(_dictionary(dictionary)).decompress(data, allow_extra_data=False)
+    except _UNREADABLE:
+        raise Corrupt from None
+
+
+def _checksum(data: bytes) -> bytes:
+    return crc32(data).to_bytes(_CHECKSUM_BYTES)
 
 
 def pack_text(text: str) -> bytes:
-    data = text.encode()
-    return data if len(data) < _WORTH_COMPRESSING_BYTES else compress(data)
+    """Even a short one is a zstd frame, for its checksum."""
+    return compress(text.encode()) if text else b""
 
 
 def unpack_text(data: bytes) -> str:
-    """The frame header is not valid UTF-8, so no text is mistaken for a compressed one."""
-    return (decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data).decode()
+    """Two bytes of the frame header are not valid UTF-8, so even a damaged frame is not taken for plain text."""
+    try:
+        return (decompress(data) if data.startswith(zstandard.FRAME_HEADER) else data).decode()
+    except _UNREADABLE:
+        raise Corrupt from None
+
+
+def unpack_body(data: bytes) -> str:
+    """Without a checksum, it must at least still be JSON."""
+    json = unpack_text(data)
+    if not data.startswith(zstandard.FRAME_HEADER):
+        try:
+            parse(json)
+        except InvalidInput:
+            raise Corrupt from None
+    return json
 
 
 def pack_memory(memory: Memory, merge_state: bytes) -> tuple[bytes, bytes]:
@@ -56,7 +104,7 @@ def pack_memory(memory: Memory, merge_state: bytes) -> tuple[bytes, bytes]:
 
 
 def unpack_merge_state(packed_memory: bytes, data: bytes) -> bytes:
-    return zstandard.ZstdDecompressor(_dictionary(decompress(packed_memory))).decompress(data)
+    return decompress(data, decompress(packed_memory))
 
 
 def _dictionary(data: bytes) -> zstandard.ZstdCompressionDict:
@@ -69,22 +117,50 @@ def unpack_memory(data: bytes) -> Memory:
 
 def pack_state(state: State, path: Path, branches: int) -> bytes:
     """A server of schema 1 cannot read the state of a session that has branched, and so cannot damage that session."""
-    return encode((state, path, branches) if branches else state)
+    data = encode((state, path, branches, _SLOT)) if branches else _STATE_HEADER + encode(state)[3:] + _STATE_SLOT
+    return (checked := data[:-_CHECKSUM_BYTES]) + _checksum(checked)
 
 
 def unpack_state(data: bytes) -> tuple[State, Path, int]:
-    found: State | tuple[State, Path, int] = _decode_state(data)
-    state, path, branches = found if isinstance(found, tuple) else (found, Path(), 0)
+    try:
+        is_checked = data.startswith((_CHECKED_STATE, _BRANCHED_STATE))
+        if is_checked and not data.endswith(_checksum(data[:-_CHECKSUM_BYTES])):
+            raise Corrupt
+        found: State | tuple[State, Path, int, bytes] = _decode_state(data)
+    except _UNREADABLE:
+        raise Corrupt from None
+    state, path, branches = found[:3] if isinstance(found, tuple) else (found, Path(), 0)
     if state.version < VERSION:
         state.version, state.policy = VERSION, upgraded_policy(state.policy)
         state.usage = msgspec.structs.replace(state.usage, max_context_tokens=state.policy.max_context_tokens)
     return state, path, branches
 
 
+def pack_facts(entry: Entry) -> bytes:
+    """The checksum follows the place's last field. It covers the row's sequence and pin too."""
+    head = _CHECKED_FACTS + encode(entry.facts) + encode((*astuple(entry.place), _SLOT))[:-_CHECKSUM_BYTES]
+    tail = encode(entry.basis)
+    return head + _checksum(head + tail + encode((entry.sequence, entry.pin))) + tail
+
+
+def unpack_facts(data: bytes, sequence: int, pin: str) -> tuple[Facts, Place, bytes]:
+    """With the place and the basis."""
+    try:
+        found: tuple[Facts, Place, bytes] = _decode_facts(data)
+    except _UNREADABLE:
+        raise Corrupt from None
+    if not data.startswith(_UNCHECKED_FACTS):
+        tail = encode(found[2])
+        head = data[: -len(tail) - _CHECKSUM_BYTES]
+        if not data.endswith(_checksum(head + tail + encode((sequence, pin))) + tail):
+            raise Corrupt
+    return found
+
+
 def entry_row(run: int, entry: Entry, at: float) -> Row:
     json = entry.json
     size = len(json) if json.isascii() else len(json.encode())
-    content = (entry.pin or None, entry.key or None, encode((entry.facts, entry.place, entry.basis)), pack_text(json))
+    content = (entry.pin or None, entry.key or None, pack_facts(entry), pack_text(json))
     return (
         run,
         entry.sequence,
@@ -98,7 +174,7 @@ def entry_row(run: int, entry: Entry, at: float) -> Row:
 
 def row_entry(row: Row) -> Entry:
     _, sequence, pin, key, packed_facts, body, digest, view, at = row
-    facts, place, basis = _decode_facts(packed_facts)
+    facts, place, basis = unpack_facts(packed_facts, sequence, pin or "")
     return Entry(
-        sequence, unpack_text(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"", at or 0
+        sequence, unpack_body(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"", at or 0
     )
