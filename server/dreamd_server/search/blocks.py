@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from dreamd_server.formats import Format
 from dreamd_server.search import terms
+from dreamd_server.search.document import document
 
 MOST_MESSAGES = 255  # so that a message's offset in its block is one byte
 _FULL_BYTES = 32 * 1024  # a smaller block is rewritten as messages come, which stores each hash only once
@@ -23,8 +24,9 @@ class Block(Struct, frozen=True, array_like=True, gc=False):
     hashes: bytes = b""  # 32 bits each, ascending
     counts: bytes = b""  # for each hash, how many messages have it
     postings: bytes = b""  # for each of those in turn, its offset and how often it has the term
-    lengths: bytes = b""  # for each message, its characters, in 32 bits
+    lengths: bytes = b""  # for each message, its length in terms, in 32 bits
     prompts: bytes = b""  # the offsets of system messages
+    huge: bytes = b""  # the offsets of those whose terms are left out
 
     def postings_of(self, hashes: Sequence[int]) -> list[bytes]:
         known, found = memoryview(self.hashes).cast("I"), []
@@ -53,6 +55,7 @@ class _Growing:
             for hash, start, count in zip(array("I", block.hashes), starts, block.counts, strict=False)
         }
         self._lengths, self._prompts = array("I", block.lengths), bytearray(block.prompts)
+        self._huge = bytearray(block.huge)
         self._posting_bytes = len(block.postings)
 
     def __len__(self) -> int:
@@ -62,7 +65,7 @@ class _Growing:
     def is_full(self) -> bool:
         return len(self) == MOST_MESSAGES or 5 * len(self._postings) + self._posting_bytes >= _FULL_BYTES
 
-    def add(self, counts: Mapping[int, int], length: int, is_prompt: bool) -> None:
+    def add(self, counts: Mapping[int, int], length: int, is_prompt: bool, is_huge: bool) -> None:
         offset, postings = len(self), self._postings
         for hash, count in counts.items():
             postings.setdefault(hash, bytearray()).extend((offset, min(count, terms.MOST_COUNTED)))
@@ -70,12 +73,14 @@ class _Growing:
         self._lengths.append(length)
         if is_prompt:
             self._prompts.append(offset)
+        if is_huge:
+            self._huge.append(offset)
 
     def packed(self) -> bytes:
         hashes = sorted(self._postings)
         postings = [self._postings[hash] for hash in hashes]
         counts = bytes(len(each) // 2 for each in postings)
-        about_messages = self._lengths.tobytes(), bytes(self._prompts)
+        about_messages = self._lengths.tobytes(), bytes(self._prompts), bytes(self._huge)
         return msgspec.msgpack.encode(Block(array("I", hashes).tobytes(), counts, b"".join(postings), *about_messages))
 
 
@@ -101,9 +106,10 @@ def _built(addition: Addition) -> list[tuple[int, int, bytes]]:
     done, hashes = [], dict[str, int]()
     last = addition.first_sequence + len(addition.messages) - 1
     for sequence, (json, is_prompt) in enumerate(addition.messages, addition.first_sequence):
-        counts = terms.counted(text := terms.message_text(addition.format, json))
+        message = document(addition.format, json)
+        counts, length = message.counted()
         hashes.update({term: hashed(term, addition.salt) for term in counts if term not in hashes})
-        block.add({hashes[term]: count for term, count in counts.items()}, len(text), is_prompt)
+        block.add({hashes[term]: count for term, count in counts.items()}, length, is_prompt, message.is_huge)
         if block.is_full or sequence == last:
             done.append((sequence - len(block) + 1, sequence, block.packed()))
             block, hashes = _Growing(Block()), {}

@@ -1,5 +1,6 @@
 """One search: ranks the messages of its scope, then reads the best of them and any that may have the whole query."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from dreamd_server.core.entry import Entry
 from dreamd_server.formats import Reading, Role, read
 from dreamd_server.search import ranking, terms
+from dreamd_server.search.document import document
 from dreamd_server.search.matching import Exactness, Phrase
 from dreamd_server.search.scope import Position, Scope, Strand
 from dreamd_server.search.tally import Tally
@@ -26,6 +28,7 @@ _ROUNDS = 10  # of reading further candidates, while those before turn out to be
 _MOST_WITH_ALL_TERMS, _MOST_OTHERS_WITH_ALL_TERMS = 2_000, 200
 _MOST_OTHER_TOKENS_SCANNED = 25_000  # for a piece of a word, which is in no index
 _OTHER_PROMPTS_WEIGHT = 0.1  # many sessions have the same one
+_QUESTION = re.compile(r"\A(?:wh(?:at|en|ere|ich|om?|ose|y)|how)\b|[?\uff1f\u061f]\Z", re.IGNORECASE)
 
 
 class Hit(Struct, frozen=True):
@@ -56,7 +59,9 @@ class Search:
     def __init__(self, database: Database, query: str) -> None:
         query = terms.readable(query).strip()
         self._words, self._phrase = len(query.split()), Phrase(query)
-        self._terms = sorted(terms.counted(query), key=lambda term: (-len(term), term))[:_MOST_TERMS]
+        self._is_asking = bool(_QUESTION.search(query))
+        self._weights = terms.weights(query)
+        self._terms = sorted(self._weights, key=lambda term: (-len(term), term))[:_MOST_TERMS]
         self._scope = Scope()
         self._tally = Tally(database, self._scope, self._terms)
         self._scores = ranking.Scores({}, {}, set())
@@ -72,7 +77,7 @@ class Search:
     def best(self, limit: int) -> list[Hit]:
         if not self._words:
             return []
-        self._scores = ranking.scores(self._tally)
+        self._scores = ranking.scores(self._tally, self._weights)
         for position in self._tally.prompts & self._scores.own.keys():
             if not self._scope.strand(position).is_home:
                 self._scores.own[position] *= _OTHER_PROMPTS_WEIGHT
@@ -81,8 +86,8 @@ class Search:
         if self._words == 1 or not self._terms:
             self._seek_phrase(self._scope.scan(self._worth_scanning()), limit)
         # A message with none of the words may answer a question, but is no hit for a name, or a phrase that was found.
-        is_a_question = self._words > 1 and not self._exact_hits
-        if is_a_question:
+        # A question that was found has been asked before, or is the user's latest message, and still wants its answer.
+        if self._words > 1 and (self._is_asking or not self._exact_hits):
             self._judge_best(limit + _SPARE, with_neighbours=True)
         return list(islice(self._ranked(), limit))
 
@@ -121,7 +126,7 @@ class Search:
             if position in self._hits or not self._phrase.may_be_in(entry.json):
                 continue
             format = self._scope.strand(position).archive.record.state.format
-            exactness = self._phrase.exactness(terms.message_text(format, entry.json))
+            exactness = self._phrase.exactness(document(format, entry.json).text)
             if exactness >= Exactness.WHOLE:
                 self._judge(position, entry)
             elif exactness:
@@ -132,7 +137,7 @@ class Search:
     def _judge(self, position: Position, entry: Entry) -> None:
         strand = self._scope.strand(position)
         record = strand.archive.record
-        text, is_echo = terms.message_text(record.state.format, entry.json), False
+        (text, speaker), is_echo = document(record.state.format, entry.json), False
         if recalls := self._recalls(position, entry):
             own_text = _without_calls(read(record.state.format, entry.json), recalls)
             is_echo = not self._matches(own_text)
@@ -142,7 +147,7 @@ class Search:
         hit = self._hits[position] = Hit(*about, snippet, exactness, is_echo, strand.branch)
         self._exact_hits += hit.exact and not is_echo and not self._is_others_prompt(position)
         # It may have none of the terms because another word has the same hash.
-        if is_echo or not terms.may_have_any(terms.folded(text), self._terms):
+        if is_echo or not any(terms.may_have_any(terms.folded(part), self._terms) for part in (speaker, text)):
             self._scores.own.pop(position, None)
 
     def _ranked(self) -> Iterator[Hit]:
@@ -172,7 +177,7 @@ class Search:
         return {call.id for reading in readings for call in reading.calls if call.name == RECALL}
 
     def _matches(self, text: str) -> bool:
-        return bool(self._phrase.exactness(text)) or not terms.counted(text).keys().isdisjoint(self._terms)
+        return bool(self._phrase.exactness(text) or terms.counted_among(text, self._terms))
 
 
 def _without_calls(reading: Reading, ids: set[str]) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from itertools import islice
 
@@ -11,6 +11,7 @@ from dreamd_server.search import terms
 _SNIPPET_CHARS = 280
 _PLACES_TRIED = 20
 _OCCURRENCES_TRIED = 10_000
+_MOST_SPACES = 1_000  # in a match that reaches into the next slice of a text
 
 
 class Exactness(IntEnum):
@@ -42,18 +43,29 @@ class Phrase:
             return exactness, _snippet(text, at, len(self._typed))
         return exactness, _snippet(text, _densest(plain, rarities), 0)
 
-    def _find(self, text: str, plain: str) -> tuple[Exactness, int]:
+    def first(self, text: str, offset: int) -> tuple[Exactness, int]:
+        """Where it first stands whole from there on, or else inside a word."""
+        return self._find(text, terms.folded(text), offset, good_enough=Exactness.WHOLE)
+
+    def _find(
+        self, text: str, plain: str, offset: int = 0, good_enough: Exactness = Exactness.AS_TYPED
+    ) -> tuple[Exactness, int]:
         best, at = Exactness.NONE, 0
-        for found in islice(self._pattern.finditer(plain), _OCCURRENCES_TRIED):
-            start, end = found.span()
+        for start, end in islice(self._occurrences(plain, offset), _OCCURRENCES_TRIED):
+            exactness = Exactness.INSIDE_A_WORD
             if self._stands_alone(plain, start, end):
-                if text[start:end] == self._typed:
-                    return Exactness.AS_TYPED, start
-                if best < Exactness.WHOLE:
-                    best, at = Exactness.WHOLE, start
-            elif not best:
-                best, at = Exactness.INSIDE_A_WORD, start
+                exactness = Exactness.AS_TYPED if text[start:end] == self._typed else Exactness.WHOLE
+            if exactness >= good_enough:
+                return exactness, start
+            if exactness > best:
+                best, at = exactness, start
         return best, at
+
+    def _occurrences(self, plain: str, offset: int) -> Iterator[tuple[int, int]]:
+        for start in range(offset, len(plain), terms.SLICE_CHARS):
+            end = start + terms.SLICE_CHARS
+            found = self._pattern.finditer(plain, start, end + len(self._typed) + _MOST_SPACES)
+            yield from (each.span() for each in found if each.start() < end)
 
     def _stands_alone(self, plain: str, start: int, end: int) -> bool:
         before = plain[max(start - 2, 0) : start]
@@ -73,6 +85,8 @@ def _goes_on(word: str, beyond: str) -> bool:
         return False
     if _is_in_words(beyond[0]):
         return True
+    if "@" in word and beyond[0] in ".-+":  # another address: ada@example.com in ada@example.com.au
+        return beyond[1:].isalnum()
     if beyond[0] == "-":
         return "-" in word and beyond[1:].isalnum()
     return beyond[0] == "." and word[-1].isdigit() and beyond[1:].isdigit()
@@ -86,10 +100,17 @@ def _densest(plain: str, rarities: Mapping[str, float]) -> int:
         around = plain[max(at - _SNIPPET_CHARS // 2, 0) : at + _SNIPPET_CHARS // 2]
         return sum(weight for needle, weight in weights.items() if needle in around)
 
-    places = []
+    places: list[int] = []
     for needle in sorted(weights, key=lambda needle: (-weights[needle], needle))[:3]:
-        places += [found.start() for found in islice(re.finditer(re.escape(needle), plain), _PLACES_TRIED)]
+        places += islice(_places(plain, needle), _PLACES_TRIED)
     return max(places, key=weight_around, default=0)
+
+
+def _places(plain: str, needle: str) -> Iterator[int]:
+    at = plain.find(needle)
+    while at >= 0:
+        yield at
+        at = plain.find(needle, at + len(needle))
 
 
 def _snippet(text: str, at: int, length: int) -> str:

@@ -20,16 +20,16 @@ class Scores(Struct):
     with_all_terms: set[Position]
 
 
-def scores(tally: Tally) -> Scores:
+def scores(tally: Tally, weights: Mapping[str, float]) -> Scores:
     own: dict[Position, float] = {}
     rarities, having = {}, []
     fixed = _SATURATION * (1 - _LENGTH_WEIGHT)
-    per_character = _SATURATION * _LENGTH_WEIGHT * tally.messages / max(tally.characters, 1)
+    per_term = _SATURATION * _LENGTH_WEIGHT * tally.messages / max(tally.length, 1)
     for term, postings in tally.postings.items():
         messages = sum(len(pairs) for _, pairs, _ in postings) // 2
-        rarity = math.log(1 + (tally.messages - messages + 0.5) / (messages + 0.5))
+        rarity = weights[term] * math.log(1 + (tally.messages - messages + 0.5) / (messages + 0.5))
         of_term = {
-            start + offset: rarity * count / (count + fixed + per_character * lengths[offset])
+            start + offset: rarity * count / (count + fixed + per_term * lengths[offset])
             for start, pairs, lengths in postings
             for offset, count in zip(pairs[::2], pairs[1::2], strict=True)
         }

@@ -14,6 +14,7 @@ from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import DIALECTS, Format, dump, parse, plain_text
 from dreamd_server.search.across import search_sessions
 from dreamd_server.search.finding import RECALL, Hit, search
+from dreamd_server.search.matching import Exactness, Phrase
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.store import conversations
 from dreamd_server.store.archive import StoredArchive
@@ -42,6 +43,10 @@ _ACROSS_DESCRIPTION = (
 _SESSION = {"type": "string", "description": "Only for a message of another conversation: the name that its hit gave."}
 _UNKNOWN_SESSION = "No related conversation has that name. Copy `session` exactly from a hit, or leave it out."
 _ONLY_THE_LATEST = "\nThere are many related conversations, so only the latest were searched."
+_NOTES = {
+    Exactness.NONE: "; the query does not occur from here on",
+    Exactness.INSIDE_A_WORD: "; from here on the query occurs only as part of a longer word or id",
+}
 _NO_MESSAGES = "This conversation has no earlier messages."
 _HOW = 'Call recall with {"query": "words, a path or an id"} to search, or {"sequence": N} to read message #N.'
 _UNKNOWN_HANDLE = "No messages have that handle. Copy it exactly from the memory or from a shortened output."
@@ -228,10 +233,8 @@ def _page(text: str, asked: _Asked, other_session: str) -> str:
         return f"#{sequence} has only {len(text)} characters."
     note = ""
     if query and len(text) > _PAGE_CHARS:
-        if match := re.compile(re.escape(query), re.IGNORECASE).search(text, offset):
-            offset = max(offset, match.start() - _LEAD_IN_CHARS)
-        else:
-            note = "; the query does not occur from here on"
+        exactness, at = Phrase(query).first(text, offset)
+        offset, note = max(offset, at - _LEAD_IN_CHARS), _NOTES.get(exactness, "")
     end = min(len(text), offset + _PAGE_CHARS)
     if end - offset == len(text):
         return f"#{sequence}\n{text}"
