@@ -146,8 +146,8 @@ def counted_among(text: str, wanted: Iterable[str]) -> dict[str, int]:
     found = dict.fromkeys(wanted, 0)
     for piece in _slices(text):
         plain = folded(piece)
-        if needles := [needle(t) for t, count in found.items() if count < MOST_COUNTED and needle(t) in plain]:
-            may_be_wanted, here = re.compile("|".join(map(re.escape, needles))).search, dict[str, int]()
+        if sought := [term for term, count in found.items() if count < MOST_COUNTED and needle(term) in plain]:
+            may_be_wanted, here = re.compile("|".join(map(_needle_pattern, sought))).search, dict[str, int]()
             _add(here, (each for each in _word_counts(piece).items() if may_be_wanted(folded(each[0]))), _pairs(piece))
             found = {term: count + here.get(term, 0) for term, count in found.items()}
     return {term: min(count, MOST_COUNTED) for term, count in found.items() if count}
@@ -160,6 +160,11 @@ def needle(term: str) -> str:
     if term in ("die", "lie", "tie", "vie"):
         return term[0]
     return term[:-1] if len(term) > 2 and term[-1] in "eily" else term
+
+
+def _needle_pattern(term: str) -> str:
+    """A short number is a piece of most ids, but a term only where no other digit touches it."""
+    return rf"(?<!\d){term}(?!\d)" if term.isdecimal() else re.escape(needle(term))
 
 
 def may_have_any(plain: str, wanted: Iterable[str]) -> bool:
