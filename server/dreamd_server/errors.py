@@ -9,6 +9,10 @@ class InvalidInput(Refusal):
     """Malformed, or past a size limit."""
 
 
+class Unauthenticated(Refusal):
+    """The caller's token is missing, wrong, or was withdrawn during the call."""
+
+
 class NotFound(Refusal):
     """There is no such session."""
 

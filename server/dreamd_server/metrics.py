@@ -109,8 +109,8 @@ def count_call(bill: Bill) -> None:
 
 
 _STORE_GAUGES = {
-    "dreamd_pending_checkpoints": "Checkpoints that are due, in the whole store.",
-    "dreamd_oldest_pending_seconds": "Age of the oldest pending checkpoint, in the whole store.",
+    "dreamd_pending_checkpoints": "Checkpoints that are due, of the tenants served.",
+    "dreamd_oldest_pending_seconds": "Age of the oldest pending checkpoint, of the tenants served.",
     "dreamd_store_bytes": "Size of the whole store.",
     "dreamd_unindexed_sessions": "Sessions that have changed since the search index last took them in.",
 }
@@ -119,7 +119,7 @@ _STORE_SECONDS = 3.0
 
 
 class StoreGauges(Collector):
-    """Read at each scrape. Pods that share a store report the same values; none while it is unreachable."""
+    """Read at each scrape. Pods that share a store and tenants report the same values; none while it is unreachable."""
 
     def __init__(self, measure: Callable[[], tuple[float, ...]]) -> None:
         self._measure = measure

@@ -39,11 +39,13 @@ class Settings:
 
     token: str = _setting("", "Callers must present this token.", secret=True)
     token_file: str = _setting("", "A file that holds the token.")
+    tenant: str = _setting("default", "The tenant of callers with that token, or of all if no token is set up.")
+    tenants_file: str = _setting("", "A file of `TENANT TOKEN` lines, reread when it changes.")
     tls_cert: str = _setting("", "PEM certificate chain; turns TLS on.")
     tls_key: str = _setting("", "PEM private key of the certificate.")
     tls_client_ca: str = _setting("", "PEM authority that callers' certificates must be signed by.")
 
-    workers: int = _setting(4, "Compactor threads.", least=1, most=256)
+    workers: int = _setting(4, "Compactor threads. One more is kept for a tenant that has none.", least=1, most=256)
     lease_seconds: float = _setting(30.0, "How soon a dead server's job is taken over.", least=0.1)
     model: str = _setting("", "The OpenAI-compatible model that writes notes. Built-in summariser if empty.")
     model_key_file: str = _setting("", "A file that holds the model's key, reread when it changes.")

@@ -9,6 +9,7 @@ import dreamd
 from dreamd_server.api.listener import Listener
 from dreamd_server.errors import CannotStart
 from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 from tests.chat import user
 from tests.sidecar import Sidecar, clean_environment
 
@@ -111,4 +112,4 @@ def test_the_command_line_speaks_mutual_tls(mutual, files, session_id):
 )
 def test_unusable_tls_files_do_not_leave_the_server_open(files, names, words):
     with pytest.raises(CannotStart, match=words):
-        Listener(Settings(**{setting: str(files / name) for setting, name in names.items()}))
+        Listener(Settings(**{setting: str(files / name) for setting, name in names.items()}), Tenants(Settings()))

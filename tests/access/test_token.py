@@ -4,10 +4,10 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 import dreamd
 from dreamd.v1 import memory_pb2 as pb
-from dreamd_server.api import access
 from dreamd_server.api.listener import Listener
 from dreamd_server.errors import CannotStart
 from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 from tests.chat import user
 from tests.sidecar import Sidecar, refused
 
@@ -74,13 +74,13 @@ def test_the_client_says_that_the_token_is_wrong(guarded):
 @pytest.mark.parametrize("address", ["0.0.0.0:0", "[::]:0", "192.0.2.1:0", "dreamd.example:0", "localhost.example:0"])
 def test_any_address_beyond_loopback_is_refused_without_a_token(address):
     with pytest.raises(CannotStart, match="DREAMD_TOKEN"):
-        Listener(Settings(listen=address))  # which only checks; it binds at `start`
+        Listener(Settings(listen=address), Tenants(Settings()))  # which only checks; it binds at `start`
 
 
 @pytest.mark.parametrize("text", ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n\r\n", "\n  {} \n"])
 def test_a_token_file_may_be_saved_by_any_editor(tmp_path, text):
     (tmp_path / "token").write_bytes(text.format(TOKEN).encode())
-    assert access.required_token(Settings(token_file=str(tmp_path / "token"))) == TOKEN
+    assert Tenants(Settings(token_file=str(tmp_path / "token"))).admit(TOKEN).tenant == "default"
 
 
 @pytest.mark.parametrize("data", [None, b"", b"\n", b"secret\nsecret", "secret".encode("utf-16"), "secreté".encode()])
@@ -88,5 +88,5 @@ def test_an_unusable_token_file_does_not_leave_the_server_open(tmp_path, data):
     if data is not None:
         (tmp_path / "token").write_bytes(data)
     with pytest.raises(CannotStart) as raised:
-        Listener(Settings(token_file=str(tmp_path / "token")))
+        Tenants(Settings(token_file=str(tmp_path / "token")))
     assert "secret" not in str(raised.value)

@@ -7,7 +7,7 @@ import pytest
 
 from dreamd_server.errors import WrongState
 from dreamd_server.formats import Format
-from dreamd_server.sessions.proxied import expiry
+from dreamd_server.sessions import expiry
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.store import branches
 from tests.chat import bulk, user

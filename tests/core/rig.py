@@ -4,6 +4,7 @@ import json
 import re
 
 from dreamd_server.compactor.backoff import Backoff
+from dreamd_server.compactor.shares import Shares
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.core.policy import Policy
 from dreamd_server.limits import MIB
@@ -58,8 +59,8 @@ class Rig:
     def start(self, database):
         self.database = database
         self.sessions = sessions_on(database)
-        backoff = Backoff(lambda: self.now)
-        self.compactor = Compactor(self.sessions, self.summarizer, self._offload, backoff, lease_seconds=3_600)
+        backoff, shares = Backoff(lambda: self.now), Shares(lambda: ["default", "other"])
+        self.compactor = Compactor(self.sessions, self.summarizer, self._offload, backoff, 3_600, shares)
 
     def settle(self):
         while self.compactor.step():

@@ -1,9 +1,12 @@
 import socket
 from contextlib import ExitStack, closing
+from functools import cache
 
 import pytest
 
 from dreamd_server.proxy.server import Door, Proxy
+from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 from tests.proxy.caller import Caller
 from tests.proxy.doubles import ScriptedConversations
 from tests.proxy.provider import Provider
@@ -25,12 +28,14 @@ def conversations():
 def open_door(provider, conversations):
     """Opens a door of a proxy in this process, and returns its Caller. Both upstreams default to `provider`."""
     with ExitStack() as held:
-        running = held.enter_context(closing(Proxy(conversations)))
+        proxy_with = cache(
+            lambda token: held.enter_context(closing(Proxy(conversations, Tenants(Settings(token=token)))))
+        )
 
-        def open_one(**fields):
+        def open_one(token="", **fields):
             listening = socket.create_server(("127.0.0.1", 0))
             address = f"127.0.0.1:{listening.getsockname()[1]}"
-            return Caller(address, running.open(listening, Door(**provider.settings | fields)))
+            return Caller(address, proxy_with(token).open(listening, Door(**provider.settings | fields)))
 
         yield open_one
 

@@ -15,6 +15,8 @@ from dreamd_server.errors import CannotStart
 from dreamd_server.formats import Format
 from dreamd_server.proxy.server import Door, Proxy
 from dreamd_server.proxy.upstream import proxy_for
+from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 from tests.ports import free_port
 from tests.proxy.provider import AWAIT_HANG_UP, Provider, request, stream
 from tests.sidecar import eventually
@@ -55,12 +57,19 @@ def test_the_token_lets_any_host_name_in_and_is_not_forwarded(open_door, provide
 
 
 def test_no_door_opens_beyond_loopback_without_a_token(conversations, provider):
-    with closing(Proxy(conversations)) as proxy, socket.socket() as unbound, pytest.raises(CannotStart, match="token"):
+    with (
+        closing(Proxy(conversations, Tenants(Settings()))) as proxy,
+        socket.socket() as unbound,
+        pytest.raises(CannotStart, match="token"),
+    ):
         proxy.open(unbound, Door(**provider.settings))
 
 
 def test_no_door_leads_to_itself(conversations):
-    with closing(Proxy(conversations)) as proxy, socket.create_server(("127.0.0.1", 0)) as listening:
+    with (
+        closing(Proxy(conversations, Tenants(Settings()))) as proxy,
+        socket.create_server(("127.0.0.1", 0)) as listening,
+    ):
         door = Door(anthropic_upstream=f"http://localhost:{listening.getsockname()[1]}")
         with pytest.raises(CannotStart, match="own address"):
             proxy.open(listening, door)

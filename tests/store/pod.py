@@ -39,7 +39,7 @@ class Pod:
         self.append(session_id, [message for number in range(count + 1) for message in chat.task(number)])
 
     def claim(self, lease_seconds=600, model=Model.READY):
-        return jobs.claim(self.database, lease_seconds, model)
+        return jobs.claim(self.database, lease_seconds, model, [self.sessions.tenant])
 
     def commit(self, job):
         try:

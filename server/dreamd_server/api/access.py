@@ -1,75 +1,89 @@
-"""Who may call: the token, and TLS."""
+"""Gives each gRPC call its tenant, and ends it if its token is withdrawn."""
 
-import hmac
-import ssl
-from collections.abc import Callable
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from dreamd_server.errors import CannotStart
-from dreamd_server.flag_files import text_of
-from dreamd_server.settings import Settings
+from dreamd_server.errors import Unauthenticated
+from dreamd_server.tenants.grant import Grant
+from dreamd_server.tenants.registry import Tenants
+
+Call = grpc.ServicerContext
+if TYPE_CHECKING:
+    Handler = grpc.RpcMethodHandler[Any, Any]
 
 _OPEN_TO_ALL = "/grpc.health.v1.Health/"
+_GRANT = "dreamd_grant"  # an attribute of each call that was let in
+# A stream that waits for its caller cannot be given a status. It is cancelled, once the others have had theirs.
+_CANCEL_SECONDS = 0.5
 
 
-def required_token(settings: Settings) -> str:
-    if settings.token and settings.token_file:
-        raise CannotStart("give --token or --token-file, not both")
-    token = (text_of("--token-file", settings.token_file) if settings.token_file else settings.token).strip()
-    if (settings.token or settings.token_file) and not (token and token.isascii() and token.isprintable()):
-        raise CannotStart("the token must be one line of ASCII text")
-    return token
+def tenant_of(call: Call) -> str:
+    """Raises Unauthenticated once the call's token has been withdrawn."""
+    grant: Grant = getattr(call, _GRANT)
+    if grant.is_withdrawn:
+        raise Unauthenticated("the token has been withdrawn")
+    return grant.tenant
 
 
-def tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if not (settings.tls_cert or settings.tls_key or settings.tls_client_ca):
-        return None
-    if not (settings.tls_cert and settings.tls_key):
-        raise CannotStart("TLS needs both --tls-cert and --tls-key")
-    _tls_files(settings)  # names a file that cannot be read
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        if settings.tls_client_ca:
-            context.load_verify_locations(settings.tls_client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except ssl.SSLError as error:
-        raise CannotStart(
-            f"the TLS files must be PEM, with an unencrypted key that fits the certificate: {error}"
-        ) from None
-    return context
-
-
-def tls_credentials(settings: Settings) -> grpc.ServerCredentials | None:
-    if not tls_context(settings):  # this checks the files, of which gRPC would only say that it cannot bind
-        return None
-    key, chain, roots = _tls_files(settings)
-    return grpc.ssl_server_credentials([(key, chain)], roots, require_client_auth=bool(roots))
-
-
-def _tls_files(settings: Settings) -> tuple[bytes, bytes, bytes | None]:
-    key, chain = text_of("--tls-key", settings.tls_key), text_of("--tls-cert", settings.tls_cert)
-    authority = text_of("--tls-client-ca", settings.tls_client_ca) if settings.tls_client_ca else ""
-    return key.encode(), chain.encode(), authority.encode() or None
+def on_withdrawal(call: Call, ending: Callable[[], None]) -> None:
+    call_off = getattr(call, _GRANT).on_withdrawal(ending)
+    if not call.add_callback(call_off):
+        call_off()
 
 
 class TokenCheck(grpc.ServerInterceptor):
-    def __init__(self, token: str) -> None:
-        self._expected = f"Bearer {token}".encode()
-        # As a stream, it answers a call of any shape without reading the request.
-        self._refusal: grpc.RpcMethodHandler[Any, Any] = grpc.stream_stream_rpc_method_handler(
-            lambda _, call: call.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
-        )
+    """It runs in the one thread that takes all calls, so it leaves anything that may block to the call's own."""
+
+    def __init__(self, tenants: Tenants) -> None:
+        self._tenants = tenants
 
     def intercept_service(
         self,
-        continuation: "Callable[[grpc.HandlerCallDetails], grpc.RpcMethodHandler[Any, Any] | None]",
+        continuation: "Callable[[grpc.HandlerCallDetails], Handler | None]",
         handler_call_details: grpc.HandlerCallDetails,
-    ) -> "grpc.RpcMethodHandler[Any, Any] | None":
+    ) -> "Handler | None":
+        handler = continuation(handler_call_details)
+        if handler is None or handler_call_details.method.startswith(_OPEN_TO_ALL):
+            return handler
         given = str(dict(handler_call_details.invocation_metadata or ()).get("authorization", ""))
-        is_allowed = hmac.compare_digest(given.encode(errors="replace"), self._expected)
-        if is_allowed or handler_call_details.method.startswith(_OPEN_TO_ALL):
-            return continuation(handler_call_details)
-        return self._refusal
+        token = given.removeprefix("Bearer ") if given.startswith("Bearer ") else ""
+        coding = handler.request_deserializer, handler.response_serializer
+        if handler.unary_unary and (grant := self._tenants.known(token)):
+            return grpc.unary_unary_rpc_method_handler(partial(_single, handler.unary_unary, grant), *coding)
+        # As a stream, a call of any shape can be refused before its request is read.
+        return grpc.stream_stream_rpc_method_handler(partial(self._stream, handler, token), *coding)
+
+    def _stream(self, handler: "Handler", token: str, requests: Iterator[Any], call: Call) -> Iterator[Any]:
+        try:
+            if not (grant := self._tenants.admit(token)):
+                raise Unauthenticated("the token is missing or wrong")
+            setattr(call, _GRANT, grant)
+            on_withdrawal(call, lambda: threading.Timer(_CANCEL_SECONDS, call.cancel).start())
+            yield from _while_allowed(_responses(handler, _while_allowed(requests, call), call), call)
+        except Unauthenticated as refusal:
+            call.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
+
+
+def _single(behaviour: Callable[[Any, Call], Any], grant: Grant, request: Any, call: Call) -> Any:
+    setattr(call, _GRANT, grant)
+    return behaviour(request, call)
+
+
+def _responses(handler: "Handler", requests: Iterator[Any], call: Call) -> Iterator[Any]:
+    behaviour: Any = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
+    for request in [requests] if handler.request_streaming else islice(requests, 1):
+        answer = behaviour(request, call)
+        yield from answer if handler.response_streaming else [answer]
+
+
+def _while_allowed(messages: Iterator[Any], call: Call) -> Iterator[Any]:
+    """The end is checked too, or a stream that was cut short would seem whole."""
+    for message in messages:
+        tenant_of(call)
+        yield message
+    tenant_of(call)

@@ -24,6 +24,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["MemoryService"]
 
 _CODES: dict[type[Exception], StatusCode] = {
     errors.InvalidInput: StatusCode.INVALID_ARGUMENT,
+    errors.Unauthenticated: StatusCode.UNAUTHENTICATED,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.AlreadyExists: StatusCode.ALREADY_EXISTS,
     errors.MovedOn: StatusCode.ABORTED,

@@ -16,10 +16,12 @@ from grpc_reflection.v1alpha import reflection
 from dreamd_server import limits
 from dreamd_server.api import access
 from dreamd_server.api.handlers import SERVICE
+from dreamd_server.api.tls import tls_credentials
 from dreamd_server.errors import CannotStart
 from dreamd_server.logs import log
 from dreamd_server.proxy.door import is_loopback
 from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 
 _DRAIN_SECONDS = 2
 _SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
@@ -47,7 +49,9 @@ def check_reach(host: str, port: int, has_token: bool, has_tls: bool) -> None:
     if is_loopback(host):
         return
     if not has_token:
-        raise CannotStart(f"{host}:{port} can be reached from other hosts, so it needs DREAMD_TOKEN or --token-file")
+        raise CannotStart(
+            f"{host}:{port} can be reached from other hosts, so it needs DREAMD_TOKEN, --token-file or --tenants-file"
+        )
     if not has_tls:
         log.warning("the token and all messages cross the network unencrypted; see --tls-cert")
 
@@ -64,22 +68,22 @@ def _socket_path(address: str) -> str:
 class Listener:
     """Checks its settings when made, so that a bad one is refused before any store is opened."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tenants: Tenants) -> None:
         self.address = settings.listen
-        self._token = access.required_token(settings)
-        self._credentials = access.tls_credentials(settings)
+        self._tenants = tenants
+        self._credentials = tls_credentials(settings)
         self._path: str | None = None
         if self.address.startswith("unix:"):
             self._path = _socket_path(self.address)
             return
         host, port = host_and_port("--listen", self.address)
         self.address = f"{host}:{port}"
-        check_reach(host, port, has_token=bool(self._token), has_tls=bool(self._credentials))
+        check_reach(host, port, has_token=tenants.needs_token, has_tls=bool(self._credentials))
 
     def start(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]", held: ExitStack) -> None:
         server = grpc.server(
             ThreadPoolExecutor(_THREADS, "request"),
-            interceptors=[access.TokenCheck(self._token)] if self._token else None,
+            interceptors=[access.TokenCheck(self._tenants)],
             options=_OPTIONS,
             maximum_concurrent_rpcs=_THREADS,
         )

@@ -7,8 +7,8 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from dreamd_server import metrics
-from dreamd_server.api import access
 from dreamd_server.api.listener import check_reach, host_and_port
+from dreamd_server.api.tls import tls_context
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats import Format
 from dreamd_server.proxy.calls import Outcome
@@ -16,14 +16,15 @@ from dreamd_server.proxy.door import Door
 from dreamd_server.proxy.faults import STATUSES
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.settings import Settings
+from dreamd_server.tenants.registry import Tenants
 
 if TYPE_CHECKING:
     from dreamd_server.proxy.server import OpenDoor, Proxy
 
 
 class LazyProxy:
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+    def __init__(self, sessions: Sessions, tenants: Tenants) -> None:
+        self._sessions, self._tenants = sessions, tenants
         self._proxy: Proxy | None = None
         self._lock = threading.Lock()
         apis = [*(format.name.lower() for format in Format), "count_tokens"]
@@ -34,7 +35,7 @@ class LazyProxy:
         from dreamd_server.proxy.server import Proxy
 
         with self._lock:
-            self._proxy = self._proxy or Proxy(ProxiedConversations(self._sessions))
+            self._proxy = self._proxy or Proxy(ProxiedConversations(self._sessions), self._tenants)
             return self._proxy.open(listening, door)
 
     def close(self) -> None:
@@ -46,15 +47,15 @@ class LazyProxy:
 class ProxyListener:
     """The door that the settings ask for, if any. Like Listener, it checks them when it is made."""
 
-    def __init__(self, settings: Settings) -> None:
-        token, tls = access.required_token(settings), access.tls_context(settings)
-        self._door = Door(settings.openai_upstream, settings.anthropic_upstream, token, tls=tls)
+    def __init__(self, settings: Settings, tenants: Tenants) -> None:
+        tls = tls_context(settings)
+        self._door = Door(settings.openai_upstream, settings.anthropic_upstream, tls=tls)
         self._address = host_and_port("--proxy-listen", settings.proxy_listen) if settings.proxy_listen else None
         if self._address is None:
             return
         if not (settings.openai_upstream or settings.anthropic_upstream):
             raise CannotStart("--proxy-listen needs --openai-upstream, --anthropic-upstream or both")
-        check_reach(*self._address, has_token=bool(token), has_tls=bool(tls))
+        check_reach(*self._address, has_token=tenants.needs_token, has_tls=bool(tls))
 
     def start(self, proxy: LazyProxy, held: ExitStack) -> str:
         """Returns its URL, with the port that it got; empty if it is off."""

@@ -17,6 +17,7 @@ from dreamd_server.api.servicer import MemoryService
 from dreamd_server.compactor.backoff import Backoff
 from dreamd_server.compactor.child import Child
 from dreamd_server.compactor.pool import Pool
+from dreamd_server.compactor.shares import SPARE_WORKERS, Shares
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.errors import Refusal
 from dreamd_server.memory import summarizers
@@ -31,6 +32,7 @@ from dreamd_server.settings import Settings
 from dreamd_server.store import index, jobs
 from dreamd_server.store.database import Database
 from dreamd_server.store.opening import open_database
+from dreamd_server.tenants.registry import REREAD_SECONDS, Tenants
 
 if TYPE_CHECKING:
     from dreamd_server.proxy.server import OpenDoor
@@ -57,17 +59,18 @@ def _is_reachable(database: Database) -> bool:
     return True
 
 
-def _measured(database: Database) -> tuple[float, ...]:
-    backlog = jobs.backlog(database)
+def _measured(database: Database, tenants: Tenants) -> tuple[float, ...]:
+    backlog = jobs.backlog(database, tenants.served())
     return backlog.pending, backlog.oldest_seconds, database.read("store_bytes")[0][0], index.lag(database)
 
 
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
     allocator.share_one_heap()
-    listener, ttl = Listener(settings), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
+    tenants = Tenants(settings)
+    listener, ttl = Listener(settings, tenants), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
     proxy_ttl = expiry.ttl_seconds("--proxy-ttl", settings.proxy_ttl)
-    proxy_listener = ProxyListener(settings)
+    proxy_listener = ProxyListener(settings, tenants)
     pool, backoff, ready = Pool(), Backoff(), threading.Event()
     with ExitStack() as held:
         tokenizer = tokens.load(settings.tokenizer)
@@ -77,28 +80,31 @@ def serving(settings: Settings) -> Iterator[Serving]:
         cache = SessionCache(database, tokenizer.count, settings.cache_mb * limits.MIB, on_work=pool.wake)
         sessions = Sessions(cache, tokenizer, settings.policy)
 
-        gauges = metrics.StoreGauges(lambda: _measured(database))
+        gauges = metrics.StoreGauges(lambda: _measured(database, tenants))
         prometheus_client.REGISTRY.register(gauges)
         held.callback(prometheus_client.REGISTRY.unregister, gauges)
         ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
-        service = MemoryService(sessions, lambda: backoff.error, lambda: streams.taken)
+        service = MemoryService(sessions, backoff.error_for, lambda: streams.taken)
         appends = KeptStreams()
         listener.start(method_handlers(service, requests, streams, appends), held)
         held.callback(appends.close)
 
-        compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds)
-        pool.start_workers(compactor.step, settings.workers)
+        shares = Shares(tenants.served, settings.workers)
+        compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds, shares)
+        pool.start_workers(compactor.step, settings.workers + SPARE_WORKERS)
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
-        pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl), min(filter(None, (_SWEEP_SECONDS, ttl, proxy_ttl))))
+        pool.repeat(tenants.reread, REREAD_SECONDS)
+        sweep_seconds = min(filter(None, (_SWEEP_SECONDS, ttl, proxy_ttl)))
+        pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl, tenants.served()), sweep_seconds)
         pool.repeat(indexing.Indexer(database, child).step, indexing.STEP_SECONDS)
-        upgrade = Upgrade(sessions)
+        upgrade = Upgrade(sessions, tenants.served)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
         held.callback(pool.stop)
 
-        proxy = held.enter_context(closing(LazyProxy(sessions)))
+        proxy = held.enter_context(closing(LazyProxy(sessions, tenants)))
         proxy_url = proxy_listener.start(proxy, held)
 
         ready.set()

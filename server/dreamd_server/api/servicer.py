@@ -195,5 +195,5 @@ class MemoryService(CallMethods, SearchMethods):
     def _session(self, record: Record, memory: str = "") -> pb.Session:
         error = ""
         if record.state.pending:
-            error = self._pending_error(record) or self._outage()
+            error = self._pending_error(record) or self._outage(record.tenant)
         return conversions.session(record, self._tokenizer, error, memory)

@@ -15,6 +15,7 @@ _FIRST_SECONDS, _MOST_SECONDS = 1.0, 60.0
 _NEVER_THE_INPUT = ("throttled", "quota", "auth", "connection")
 _SESSIONS_THAT_MAKE_AN_OUTAGE = 3
 _JOBS_REMEMBERED = 4_096
+_FOR_OTHER_TENANTS = "the model is failing, and will be tried again"
 
 _JobKey = tuple[int, int]  # its session's key and its checkpoint's number
 
@@ -34,6 +35,7 @@ class Call(Struct, eq=False):
     """One attempt's use of the model."""
 
     job: _JobKey
+    tenant: str
     failures_before: int  # in this process, which orders the call among them
 
 
@@ -42,6 +44,7 @@ class Backoff:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.error = ""  # of the outage that is going on
+        self._private_to: str | None = None  # the tenant whose segment may have caused that error
         self._clock = clock
         self._lock = threading.Lock()
         self._waits = 0
@@ -58,9 +61,13 @@ class Backoff:
         with self._lock:
             return not self.error or (self._clock() >= max(self._until, self._asked_until) and self._probe is None)
 
-    def begin(self, job: _JobKey, may_probe: bool = True) -> Call:
+    def error_for(self, tenant: str) -> str:
         with self._lock:
-            call = Call(job, self._failures)
+            return self.error if not self.error or self._private_to in (None, tenant) else _FOR_OTHER_TENANTS
+
+    def begin(self, job: _JobKey, may_probe: bool = True, tenant: str = "") -> Call:
+        with self._lock:
+            call = Call(job, tenant, self._failures)
             if self.error and may_probe:
                 self._probe = call
             return call
@@ -89,6 +96,7 @@ class Backoff:
             blame = Blame.MODEL if outage.reason in _NEVER_THE_INPUT else self._blame(call.job, outage)
             if blame is Blame.MODEL:
                 self._back_off(outage)
+                self._private_to = None if outage.reason in _NEVER_THE_INPUT else call.tenant
             return blame
 
     def _blame(self, job: _JobKey, outage: Outage) -> Blame:

@@ -63,6 +63,7 @@ def _cause_of(error: BaseException) -> str:
 def log_fields(job: Job) -> dict[str, object]:
     segment = job.segment
     return {
+        "tenant": job.tenant,
         "session_id": job.session_id,
         "checkpoint": segment.number,
         "first_sequence": segment.first_sequence,

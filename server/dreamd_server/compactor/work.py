@@ -11,6 +11,7 @@ from dreamd_server.compactor import setbacks
 from dreamd_server.compactor.backoff import Backoff, Call, wait_seconds
 from dreamd_server.compactor.child import ChildFailed
 from dreamd_server.compactor.setbacks import log_fields
+from dreamd_server.compactor.shares import Shares
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
 from dreamd_server.core import outlines
 from dreamd_server.core.entry import Entry
@@ -34,13 +35,20 @@ class Compactor:
     """Safe for several threads, each of which calls `step`."""
 
     def __init__(
-        self, sessions: Sessions, model: Summarizer | None, offload: Offload, backoff: Backoff, lease_seconds: float
+        self,
+        sessions: Sessions,
+        model: Summarizer | None,
+        offload: Offload,
+        backoff: Backoff,
+        lease_seconds: float,
+        shares: Shares | None = None,
     ) -> None:
         self.lease_seconds = lease_seconds
         self._sessions, self._database = sessions, sessions.database
         self._model = model
         self._offload = offload
         self._backoff = backoff
+        self._shares = shares or Shares()
         self._claiming = threading.Lock()
         self._running: dict[bytes, Job] = {}
 
@@ -70,20 +78,22 @@ class Compactor:
     def _claim(self) -> tuple[Job, Call] | None:
         with self._claiming:  # so that an outage has one probe
             model = Model.ABSENT if not self._model else Model.READY if self._backoff.allows_a_call else Model.RESTING
-            job = jobs.claim(self._database, self.lease_seconds, model)
+            tenants = self._shares.in_line([job.tenant for job in list(self._running.values())])
+            job = jobs.claim(self._database, self.lease_seconds, model, tenants) if tenants else None
             if not job:
                 return None
+            self._shares.take_turn(job.tenant)
             if job.notes is None and job.summarizer != BUILTIN:
                 self._begin_notes(job)
             self._running[job.lease] = job
             needs_model = job.state in (JobState.DRAFT, JobState.CONDENSE)
-            return job, self._backoff.begin((job.session_key, job.segment.number), may_probe=needs_model)
+            return job, self._backoff.begin((job.session_key, job.segment.number), needs_model, job.tenant)
 
     def _begin_notes(self, job: Job) -> None:
         if not (job.failures or job.rejections):
             metrics.QUEUE_SECONDS.observe(max(job.age_seconds, 0))
         if job.state is JobState.BUILD_WITHOUT_MODEL:
-            outage = self._model and (job.failure or self._backoff.error)
+            outage = self._model and (job.failure or self._backoff.error_for(job.tenant))
             setbacks.take_builtin_notes(job, f"an outage: {outage}" if outage else "")
 
     def _attempt(self, job: Job, call: Call) -> str:

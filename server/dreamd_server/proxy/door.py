@@ -38,7 +38,6 @@ class Door:
 
     openai_upstream: str = ""  # as OpenAI's SDKs take it, usually with /v1
     anthropic_upstream: str = ""  # as Anthropic's take it, without
-    token: str = field(default="", repr=False)
     labels: Mapping[str, str] = field(default_factory=dict)  # for the conversations that start here
     other_paths: Provider | None = None  # gets each request that shows no sign of being for the other provider
     tls: ssl.SSLContext | None = None

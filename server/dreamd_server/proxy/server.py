@@ -22,6 +22,7 @@ from dreamd_server.proxy.faults import Fault
 from dreamd_server.proxy.forwarding import Forwarder
 from dreamd_server.proxy.replying import remove_added_headers
 from dreamd_server.proxy.upstream import HEADER_BYTES, HEADERS, Upstreams
+from dreamd_server.tenants.registry import Tenants
 
 __all__ = ["Door", "OpenDoor", "Proxy", "Tally"]
 
@@ -30,11 +31,11 @@ _DRAIN_SECONDS = 2
 _BACKLOG = 1024
 
 
-def _check(listening: socket.socket, door: Door) -> None:
+def _check(listening: socket.socket, door: Door, tenants: Tenants) -> None:
     if listening.family not in (socket.AF_INET, socket.AF_INET6):
         return
     host, port = listening.getsockname()[:2]
-    if not (is_loopback(host) or door.token):
+    if not (is_loopback(host) or tenants.needs_token):
         raise CannotStart(f"the proxy on {host} can be reached from other hosts, so it needs a token")
     for provider in Provider:
         url = URL(door.upstream(provider))
@@ -44,7 +45,8 @@ def _check(listening: socket.socket, door: Door) -> None:
 
 
 class _Handler:
-    def __init__(self, door: Door, conversations: Conversations, forwarder: Forwarder) -> None:
+    def __init__(self, door: Door, conversations: Conversations, forwarder: Forwarder, tenants: Tenants) -> None:
+        self._tenants = tenants
         self._door, self._conversations, self._forwarder = door, conversations, forwarder
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -54,7 +56,9 @@ class _Handler:
             request = request.clone(rel_url=URL(request.raw_path.removeprefix(prefix), encoded=True))
         provider = routes.provider_of(self._door, request.raw_path, request.headers)
         try:
-            return await self._answer(request, provider)
+            grant = await access.grant_of(self._tenants, request.headers)
+            with access.until_withdrawn(grant, request.transport):
+                return await self._answer(request, provider, grant.tenant)
         except Fault as fault:
             log.warning("the proxy refused a request", cause=fault.cause, reason=str(fault))
             return _refusal(provider, fault)
@@ -66,8 +70,7 @@ class _Handler:
                 request.transport.close()  # a reply has begun, and must not seem whole
             return _refusal(provider, Fault("internal", "the proxy had a fault; its log says where"))
 
-    async def _answer(self, request: web.Request, provider: Provider | None) -> web.StreamResponse:
-        tenant = access.tenant_of(self._door, request.headers)
+    async def _answer(self, request: web.Request, provider: Provider | None, tenant: str) -> web.StreamResponse:
         if request.path in ("/mcp", "/mcp/"):
             recall_server = await asyncio.to_thread(import_module, "dreamd_server.proxy.recall_server")
             reply: web.StreamResponse = await recall_server.answer(request, self._conversations, tenant)
@@ -100,8 +103,8 @@ class OpenDoor:
 class Proxy:
     """Its methods are for any thread but its own."""
 
-    def __init__(self, conversations: Conversations) -> None:
-        self._conversations = conversations
+    def __init__(self, conversations: Conversations, tenants: Tenants) -> None:
+        self._conversations, self._tenants = conversations, tenants
         self._doors: dict[OpenDoor, AsyncExitStack] = {}
         self._is_closed = False
         self._loop = asyncio.new_event_loop()
@@ -111,7 +114,7 @@ class Proxy:
 
     def open(self, listening: socket.socket, door: Door) -> OpenDoor:
         """Takes the socket over, unless it raises CannotStart."""
-        _check(listening, door)
+        _check(listening, door, self._tenants)
         return self._run(self._open(listening, door))
 
     def close_door(self, opened: OpenDoor) -> None:
@@ -142,7 +145,8 @@ class Proxy:
         async with AsyncExitStack() as held:
             upstreams = Upstreams([url for url in map(door.upstream, Provider) if url])
             held.push_async_callback(upstreams.close)
-            handler = _Handler(door, self._conversations, Forwarder(door, self._conversations, upstreams, opened.tally))
+            forwarder = Forwarder(door, self._conversations, upstreams, opened.tally)
+            handler = _Handler(door, self._conversations, forwarder, self._tenants)
             app = web.Application()
             app.router.add_route("*", r"/{path:[\s\S]*}", handler.handle)
             app.on_response_prepare.append(remove_added_headers)

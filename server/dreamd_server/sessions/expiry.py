@@ -2,8 +2,11 @@
 
 import re
 import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from dreamd_server.errors import CannotStart
+from dreamd_server.logs import described, log
 from dreamd_server.sessions.proxied import expiry as conversations
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import erasing, records
@@ -12,6 +15,7 @@ from dreamd_server.store.database import Database
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _HIDDEN_SECONDS = 3_600  # a hidden session younger than this may be an import at work
 _AT_ONCE = 500
+_KINDS = ("sessions", "conversations", "branches")
 
 
 def ttl_seconds(flag: str, text: str) -> float | None:
@@ -30,13 +34,30 @@ def finish_deletes(database: Database) -> int:
     return len(hidden)
 
 
-def sweep(sessions: Sessions, ttl: float | None, proxy_ttl: float | None = None) -> int:
-    """Returns how many it erased. Only this tenant's sessions expire."""
-    database, now = sessions.database, time.time()
-    erased, after = finish_deletes(database) + conversations.sweep(sessions, proxy_ttl), ""
-    while ttl and (ids := records.ids_unchanged_since(database, sessions.tenant, now - ttl, after, _AT_ONCE)):
-        erased += sum(sessions.delete(id, unchanged_since=now - ttl) for id in ids)
-        after = ids[-1]
+def sweep(
+    sessions: Sessions, ttl: float | None, proxy_ttl: float | None = None, tenants: Iterable[str] | None = None
+) -> int:
+    """Returns how many it erased. Only those of the `tenants` expire, which by default is that of `sessions`."""
+    erased = finish_deletes(sessions.database)
+    for tenant in [sessions.tenant] if tenants is None else tenants:
+        counts: Counter[str] = Counter()
+        try:
+            for kind in _expiring(sessions.of(tenant), ttl, proxy_ttl):
+                counts[kind] += 1
+        except Exception as error:  # one tenant's damaged session must not keep the others' from expiring
+            log.error("expiry failed", tenant=tenant, error=described(error))
+        if counts:
+            log.info("sessions expired", tenant=tenant, **{kind: counts[kind] for kind in _KINDS})
+        erased += counts.total()
     if erased:
-        database.scrub()
+        sessions.database.scrub()
     return erased
+
+
+def _expiring(sessions: Sessions, ttl: float | None, proxy_ttl: float | None) -> Iterator[str]:
+    """Yields the kind of each thing as it is erased."""
+    yield from conversations.expiring(sessions, proxy_ttl)
+    now, after = time.time(), ""
+    while ttl and (ids := records.ids_unchanged_since(sessions.database, sessions.tenant, now - ttl, after, _AT_ONCE)):
+        yield from ("sessions" for id in ids if sessions.delete(id, unchanged_since=now - ttl))
+        after = ids[-1]

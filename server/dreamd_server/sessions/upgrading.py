@@ -1,5 +1,7 @@
 """Has the memories that an older dreamd wrote built again, a few sessions at a time."""
 
+from collections.abc import Callable, Collection
+
 from dreamd_server.logs import described, log
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
@@ -8,7 +10,8 @@ _SESSIONS_AT_ONCE = 8
 
 
 class Upgrade:
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: Sessions, tenants: Callable[[], Collection[str]] | None = None) -> None:
+        self._tenants = tenants or (lambda: [sessions.tenant])  # nothing here would rebuild another's
         self._sessions, self._database = sessions, sessions.database
         self._after_key: int | None = 0  # how far this pass over the store has come; None once it is over
 
@@ -23,9 +26,11 @@ class Upgrade:
         if not found:
             self._after_key = None
             return
-        room = max(_SESSIONS_AT_ONCE - jobs.backlog(self._database).rebuilding_sessions, 0)
+        tenants = self._tenants()
+        room = max(_SESSIONS_AT_ONCE - jobs.backlog(self._database, tenants).rebuilding_sessions, 0)
         for key, tenant, session_id in found[:room]:
-            self._reopen(tenant, session_id, is_in_use=False)
+            if tenant in tenants:
+                self._reopen(tenant, session_id, is_in_use=False)
             self._after_key = key
 
     def start_over(self) -> None:

@@ -12,6 +12,7 @@ from dreamd_server.memory.protocol import Built
 from dreamd_server.store import packing
 from dreamd_server.store.archive import StoredArchive, row_segment
 from dreamd_server.store.database import Conflict, Database, Row, Statement
+from dreamd_server.store.records import DEFAULT_TENANT
 
 _DRAFTED_AHEAD = 16  # of one session's last commit
 
@@ -63,10 +64,12 @@ class Job(Struct):
         return self.run, self.segment.number, self.lease
 
 
-def claim(database: Database, lease_seconds: float, model: Model) -> Job | None:
-    """Leases the most urgent job that is due. Its query is the only place that decides what is due."""
+def claim(
+    database: Database, lease_seconds: float, model: Model, tenants: Iterable[str] = (DEFAULT_TENANT,)
+) -> Job | None:
+    """Leases the most urgent job of the first tenant that has one due. Its query alone decides what is due."""
     lease = secrets.token_bytes(16)
-    arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1)
+    arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1, _spaced(tenants))
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
         state, instructions, notes, was_abandoned, run, *plain_columns = row[6:]
         texts = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
@@ -74,6 +77,10 @@ def claim(database: Database, lease_seconds: float, model: Model) -> Job | None:
         rest: Row = [bool(was_abandoned), key, tenant, id or "", run, *plain_columns]
         return Job(row_segment(row), lease, JobState(state), *texts, *rest)
     return None
+
+
+def _spaced(tenants: Iterable[str]) -> str:
+    return f" {' '.join(tenants)} "
 
 
 def check_lease(database: Database, job: Job) -> None:
@@ -154,13 +161,11 @@ def restoring_scrap(run: int, segment: Segment, attempt: int, at: float, summari
 
 
 class Backlog(NamedTuple):
-    """Of the whole store."""
-
     pending: int
     oldest_seconds: float  # since it was cut, or reopened
     rebuilding_sessions: int  # less those that are held up by a failure
 
 
-def backlog(database: Database) -> Backlog:
-    ((pending, age, rebuilding),) = database.read("backlog")
+def backlog(database: Database, tenants: Iterable[str] = (DEFAULT_TENANT,)) -> Backlog:
+    ((pending, age, rebuilding),) = database.read("backlog", _spaced(tenants))
     return Backlog(int(pending), float(age), rebuilding)

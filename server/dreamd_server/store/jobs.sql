@@ -2,7 +2,8 @@
 
 -- name: claim_job
 -- $3 is the model: 'ready', 'resting' or 'absent'. $4 is how many of a session's pending checkpoints to look at.
--- Live sessions come first, and within them the head of every backlog before the rest of any.
+-- $5 has the tenants whose jobs may be taken, between spaces and in the order of their turns.
+-- Of a tenant's, live sessions come first, and within them the head of every backlog before the rest of any.
 -- Only the log's checkpoints count, and of those only the ones in the same run as the first that is pending.
 -- A job that keeps failing lets others try the model, which shows whether the fault is its own.
 -- An outer join makes any planner start from the few sessions that have work, and not from all checkpoints.
@@ -30,8 +31,9 @@ WHERE (session_key, number) = (
         WHEN c.first_sequence <= s.left_out_through AND ($3 = 'resting' OR c.failures > 0) THEN true
         ELSE $3 <> 'resting' AND c.not_before <= {now}
       END
-    WHERE s.cuts > s.committed AND length(s.id) > 0
-    ORDER BY c.number IS NULL, s.is_live DESC, c.failures / 3, c.number - s.committed, c.failures,
+    WHERE s.cuts > s.committed AND length(s.id) > 0 AND {position}($5, ' ' || s.tenant || ' ') > 0
+    ORDER BY c.number IS NULL, {position}($5, ' ' || s.tenant || ' '),
+      s.is_live DESC, c.failures / 3, c.number - s.committed, c.failures,
       c.reopened_at IS NOT NULL, coalesce(c.reopened_at, c.created_at)
     LIMIT 64
   ) AS due
@@ -90,4 +92,4 @@ SELECT coalesce(sum(s.cuts - s.committed), 0), coalesce({now} - min(coalesce(c.r
   count(CASE WHEN c.failures = 0 THEN c.reopened_at END)
 FROM dreamd_sessions AS s
 LEFT JOIN dreamd_checkpoints AS c ON c.session_key = coalesce(s.job_run, s.key) AND c.number = s.committed + 1
-WHERE s.cuts > s.committed AND length(s.id) > 0;
+WHERE s.cuts > s.committed AND length(s.id) > 0 AND {position}($1, ' ' || s.tenant || ' ') > 0;

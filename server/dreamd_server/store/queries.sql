@@ -1,6 +1,7 @@
 -- Queries for every database. {now} is its clock in seconds, and {skip_locked} its way to lock a job.
 -- {has_labels} tests a session for the labels in the JSON object $2.
 -- {is_listed} asks whether a key is in the JSON array $1.
+-- {position}(text, part) is where the part starts in the text, or 0.
 -- {started} is when it last started, if that can happen while a server runs.
 -- In every table but the requests', `session_key` names a run (see runs.py). A session's first run has its key.
 

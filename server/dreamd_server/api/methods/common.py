@@ -7,18 +7,16 @@ import grpc
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import conversions
+from dreamd_server.api.access import on_withdrawal
+from dreamd_server.api.access import tenant_of as tenant_of
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.requests import check_name, relabelled
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
-from dreamd_server.store.records import DEFAULT_TENANT, Record
+from dreamd_server.store.records import Record
 
 Call = grpc.ServicerContext
-
-
-def tenant_of(call: Call) -> str:
-    return DEFAULT_TENANT
 
 
 def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
@@ -28,14 +26,16 @@ def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def ending_of(call: Call) -> threading.Event:
+    """Is set when the caller leaves, or its token is withdrawn."""
     ended = threading.Event()
+    on_withdrawal(call, ended.set)
     if not call.add_callback(ended.set):
         ended.set()
     return ended
 
 
 class Methods:
-    def __init__(self, sessions: Sessions, outage: Callable[[], str], open_streams: Callable[[], int]) -> None:
+    def __init__(self, sessions: Sessions, outage: Callable[[str], str], open_streams: Callable[[], int]) -> None:
         self._sessions, self._database = sessions, sessions.database
         self._tokenizer = sessions.tokenizer.name
         self._outage = outage

@@ -19,7 +19,8 @@ _AUTHORITIES = ("SSL_CERT_FILE", "SSL_CERT_DIR", *EXTRA_AUTHORITIES)
 NETWORK = (*_PROXIES, *_NO_PROXY, *_AUTHORITIES)
 _SUMMARIZER = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
 # These are meant for a sidecar that the user runs. A run has its own addresses, store and upstreams.
-_NOT_FOR_RUNS = ("listen", "upstream", "store", "session_ttl", "token", "token_file", "tls_cert", "tls_key", "_ca")
+_ACCESS = ("token", "token_file", "tenant", "tenants_file", "tls_cert", "tls_key", "_ca")
+_NOT_FOR_RUNS = ("listen", "upstream", "store", "session_ttl", *_ACCESS)
 _SETTINGS = [f"DREAMD_{field.name.upper()}" for field in fields(Settings) if not field.name.endswith(_NOT_FOR_RUNS)]
 _TO_RUN_PYTHON = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "PYTHON", "LD_", "DYLD_", "TIKTOKEN_CACHE_DIR")
 

@@ -1,6 +1,7 @@
 """Erases idle conversations, and within a day the conversations and branches that no request has extended."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from dreamd_server.errors import NotFound
@@ -13,17 +14,19 @@ _UNEXTENDED_SECONDS = 86_400
 _AT_ONCE = 500
 
 
-def sweep(sessions: Sessions, ttl: float | None) -> int:
-    """Returns how many it erased."""
+def expiring(sessions: Sessions, ttl: float | None) -> Iterator[str]:
+    """Yields the kind of each thing as it is erased."""
     database, tenant, now = sessions.database, sessions.tenant, time.time()
     idle_since = now - ttl if ttl else 0.0
-    unextended_since, erased = max(now - _UNEXTENDED_SECONDS, idle_since), 0
+    unextended_since = max(now - _UNEXTENDED_SECONDS, idle_since)
     while idle := database.read("idle_conversations", tenant, idle_since, unextended_since, _AT_ONCE):
-        erased += sum(sessions.delete(id, unchanged_since=changed_at + 1e-3) for id, changed_at in idle)
+        yield from (
+            "conversations" for id, changed_at in idle if sessions.delete(id, unchanged_since=changed_at + 1e-3)
+        )
     for id, run in database.read("idle_branches", tenant, unextended_since, _AT_ONCE):
         with suppress(NotFound):
-            erased += _erase_branch(sessions, id, run)
-    return erased
+            if _erase_branch(sessions, id, run):
+                yield "branches"
 
 
 @retried

@@ -16,6 +16,7 @@ _MACROS = {
     "now": "date_part('epoch', clock_timestamp())",
     "has_labels": "labels::jsonb @> $2",
     "is_listed": "= ANY (ARRAY(SELECT jsonb_array_elements_text($1)::bigint))",
+    "position": "strpos",
     "skip_locked": "FOR UPDATE SKIP LOCKED",
     "started": "date_part('epoch', pg_postmaster_start_time())",
 }

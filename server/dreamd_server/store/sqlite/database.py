@@ -28,6 +28,7 @@ _HAS_LABELS = """($2 = '{}' OR instr(labels, (SELECT json_quote(value) FROM json
 ))"""
 _MACROS = {
     "now": "unixepoch('subsec')",
+    "position": "instr",
     "skip_locked": "",
     "started": "0",
     "has_labels": _HAS_LABELS,

@@ -1,0 +1,1 @@
+"""Who may call, and whose sessions they get. Every door asks here."""
