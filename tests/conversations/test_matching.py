@@ -223,3 +223,11 @@ def test_grpc_cannot_add_to_a_conversation(world):
     session_id = Agent(world).tasks(5).results[-1].session_id
     with pytest.raises(WrongState, match="proxy"):
         world.sessions.write(Write(session_id=session_id, messages=[Posted(json.dumps(user("Hi.")), pin="note")]))
+
+
+def test_a_handle_is_of_no_use_to_a_tenant_with_a_session_of_the_same_id(world):
+    last = Agent(world).tasks(6).results[-1]
+    mine = [Posted(json.dumps(user("Mine.")))] * 100
+    world.sessions.of("other").write(Write(session_id=last.session_id, messages=mine))
+    assert "part0.py" in world.recall(last.handles[0], sequence=1)
+    assert "No messages have that handle" in world.recall(last.handles[0], "other", sequence=1)

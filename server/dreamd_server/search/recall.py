@@ -116,7 +116,7 @@ def answer_by_handle(database: Database, tenant: str, handle: str, arguments: st
 
     def within_prefix(asked: _Asked) -> str:
         digits = re.search(r"\b[0-9a-f]{32}\b", handle[:200].lower())
-        if not (digits and (found := conversations.holders(database, [bytes.fromhex(digits[0])]))):
+        if not (digits and (found := conversations.holders(database, tenant, [bytes.fromhex(digits[0])]))):
             raise NotFound
         holder = found[0]
         return browse(database, tenant, holder.session_id, lambda _, archive: _within(asked, *_prefix(archive, holder)))

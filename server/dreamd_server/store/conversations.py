@@ -28,13 +28,13 @@ def secret(database: Database, tenant: str) -> bytes:
     return bytes(rows[0][0])
 
 
-def holders(database: Database, digests: Iterable[bytes]) -> list[Holder]:
-    """One for each digest that is known, in their order."""
-    return [Holder(*row) for row in database.read_each("any_holder", [(digest,) for digest in digests])]
+def holders(database: Database, tenant: str, digests: Iterable[bytes]) -> list[Holder]:
+    """One for each digest that the tenant has, in their order. A caller may have overheard another's, as a handle."""
+    return [Holder(*row) for row in database.read_each("any_holder", [(tenant, digest) for digest in digests])]
 
 
-def callers_holder(database: Database, digest: bytes, caller: bytes, newest: bool) -> Holder | None:
-    rows = database.read("newest_holder" if newest else "oldest_holder", digest, caller)
+def callers_holder(database: Database, tenant: str, digest: bytes, caller: bytes, newest: bool) -> Holder | None:
+    rows = database.read("newest_holder" if newest else "oldest_holder", tenant, digest, caller)
     return next((Holder(*row) for row in rows), None)
 
 

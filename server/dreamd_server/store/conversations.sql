@@ -10,16 +10,19 @@ INSERT INTO dreamd_secrets (tenant, secret) VALUES ($1, $2) ON CONFLICT DO NOTHI
 INSERT INTO dreamd_prefixes (digest, caller, session, run, sequence) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING;
 
 -- name: any_holder
+-- The `||` in these three keeps the planner from walking the tenant's sessions.
 SELECT s.id, p.digest, p.run, p.sequence FROM dreamd_prefixes AS p CROSS JOIN dreamd_sessions AS s
-WHERE p.digest = $1 AND s.key = p.session AND length(s.id) > 0 LIMIT 1;
+WHERE p.digest = $2 AND s.key = p.session AND s.tenant || '' = $1 AND length(s.id) > 0 LIMIT 1;
 
 -- name: newest_holder
 SELECT s.id, p.digest, p.run, p.sequence FROM dreamd_prefixes AS p CROSS JOIN dreamd_sessions AS s
-WHERE p.digest = $1 AND p.caller = $2 AND s.key = p.session AND length(s.id) > 0 ORDER BY p.session DESC LIMIT 1;
+WHERE p.digest = $2 AND p.caller = $3 AND s.key = p.session AND s.tenant || '' = $1 AND length(s.id) > 0
+ORDER BY p.session DESC LIMIT 1;
 
 -- name: oldest_holder
 SELECT s.id, p.digest, p.run, p.sequence FROM dreamd_prefixes AS p CROSS JOIN dreamd_sessions AS s
-WHERE p.digest = $1 AND p.caller = $2 AND s.key = p.session AND length(s.id) > 0 ORDER BY p.session LIMIT 1;
+WHERE p.digest = $2 AND p.caller = $3 AND s.key = p.session AND s.tenant || '' = $1 AND length(s.id) > 0
+ORDER BY p.session LIMIT 1;
 
 -- name: delete_prefixes
 DELETE FROM dreamd_prefixes WHERE session = $1;

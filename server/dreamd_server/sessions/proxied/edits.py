@@ -27,8 +27,11 @@ class Edits(Struct):
     instructions: dict[int, str] = {}  # by position: what an edited message now says, and the stored one does not
 
 
-# By the two keys. None for an edit of another kind; else the new instructions.
-_verdicts: LRUCache[tuple[str, str], str | None] = LRUCache(_MOST_VERDICT_BYTES, lambda text: 200 + len(text or ""))
+# By the tenant, who can import a message under any key, and the two keys.
+# None for an edit of another kind; else the new instructions.
+_verdicts: LRUCache[tuple[str, str, str], str | None] = LRUCache(
+    _MOST_VERDICT_BYTES, lambda text: 200 + len(text or "")
+)
 _guard = threading.Lock()
 
 
@@ -46,9 +49,10 @@ def undone(listing: Listing, keys: Sequence[str], archive: StoredArchive, throug
 
 
 def _verdict(listing: Listing, position: int, pair: tuple[str, str], archive: StoredArchive) -> str | None:
+    name = archive.record.tenant, *pair
     with _guard:
-        if pair in _verdicts:
-            return _verdicts[pair]
+        if name in _verdicts:
+            return _verdicts[name]
     verdict = None
     if listing.known[position].role not in (None, Role.ASSISTANT):
         (entry,) = archive.entries(position + 1, position + 1)
@@ -56,7 +60,7 @@ def _verdict(listing: Listing, position: int, pair: tuple[str, str], archive: St
         verdict = _new_instructions(old, new) if _is_a_harness_edit(old, new) else None
     if len(verdict or "") < _MOST_VERDICT_BYTES // 4:
         with _guard:
-            _verdicts[pair] = verdict
+            _verdicts[name] = verdict
     return verdict
 
 

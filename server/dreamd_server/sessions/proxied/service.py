@@ -5,6 +5,7 @@ import secrets
 from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from math import inf
 
@@ -52,6 +53,8 @@ class StoredConversations:
         self._sessions, self._database = sessions, sessions.database
         self.tokenizer = sessions.tokenizer
         self._secret = b""
+        self._holders = partial(conversations.holders, self._database, sessions.tenant)
+        self._callers_holder = partial(conversations.callers_holder, self._database, sessions.tenant)
 
     def find(self, listing: Listing) -> Found:
         # With the first key keyed, so is every digest: they are the handles that a context gives out.
@@ -113,7 +116,7 @@ class StoredConversations:
                 if ends_task:
                     session.expect_end_of_task()
             else:
-                holder = conversations.callers_holder(self._database, digest, state.conversation.caller, newest=True)
+                holder = self._callers_holder(digest, state.conversation.caller, newest=True)
                 run = holder.run if holder and holder.session_id == sent.session_id else 0
             rows = [
                 (self._keyed(mark), cursor.last_sequence) for mark, is_unguessable in marks if run and is_unguessable
@@ -127,7 +130,7 @@ class StoredConversations:
 
     def _near_the_end(self, edits: Edits) -> Found:
         digests = Digests(edits.keys, 0)
-        found = conversations.holders(self._database, digests.starting_at(max(len(digests) - _PROBED_AT_ONCE, 1)))
+        found = self._holders(digests.starting_at(max(len(digests) - _PROBED_AT_ONCE, 1)))
         return Found(edits, digests, found[-1] if found else None)
 
     def _further_back(self, digests: Digests) -> Holder | None:
@@ -135,7 +138,7 @@ class StoredConversations:
         found: dict[int, Holder] = {}
 
         def is_unknown(length: int) -> bool:
-            found.update((length, holder) for holder in conversations.holders(self._database, [digests.of(length)]))
+            found.update((length, holder) for holder in self._holders([digests.of(length)]))
             return length not in found
 
         if is_unknown(1):
@@ -151,7 +154,7 @@ class StoredConversations:
                     break
                 if known.is_unguessable:
                     marks[self._keyed(known.mark)] = start
-        holders = conversations.holders(self._database, marks) if marks else []
+        holders = self._holders(marks) if marks else []
         return next((holder for holder in holders if holder.sequence == marks[holder.digest]), None)
 
     def _edits(self, listing: Listing, keys: list[str], proof: Holder) -> Edits:
@@ -169,7 +172,7 @@ class StoredConversations:
             return new_id, True
         with suppress(NotFound):
             for newest in (True, False):
-                own = conversations.callers_holder(self._database, found.holder.digest, caller, newest)
+                own = self._callers_holder(found.holder.digest, caller, newest)
                 if own and (caller or self._is_continued(own, listing, found.digests)):
                     return own.session_id, False
             self._fork(found.holder, found.digests, new_id, caller)
