@@ -34,6 +34,7 @@ SAVED_TOKENS = Counter("dreamd_saved_tokens", "Input tokens that model calls had
 CACHE_BREAKS = Counter("dreamd_cache_breaks", "Model calls that lost the provider's cache.", ["cause"])
 BUDGET_STEPS = Counter("dreamd_budget_steps", "Steps taken to fit a context into its budget.", ["step"])
 PROVIDER_REFUSALS = Counter("dreamd_provider_refusals", "Contexts that a provider refused as too large.", ["excess"])
+ERASED_MESSAGES = Counter("dreamd_erased_messages", "Messages that a bulk delete or a redaction took.", ["cause"])
 COMPACTION_TOKENS = Counter(
     "dreamd_compaction_tokens", "History compacted (input), and the memories built from it (output).", ["direction"]
 )
@@ -74,6 +75,7 @@ def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
 
 
 _start(BUDGET_STEPS, STEPS)
+_start(ERASED_MESSAGES, ("delete", "redact"))
 _start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
 _start(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
 _start(COMPACTION_TOKENS, ("input", "output"))

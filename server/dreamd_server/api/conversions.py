@@ -12,6 +12,7 @@ from dreamd_server.api import typed
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
+from dreamd_server.core.notes import Note
 from dreamd_server.core.serving import Served, verbatim
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
@@ -199,7 +200,12 @@ def session(record: Record, tokenizer: str, last_error: str, memory: str = "") -
         format=f"FORMAT_{state.format.name}",
         memory_last_sequence=state.view.checkpoint.last_sequence,
         calls=state.account.calls,
+        pins=list(state.log.pins),
     )
+
+
+def note(added: Note) -> pb.Note:
+    return pb.Note(name=added.name, text=added.text, last_sequence=added.last_sequence)
 
 
 def branch(found: SideBranch) -> pb.Branch:

@@ -9,13 +9,11 @@ from dreamd_server.api import conversions, paging
 from dreamd_server.api.methods.calls import CallMethods
 from dreamd_server.api.methods.common import Call, ending_of, label_filter, tenant_of
 from dreamd_server.api.methods.searches import SearchMethods
+from dreamd_server.api.methods.users_data import UsersDataMethods
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.browsing import browse, pause_seconds, remembered, watch
-from dreamd_server.sessions.cache import retried
-from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.store import branches, records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
-from dreamd_server.store.database import StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.exporting import export
@@ -30,7 +28,7 @@ def _cut(numbers: range, record: Record) -> range:
     return range(numbers.start, min(numbers.stop, record.state.last_cut.number + 1))
 
 
-class MemoryService(CallMethods, SearchMethods):
+class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
     def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
         response = pb.AppendMessageResponse()
         conversions.fill_written(response, self._sessions_of(call).write(conversions.write(request)), self._tokenizer)
@@ -151,13 +149,6 @@ class MemoryService(CallMethods, SearchMethods):
         token = paging.moment_token(last.updated_at, last.key) if request.newest_first else last.id
         return pb.ListSessionsResponse(sessions=page, next_page_token=token)
 
-    def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
-        existed = self._sessions_of(call).delete(request.session_id)
-        if not existed:  # this may be the retry of a delete that was cut short
-            finish_deletes(self._database)
-        self._database.scrub()
-        return pb.DeleteSessionResponse(existed=existed)
-
     def WatchSession(self, request: pb.WatchSessionRequest, call: Call) -> Iterator[pb.WatchSessionResponse]:
         for event in watch(self._database, tenant_of(call), request.session_id, self._open_streams, ending_of(call)):
             yield pb.WatchSessionResponse(
@@ -180,20 +171,3 @@ class MemoryService(CallMethods, SearchMethods):
         first = next(parts, pb.ImportSessionRequest())
         texts = (line for part in chain([first], parts) for line in part.lines)
         return pb.ImportSessionResponse(**import_session(self._sessions_of(call), texts, first.dry_run)._asdict())
-
-    @retried
-    def _described(self, session_id: str, call: Call) -> pb.Session:
-        with self._sessions_of(call).existing(session_id) as held:
-            return self._session(held.record, held.session.context.memory)
-
-    def _pending_error(self, record: Record) -> str:
-        try:
-            return StoredArchive(self._database, record).pending_error()
-        except StaleRead:  # it has just been deleted
-            return ""
-
-    def _session(self, record: Record, memory: str = "") -> pb.Session:
-        error = ""
-        if record.state.pending:
-            error = self._pending_error(record) or self._outage(record.tenant)
-        return conversions.session(record, self._tokenizer, error, memory)

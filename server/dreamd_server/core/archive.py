@@ -27,7 +27,7 @@ class Archive(Protocol):
         """Those messages, a few megabytes at a time."""
 
     def pins(self, last_sequence: int) -> dict[str, int]:
-        """The latest message of each name up to there, in the order that the names first came."""
+        """The message of each pin that stands there, in the order that the names first came."""
 
     def segments(self, numbers: range) -> list[Segment]: ...
 

@@ -5,7 +5,7 @@ It follows the log a message at a time.
 
 from msgspec.structs import replace
 
-from dreamd_server.core import media, serving, tool_loads
+from dreamd_server.core import media, notes, serving, tool_loads
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.gauge import Size
@@ -64,7 +64,7 @@ class Context:
     def caught_up(self) -> "Context":
         """With what the log has gained."""
         entries = self._unlaid()
-        if any(map(_changes_what_is_laid, entries)):
+        if self.log.state.last_unpin > self._laid_through or any(map(_changes_what_is_laid, entries)):
             return Context(self.log, self.view, self.policy, self.room, self.count)
         self._lay_tail(entries)
         self._media += [shown for e in entries if e.facts.media for shown in media.shown_of(e, self.view, self.log)]
@@ -190,16 +190,19 @@ class Context:
         return all(output.tokens <= view.output_limit(entry, output) for output in entry.facts.outputs)
 
     def _memory_text(self, recollection: Recollection) -> tuple[str, int]:
-        view, left_out = self.view, self.view.left_out
-        if not (view.checkpoint.number or left_out):
+        view, left_out, corrections = self.view, self.view.left_out, notes.section(self.log.notes)
+        if not ((last := max(view.checkpoint.last_sequence, view.start - 1)) or corrections):
             return "", 0
         limit = self.policy.memory_limit(view.checkpoint.covered_tokens, self.pinned_tokens)
+        if corrections:
+            limit = min(limit + self.count(corrections), self.policy.memory_tokens)
         if view.memory_limit is not None:
             limit = min(limit, view.memory_limit)
-        notices = [_NOTICE.format(left_out[0], left_out[-1])] if left_out else []
-        if self.log.state.gives_handles:
-            where = self.log.where(max(view.checkpoint.last_sequence, view.start - 1))
-            notices.append(_HANDLE.format(where) + _RECALL * self.log.state.names_recall)
+        notices = [corrections] if corrections else []
+        if left_out:
+            notices.append(_NOTICE.format(left_out[0], left_out[-1]))
+        if last and self.log.state.gives_handles:
+            notices.append(_HANDLE.format(self.log.where(last)) + _RECALL * self.log.state.names_recall)
         notice = "\n".join(notices)
         text, tokens = recollection.memory_text(view.checkpoint.number, limit - MESSAGE_TOKENS, notice)
         return text, tokens + MESSAGE_TOKENS

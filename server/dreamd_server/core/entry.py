@@ -72,6 +72,7 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     knows_media: bool = False  # only schema 1 did not
     summary_is_signed: bool = False
     is_approval: bool = False
+    unpins: bool = False  # it only records that the pin of its name was removed
 
     @property
     def is_from_the_model(self) -> bool:

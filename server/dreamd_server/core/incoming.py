@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from enum import Enum, auto
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from dreamd_server import limits
 from dreamd_server.core.entry import NO_OUTPUT, Facts, Medium, Output
@@ -20,6 +20,7 @@ _UNSEEN_REASONING_TOKENS = 200
 _SEALED_CHARS_A_TOKEN = 5  # under four bytes of text, in base64
 STUB_TOKENS = 30  # an output no larger than this is not worth replacing
 LEAST_PASTE_TOKENS = 100  # a user's text is never clipped to less
+UNPINNED = '{"role":"user","content":"[This pin was removed.]"}'  # valid in every format
 
 
 class Author(Enum):
@@ -57,6 +58,8 @@ def incoming(
     if pin and (is_paired or reading.is_reasoning):
         raise InvalidInput("is part of a tool call or of reasoning, which cannot be pinned")
     facts = _facts(reading, media_of(reading, Estimator().tokens), count)
+    if pin and json == UNPINNED:
+        facts = structs.replace(facts, unpins=True)
     pointers = tuple(
         at for at, result in enumerate(reading.results) if is_pointer(result.text, facts.outputs[at].tokens)
     )

@@ -12,6 +12,7 @@ from dreamd_server.core.archive import Archive
 from dreamd_server.core.entry import Entry, Facts, Output, Phase, Place
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, MESSAGE_TOKENS, STUB_TOKENS, Incoming
 from dreamd_server.core.memory_text import Memory
+from dreamd_server.core.notes import Notes
 from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.core.running_calls import RunningCall
 from dreamd_server.errors import InvalidInput
@@ -33,6 +34,7 @@ class LogState(Struct):
     gives_handles: bool = False  # the agent knows no session id, so each pointer into the log brings its own key
     names_recall: bool = False  # and it has the tool that takes one
     running: list[RunningCall] = []
+    last_unpin: int = 0  # no later message removes a pin
 
     def copy(self) -> "LogState":
         return structs.replace(self, pins=dict(self.pins))
@@ -41,8 +43,11 @@ class LogState(Struct):
 class Log:
     """The entries that it gives may lack their JSON: that of replaced pins, and of media that no context shows."""
 
-    def __init__(self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = ()) -> None:
+    def __init__(
+        self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = (), notes: Notes = ()
+    ) -> None:
         self.state = state
+        self.notes = notes  # those that a context of it shows
         self.dialect = dialect
         self.archive = archive
         self.at_hand: dict[int, Entry] = {}
@@ -108,7 +113,7 @@ class Log:
 
     def as_of(self, sequence: int) -> "Log":
         """A copy, rewound to a message that has been saved."""
-        copy = Log(self.state.copy(), self.dialect, self.archive, self.at_hand.values())
+        copy = Log(self.state.copy(), self.dialect, self.archive, self.at_hand.values(), self.notes)
         copy.memories_at_hand = self.memories_at_hand
         copy.rewind(sequence)
         return copy
@@ -127,6 +132,10 @@ class Log:
     @property
     def is_between_tasks(self) -> bool:
         return self.state.phase is Phase.BETWEEN_TASKS
+
+    @property
+    def open_calls(self) -> OpenCalls:
+        return self._round.open_calls
 
     def tokens_from(self, sequence: int) -> int:
         """From that message to the end, pins aside."""
@@ -180,6 +189,9 @@ class Log:
             if message.keeps_its_place and pin == self._implied_pin(message, sequence):
                 place = structs.replace(place, last_unpinned=sequence, firm_tokens=before.firm_tokens + facts.tokens)
             self._pin(pin, sequence, is_named=bool(message.pin))
+            if facts.unpins:
+                del self.state.pins[pin]
+                self.state.last_unpin = sequence
         else:
             facts, spans = self._paired(message.facts), self._round.open_spans
             place = self._next_place(sequence, before, facts, self._join_round(facts, message.is_unknown, sequence))
@@ -209,8 +221,8 @@ class Log:
         state = self.state
         if last_sequence < state.last_sequence:
             state.phase = self[last_sequence + 1].place.phase_before
-        if any(sequence > last_sequence for sequence in state.pins.values()):
-            state.pins = self.archive.pins(last_sequence)
+        if any(sequence > last_sequence for sequence in (*state.pins.values(), state.last_unpin)):
+            state.pins, state.last_unpin = self.archive.pins(last_sequence), min(state.last_unpin, last_sequence)
         state.abandoned = [(id, sequence) for id, sequence in state.abandoned if sequence <= last_sequence]
         state.running = running_calls.rewound(state.running, last_sequence)
         state.last_sequence = last_sequence
@@ -261,10 +273,7 @@ class Log:
     def _paired(self, facts: Facts) -> Facts:
         """Says of each result whether it is late, and of a user message whether it is really tool output."""
         if facts.role is Role.USER and self.state.phase is Phase.AWAITING_TEXT_OUTPUT:
-            output = Output("", facts.tokens - MESSAGE_TOKENS)
-            media = tuple(structs.replace(medium, output=0) for medium in facts.media)
-            facts = structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), media=media)
-            return structs.replace(facts, is_text_output=True)
+            return as_text_output(facts)
         if not facts.outputs:
             return facts
         waiting, outputs = [id for id, _ in self._round.open_calls], []
@@ -347,7 +356,7 @@ class Log:
             before.history_tokens + facts.tokens,
             before.unpinned_tokens + facts.tokens,
             self.state.phase,
-            before.firm_tokens + _firm_tokens(facts),
+            before.firm_tokens + firm_tokens(facts),
             sequence,
             sequence if is_in_tool_load else before.tool_load_end,
             sequence if facts.summary_tokens else before.last_summary,
@@ -367,7 +376,14 @@ def is_prompt_pin(name: str) -> bool:
     return name.partition(".")[0] == SYSTEM_PIN
 
 
-def _firm_tokens(facts: Facts) -> int:
+def as_text_output(facts: Facts) -> Facts:
+    """For a user message that is really a tool's output."""
+    output = Output("", facts.tokens - MESSAGE_TOKENS)
+    media = tuple(structs.replace(medium, output=0) for medium in facts.media)
+    return structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), media=media, is_text_output=True)
+
+
+def firm_tokens(facts: Facts) -> int:
     if facts.is_reasoning or facts.needs_repair or facts.opens_spans or facts.refers_to_round:
         return 0  # any of these may be dropped
     beyond_stubs = sum(max(output.tokens - STUB_TOKENS, 0) for output in facts.outputs)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server.core import adoption
+from dreamd_server.core import adoption, notes
 from dreamd_server.core import view as views
 from dreamd_server.core.archive import Archive, Segment
 from dreamd_server.core.batches import Batch, TaskState
@@ -19,6 +19,7 @@ from dreamd_server.core.entry import Entry, Phase
 from dreamd_server.core.incoming import Count, Incoming
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
+from dreamd_server.core.notes import Notes
 from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.room import Limits
 from dreamd_server.core.segments import cut_before, dream_cut, window_cut
@@ -39,7 +40,7 @@ class Changes(Struct):
 class Session:
     def __init__(self, state: State, archive: Archive, count: Count, at_hand: Iterable[Entry] = ()) -> None:
         self.state = state
-        self.log = Log(state.log, DIALECTS[state.format], archive, at_hand)
+        self.log = Log(state.log, DIALECTS[state.format], archive, at_hand, notes.standing(state.notes))
         self.changes = Changes()
         self._count = count
         self._trimmed_for: View | None = None
@@ -138,7 +139,7 @@ class Session:
         state = self.state
         untouched = self.log.archive.newest_segment(range(1, state.committed + 1), sequence) or Segment()
         self.changes.reopened_from = sequence
-        state.reopened_through, state.committed = state.remembered, untouched.number
+        state.reopen_after(untouched.number)
 
     def compact(self) -> None:
         state = self.state
@@ -163,7 +164,7 @@ class Session:
         """
         state, archive = self.state, self.log.archive
         state.log = branch.log.copy()
-        log = self.log = Log(state.log, self.log.dialect, archive, at_hand)
+        log = self.log = Log(state.log, self.log.dialect, archive, at_hand, self.log.notes)
         served = log[last_sequence + 1].view_before if last_sequence < log.last_sequence else branch.view
         log.rewind(last_sequence)
         if phase is not None and phase is not state.log.phase:
@@ -193,6 +194,11 @@ class Session:
                 self.state.limits = Limits()
             self.state.policy = policy
             self._rebuild()
+
+    def change_notes(self, changed: Notes) -> None:
+        self.state.notes, self.log.notes = changed, notes.standing(changed)
+        self.context = self._context(self.state.policy)
+        self._fit()
 
     def within(self, max_tokens: int) -> Context:
         """The context under a one-off smaller budget."""

@@ -6,6 +6,7 @@ from dreamd_server.core.archive import Archive, Segment
 from dreamd_server.core.calls import Account
 from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.log import LogState
+from dreamd_server.core.notes import Notes
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.room import UNLIMITED, Limits, Model, Room
 from dreamd_server.core.view import View
@@ -71,6 +72,8 @@ class State(Struct):
     conversation: Conversation | None = None
     due_cuts: int | None = None  # set while no request has extended a proxied branch: later cuts start no job
     account: Account = field(default_factory=Account)
+    notes: Notes = ()
+    redactions: int = 0  # how many there have been; nothing else changes a stored message
 
     @property
     def remembered(self) -> int:
@@ -98,6 +101,11 @@ class State(Struct):
 
     def room(self, policy: Policy) -> Room:
         return self.model(policy).room(UNLIMITED if self.conversation else policy.max_context_tokens)
+
+    def reopen_after(self, number: int) -> None:
+        """Makes the later checkpoints due again. Each keeps a memory until it is replaced."""
+        self.reopened_through, self.committed = self.remembered, number
+        self.due_cuts = None if self.due_cuts is None else max(self.due_cuts, self.reopened_through)
 
     def count_built(self, archive: Archive, last_number: int) -> None:
         """Branches share checkpoints, so only the archive knows how far those up to that number have come."""

@@ -5,7 +5,8 @@ import re
 from hashlib import sha256
 from typing import Any
 
-from dreamd_server.formats.json_text import Json
+from dreamd_server.formats.cache_markers import without_markers
+from dreamd_server.formats.json_text import Json, parse
 from dreamd_server.formats.reading import Reading
 
 _TEXT_TYPES = ("text", "input_text")
@@ -20,6 +21,10 @@ _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 def content_key(message: Json) -> str:
     """For a message without cache markers. Key order, null fields, and one text block for a string do not count."""
     return sha256(_canonical(_plain(message)).encode()).hexdigest()[:32]
+
+
+def key_of_json(text: str) -> str:
+    return content_key(without_markers(parse(text)))
 
 
 def reply_mark(message: Json, reading: Reading) -> tuple[bytes, bool]:

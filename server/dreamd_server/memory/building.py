@@ -87,9 +87,14 @@ def build_plain(
             state.pool.words += user_words.plainly(source, Secrets(state.thread.secrets), count)
         memory, _ = composing.composed(state.pool, source, now, count)
         return _built(structs.replace(memory, carried=_without_texts(previous)), state, source, says, count)
-    gap = Section("notes", "Missing:", (Line(says, count(says) + 1, weights.GAP),))
-    memory = Memory((*previous.sections, gap), _without_texts(previous))
+    memory = with_gap(previous, says, count)
     return Built(memory, memory_text(memory, source.memory_limit, count)[1], previous_state or _encoded(_State()), says)
+
+
+def with_gap(previous: Memory, says: str, count: Count) -> Memory:
+    """An earlier memory for a later checkpoint, with a line that says what it lacks."""
+    gap = Section("notes", "Missing:", (Line(says, count(says) + 1, weights.GAP),))
+    return Memory((*previous.sections, gap), _without_texts(previous))
 
 
 def _without_texts(previous: Memory) -> tuple[Carried, ...]:

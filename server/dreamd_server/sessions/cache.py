@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,7 @@ from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Database, StaleRead, Statement
 from dreamd_server.store.records import Record, Request
+from dreamd_server.store.redacting import Redacted
 from dreamd_server.store.tree import Tree
 
 Name = tuple[str, str]  # a tenant, and a session's id
@@ -58,6 +60,10 @@ class Held:
         only_grew = outdated and _history(outdated.record) == _history(record)
         at_hand = outdated.session.log.at_hand.values() if outdated and only_grew else ()
         self.session: Session = Session(record.state, self.archive, count, at_hand)
+
+    @cached_property
+    def redacted(self) -> Redacted:
+        return Redacted(self.archive.database, self.record)
 
     def size(self) -> int:
         context = self.session.context
@@ -133,6 +139,17 @@ class SessionCache:
         is_news = changes.segments or changes.reopened_from or changes.budget_steps or changes.frees_jobs
         if record.state.pending and (is_news or changes.has_moved):
             self._on_work()
+
+    def rewrite(self, held: Held, statements: Iterable[Statement]) -> None:
+        """Saves the state with changes to stored rows, and then lays out the context from those."""
+        record = held.record
+        self.database.write([*held.tree.saving(), *statements])
+        record.version += 1
+        held.session = Session(record.state, held.archive, self._count)
+        record.state.prompt_growth = held.session.log.prompt_growth()
+        held.session.fit_again()
+        held.session.changes.frees_jobs, record.state.appended_digest = True, b""
+        self.save(held)
 
     def reserve(self, held: Held) -> None:
         """Gives a new session the key that its rows need."""

@@ -97,7 +97,8 @@ def _recently_left(held: Held) -> Iterator[tuple[Destination, Log, int]]:
     aside = [each.branch for each in branches.set_aside(held.archive) if not each.branch.is_prompt]
     for branch in sorted(aside, key=lambda branch: branch.left_at, reverse=True)[:_RECENT_BRANCHES]:
         end = moving.on_branch(branch, branch.last)
-        log = Log(end.standing.log.copy(), held.session.log.dialect, held.archive.along(end.path))
+        live = held.session.log
+        log = Log(end.standing.log.copy(), live.dialect, held.archive.along(end.path), notes=live.notes)
         view = views.unpacked(end.standing.view, log, held.record.state.policy, end.standing.last_cut.number)
         yield end, log, view.start if view else 1
 
@@ -107,7 +108,8 @@ def _any_point(line: _Line) -> Alignment | None:
         return None
     latest_start = line.kept + 1
     if line.first_of(Origin.MEMORY):
-        if not (covered := max(line.served_start - 1, line.end.standing.last_cut.last_sequence)):
+        covered = max(line.served_start - 1, line.end.standing.last_cut.last_sequence)
+        if not (covered or line.log.notes):
             return None  # a side request may repeat the last messages, but never had a memory
         latest_start = covered + 1
     point = aligning.with_any_point(line.comparable, line.log, line.kept, line.served_start, latest_start)

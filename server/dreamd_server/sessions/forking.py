@@ -3,24 +3,58 @@
 import secrets
 import time
 
+from msgspec.structs import replace
+
 from dreamd_server.core.calls import Account
-from dreamd_server.core.incoming import Count
+from dreamd_server.core.session import Session
+from dreamd_server.errors import AlreadyExists, InvalidInput
 from dreamd_server.sessions import moving
-from dreamd_server.sessions.cache import Held
+from dreamd_server.sessions.cache import Held, retried
 from dreamd_server.sessions.moving import Destination
-from dreamd_server.store import records
+from dreamd_server.sessions.requests import check_name
+from dreamd_server.sessions.service import Sessions
+from dreamd_server.store import branches, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Statement
-from dreamd_server.store.records import Record
+from dreamd_server.store.records import Record, Request
 from dreamd_server.store.tree import Tree
 
 
-def fork(source: Held, at: Destination, new_id: str, count: Count) -> tuple[Record, list[Statement]]:
+@retried
+def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | None, request_id: str = "") -> None:
+    """The fork gets the labels too, so that whatever is done to a label's sessions reaches it."""
+    check_name("new_session_id", new_id)
+    check_name("request_id", request_id, may_be_empty=True)
+    database, request = sessions.database, Request(request_id, branches.digest("fork", session_id, last_sequence), 0)
+    if taken := records.find(database, sessions.tenant, new_id):
+        if StoredArchive(database, taken).request(request_id) in ((request.digest, 0), (b"", 0)):
+            return
+        raise AlreadyExists(f"there is already a session {new_id!r}")
+    with sessions.existing(session_id) as source:
+        end = source.session.log.last_sequence
+        if not 0 <= (last := end if last_sequence is None else last_sequence) <= end:
+            raise InvalidInput(f"cannot fork at {last}: the log runs from 0 to {end}")
+        there = moving.trial(source, at := moving.on_log(source, last), sessions.tokenizer.count)
+        state = there.state
+        state.conversation = state.due_cuts = None  # the fork of a proxied conversation is an ordinary session
+        state.log.gives_handles = state.log.names_recall = False
+        state.is_live = True
+        notes = (note for note in source.session.log.notes if min(note.last_sequence, end) <= last)
+        there.change_notes(tuple(replace(note, calls_before=0) for note in notes))
+
+        record, statements = copying(source, at, there, new_id)
+        record.labels = source.record.labels
+        statements += [records.labelling(record), *[records.remembering_request(record, request)] * bool(request_id)]
+        database.write([records.saving(record), *statements])
+
+
+def copying(source: Held, at: Destination, there: Session, new_id: str) -> tuple[Record, list[Statement]]:
     """The new session's record, and what stores it. The database copies the rows, so neither needs the other again.
 
-    The record may still be changed, until `records.saving` is put ahead of the statements.
+    `there` is a trial of the source at that place. The record may still be changed, until `records.saving` is put
+    ahead of the statements.
     """
-    there, archive = moving.trial(source, at, count), source.archive.along(at.path)
+    archive = source.archive.along(at.path)
     state, database = there.state, archive.database
     state.epoch = secrets.randbits(31)
     cached = state.account.cached
@@ -41,5 +75,6 @@ def fork(source: Held, at: Destination, new_id: str, count: Count) -> tuple[Reco
         Statement("copy_messages", messages),
         Statement("copy_checkpoints", checkpoints),
         Statement("copy_memories", checkpoints),
+        Statement("copy_redacted", [(source.record.key, record.key)]),
         *tree.saving()[1:],
     ]

@@ -1,5 +1,6 @@
 """Builds the context of a past call again."""
 
+from dreamd_server.core import notes
 from dreamd_server.core.context import Context
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.log import Log, LogState
@@ -63,7 +64,7 @@ def _log_at(stored: StoredCall, record: Record, archive: StoredArchive) -> Log |
         return None
     scene, end, along = stored.scene, stored.call.last_sequence, archive.along(stored.scene.path)
     state = LogState(end, pins=along.pins(end), gives_handles=scene.gives_handles, names_recall=scene.names_recall)
-    return Log(state, DIALECTS[record.state.format], along)
+    return Log(state, DIALECTS[record.state.format], along, notes=notes.at_call(record.state.notes, stored.call.number))
 
 
 def _view_on(log: Log, view: View) -> View | None:

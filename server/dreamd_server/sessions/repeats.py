@@ -11,7 +11,7 @@ def earlier_end(held: Held, request_id: str, digest: bytes) -> int | None:
     """The sequence that was stored with this id, or None if the id is new."""
     if not (request_id and (earlier := held.archive.request(request_id))):
         return None
-    if earlier[0] != digest:
+    if earlier[0] and earlier[0] != digest:  # a redaction empties them
         raise InvalidInput("request_id was already used for other messages or another rewind; give each call its own")
     return earlier[1]
 

@@ -25,6 +25,7 @@ from dreamd_server.sessions import answers, applying, moving, repeats, specs, sy
 from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
 from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.reading import Reader
+from dreamd_server.sessions.redacting.screening import Screen
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, records
 from dreamd_server.store.database import Conflict, StaleRead, Statement
@@ -41,6 +42,7 @@ class Sessions:
         self.default_policy = default_policy
         self.outdated_in_use: set[Name] = set()  # for the upgrade to take first
         self.tenant = DEFAULT_TENANT
+        self.screen = Screen()
         self._cache = cache
 
     def of(self, tenant: str) -> "Sessions":
@@ -74,6 +76,9 @@ class Sessions:
             held = found or self._cache.create(self.new_record(write.session_id, write.format, write.policy))
             record, session, state = held.record, held.session, held.record.state
             self._admit(write, held)
+            if state.redactions:
+                write = self.screen.screened(write, held)
+                reader = Reader(write, self.tokenizer.count)
             prompt = reader.prompt(state.format)
             if prompt and (last := session.log.last_sequence) and session.log[last].key:  # a synced session
                 write.check_no_prompt()
@@ -105,7 +110,7 @@ class Sessions:
             is_unchanged = session.changes == Changes() and packing.encode(state) == state_before
             if not (found and is_unchanged and record.labels == labels_before):
                 request = Request(write.request_id, digest, session.log.last_sequence, may_be_repeat)
-                self._save(held, labels_before, request, ledger, write.at)
+                self.save(held, labels_before, request, ledger, write.at)
         ledger.count()
         metrics.APPENDED_TOKENS.inc(tokens)
         answers.observe(answer)
@@ -143,7 +148,7 @@ class Sessions:
             to, had_prompt = moving.for_rewind(held, branch, last_sequence), SYSTEM_PIN in log.state.pins
             specs.note_rewind(held, moving.move(held, to), had_prompt)
             Ledger(held).moved()
-            self._save(held, held.record.labels, Request(request_id, digest, 0))
+            self.save(held, held.record.labels, Request(request_id, digest, 0))
             return to.last_sequence
 
     @retried
@@ -154,7 +159,7 @@ class Sessions:
                 held.session.loosen(Limits())
             held.session.change_policy(record.state.policy.changed(policy))
             record.labels = relabelled(labels_before, labels)
-            self._save(held, labels_before)
+            self.save(held, labels_before)
 
     @retried
     def compact(self, session_id: str, instructions: str = "") -> range:
@@ -215,9 +220,30 @@ class Sessions:
     def glance(self, session_id: str) -> records.Record | None:
         return self._cache.glance((self.tenant, session_id))
 
+    def save(
+        self,
+        held: Held,
+        labels_before: Mapping[str, str],
+        request: Request | None = None,
+        ledger: Ledger | None = None,
+        at: float = 0,
+    ) -> None:
+        """Saves what a caller changed in a locked session."""
+        record = held.record
+        record.updated_at, record.state.is_live = at or time.time(), True
+        if not record.key:
+            self._cache.reserve(held)
+        more = [records.labelling(record)] if record.labels != labels_before else []
+        statements = chain(more, ledger.statements() if ledger else ())
+        self._cache.save(held, statements, request=request if request and request.id else None)
+
     def save_upkeep(self, held: Held, more: Sequence[Statement]) -> None:
         """Saves a locked session after a change that is not a caller's, and so does not put off its expiry."""
         self._cache.save(held, more)
+
+    def rewrite(self, held: Held, statements: Sequence[Statement]) -> None:
+        """Likewise, after a change to its stored messages."""
+        self._cache.rewrite(held, statements)
 
     def new_record(self, session_id: str, format: Format | None, policy: Mapping[str, int]) -> records.Record:
         state = State(format or Format.OPENAI_CHAT, self.default_policy.changed(policy), epoch=secrets.randbits(31))
@@ -238,7 +264,7 @@ class Sessions:
             answer = answers.answer(held, replace(request, is_a_call=True), ledger := Ledger(held))
             if answer.overflow:
                 raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")
-            self._save(held, held.record.labels, ledger=ledger)
+            self.save(held, held.record.labels, ledger=ledger)
         metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
         return answer
 
@@ -271,23 +297,6 @@ class Sessions:
             state.policy.changed(write.policy)
         if held.record.is_outdated:
             self.outdated_in_use.add((self.tenant, held.record.id))
-
-    def _save(
-        self,
-        held: Held,
-        labels_before: Mapping[str, str],
-        request: Request | None = None,
-        ledger: Ledger | None = None,
-        at: float = 0,
-    ) -> None:
-        """Saves what a caller changed."""
-        record = held.record
-        record.updated_at, record.state.is_live = at or time.time(), True
-        if not record.key:
-            self._cache.reserve(held)
-        more = [records.labelling(record)] if record.labels != labels_before else []
-        statements = chain(more, ledger.statements() if ledger else ())
-        self._cache.save(held, statements, request=request if request and request.id else None)
 
 
 def no_such_session(session_id: str) -> NotFound:

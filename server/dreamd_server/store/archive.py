@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.entry import Entry
+from dreamd_server.core.incoming import UNPINNED
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.limits import MIB
 from dreamd_server.store import packing
@@ -111,7 +112,8 @@ class StoredArchive:
 
     def pins(self, last_sequence: int) -> dict[str, int]:
         rows = self.database.read_each("pins", self.message_runs.spans(1, last_sequence))
-        return {name: sequence for name, sequence in rows}  # noqa: C416
+        latest = {name: sequence for name, sequence in rows}  # noqa: C416
+        return {name: sequence for name, sequence in latest.items() if not self._unpins(sequence)}
 
     def sync_keys(self, last_sequence: int) -> Sequence[Row]:
         """The key and the pin of each message."""
@@ -166,6 +168,11 @@ class StoredArchive:
 
     def merge_state(self, number: int) -> bytes:
         return packing.unpack_merge_state(*self._blobs("merge_state", number))
+
+    def _unpins(self, sequence: int) -> bool:
+        (span,) = self.message_runs.spans(sequence, sequence)
+        has_its_size = [size for (size,) in self.database.read("message_sizes", *span)] == [len(UNPINNED)]
+        return has_its_size and self.entries(sequence, sequence)[0].facts.unpins
 
     def _chain(self, known: Chain | None, tip: int) -> Chain:
         root = self.record.key

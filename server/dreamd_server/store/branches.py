@@ -11,8 +11,8 @@ from dreamd_server.core.state import Standing
 from dreamd_server.errors import NotFound
 from dreamd_server.store import packing
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Row, StaleRead
-from dreamd_server.store.runs import Path
+from dreamd_server.store.database import Database, Row, StaleRead
+from dreamd_server.store.runs import Path, Span
 
 
 class Left(Struct, frozen=True, array_like=True):
@@ -86,6 +86,20 @@ def along(archive: StoredArchive, number: int) -> tuple[StoredArchive, int]:
     if branch := by_number(archive, number) if number else None:
         return archive.along(branch.path), branch.last
     return archive, archive.record.state.log.last_sequence
+
+
+def message_spans(database: Database, session_key: int) -> list[Span]:
+    """Every run of messages, whole. Some are empty."""
+    others = database.read("runs", session_key)
+    runs = [(session_key, 1), *((run, first) for run, first, holds_checkpoints in others if not holds_checkpoints)]
+    lasts = database.read_each("last_sequence", [(run,) for run, _ in runs])
+    return [Span(run, first, last) for (run, first), (last,) in zip(runs, lasts, strict=True)]
+
+
+def checkpoint_runs(database: Database, session_key: int) -> list[int]:
+    """Parents first."""
+    others = (run for run, _, holds_checkpoints in database.read("runs", session_key) if holds_checkpoints)
+    return [session_key, *sorted(others)]
 
 
 def starts(archive: StoredArchive, first: int, last: int) -> list[int]:

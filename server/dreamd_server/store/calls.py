@@ -1,6 +1,6 @@
 """A session's calls. Each gets its bill once the model has answered it, and has a scene only if that has changed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -17,6 +17,7 @@ from dreamd_server.store.records import labels_text
 from dreamd_server.store.runs import Path
 
 DAY_SECONDS = 86_400
+_AT_ONCE = 1_000
 GONE = Path(messages=-1)  # for a call whose branch had expired before its import
 
 
@@ -88,6 +89,11 @@ def page(database: Database, key: int, numbers: range) -> list[StoredCall]:
         scene = _decode_scene(packed_scene) if packed_scene else scene
         found.append(StoredCall(_decode_call(facts), scene, None if bill[0] is None else _billed(bill)))
     return found
+
+
+def every(database: Database, key: int, count: int) -> Iterator[StoredCall]:
+    for first in range(1, count + 1, _AT_ONCE):
+        yield from page(database, key, range(first, min(first + _AT_ONCE, count + 1)))
 
 
 def sums(database: Database, keys: Iterable[int], first_day: int = 0) -> list[Sums]:

@@ -1,7 +1,7 @@
 """Erases a hidden session with all its branches, in many small writes."""
 
 from dreamd_server.errors import Exhausted
-from dreamd_server.store import index
+from dreamd_server.store import branches, index
 from dreamd_server.store.database import Database, Statement
 from dreamd_server.store.runs import Span
 
@@ -10,12 +10,8 @@ _MESSAGES_AT_ONCE = 2_000  # other writes get their turn in between
 
 def erase(database: Database, key: int) -> None:
     """Safe to run again if it was cut short: the list of runs goes last."""
-    runs = [(key, 1, False), *database.read("runs", key)]
-    of_messages = [(run, first) for run, first, holds_checkpoints in runs if not holds_checkpoints]
-    lasts = database.read_each("last_sequence", [(run,) for run, _ in of_messages])
-    spans = [Span(run, first, last) for (run, first), (last,) in zip(of_messages, lasts, strict=True)]
-    _erase_messages(database, key, [span for span in spans if span.first <= span.last])
-    of_checkpoints = [(key,), *((run,) for run, _, holds_checkpoints in runs if holds_checkpoints)]
+    _erase_messages(database, key, [span for span in branches.message_spans(database, key) if span.first <= span.last])
+    of_checkpoints = [(run,) for run in branches.checkpoint_runs(database, key)]
     rest = [
         Statement(query, [(key,)])
         for query in ("delete_requests", "delete_prefixes", "delete_calls", "delete_runs", "delete_session")

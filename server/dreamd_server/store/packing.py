@@ -178,3 +178,10 @@ def row_entry(row: Row) -> Entry:
     return Entry(
         sequence, unpack_body(body), facts, place, pin or "", key or "", basis, digest or b"", view or b"", at or 0
     )
+
+
+def row_head(row: Row) -> Entry:
+    """Without its JSON, its view and its time."""
+    sequence, pin, key, packed_facts, digest = row
+    facts, place, basis = unpack_facts(packed_facts, sequence, pin or "")
+    return Entry(sequence, "", facts, place, pin or "", key or "", basis, digest or b"")

@@ -71,6 +71,17 @@ def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, st
     return [row_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
 
 
+def labelled_ids(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[str]:
+    """It unpacks no state, so that a damaged session is among them."""
+    return [row[2] for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+
+
+def log_length(database: Database, tenant: str, session_id: str) -> int | None:
+    """None if there is no such session."""
+    record = find(database, tenant, session_id)
+    return record.state.log.last_sequence if record else None
+
+
 def newest(
     database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
 ) -> list[Record]:

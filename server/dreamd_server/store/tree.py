@@ -14,7 +14,7 @@ from dreamd_server.store.database import Statement
 from dreamd_server.store.runs import Path
 
 
-def _prompt_digest(key: str) -> bytes:
+def prompt_digest(key: str) -> bytes:
     return branches.digest("prompt", key)
 
 
@@ -59,13 +59,13 @@ class Tree:
         """Only a message that has ever been replaced has versions."""
         if not self._record.branches:
             return None
-        found = branches.starting_with(self.archive, [(at, _prompt_digest(key)) for at in (sequence, sequence + 1)])
+        found = branches.starting_with(self.archive, [(at, prompt_digest(key)) for at in (sequence, sequence + 1)])
         return next((branch for branch in found if branch.last == sequence), None)
 
     def add_prompt_version(self, parent: int, entry: Entry, is_first: bool = False, number: int = 0) -> int:
         """Returns the run that holds its text. `parent` is the run with the first version."""
         sequence = entry.sequence
-        run = self._add_run(parent, sequence + is_first, _prompt_digest(entry.key), self._number(number), sequence)
+        run = self._add_run(parent, sequence + is_first, prompt_digest(entry.key), self._number(number), sequence)
         if not is_first:
             self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry, 0)]))
         return parent if is_first else run
@@ -100,9 +100,10 @@ class Tree:
 
     def reopen(self, from_sequence: int) -> None:
         """On every branch, since each memory is made from the one before it. Only the log's are then built."""
-        key = self._record.key
-        others = [run for run, _, holds_checkpoints in self._database.read("runs", key) if holds_checkpoints]
-        self._unsaved += jobs.reopening([key, *others], from_sequence)
+        self._unsaved += jobs.reopening(branches.checkpoint_runs(self._database, self._record.key), from_sequence)
+
+    def also_save(self, statement: Statement) -> None:
+        self._unsaved.append(statement)
 
     def saving(self) -> list[Statement]:
         record, state = self._record, self._record.state

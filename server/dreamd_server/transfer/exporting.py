@@ -23,18 +23,19 @@ from dreamd_server.store.runs import Span
 from dreamd_server.transfer import lines
 
 _LOG = 0
-_CALLS_AT_ONCE = 1_000
 
 
 def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
-    """Rows never move, so only a delete can get in its way once it has the session's row and its branches."""
+    """Rows never move, so once it has the session's branches only a delete or a redaction can get in its way."""
     session, end = browse(database, tenant, session_id, _Export), lines.EndLine(messages=0)
     try:
         for line in session.all_lines():
             end.count(line)
             yield line
-        if session.latest().key != session.key:
+        if (latest := session.latest()).key != session.key:
             raise StaleRead
+        if latest.state.redactions != session.redactions:
+            raise MovedOn(f"session {session_id!r} was redacted during its export; discard this one, and export again")
     except StaleRead:
         raise MovedOn(f"session {session_id!r} was deleted during its export") from None
     yield end
@@ -42,7 +43,7 @@ def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.L
 
 class _Export:
     def __init__(self, record: Record, archive: StoredArchive) -> None:
-        self.key, self._archive = record.key, archive
+        self.key, self.redactions, self._archive = record.key, record.state.redactions, archive
         every, self._set_aside = branches.every(archive), branches.set_aside(archive)
         if record.branches and self.latest().state.epoch != record.state.epoch:
             raise StaleRead
@@ -70,9 +71,7 @@ class _Export:
         for each in sorted(aside, key=lambda each: (each.branch.run != tip, each.branch.run)):
             archive = archive.along(each.branch.path)
             yield from self._branch(archive, each)
-        numbers = range(1, state.account.calls + 1)
-        for start in numbers[::_CALLS_AT_ONCE]:
-            yield from map(self._call, calls.page(archive.database, self.key, numbers[start - 1 :][:_CALLS_AT_ONCE]))
+        yield from map(self._call, calls.every(archive.database, self.key, state.account.calls))
 
     def _call(self, stored: StoredCall) -> lines.CallLine:
         record, scene = self._archive.record, stored.scene
@@ -100,6 +99,7 @@ class _Export:
             is_typed=state.is_typed,
             policy=structs.asdict(state.policy),
             labels=record.labels,
+            notes=state.notes,
             created_at=record.created_at,
             updated_at=record.updated_at,
             branch=self._numbers.get(self._archive.message_runs.tip, 0),

@@ -10,6 +10,7 @@ from dreamd_server.core.billing import Bill
 from dreamd_server.core.calls import Call
 from dreamd_server.core.gauge import Gauge
 from dreamd_server.core.memory_text import Memory
+from dreamd_server.core.notes import Notes
 from dreamd_server.core.room import Limits
 from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
@@ -53,6 +54,7 @@ class SessionLine(_Line, tag="dreamd.session"):
     updated_at: Seconds | None = None
     standing: Standing | None = None  # without it, the messages are compacted as if they were appended
     branch: Number = 0  # the number of the branch that the log is on, if there are any
+    notes: Notes = ()
 
 
 class MessageLine(_Line, tag="message"):

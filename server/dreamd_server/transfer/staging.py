@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from dreamd_server import limits
+from dreamd_server.core import notes
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.incoming import Incoming
 from dreamd_server.core.policy import RANGES
@@ -20,6 +21,7 @@ from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Statement
+from dreamd_server.store.redacting import is_redacted
 from dreamd_server.store.tree import Tree
 from dreamd_server.transfer import lines
 
@@ -36,6 +38,7 @@ class Staging(ABC):
         self.record.labels = relabelled({}, heading.labels)
         self._state = self.record.state
         self._state.is_typed, self._state.is_live = heading.is_typed, False
+        self._state.notes = notes.checked(heading.notes, self._count)
         if heading.version < lines.VERSION:
             self._state.policy = upgraded_policy(self._state.policy)
         self.record.key = records.reserve_key(self._database, self.record.salt)
@@ -51,6 +54,7 @@ class Staging(ABC):
             if is_full and message.facts.role is not Role.ASSISTANT:  # never inside a reply
                 self._flush()
             self._batch.append((line, message))
+            self._state.redactions |= is_redacted(line.key)
             self._batch_chars += len(line.json)
         else:
             self._flush()

@@ -1270,7 +1270,11 @@ type Session struct {
 	// The last message that the context's memory covers, or 0.
 	MemoryLastSequence int64 `protobuf:"varint,12,opt,name=memory_last_sequence,json=memoryLastSequence,proto3" json:"memory_last_sequence,omitempty"`
 	// How many calls it has had.
-	Calls         int64 `protobuf:"varint,13,opt,name=calls,proto3" json:"calls,omitempty"`
+	Calls int64 `protobuf:"varint,13,opt,name=calls,proto3" json:"calls,omitempty"`
+	// The names of its standing pins.
+	Pins []string `protobuf:"bytes,14,rep,name=pins,proto3" json:"pins,omitempty"`
+	// Its standing notes, oldest first. Not in ListSessions.
+	Notes         []*Note `protobuf:"bytes,15,rep,name=notes,proto3" json:"notes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1396,6 +1400,84 @@ func (x *Session) GetCalls() int64 {
 	return 0
 }
 
+func (x *Session) GetPins() []string {
+	if x != nil {
+		return x.Pins
+	}
+	return nil
+}
+
+func (x *Session) GetNotes() []*Note {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+// A correction from the caller, which outranks the memory and the messages before it.
+type Note struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// `note.N`, which Unpin takes.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// What it says.
+	Text string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// The end of the log when it was added.
+	LastSequence  int64 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3" json:"last_sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Note) Reset() {
+	*x = Note{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Note) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Note) ProtoMessage() {}
+
+func (x *Note) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Note.ProtoReflect.Descriptor instead.
+func (*Note) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Note) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Note) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Note) GetLastSequence() int64 {
+	if x != nil {
+		return x.LastSequence
+	}
+	return 0
+}
+
 // The compacted form of a run of messages, or an attempt at it.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1429,7 +1511,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1523,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[9]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1536,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{9}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Checkpoint) GetName() string {
@@ -1576,7 +1658,7 @@ type AppendMessageRequest struct {
 
 func (x *AppendMessageRequest) Reset() {
 	*x = AppendMessageRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1588,7 +1670,7 @@ func (x *AppendMessageRequest) String() string {
 func (*AppendMessageRequest) ProtoMessage() {}
 
 func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[10]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1601,7 +1683,7 @@ func (x *AppendMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageRequest.ProtoReflect.Descriptor instead.
 func (*AppendMessageRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{10}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AppendMessageRequest) GetSessionId() string {
@@ -1718,7 +1800,7 @@ type AppendMessageResponse struct {
 
 func (x *AppendMessageResponse) Reset() {
 	*x = AppendMessageResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1812,7 @@ func (x *AppendMessageResponse) String() string {
 func (*AppendMessageResponse) ProtoMessage() {}
 
 func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[11]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1825,7 @@ func (x *AppendMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendMessageResponse.ProtoReflect.Descriptor instead.
 func (*AppendMessageResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{11}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AppendMessageResponse) GetLastSequence() int64 {
@@ -1806,7 +1888,7 @@ type StreamAppendsRequest struct {
 
 func (x *StreamAppendsRequest) Reset() {
 	*x = StreamAppendsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +1900,7 @@ func (x *StreamAppendsRequest) String() string {
 func (*StreamAppendsRequest) ProtoMessage() {}
 
 func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[12]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +1913,7 @@ func (x *StreamAppendsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsRequest.ProtoReflect.Descriptor instead.
 func (*StreamAppendsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{12}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StreamAppendsRequest) GetAppend() *AppendMessageRequest {
@@ -1852,7 +1934,7 @@ type StreamAppendsResponse struct {
 
 func (x *StreamAppendsResponse) Reset() {
 	*x = StreamAppendsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1864,7 +1946,7 @@ func (x *StreamAppendsResponse) String() string {
 func (*StreamAppendsResponse) ProtoMessage() {}
 
 func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[13]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1877,7 +1959,7 @@ func (x *StreamAppendsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamAppendsResponse.ProtoReflect.Descriptor instead.
 func (*StreamAppendsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{13}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StreamAppendsResponse) GetAppend() *AppendMessageResponse {
@@ -1909,7 +1991,7 @@ type GetContextRequest struct {
 
 func (x *GetContextRequest) Reset() {
 	*x = GetContextRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2003,7 @@ func (x *GetContextRequest) String() string {
 func (*GetContextRequest) ProtoMessage() {}
 
 func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[14]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2016,7 @@ func (x *GetContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextRequest.ProtoReflect.Descriptor instead.
 func (*GetContextRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{14}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *GetContextRequest) GetSessionId() string {
@@ -1996,7 +2078,7 @@ type GetContextResponse struct {
 
 func (x *GetContextResponse) Reset() {
 	*x = GetContextResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2090,7 @@ func (x *GetContextResponse) String() string {
 func (*GetContextResponse) ProtoMessage() {}
 
 func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[15]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2103,7 @@ func (x *GetContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetContextResponse.ProtoReflect.Descriptor instead.
 func (*GetContextResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{15}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetContextResponse) GetContext() *Context {
@@ -2085,7 +2167,7 @@ type SyncSessionRequest struct {
 
 func (x *SyncSessionRequest) Reset() {
 	*x = SyncSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2097,7 +2179,7 @@ func (x *SyncSessionRequest) String() string {
 func (*SyncSessionRequest) ProtoMessage() {}
 
 func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[16]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2110,7 +2192,7 @@ func (x *SyncSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionRequest.ProtoReflect.Descriptor instead.
 func (*SyncSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{16}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SyncSessionRequest) GetSessionId() string {
@@ -2226,7 +2308,7 @@ type SyncSessionResponse struct {
 
 func (x *SyncSessionResponse) Reset() {
 	*x = SyncSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2238,7 +2320,7 @@ func (x *SyncSessionResponse) String() string {
 func (*SyncSessionResponse) ProtoMessage() {}
 
 func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[17]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2251,7 +2333,7 @@ func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionResponse.ProtoReflect.Descriptor instead.
 func (*SyncSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{17}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SyncSessionResponse) GetMatched() int64 {
@@ -2339,7 +2421,7 @@ type CompactSessionRequest struct {
 
 func (x *CompactSessionRequest) Reset() {
 	*x = CompactSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2351,7 +2433,7 @@ func (x *CompactSessionRequest) String() string {
 func (*CompactSessionRequest) ProtoMessage() {}
 
 func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2364,7 +2446,7 @@ func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionRequest.ProtoReflect.Descriptor instead.
 func (*CompactSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CompactSessionRequest) GetSessionId() string {
@@ -2401,7 +2483,7 @@ type CompactSessionResponse struct {
 
 func (x *CompactSessionResponse) Reset() {
 	*x = CompactSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2413,7 +2495,7 @@ func (x *CompactSessionResponse) String() string {
 func (*CompactSessionResponse) ProtoMessage() {}
 
 func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2426,7 +2508,7 @@ func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionResponse.ProtoReflect.Descriptor instead.
 func (*CompactSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CompactSessionResponse) GetUsage() *Usage {
@@ -2462,7 +2544,7 @@ type RewindSessionRequest struct {
 
 func (x *RewindSessionRequest) Reset() {
 	*x = RewindSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2474,7 +2556,7 @@ func (x *RewindSessionRequest) String() string {
 func (*RewindSessionRequest) ProtoMessage() {}
 
 func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2487,7 +2569,7 @@ func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionRequest.ProtoReflect.Descriptor instead.
 func (*RewindSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RewindSessionRequest) GetSessionId() string {
@@ -2536,7 +2618,7 @@ type RewindSessionResponse struct {
 
 func (x *RewindSessionResponse) Reset() {
 	*x = RewindSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2548,7 +2630,7 @@ func (x *RewindSessionResponse) String() string {
 func (*RewindSessionResponse) ProtoMessage() {}
 
 func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2561,7 +2643,7 @@ func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionResponse.ProtoReflect.Descriptor instead.
 func (*RewindSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RewindSessionResponse) GetLastSequence() int64 {
@@ -2569,6 +2651,546 @@ func (x *RewindSessionResponse) GetLastSequence() int64 {
 		return x.LastSequence
 	}
 	return 0
+}
+
+// Asks for a copy of a session's start.
+type ForkSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session to copy.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The id of the copy. ALREADY_EXISTS if a session has it.
+	NewSessionId string `protobuf:"bytes,2,opt,name=new_session_id,json=newSessionId,proto3" json:"new_session_id,omitempty"`
+	// The last message to copy. If unset, the whole log.
+	LastSequence *int64 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3,oneof" json:"last_sequence,omitempty"`
+	// Makes a retry safe.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionRequest) Reset() {
+	*x = ForkSessionRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionRequest) ProtoMessage() {}
+
+func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
+func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ForkSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetNewSessionId() string {
+	if x != nil {
+		return x.NewSessionId
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetLastSequence() int64 {
+	if x != nil && x.LastSequence != nil {
+		return *x.LastSequence
+	}
+	return 0
+}
+
+func (x *ForkSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// Holds the new session.
+type ForkSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ForkSessionResponse) Reset() {
+	*x = ForkSessionResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ForkSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ForkSessionResponse) ProtoMessage() {}
+
+func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
+func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ForkSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+// A correction to add.
+type AddNoteRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// What it says. An exact repeat of the newest note adds nothing.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddNoteRequest) Reset() {
+	*x = AddNoteRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddNoteRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddNoteRequest) ProtoMessage() {}
+
+func (x *AddNoteRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddNoteRequest.ProtoReflect.Descriptor instead.
+func (*AddNoteRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *AddNoteRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *AddNoteRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+// Holds the new note.
+type AddNoteResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The note.
+	Note          *Note `protobuf:"bytes,1,opt,name=note,proto3" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AddNoteResponse) Reset() {
+	*x = AddNoteResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AddNoteResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AddNoteResponse) ProtoMessage() {}
+
+func (x *AddNoteResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AddNoteResponse.ProtoReflect.Descriptor instead.
+func (*AddNoteResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *AddNoteResponse) GetNote() *Note {
+	if x != nil {
+		return x.Note
+	}
+	return nil
+}
+
+// Asks to remove a pin or a note.
+type UnpinRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Its name.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpinRequest) Reset() {
+	*x = UnpinRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpinRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpinRequest) ProtoMessage() {}
+
+func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpinRequest.ProtoReflect.Descriptor instead.
+func (*UnpinRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *UnpinRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *UnpinRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// The outcome of an unpin.
+type UnpinResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if none of that name was standing.
+	Existed       bool `protobuf:"varint,1,opt,name=existed,proto3" json:"existed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UnpinResponse) Reset() {
+	*x = UnpinResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UnpinResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UnpinResponse) ProtoMessage() {}
+
+func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UnpinResponse.ProtoReflect.Descriptor instead.
+func (*UnpinResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *UnpinResponse) GetExisted() bool {
+	if x != nil {
+		return x.Existed
+	}
+	return false
+}
+
+// What to erase, and where: `text` or `sequences`, and `session_id` or `labels`.
+type RedactRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Every session that has all of these labels. It goes with `text` only.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Replaced by `[redacted]` wherever it stands, however JSON escapes it. Case counts.
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// These messages and their exact copies lose all their content. Roles, call ids and tool names stay.
+	Sequences []int64 `protobuf:"varint,4,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
+	// The branch on which `sequences` count, or 0 for the log.
+	Branch int64 `protobuf:"varint,5,opt,name=branch,proto3" json:"branch,omitempty"`
+	// Count, and change nothing.
+	DryRun bool `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// From the previous answer.
+	PageToken     string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedactRequest) Reset() {
+	*x = RedactRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedactRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedactRequest) ProtoMessage() {}
+
+func (x *RedactRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedactRequest.ProtoReflect.Descriptor instead.
+func (*RedactRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *RedactRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RedactRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *RedactRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *RedactRequest) GetSequences() []int64 {
+	if x != nil {
+		return x.Sequences
+	}
+	return nil
+}
+
+func (x *RedactRequest) GetBranch() int64 {
+	if x != nil {
+		return x.Branch
+	}
+	return 0
+}
+
+func (x *RedactRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *RedactRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// What a redaction or a delete took from one session, or would take.
+type Removal struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// How many messages. A redaction counts those of all branches, and a delete those of the log.
+	Messages int64 `protobuf:"varint,2,opt,name=messages,proto3" json:"messages,omitempty"`
+	// Redaction only: how many of the caller's notes, a model's notes and compaction instructions had the text.
+	Notes         int64 `protobuf:"varint,3,opt,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Removal) Reset() {
+	*x = Removal{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Removal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Removal) ProtoMessage() {}
+
+func (x *Removal) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Removal.ProtoReflect.Descriptor instead.
+func (*Removal) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Removal) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Removal) GetMessages() int64 {
+	if x != nil {
+		return x.Messages
+	}
+	return 0
+}
+
+func (x *Removal) GetNotes() int64 {
+	if x != nil {
+		return x.Notes
+	}
+	return 0
+}
+
+// The outcome of a redaction.
+type RedactResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The sessions that had something to erase.
+	Removals []*Removal `protobuf:"bytes,1,rep,name=removals,proto3" json:"removals,omitempty"`
+	// Unless it is empty, more sessions have those labels: call again with it.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RedactResponse) Reset() {
+	*x = RedactResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RedactResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RedactResponse) ProtoMessage() {}
+
+func (x *RedactResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RedactResponse.ProtoReflect.Descriptor instead.
+func (*RedactResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *RedactResponse) GetRemovals() []*Removal {
+	if x != nil {
+		return x.Removals
+	}
+	return nil
+}
+
+func (x *RedactResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // Messages that were taken off the log, with those that led up to them.
@@ -2588,7 +3210,7 @@ type Branch struct {
 
 func (x *Branch) Reset() {
 	*x = Branch{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +3222,7 @@ func (x *Branch) String() string {
 func (*Branch) ProtoMessage() {}
 
 func (x *Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +3235,7 @@ func (x *Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Branch.ProtoReflect.Descriptor instead.
 func (*Branch) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Branch) GetBranch() int64 {
@@ -2659,7 +3281,7 @@ type ListBranchesRequest struct {
 
 func (x *ListBranchesRequest) Reset() {
 	*x = ListBranchesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2671,7 +3293,7 @@ func (x *ListBranchesRequest) String() string {
 func (*ListBranchesRequest) ProtoMessage() {}
 
 func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2684,7 +3306,7 @@ func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesRequest.ProtoReflect.Descriptor instead.
 func (*ListBranchesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListBranchesRequest) GetSessionId() string {
@@ -2721,7 +3343,7 @@ type ListBranchesResponse struct {
 
 func (x *ListBranchesResponse) Reset() {
 	*x = ListBranchesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2733,7 +3355,7 @@ func (x *ListBranchesResponse) String() string {
 func (*ListBranchesResponse) ProtoMessage() {}
 
 func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2746,7 +3368,7 @@ func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesResponse.ProtoReflect.Descriptor instead.
 func (*ListBranchesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListBranchesResponse) GetBranches() []*Branch {
@@ -2784,7 +3406,7 @@ type ListMessagesRequest struct {
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2796,7 +3418,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2809,7 +3431,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListMessagesRequest) GetSessionId() string {
@@ -2867,7 +3489,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2879,7 +3501,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2892,7 +3514,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -2926,7 +3548,7 @@ type SearchHistoryRequest struct {
 
 func (x *SearchHistoryRequest) Reset() {
 	*x = SearchHistoryRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2938,7 +3560,7 @@ func (x *SearchHistoryRequest) String() string {
 func (*SearchHistoryRequest) ProtoMessage() {}
 
 func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2951,7 +3573,7 @@ func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*SearchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *SearchHistoryRequest) GetSessionId() string {
@@ -3005,7 +3627,7 @@ type Hit struct {
 
 func (x *Hit) Reset() {
 	*x = Hit{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3017,7 +3639,7 @@ func (x *Hit) String() string {
 func (*Hit) ProtoMessage() {}
 
 func (x *Hit) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3030,7 +3652,7 @@ func (x *Hit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hit.ProtoReflect.Descriptor instead.
 func (*Hit) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Hit) GetSequence() int64 {
@@ -3093,7 +3715,7 @@ type SearchHistoryResponse struct {
 
 func (x *SearchHistoryResponse) Reset() {
 	*x = SearchHistoryResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3105,7 +3727,7 @@ func (x *SearchHistoryResponse) String() string {
 func (*SearchHistoryResponse) ProtoMessage() {}
 
 func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3118,7 +3740,7 @@ func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryResponse.ProtoReflect.Descriptor instead.
 func (*SearchHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *SearchHistoryResponse) GetHits() []*Hit {
@@ -3143,7 +3765,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3155,7 +3777,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3168,7 +3790,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SearchSessionsRequest) GetQuery() string {
@@ -3207,7 +3829,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3841,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3854,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*Hit {
@@ -3269,7 +3891,7 @@ type GetRecallToolRequest struct {
 
 func (x *GetRecallToolRequest) Reset() {
 	*x = GetRecallToolRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3281,7 +3903,7 @@ func (x *GetRecallToolRequest) String() string {
 func (*GetRecallToolRequest) ProtoMessage() {}
 
 func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3294,7 +3916,7 @@ func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolRequest.ProtoReflect.Descriptor instead.
 func (*GetRecallToolRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *GetRecallToolRequest) GetFormat() Format {
@@ -3322,7 +3944,7 @@ type GetRecallToolResponse struct {
 
 func (x *GetRecallToolResponse) Reset() {
 	*x = GetRecallToolResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3334,7 +3956,7 @@ func (x *GetRecallToolResponse) String() string {
 func (*GetRecallToolResponse) ProtoMessage() {}
 
 func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3347,7 +3969,7 @@ func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolResponse.ProtoReflect.Descriptor instead.
 func (*GetRecallToolResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetRecallToolResponse) GetJson() string {
@@ -3372,7 +3994,7 @@ type RecallRequest struct {
 
 func (x *RecallRequest) Reset() {
 	*x = RecallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3384,7 +4006,7 @@ func (x *RecallRequest) String() string {
 func (*RecallRequest) ProtoMessage() {}
 
 func (x *RecallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3397,7 +4019,7 @@ func (x *RecallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
 func (*RecallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RecallRequest) GetSessionId() string {
@@ -3432,7 +4054,7 @@ type RecallResponse struct {
 
 func (x *RecallResponse) Reset() {
 	*x = RecallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3444,7 +4066,7 @@ func (x *RecallResponse) String() string {
 func (*RecallResponse) ProtoMessage() {}
 
 func (x *RecallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3457,7 +4079,7 @@ func (x *RecallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
 func (*RecallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RecallResponse) GetText() string {
@@ -3482,7 +4104,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3494,7 +4116,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3507,7 +4129,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -3544,7 +4166,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3556,7 +4178,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3569,7 +4191,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -3601,7 +4223,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3613,7 +4235,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3626,7 +4248,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetCheckpointRequest) GetSessionId() string {
@@ -3665,7 +4287,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3677,7 +4299,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3690,7 +4312,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetCheckpointResponse) GetCheckpoint() *Checkpoint {
@@ -3729,7 +4351,7 @@ type InputTokens struct {
 
 func (x *InputTokens) Reset() {
 	*x = InputTokens{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3741,7 +4363,7 @@ func (x *InputTokens) String() string {
 func (*InputTokens) ProtoMessage() {}
 
 func (x *InputTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3754,7 +4376,7 @@ func (x *InputTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputTokens.ProtoReflect.Descriptor instead.
 func (*InputTokens) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *InputTokens) GetTotal() int64 {
@@ -3801,7 +4423,7 @@ type Bill struct {
 
 func (x *Bill) Reset() {
 	*x = Bill{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3813,7 +4435,7 @@ func (x *Bill) String() string {
 func (*Bill) ProtoMessage() {}
 
 func (x *Bill) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3826,7 +4448,7 @@ func (x *Bill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bill.ProtoReflect.Descriptor instead.
 func (*Bill) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *Bill) GetSent() *InputTokens {
@@ -3913,7 +4535,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3925,7 +4547,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3938,7 +4560,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Call) GetNumber() int64 {
@@ -4049,7 +4671,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4061,7 +4683,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4074,7 +4696,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -4118,7 +4740,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4130,7 +4752,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4143,7 +4765,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -4173,7 +4795,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4185,7 +4807,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4198,7 +4820,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *GetCallRequest) GetSessionId() string {
@@ -4230,7 +4852,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4242,7 +4864,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4255,7 +4877,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -4296,7 +4918,7 @@ type ChartCallsRequest struct {
 
 func (x *ChartCallsRequest) Reset() {
 	*x = ChartCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4308,7 +4930,7 @@ func (x *ChartCallsRequest) String() string {
 func (*ChartCallsRequest) ProtoMessage() {}
 
 func (x *ChartCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4321,7 +4943,7 @@ func (x *ChartCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChartCallsRequest.ProtoReflect.Descriptor instead.
 func (*ChartCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ChartCallsRequest) GetSessionId() string {
@@ -4377,7 +4999,7 @@ type CallSpan struct {
 
 func (x *CallSpan) Reset() {
 	*x = CallSpan{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4389,7 +5011,7 @@ func (x *CallSpan) String() string {
 func (*CallSpan) ProtoMessage() {}
 
 func (x *CallSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4402,7 +5024,7 @@ func (x *CallSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallSpan.ProtoReflect.Descriptor instead.
 func (*CallSpan) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *CallSpan) GetFirstNumber() int64 {
@@ -4472,7 +5094,7 @@ type ChartCallsResponse struct {
 
 func (x *ChartCallsResponse) Reset() {
 	*x = ChartCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4484,7 +5106,7 @@ func (x *ChartCallsResponse) String() string {
 func (*ChartCallsResponse) ProtoMessage() {}
 
 func (x *ChartCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4497,7 +5119,7 @@ func (x *ChartCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChartCallsResponse.ProtoReflect.Descriptor instead.
 func (*ChartCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ChartCallsResponse) GetSpans() []*CallSpan {
@@ -4520,7 +5142,7 @@ type MessageName struct {
 
 func (x *MessageName) Reset() {
 	*x = MessageName{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4532,7 +5154,7 @@ func (x *MessageName) String() string {
 func (*MessageName) ProtoMessage() {}
 
 func (x *MessageName) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4545,7 +5167,7 @@ func (x *MessageName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageName.ProtoReflect.Descriptor instead.
 func (*MessageName) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *MessageName) GetSequence() int64 {
@@ -4577,7 +5199,7 @@ type LocateMessagesRequest struct {
 
 func (x *LocateMessagesRequest) Reset() {
 	*x = LocateMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4589,7 +5211,7 @@ func (x *LocateMessagesRequest) String() string {
 func (*LocateMessagesRequest) ProtoMessage() {}
 
 func (x *LocateMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4602,7 +5224,7 @@ func (x *LocateMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateMessagesRequest.ProtoReflect.Descriptor instead.
 func (*LocateMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *LocateMessagesRequest) GetSessionId() string {
@@ -4639,7 +5261,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4651,7 +5273,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4664,7 +5286,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *Location) GetPlace() Place {
@@ -4692,7 +5314,7 @@ type LocateMessagesResponse struct {
 
 func (x *LocateMessagesResponse) Reset() {
 	*x = LocateMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4704,7 +5326,7 @@ func (x *LocateMessagesResponse) String() string {
 func (*LocateMessagesResponse) ProtoMessage() {}
 
 func (x *LocateMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4717,7 +5339,7 @@ func (x *LocateMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateMessagesResponse.ProtoReflect.Descriptor instead.
 func (*LocateMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *LocateMessagesResponse) GetLocations() []*Location {
@@ -4746,7 +5368,7 @@ type ListSavingsRequest struct {
 
 func (x *ListSavingsRequest) Reset() {
 	*x = ListSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4758,7 +5380,7 @@ func (x *ListSavingsRequest) String() string {
 func (*ListSavingsRequest) ProtoMessage() {}
 
 func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4771,7 +5393,7 @@ func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsRequest.ProtoReflect.Descriptor instead.
 func (*ListSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListSavingsRequest) GetSessionId() string {
@@ -4828,7 +5450,7 @@ type Savings struct {
 
 func (x *Savings) Reset() {
 	*x = Savings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4840,7 +5462,7 @@ func (x *Savings) String() string {
 func (*Savings) ProtoMessage() {}
 
 func (x *Savings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4853,7 +5475,7 @@ func (x *Savings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Savings.ProtoReflect.Descriptor instead.
 func (*Savings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *Savings) GetDay() *timestamppb.Timestamp {
@@ -4906,7 +5528,7 @@ type SessionSavings struct {
 
 func (x *SessionSavings) Reset() {
 	*x = SessionSavings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4918,7 +5540,7 @@ func (x *SessionSavings) String() string {
 func (*SessionSavings) ProtoMessage() {}
 
 func (x *SessionSavings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4931,7 +5553,7 @@ func (x *SessionSavings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSavings.ProtoReflect.Descriptor instead.
 func (*SessionSavings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *SessionSavings) GetSessionId() string {
@@ -4968,7 +5590,7 @@ type ListSavingsResponse struct {
 
 func (x *ListSavingsResponse) Reset() {
 	*x = ListSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4980,7 +5602,7 @@ func (x *ListSavingsResponse) String() string {
 func (*ListSavingsResponse) ProtoMessage() {}
 
 func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4993,7 +5615,7 @@ func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsResponse.ProtoReflect.Descriptor instead.
 func (*ListSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ListSavingsResponse) GetSessions() []*SessionSavings {
@@ -5021,7 +5643,7 @@ type SumSavingsRequest struct {
 
 func (x *SumSavingsRequest) Reset() {
 	*x = SumSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5033,7 +5655,7 @@ func (x *SumSavingsRequest) String() string {
 func (*SumSavingsRequest) ProtoMessage() {}
 
 func (x *SumSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5046,7 +5668,7 @@ func (x *SumSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumSavingsRequest.ProtoReflect.Descriptor instead.
 func (*SumSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *SumSavingsRequest) GetLabels() map[string]string {
@@ -5067,7 +5689,7 @@ type SumSavingsResponse struct {
 
 func (x *SumSavingsResponse) Reset() {
 	*x = SumSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5079,7 +5701,7 @@ func (x *SumSavingsResponse) String() string {
 func (*SumSavingsResponse) ProtoMessage() {}
 
 func (x *SumSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5092,7 +5714,7 @@ func (x *SumSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumSavingsResponse.ProtoReflect.Descriptor instead.
 func (*SumSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SumSavingsResponse) GetSavings() []*Savings {
@@ -5113,7 +5735,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5125,7 +5747,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5138,7 +5760,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -5159,7 +5781,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5171,7 +5793,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5184,7 +5806,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -5209,7 +5831,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5221,7 +5843,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5234,7 +5856,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -5269,7 +5891,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5281,7 +5903,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5294,7 +5916,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{63}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -5321,7 +5943,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5333,7 +5955,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5346,7 +5968,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{64}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -5390,7 +6012,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5402,7 +6024,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5415,7 +6037,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{65}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -5443,7 +6065,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5455,7 +6077,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5468,7 +6090,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{66}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -5489,7 +6111,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5501,7 +6123,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5514,7 +6136,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{67}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -5522,6 +6144,134 @@ func (x *DeleteSessionResponse) GetExisted() bool {
 		return x.Existed
 	}
 	return false
+}
+
+// Asks to erase sessions: give `session_ids` or `labels`.
+type DeleteSessionsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These sessions. Unknown ones are passed over.
+	SessionIds []string `protobuf:"bytes,1,rep,name=session_ids,json=sessionIds,proto3" json:"session_ids,omitempty"`
+	// Every session that has all of these labels.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Count, and change nothing.
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// From the previous answer.
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSessionsRequest) Reset() {
+	*x = DeleteSessionsRequest{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSessionsRequest) ProtoMessage() {}
+
+func (x *DeleteSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSessionsRequest.ProtoReflect.Descriptor instead.
+func (*DeleteSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{78}
+}
+
+func (x *DeleteSessionsRequest) GetSessionIds() []string {
+	if x != nil {
+		return x.SessionIds
+	}
+	return nil
+}
+
+func (x *DeleteSessionsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *DeleteSessionsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *DeleteSessionsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// The outcome of deleting several sessions.
+type DeleteSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By id.
+	Removals []*Removal `protobuf:"bytes,1,rep,name=removals,proto3" json:"removals,omitempty"`
+	// Unless it is empty, there are more: call again with it.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteSessionsResponse) Reset() {
+	*x = DeleteSessionsResponse{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteSessionsResponse) ProtoMessage() {}
+
+func (x *DeleteSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteSessionsResponse.ProtoReflect.Descriptor instead.
+func (*DeleteSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{79}
+}
+
+func (x *DeleteSessionsResponse) GetRemovals() []*Removal {
+	if x != nil {
+		return x.Removals
+	}
+	return nil
+}
+
+func (x *DeleteSessionsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
 }
 
 // Asks to follow a session.
@@ -5535,7 +6285,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5547,7 +6297,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5560,7 +6310,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{68}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -5585,7 +6335,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5597,7 +6347,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5610,7 +6360,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{69}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -5645,7 +6395,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5657,7 +6407,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5670,7 +6420,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{70}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -5691,7 +6441,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5703,7 +6453,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5716,7 +6466,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{71}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -5739,7 +6489,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5751,7 +6501,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5764,7 +6514,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{72}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -5796,7 +6546,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5808,7 +6558,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5821,7 +6571,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{73}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -5928,7 +6678,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x05usage\x18\x06 \x01(\v2\x10.dreamd.v1.UsageR\x05usage\"K\n" +
 	"\fContextError\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12#\n" +
-	"\rlast_sequence\x18\x02 \x01(\x03R\flastSequence\"\xe8\x04\n" +
+	"\rlast_sequence\x18\x02 \x01(\x03R\flastSequence\"\xa3\x05\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12#\n" +
@@ -5947,10 +6697,16 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	" \x01(\x05R\x12pendingCheckpoints\x12)\n" +
 	"\x06format\x18\v \x01(\x0e2\x11.dreamd.v1.FormatR\x06format\x120\n" +
 	"\x14memory_last_sequence\x18\f \x01(\x03R\x12memoryLastSequence\x12\x14\n" +
-	"\x05calls\x18\r \x01(\x03R\x05calls\x1a9\n" +
+	"\x05calls\x18\r \x01(\x03R\x05calls\x12\x12\n" +
+	"\x04pins\x18\x0e \x03(\tR\x04pins\x12%\n" +
+	"\x05notes\x18\x0f \x03(\v2\x0f.dreamd.v1.NoteR\x05notes\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbc\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"S\n" +
+	"\x04Note\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12#\n" +
+	"\rlast_sequence\x18\x03 \x01(\x03R\flastSequence\"\xbc\x03\n" +
 	"\n" +
 	"Checkpoint\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
@@ -6076,7 +6832,50 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\"<\n" +
 	"\x15RewindSessionResponse\x12#\n" +
-	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xa9\x01\n" +
+	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xb4\x01\n" +
+	"\x12ForkSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
+	"\x0enew_session_id\x18\x02 \x01(\tR\fnewSessionId\x12(\n" +
+	"\rlast_sequence\x18\x03 \x01(\x03H\x00R\flastSequence\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestIdB\x10\n" +
+	"\x0e_last_sequence\"C\n" +
+	"\x13ForkSessionResponse\x12,\n" +
+	"\asession\x18\x01 \x01(\v2\x12.dreamd.v1.SessionR\asession\"C\n" +
+	"\x0eAddNoteRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"6\n" +
+	"\x0fAddNoteResponse\x12#\n" +
+	"\x04note\x18\x01 \x01(\v2\x0f.dreamd.v1.NoteR\x04note\"A\n" +
+	"\fUnpinRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\")\n" +
+	"\rUnpinResponse\x12\x18\n" +
+	"\aexisted\x18\x01 \x01(\bR\aexisted\"\xa9\x02\n" +
+	"\rRedactRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12<\n" +
+	"\x06labels\x18\x02 \x03(\v2$.dreamd.v1.RedactRequest.LabelsEntryR\x06labels\x12\x12\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\x12\x1c\n" +
+	"\tsequences\x18\x04 \x03(\x03R\tsequences\x12\x16\n" +
+	"\x06branch\x18\x05 \x01(\x03R\x06branch\x12\x17\n" +
+	"\adry_run\x18\x06 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\a \x01(\tR\tpageToken\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Z\n" +
+	"\aRemoval\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1a\n" +
+	"\bmessages\x18\x02 \x01(\x03R\bmessages\x12\x14\n" +
+	"\x05notes\x18\x03 \x01(\x03R\x05notes\"h\n" +
+	"\x0eRedactResponse\x12.\n" +
+	"\bremovals\x18\x01 \x03(\v2\x12.dreamd.v1.RemovalR\bremovals\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa9\x01\n" +
 	"\x06Branch\x12\x16\n" +
 	"\x06branch\x18\x01 \x01(\x03R\x06branch\x12%\n" +
 	"\x0efirst_sequence\x18\x02 \x01(\x03R\rfirstSequence\x12#\n" +
@@ -6323,7 +7122,20 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"1\n" +
 	"\x15DeleteSessionResponse\x12\x18\n" +
-	"\aexisted\x18\x01 \x01(\bR\aexisted\"4\n" +
+	"\aexisted\x18\x01 \x01(\bR\aexisted\"\xf1\x01\n" +
+	"\x15DeleteSessionsRequest\x12\x1f\n" +
+	"\vsession_ids\x18\x01 \x03(\tR\n" +
+	"sessionIds\x12D\n" +
+	"\x06labels\x18\x02 \x03(\v2,.dreamd.v1.DeleteSessionsRequest.LabelsEntryR\x06labels\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\x16DeleteSessionsResponse\x12.\n" +
+	"\bremovals\x18\x01 \x03(\v2\x12.dreamd.v1.RemovalR\bremovals\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"4\n" +
 	"\x13WatchSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x9c\x01\n" +
@@ -6387,7 +7199,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x12PLACE_REPLACED_PIN\x10\x06\x12\x11\n" +
 	"\rPLACE_DROPPED\x10\a\x12\x16\n" +
 	"\x12PLACE_OTHER_BRANCH\x10\b\x12\x16\n" +
-	"\x12PLACE_NOT_YET_SAID\x10\t2\x95\x11\n" +
+	"\x12PLACE_NOT_YET_SAID\x10\t2\xf7\x13\n" +
 	"\rMemoryService\x12R\n" +
 	"\rAppendMessage\x12\x1f.dreamd.v1.AppendMessageRequest\x1a .dreamd.v1.AppendMessageResponse\x12V\n" +
 	"\rStreamAppends\x12\x1f.dreamd.v1.StreamAppendsRequest\x1a .dreamd.v1.StreamAppendsResponse(\x010\x01\x12I\n" +
@@ -6395,7 +7207,11 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"GetContext\x12\x1c.dreamd.v1.GetContextRequest\x1a\x1d.dreamd.v1.GetContextResponse\x12L\n" +
 	"\vSyncSession\x12\x1d.dreamd.v1.SyncSessionRequest\x1a\x1e.dreamd.v1.SyncSessionResponse\x12U\n" +
 	"\x0eCompactSession\x12 .dreamd.v1.CompactSessionRequest\x1a!.dreamd.v1.CompactSessionResponse\x12R\n" +
-	"\rRewindSession\x12\x1f.dreamd.v1.RewindSessionRequest\x1a .dreamd.v1.RewindSessionResponse\x12O\n" +
+	"\rRewindSession\x12\x1f.dreamd.v1.RewindSessionRequest\x1a .dreamd.v1.RewindSessionResponse\x12L\n" +
+	"\vForkSession\x12\x1d.dreamd.v1.ForkSessionRequest\x1a\x1e.dreamd.v1.ForkSessionResponse\x12@\n" +
+	"\aAddNote\x12\x19.dreamd.v1.AddNoteRequest\x1a\x1a.dreamd.v1.AddNoteResponse\x12:\n" +
+	"\x05Unpin\x12\x17.dreamd.v1.UnpinRequest\x1a\x18.dreamd.v1.UnpinResponse\x12=\n" +
+	"\x06Redact\x12\x18.dreamd.v1.RedactRequest\x1a\x19.dreamd.v1.RedactResponse\x12O\n" +
 	"\fListBranches\x12\x1e.dreamd.v1.ListBranchesRequest\x1a\x1f.dreamd.v1.ListBranchesResponse\x12O\n" +
 	"\fListMessages\x12\x1e.dreamd.v1.ListMessagesRequest\x1a\x1f.dreamd.v1.ListMessagesResponse\x12R\n" +
 	"\rSearchHistory\x12\x1f.dreamd.v1.SearchHistoryRequest\x1a .dreamd.v1.SearchHistoryResponse\x12U\n" +
@@ -6416,7 +7232,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"GetSession\x12\x1c.dreamd.v1.GetSessionRequest\x1a\x1d.dreamd.v1.GetSessionResponse\x12R\n" +
 	"\rUpdateSession\x12\x1f.dreamd.v1.UpdateSessionRequest\x1a .dreamd.v1.UpdateSessionResponse\x12O\n" +
 	"\fListSessions\x12\x1e.dreamd.v1.ListSessionsRequest\x1a\x1f.dreamd.v1.ListSessionsResponse\x12R\n" +
-	"\rDeleteSession\x12\x1f.dreamd.v1.DeleteSessionRequest\x1a .dreamd.v1.DeleteSessionResponse\x12Q\n" +
+	"\rDeleteSession\x12\x1f.dreamd.v1.DeleteSessionRequest\x1a .dreamd.v1.DeleteSessionResponse\x12U\n" +
+	"\x0eDeleteSessions\x12 .dreamd.v1.DeleteSessionsRequest\x1a!.dreamd.v1.DeleteSessionsResponse\x12Q\n" +
 	"\fWatchSession\x12\x1e.dreamd.v1.WatchSessionRequest\x1a\x1f.dreamd.v1.WatchSessionResponse0\x01\x12T\n" +
 	"\rExportSession\x12\x1f.dreamd.v1.ExportSessionRequest\x1a .dreamd.v1.ExportSessionResponse0\x01\x12T\n" +
 	"\rImportSession\x12\x1f.dreamd.v1.ImportSessionRequest\x1a .dreamd.v1.ImportSessionResponse(\x01BD\n" +
@@ -6435,7 +7252,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -6453,230 +7270,261 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*Context)(nil),                 // 13: dreamd.v1.Context
 	(*ContextError)(nil),            // 14: dreamd.v1.ContextError
 	(*Session)(nil),                 // 15: dreamd.v1.Session
-	(*Checkpoint)(nil),              // 16: dreamd.v1.Checkpoint
-	(*AppendMessageRequest)(nil),    // 17: dreamd.v1.AppendMessageRequest
-	(*AppendMessageResponse)(nil),   // 18: dreamd.v1.AppendMessageResponse
-	(*StreamAppendsRequest)(nil),    // 19: dreamd.v1.StreamAppendsRequest
-	(*StreamAppendsResponse)(nil),   // 20: dreamd.v1.StreamAppendsResponse
-	(*GetContextRequest)(nil),       // 21: dreamd.v1.GetContextRequest
-	(*GetContextResponse)(nil),      // 22: dreamd.v1.GetContextResponse
-	(*SyncSessionRequest)(nil),      // 23: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 24: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 25: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 26: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 27: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 28: dreamd.v1.RewindSessionResponse
-	(*Branch)(nil),                  // 29: dreamd.v1.Branch
-	(*ListBranchesRequest)(nil),     // 30: dreamd.v1.ListBranchesRequest
-	(*ListBranchesResponse)(nil),    // 31: dreamd.v1.ListBranchesResponse
-	(*ListMessagesRequest)(nil),     // 32: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 33: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 34: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 35: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 36: dreamd.v1.SearchHistoryResponse
-	(*SearchSessionsRequest)(nil),   // 37: dreamd.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),  // 38: dreamd.v1.SearchSessionsResponse
-	(*GetRecallToolRequest)(nil),    // 39: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 40: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 41: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 42: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 43: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 44: dreamd.v1.ListCheckpointsResponse
-	(*GetCheckpointRequest)(nil),    // 45: dreamd.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),   // 46: dreamd.v1.GetCheckpointResponse
-	(*InputTokens)(nil),             // 47: dreamd.v1.InputTokens
-	(*Bill)(nil),                    // 48: dreamd.v1.Bill
-	(*Call)(nil),                    // 49: dreamd.v1.Call
-	(*ListCallsRequest)(nil),        // 50: dreamd.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 51: dreamd.v1.ListCallsResponse
-	(*GetCallRequest)(nil),          // 52: dreamd.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 53: dreamd.v1.GetCallResponse
-	(*ChartCallsRequest)(nil),       // 54: dreamd.v1.ChartCallsRequest
-	(*CallSpan)(nil),                // 55: dreamd.v1.CallSpan
-	(*ChartCallsResponse)(nil),      // 56: dreamd.v1.ChartCallsResponse
-	(*MessageName)(nil),             // 57: dreamd.v1.MessageName
-	(*LocateMessagesRequest)(nil),   // 58: dreamd.v1.LocateMessagesRequest
-	(*Location)(nil),                // 59: dreamd.v1.Location
-	(*LocateMessagesResponse)(nil),  // 60: dreamd.v1.LocateMessagesResponse
-	(*ListSavingsRequest)(nil),      // 61: dreamd.v1.ListSavingsRequest
-	(*Savings)(nil),                 // 62: dreamd.v1.Savings
-	(*SessionSavings)(nil),          // 63: dreamd.v1.SessionSavings
-	(*ListSavingsResponse)(nil),     // 64: dreamd.v1.ListSavingsResponse
-	(*SumSavingsRequest)(nil),       // 65: dreamd.v1.SumSavingsRequest
-	(*SumSavingsResponse)(nil),      // 66: dreamd.v1.SumSavingsResponse
-	(*GetSessionRequest)(nil),       // 67: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 68: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 69: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 70: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 71: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 72: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 73: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 74: dreamd.v1.DeleteSessionResponse
-	(*WatchSessionRequest)(nil),     // 75: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 76: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 77: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 78: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 79: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 80: dreamd.v1.ImportSessionResponse
-	nil,                             // 81: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 82: dreamd.v1.Session.LabelsEntry
-	nil,                             // 83: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 84: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 85: dreamd.v1.SearchSessionsRequest.LabelsEntry
-	nil,                             // 86: dreamd.v1.RecallRequest.LabelsEntry
-	nil,                             // 87: dreamd.v1.ListSavingsRequest.LabelsEntry
-	nil,                             // 88: dreamd.v1.SessionSavings.LabelsEntry
-	nil,                             // 89: dreamd.v1.SumSavingsRequest.LabelsEntry
-	nil,                             // 90: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 91: dreamd.v1.ListSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 92: google.protobuf.Timestamp
+	(*Note)(nil),                    // 16: dreamd.v1.Note
+	(*Checkpoint)(nil),              // 17: dreamd.v1.Checkpoint
+	(*AppendMessageRequest)(nil),    // 18: dreamd.v1.AppendMessageRequest
+	(*AppendMessageResponse)(nil),   // 19: dreamd.v1.AppendMessageResponse
+	(*StreamAppendsRequest)(nil),    // 20: dreamd.v1.StreamAppendsRequest
+	(*StreamAppendsResponse)(nil),   // 21: dreamd.v1.StreamAppendsResponse
+	(*GetContextRequest)(nil),       // 22: dreamd.v1.GetContextRequest
+	(*GetContextResponse)(nil),      // 23: dreamd.v1.GetContextResponse
+	(*SyncSessionRequest)(nil),      // 24: dreamd.v1.SyncSessionRequest
+	(*SyncSessionResponse)(nil),     // 25: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 26: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 27: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 28: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 29: dreamd.v1.RewindSessionResponse
+	(*ForkSessionRequest)(nil),      // 30: dreamd.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),     // 31: dreamd.v1.ForkSessionResponse
+	(*AddNoteRequest)(nil),          // 32: dreamd.v1.AddNoteRequest
+	(*AddNoteResponse)(nil),         // 33: dreamd.v1.AddNoteResponse
+	(*UnpinRequest)(nil),            // 34: dreamd.v1.UnpinRequest
+	(*UnpinResponse)(nil),           // 35: dreamd.v1.UnpinResponse
+	(*RedactRequest)(nil),           // 36: dreamd.v1.RedactRequest
+	(*Removal)(nil),                 // 37: dreamd.v1.Removal
+	(*RedactResponse)(nil),          // 38: dreamd.v1.RedactResponse
+	(*Branch)(nil),                  // 39: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 40: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 41: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 42: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 43: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 44: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 45: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 46: dreamd.v1.SearchHistoryResponse
+	(*SearchSessionsRequest)(nil),   // 47: dreamd.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),  // 48: dreamd.v1.SearchSessionsResponse
+	(*GetRecallToolRequest)(nil),    // 49: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 50: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 51: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 52: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 53: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 54: dreamd.v1.ListCheckpointsResponse
+	(*GetCheckpointRequest)(nil),    // 55: dreamd.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),   // 56: dreamd.v1.GetCheckpointResponse
+	(*InputTokens)(nil),             // 57: dreamd.v1.InputTokens
+	(*Bill)(nil),                    // 58: dreamd.v1.Bill
+	(*Call)(nil),                    // 59: dreamd.v1.Call
+	(*ListCallsRequest)(nil),        // 60: dreamd.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 61: dreamd.v1.ListCallsResponse
+	(*GetCallRequest)(nil),          // 62: dreamd.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 63: dreamd.v1.GetCallResponse
+	(*ChartCallsRequest)(nil),       // 64: dreamd.v1.ChartCallsRequest
+	(*CallSpan)(nil),                // 65: dreamd.v1.CallSpan
+	(*ChartCallsResponse)(nil),      // 66: dreamd.v1.ChartCallsResponse
+	(*MessageName)(nil),             // 67: dreamd.v1.MessageName
+	(*LocateMessagesRequest)(nil),   // 68: dreamd.v1.LocateMessagesRequest
+	(*Location)(nil),                // 69: dreamd.v1.Location
+	(*LocateMessagesResponse)(nil),  // 70: dreamd.v1.LocateMessagesResponse
+	(*ListSavingsRequest)(nil),      // 71: dreamd.v1.ListSavingsRequest
+	(*Savings)(nil),                 // 72: dreamd.v1.Savings
+	(*SessionSavings)(nil),          // 73: dreamd.v1.SessionSavings
+	(*ListSavingsResponse)(nil),     // 74: dreamd.v1.ListSavingsResponse
+	(*SumSavingsRequest)(nil),       // 75: dreamd.v1.SumSavingsRequest
+	(*SumSavingsResponse)(nil),      // 76: dreamd.v1.SumSavingsResponse
+	(*GetSessionRequest)(nil),       // 77: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 78: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 79: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 80: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 81: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 82: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 83: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 84: dreamd.v1.DeleteSessionResponse
+	(*DeleteSessionsRequest)(nil),   // 85: dreamd.v1.DeleteSessionsRequest
+	(*DeleteSessionsResponse)(nil),  // 86: dreamd.v1.DeleteSessionsResponse
+	(*WatchSessionRequest)(nil),     // 87: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 88: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 89: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 90: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 91: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 92: dreamd.v1.ImportSessionResponse
+	nil,                             // 93: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 94: dreamd.v1.Session.LabelsEntry
+	nil,                             // 95: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 96: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 97: dreamd.v1.RedactRequest.LabelsEntry
+	nil,                             // 98: dreamd.v1.SearchSessionsRequest.LabelsEntry
+	nil,                             // 99: dreamd.v1.RecallRequest.LabelsEntry
+	nil,                             // 100: dreamd.v1.ListSavingsRequest.LabelsEntry
+	nil,                             // 101: dreamd.v1.SessionSavings.LabelsEntry
+	nil,                             // 102: dreamd.v1.SumSavingsRequest.LabelsEntry
+	nil,                             // 103: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 104: dreamd.v1.ListSessionsRequest.LabelsEntry
+	nil,                             // 105: dreamd.v1.DeleteSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 106: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	7,   // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
 	1,   // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
-	92,  // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	106, // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
 	3,   // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
 	0,   // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
 	9,   // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	81,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	93,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
 	8,   // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
 	8,   // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
 	12,  // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
 	12,  // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
 	9,   // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	82,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	92,  // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	92,  // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	94,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	106, // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	106, // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0,   // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
-	4,   // 16: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	92,  // 17: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	92,  // 18: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
-	8,   // 19: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
-	0,   // 20: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
-	2,   // 21: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
-	9,   // 22: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	83,  // 23: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
-	11,  // 24: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
-	10,  // 25: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	12,  // 26: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
-	13,  // 27: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
-	14,  // 28: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
-	17,  // 29: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
-	18,  // 30: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
-	11,  // 31: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
-	13,  // 32: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
-	8,   // 33: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
-	0,   // 34: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
-	2,   // 35: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
-	9,   // 36: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	84,  // 37: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
-	11,  // 38: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
-	10,  // 39: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	12,  // 40: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	13,  // 41: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	14,  // 42: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	12,  // 43: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	16,  // 44: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	92,  // 45: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	29,  // 46: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	8,   // 47: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	92,  // 48: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
-	35,  // 49: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	85,  // 50: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
-	35,  // 51: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
-	0,   // 52: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	86,  // 53: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
-	16,  // 54: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	16,  // 55: dreamd.v1.GetCheckpointResponse.checkpoint:type_name -> dreamd.v1.Checkpoint
-	47,  // 56: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
-	47,  // 57: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
-	92,  // 58: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	48,  // 59: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
-	5,   // 60: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
-	49,  // 61: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
-	49,  // 62: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
-	13,  // 63: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
-	49,  // 64: dreamd.v1.CallSpan.peak:type_name -> dreamd.v1.Call
-	55,  // 65: dreamd.v1.ChartCallsResponse.spans:type_name -> dreamd.v1.CallSpan
-	57,  // 66: dreamd.v1.LocateMessagesRequest.messages:type_name -> dreamd.v1.MessageName
-	6,   // 67: dreamd.v1.Location.place:type_name -> dreamd.v1.Place
-	59,  // 68: dreamd.v1.LocateMessagesResponse.locations:type_name -> dreamd.v1.Location
-	87,  // 69: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
-	92,  // 70: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
-	92,  // 71: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
-	48,  // 72: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
-	88,  // 73: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
-	62,  // 74: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
-	63,  // 75: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
-	89,  // 76: dreamd.v1.SumSavingsRequest.labels:type_name -> dreamd.v1.SumSavingsRequest.LabelsEntry
-	62,  // 77: dreamd.v1.SumSavingsResponse.savings:type_name -> dreamd.v1.Savings
-	15,  // 78: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	9,   // 79: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	90,  // 80: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	15,  // 81: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	91,  // 82: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	15,  // 83: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	12,  // 84: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	16,  // 85: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	17,  // 86: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	19,  // 87: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	21,  // 88: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	23,  // 89: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	25,  // 90: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	27,  // 91: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	30,  // 92: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	32,  // 93: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	34,  // 94: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	37,  // 95: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
-	39,  // 96: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	41,  // 97: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	43,  // 98: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	45,  // 99: dreamd.v1.MemoryService.GetCheckpoint:input_type -> dreamd.v1.GetCheckpointRequest
-	50,  // 100: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
-	52,  // 101: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
-	54,  // 102: dreamd.v1.MemoryService.ChartCalls:input_type -> dreamd.v1.ChartCallsRequest
-	58,  // 103: dreamd.v1.MemoryService.LocateMessages:input_type -> dreamd.v1.LocateMessagesRequest
-	61,  // 104: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
-	65,  // 105: dreamd.v1.MemoryService.SumSavings:input_type -> dreamd.v1.SumSavingsRequest
-	67,  // 106: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	69,  // 107: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	71,  // 108: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	73,  // 109: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	75,  // 110: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	77,  // 111: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	79,  // 112: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	18,  // 113: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	20,  // 114: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	22,  // 115: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	24,  // 116: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	26,  // 117: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	28,  // 118: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	31,  // 119: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	33,  // 120: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	36,  // 121: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	38,  // 122: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
-	40,  // 123: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	42,  // 124: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	44,  // 125: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	46,  // 126: dreamd.v1.MemoryService.GetCheckpoint:output_type -> dreamd.v1.GetCheckpointResponse
-	51,  // 127: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
-	53,  // 128: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
-	56,  // 129: dreamd.v1.MemoryService.ChartCalls:output_type -> dreamd.v1.ChartCallsResponse
-	60,  // 130: dreamd.v1.MemoryService.LocateMessages:output_type -> dreamd.v1.LocateMessagesResponse
-	64,  // 131: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
-	66,  // 132: dreamd.v1.MemoryService.SumSavings:output_type -> dreamd.v1.SumSavingsResponse
-	68,  // 133: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	70,  // 134: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	72,  // 135: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	74,  // 136: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	76,  // 137: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	78,  // 138: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	80,  // 139: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	113, // [113:140] is the sub-list for method output_type
-	86,  // [86:113] is the sub-list for method input_type
-	86,  // [86:86] is the sub-list for extension type_name
-	86,  // [86:86] is the sub-list for extension extendee
-	0,   // [0:86] is the sub-list for field type_name
+	16,  // 16: dreamd.v1.Session.notes:type_name -> dreamd.v1.Note
+	4,   // 17: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
+	106, // 18: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	106, // 19: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	8,   // 20: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
+	0,   // 21: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
+	2,   // 22: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
+	9,   // 23: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
+	95,  // 24: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	11,  // 25: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
+	10,  // 26: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	12,  // 27: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
+	13,  // 28: dreamd.v1.AppendMessageResponse.context:type_name -> dreamd.v1.Context
+	14,  // 29: dreamd.v1.AppendMessageResponse.context_error:type_name -> dreamd.v1.ContextError
+	18,  // 30: dreamd.v1.StreamAppendsRequest.append:type_name -> dreamd.v1.AppendMessageRequest
+	19,  // 31: dreamd.v1.StreamAppendsResponse.append:type_name -> dreamd.v1.AppendMessageResponse
+	11,  // 32: dreamd.v1.GetContextRequest.spec:type_name -> dreamd.v1.SessionSpec
+	13,  // 33: dreamd.v1.GetContextResponse.context:type_name -> dreamd.v1.Context
+	8,   // 34: dreamd.v1.SyncSessionRequest.messages:type_name -> dreamd.v1.Message
+	0,   // 35: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
+	2,   // 36: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
+	9,   // 37: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
+	96,  // 38: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	11,  // 39: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
+	10,  // 40: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
+	12,  // 41: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	13,  // 42: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	14,  // 43: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	12,  // 44: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	17,  // 45: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	15,  // 46: dreamd.v1.ForkSessionResponse.session:type_name -> dreamd.v1.Session
+	16,  // 47: dreamd.v1.AddNoteResponse.note:type_name -> dreamd.v1.Note
+	97,  // 48: dreamd.v1.RedactRequest.labels:type_name -> dreamd.v1.RedactRequest.LabelsEntry
+	37,  // 49: dreamd.v1.RedactResponse.removals:type_name -> dreamd.v1.Removal
+	106, // 50: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	39,  // 51: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	8,   // 52: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	106, // 53: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
+	45,  // 54: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	98,  // 55: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
+	45,  // 56: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
+	0,   // 57: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	99,  // 58: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
+	17,  // 59: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	17,  // 60: dreamd.v1.GetCheckpointResponse.checkpoint:type_name -> dreamd.v1.Checkpoint
+	57,  // 61: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
+	57,  // 62: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
+	106, // 63: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	58,  // 64: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
+	5,   // 65: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
+	59,  // 66: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
+	59,  // 67: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
+	13,  // 68: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
+	59,  // 69: dreamd.v1.CallSpan.peak:type_name -> dreamd.v1.Call
+	65,  // 70: dreamd.v1.ChartCallsResponse.spans:type_name -> dreamd.v1.CallSpan
+	67,  // 71: dreamd.v1.LocateMessagesRequest.messages:type_name -> dreamd.v1.MessageName
+	6,   // 72: dreamd.v1.Location.place:type_name -> dreamd.v1.Place
+	69,  // 73: dreamd.v1.LocateMessagesResponse.locations:type_name -> dreamd.v1.Location
+	100, // 74: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
+	106, // 75: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
+	106, // 76: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
+	58,  // 77: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
+	101, // 78: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
+	72,  // 79: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
+	73,  // 80: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
+	102, // 81: dreamd.v1.SumSavingsRequest.labels:type_name -> dreamd.v1.SumSavingsRequest.LabelsEntry
+	72,  // 82: dreamd.v1.SumSavingsResponse.savings:type_name -> dreamd.v1.Savings
+	15,  // 83: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	9,   // 84: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	103, // 85: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	15,  // 86: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	104, // 87: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	15,  // 88: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	105, // 89: dreamd.v1.DeleteSessionsRequest.labels:type_name -> dreamd.v1.DeleteSessionsRequest.LabelsEntry
+	37,  // 90: dreamd.v1.DeleteSessionsResponse.removals:type_name -> dreamd.v1.Removal
+	12,  // 91: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	17,  // 92: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	18,  // 93: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	20,  // 94: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	22,  // 95: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	24,  // 96: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	26,  // 97: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	28,  // 98: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	30,  // 99: dreamd.v1.MemoryService.ForkSession:input_type -> dreamd.v1.ForkSessionRequest
+	32,  // 100: dreamd.v1.MemoryService.AddNote:input_type -> dreamd.v1.AddNoteRequest
+	34,  // 101: dreamd.v1.MemoryService.Unpin:input_type -> dreamd.v1.UnpinRequest
+	36,  // 102: dreamd.v1.MemoryService.Redact:input_type -> dreamd.v1.RedactRequest
+	40,  // 103: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	42,  // 104: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	44,  // 105: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	47,  // 106: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
+	49,  // 107: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	51,  // 108: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	53,  // 109: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	55,  // 110: dreamd.v1.MemoryService.GetCheckpoint:input_type -> dreamd.v1.GetCheckpointRequest
+	60,  // 111: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
+	62,  // 112: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
+	64,  // 113: dreamd.v1.MemoryService.ChartCalls:input_type -> dreamd.v1.ChartCallsRequest
+	68,  // 114: dreamd.v1.MemoryService.LocateMessages:input_type -> dreamd.v1.LocateMessagesRequest
+	71,  // 115: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
+	75,  // 116: dreamd.v1.MemoryService.SumSavings:input_type -> dreamd.v1.SumSavingsRequest
+	77,  // 117: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	79,  // 118: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	81,  // 119: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	83,  // 120: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	85,  // 121: dreamd.v1.MemoryService.DeleteSessions:input_type -> dreamd.v1.DeleteSessionsRequest
+	87,  // 122: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	89,  // 123: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	91,  // 124: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	19,  // 125: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	21,  // 126: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	23,  // 127: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	25,  // 128: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	27,  // 129: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	29,  // 130: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	31,  // 131: dreamd.v1.MemoryService.ForkSession:output_type -> dreamd.v1.ForkSessionResponse
+	33,  // 132: dreamd.v1.MemoryService.AddNote:output_type -> dreamd.v1.AddNoteResponse
+	35,  // 133: dreamd.v1.MemoryService.Unpin:output_type -> dreamd.v1.UnpinResponse
+	38,  // 134: dreamd.v1.MemoryService.Redact:output_type -> dreamd.v1.RedactResponse
+	41,  // 135: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	43,  // 136: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	46,  // 137: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	48,  // 138: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
+	50,  // 139: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	52,  // 140: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	54,  // 141: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	56,  // 142: dreamd.v1.MemoryService.GetCheckpoint:output_type -> dreamd.v1.GetCheckpointResponse
+	61,  // 143: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
+	63,  // 144: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
+	66,  // 145: dreamd.v1.MemoryService.ChartCalls:output_type -> dreamd.v1.ChartCallsResponse
+	70,  // 146: dreamd.v1.MemoryService.LocateMessages:output_type -> dreamd.v1.LocateMessagesResponse
+	74,  // 147: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
+	76,  // 148: dreamd.v1.MemoryService.SumSavings:output_type -> dreamd.v1.SumSavingsResponse
+	78,  // 149: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	80,  // 150: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	82,  // 151: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	84,  // 152: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	86,  // 153: dreamd.v1.MemoryService.DeleteSessions:output_type -> dreamd.v1.DeleteSessionsResponse
+	88,  // 154: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	90,  // 155: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	92,  // 156: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	125, // [125:157] is the sub-list for method output_type
+	93,  // [93:125] is the sub-list for method input_type
+	93,  // [93:93] is the sub-list for extension type_name
+	93,  // [93:93] is the sub-list for extension extendee
+	0,   // [0:93] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -6689,14 +7537,15 @@ func file_dreamd_v1_memory_proto_init() {
 		(*SessionSpec_System)(nil),
 		(*SessionSpec_SystemBlocks)(nil),
 	}
-	file_dreamd_v1_memory_proto_msgTypes[10].OneofWrappers = []any{}
+	file_dreamd_v1_memory_proto_msgTypes[11].OneofWrappers = []any{}
+	file_dreamd_v1_memory_proto_msgTypes[23].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   85,
+			NumMessages:   99,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

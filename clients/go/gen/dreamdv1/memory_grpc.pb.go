@@ -25,6 +25,10 @@ const (
 	MemoryService_SyncSession_FullMethodName     = "/dreamd.v1.MemoryService/SyncSession"
 	MemoryService_CompactSession_FullMethodName  = "/dreamd.v1.MemoryService/CompactSession"
 	MemoryService_RewindSession_FullMethodName   = "/dreamd.v1.MemoryService/RewindSession"
+	MemoryService_ForkSession_FullMethodName     = "/dreamd.v1.MemoryService/ForkSession"
+	MemoryService_AddNote_FullMethodName         = "/dreamd.v1.MemoryService/AddNote"
+	MemoryService_Unpin_FullMethodName           = "/dreamd.v1.MemoryService/Unpin"
+	MemoryService_Redact_FullMethodName          = "/dreamd.v1.MemoryService/Redact"
 	MemoryService_ListBranches_FullMethodName    = "/dreamd.v1.MemoryService/ListBranches"
 	MemoryService_ListMessages_FullMethodName    = "/dreamd.v1.MemoryService/ListMessages"
 	MemoryService_SearchHistory_FullMethodName   = "/dreamd.v1.MemoryService/SearchHistory"
@@ -43,6 +47,7 @@ const (
 	MemoryService_UpdateSession_FullMethodName   = "/dreamd.v1.MemoryService/UpdateSession"
 	MemoryService_ListSessions_FullMethodName    = "/dreamd.v1.MemoryService/ListSessions"
 	MemoryService_DeleteSession_FullMethodName   = "/dreamd.v1.MemoryService/DeleteSession"
+	MemoryService_DeleteSessions_FullMethodName  = "/dreamd.v1.MemoryService/DeleteSessions"
 	MemoryService_WatchSession_FullMethodName    = "/dreamd.v1.MemoryService/WatchSession"
 	MemoryService_ExportSession_FullMethodName   = "/dreamd.v1.MemoryService/ExportSession"
 	MemoryService_ImportSession_FullMethodName   = "/dreamd.v1.MemoryService/ImportSession"
@@ -74,6 +79,14 @@ type MemoryServiceClient interface {
 	CompactSession(ctx context.Context, in *CompactSessionRequest, opts ...grpc.CallOption) (*CompactSessionResponse, error)
 	// Sets the messages past a point aside as a branch, or goes back to such a branch.
 	RewindSession(ctx context.Context, in *RewindSessionRequest, opts ...grpc.CallOption) (*RewindSessionResponse, error)
+	// Starts a session from the log of another, with its checkpoints, view, policy, labels and notes. They share nothing.
+	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
+	// Adds a correction to the memory message of every later context, on any branch.
+	AddNote(ctx context.Context, in *AddNoteRequest, opts ...grpc.CallOption) (*AddNoteResponse, error)
+	// Takes a pin or a note out of every later context.
+	Unpin(ctx context.Context, in *UnpinRequest, opts ...grpc.CallOption) (*UnpinResponse, error)
+	// Erases a text or whole messages from every branch, memory, note and past call. Each session changes atomically.
+	Redact(ctx context.Context, in *RedactRequest, opts ...grpc.CallOption) (*RedactResponse, error)
 	// Lists the branches that syncs and rewinds have set aside.
 	ListBranches(ctx context.Context, in *ListBranchesRequest, opts ...grpc.CallOption) (*ListBranchesResponse, error)
 	// Reads the log as it was appended, compacted or not.
@@ -110,6 +123,8 @@ type MemoryServiceClient interface {
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
 	// Erases a session and all that was derived from it. Deleting an unknown session succeeds.
 	DeleteSession(ctx context.Context, in *DeleteSessionRequest, opts ...grpc.CallOption) (*DeleteSessionResponse, error)
+	// Erases several sessions, by their ids or their labels.
+	DeleteSessions(ctx context.Context, in *DeleteSessionsRequest, opts ...grpc.CallOption) (*DeleteSessionsResponse, error)
 	// Streams usage at once and after changes, and checkpoint events. Waits for an unknown session.
 	WatchSession(ctx context.Context, in *WatchSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionResponse], error)
 	// Streams a lossless copy of one session, as JSON Lines.
@@ -183,6 +198,46 @@ func (c *memoryServiceClient) RewindSession(ctx context.Context, in *RewindSessi
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RewindSessionResponse)
 	err := c.cc.Invoke(ctx, MemoryService_RewindSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForkSessionResponse)
+	err := c.cc.Invoke(ctx, MemoryService_ForkSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) AddNote(ctx context.Context, in *AddNoteRequest, opts ...grpc.CallOption) (*AddNoteResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AddNoteResponse)
+	err := c.cc.Invoke(ctx, MemoryService_AddNote_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) Unpin(ctx context.Context, in *UnpinRequest, opts ...grpc.CallOption) (*UnpinResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UnpinResponse)
+	err := c.cc.Invoke(ctx, MemoryService_Unpin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *memoryServiceClient) Redact(ctx context.Context, in *RedactRequest, opts ...grpc.CallOption) (*RedactResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RedactResponse)
+	err := c.cc.Invoke(ctx, MemoryService_Redact_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -369,6 +424,16 @@ func (c *memoryServiceClient) DeleteSession(ctx context.Context, in *DeleteSessi
 	return out, nil
 }
 
+func (c *memoryServiceClient) DeleteSessions(ctx context.Context, in *DeleteSessionsRequest, opts ...grpc.CallOption) (*DeleteSessionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteSessionsResponse)
+	err := c.cc.Invoke(ctx, MemoryService_DeleteSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *memoryServiceClient) WatchSession(ctx context.Context, in *WatchSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &MemoryService_ServiceDesc.Streams[1], MemoryService_WatchSession_FullMethodName, cOpts...)
@@ -446,6 +511,14 @@ type MemoryServiceServer interface {
 	CompactSession(context.Context, *CompactSessionRequest) (*CompactSessionResponse, error)
 	// Sets the messages past a point aside as a branch, or goes back to such a branch.
 	RewindSession(context.Context, *RewindSessionRequest) (*RewindSessionResponse, error)
+	// Starts a session from the log of another, with its checkpoints, view, policy, labels and notes. They share nothing.
+	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	// Adds a correction to the memory message of every later context, on any branch.
+	AddNote(context.Context, *AddNoteRequest) (*AddNoteResponse, error)
+	// Takes a pin or a note out of every later context.
+	Unpin(context.Context, *UnpinRequest) (*UnpinResponse, error)
+	// Erases a text or whole messages from every branch, memory, note and past call. Each session changes atomically.
+	Redact(context.Context, *RedactRequest) (*RedactResponse, error)
 	// Lists the branches that syncs and rewinds have set aside.
 	ListBranches(context.Context, *ListBranchesRequest) (*ListBranchesResponse, error)
 	// Reads the log as it was appended, compacted or not.
@@ -482,6 +555,8 @@ type MemoryServiceServer interface {
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
 	// Erases a session and all that was derived from it. Deleting an unknown session succeeds.
 	DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error)
+	// Erases several sessions, by their ids or their labels.
+	DeleteSessions(context.Context, *DeleteSessionsRequest) (*DeleteSessionsResponse, error)
 	// Streams usage at once and after changes, and checkpoint events. Waits for an unknown session.
 	WatchSession(*WatchSessionRequest, grpc.ServerStreamingServer[WatchSessionResponse]) error
 	// Streams a lossless copy of one session, as JSON Lines.
@@ -515,6 +590,18 @@ func (UnimplementedMemoryServiceServer) CompactSession(context.Context, *Compact
 }
 func (UnimplementedMemoryServiceServer) RewindSession(context.Context, *RewindSessionRequest) (*RewindSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RewindSession not implemented")
+}
+func (UnimplementedMemoryServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
+}
+func (UnimplementedMemoryServiceServer) AddNote(context.Context, *AddNoteRequest) (*AddNoteResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AddNote not implemented")
+}
+func (UnimplementedMemoryServiceServer) Unpin(context.Context, *UnpinRequest) (*UnpinResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Unpin not implemented")
+}
+func (UnimplementedMemoryServiceServer) Redact(context.Context, *RedactRequest) (*RedactResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Redact not implemented")
 }
 func (UnimplementedMemoryServiceServer) ListBranches(context.Context, *ListBranchesRequest) (*ListBranchesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListBranches not implemented")
@@ -569,6 +656,9 @@ func (UnimplementedMemoryServiceServer) ListSessions(context.Context, *ListSessi
 }
 func (UnimplementedMemoryServiceServer) DeleteSession(context.Context, *DeleteSessionRequest) (*DeleteSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteSession not implemented")
+}
+func (UnimplementedMemoryServiceServer) DeleteSessions(context.Context, *DeleteSessionsRequest) (*DeleteSessionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteSessions not implemented")
 }
 func (UnimplementedMemoryServiceServer) WatchSession(*WatchSessionRequest, grpc.ServerStreamingServer[WatchSessionResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchSession not implemented")
@@ -693,6 +783,78 @@ func _MemoryService_RewindSession_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(MemoryServiceServer).RewindSession(ctx, req.(*RewindSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_ForkSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForkSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).ForkSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_ForkSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).ForkSession(ctx, req.(*ForkSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_AddNote_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AddNoteRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).AddNote(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_AddNote_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).AddNote(ctx, req.(*AddNoteRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_Unpin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UnpinRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).Unpin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_Unpin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).Unpin(ctx, req.(*UnpinRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _MemoryService_Redact_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RedactRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).Redact(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_Redact_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).Redact(ctx, req.(*RedactRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1021,6 +1183,24 @@ func _MemoryService_DeleteSession_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MemoryService_DeleteSessions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteSessionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MemoryServiceServer).DeleteSessions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MemoryService_DeleteSessions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MemoryServiceServer).DeleteSessions(ctx, req.(*DeleteSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MemoryService_WatchSession_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchSessionRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1076,6 +1256,22 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RewindSession",
 			Handler:    _MemoryService_RewindSession_Handler,
+		},
+		{
+			MethodName: "ForkSession",
+			Handler:    _MemoryService_ForkSession_Handler,
+		},
+		{
+			MethodName: "AddNote",
+			Handler:    _MemoryService_AddNote_Handler,
+		},
+		{
+			MethodName: "Unpin",
+			Handler:    _MemoryService_Unpin_Handler,
+		},
+		{
+			MethodName: "Redact",
+			Handler:    _MemoryService_Redact_Handler,
 		},
 		{
 			MethodName: "ListBranches",
@@ -1148,6 +1344,10 @@ var MemoryService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteSession",
 			Handler:    _MemoryService_DeleteSession_Handler,
+		},
+		{
+			MethodName: "DeleteSessions",
+			Handler:    _MemoryService_DeleteSessions_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -240,7 +240,7 @@ class ContextError(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., last_sequence: _Optional[int] = ...) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ("session_id", "last_sequence", "usage", "policy", "labels", "create_time", "update_time", "memory", "last_error", "pending_checkpoints", "format", "memory_last_sequence", "calls")
+    __slots__ = ("session_id", "last_sequence", "usage", "policy", "labels", "create_time", "update_time", "memory", "last_error", "pending_checkpoints", "format", "memory_last_sequence", "calls", "pins", "notes")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -261,6 +261,8 @@ class Session(_message.Message):
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     last_sequence: int
     usage: Usage
@@ -274,7 +276,19 @@ class Session(_message.Message):
     format: Format
     memory_last_sequence: int
     calls: int
-    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., memory: _Optional[str] = ..., last_error: _Optional[str] = ..., pending_checkpoints: _Optional[int] = ..., format: _Optional[_Union[Format, str]] = ..., memory_last_sequence: _Optional[int] = ..., calls: _Optional[int] = ...) -> None: ...
+    pins: _containers.RepeatedScalarFieldContainer[str]
+    notes: _containers.RepeatedCompositeFieldContainer[Note]
+    def __init__(self, session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., memory: _Optional[str] = ..., last_error: _Optional[str] = ..., pending_checkpoints: _Optional[int] = ..., format: _Optional[_Union[Format, str]] = ..., memory_last_sequence: _Optional[int] = ..., calls: _Optional[int] = ..., pins: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("name", "text", "last_sequence")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    text: str
+    last_sequence: int
+    def __init__(self, name: _Optional[str] = ..., text: _Optional[str] = ..., last_sequence: _Optional[int] = ...) -> None: ...
 
 class Checkpoint(_message.Message):
     __slots__ = ("name", "state", "first_sequence", "last_sequence", "notes", "summarizer", "error", "source_tokens", "memory_tokens", "create_time", "commit_time", "number")
@@ -495,6 +509,95 @@ class RewindSessionResponse(_message.Message):
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     last_sequence: int
     def __init__(self, last_sequence: _Optional[int] = ...) -> None: ...
+
+class ForkSessionRequest(_message.Message):
+    __slots__ = ("session_id", "new_session_id", "last_sequence", "request_id")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    NEW_SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    new_session_id: str
+    last_sequence: int
+    request_id: str
+    def __init__(self, session_id: _Optional[str] = ..., new_session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ForkSessionResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class AddNoteRequest(_message.Message):
+    __slots__ = ("session_id", "text")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    text: str
+    def __init__(self, session_id: _Optional[str] = ..., text: _Optional[str] = ...) -> None: ...
+
+class AddNoteResponse(_message.Message):
+    __slots__ = ("note",)
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    note: Note
+    def __init__(self, note: _Optional[_Union[Note, _Mapping]] = ...) -> None: ...
+
+class UnpinRequest(_message.Message):
+    __slots__ = ("session_id", "name")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    name: str
+    def __init__(self, session_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class UnpinResponse(_message.Message):
+    __slots__ = ("existed",)
+    EXISTED_FIELD_NUMBER: _ClassVar[int]
+    existed: bool
+    def __init__(self, existed: bool = ...) -> None: ...
+
+class RedactRequest(_message.Message):
+    __slots__ = ("session_id", "labels", "text", "sequences", "branch", "dry_run", "page_token")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCES_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    labels: _containers.ScalarMap[str, str]
+    text: str
+    sequences: _containers.RepeatedScalarFieldContainer[int]
+    branch: int
+    dry_run: bool
+    page_token: str
+    def __init__(self, session_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., text: _Optional[str] = ..., sequences: _Optional[_Iterable[int]] = ..., branch: _Optional[int] = ..., dry_run: bool = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class Removal(_message.Message):
+    __slots__ = ("session_id", "messages", "notes")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    messages: int
+    notes: int
+    def __init__(self, session_id: _Optional[str] = ..., messages: _Optional[int] = ..., notes: _Optional[int] = ...) -> None: ...
+
+class RedactResponse(_message.Message):
+    __slots__ = ("removals", "next_page_token")
+    REMOVALS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    removals: _containers.RepeatedCompositeFieldContainer[Removal]
+    next_page_token: str
+    def __init__(self, removals: _Optional[_Iterable[_Union[Removal, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class Branch(_message.Message):
     __slots__ = ("branch", "first_sequence", "last_sequence", "update_time")
@@ -1006,6 +1109,33 @@ class DeleteSessionResponse(_message.Message):
     EXISTED_FIELD_NUMBER: _ClassVar[int]
     existed: bool
     def __init__(self, existed: bool = ...) -> None: ...
+
+class DeleteSessionsRequest(_message.Message):
+    __slots__ = ("session_ids", "labels", "dry_run", "page_token")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SESSION_IDS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    session_ids: _containers.RepeatedScalarFieldContainer[str]
+    labels: _containers.ScalarMap[str, str]
+    dry_run: bool
+    page_token: str
+    def __init__(self, session_ids: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., dry_run: bool = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class DeleteSessionsResponse(_message.Message):
+    __slots__ = ("removals", "next_page_token")
+    REMOVALS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    removals: _containers.RepeatedCompositeFieldContainer[Removal]
+    next_page_token: str
+    def __init__(self, removals: _Optional[_Iterable[_Union[Removal, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class WatchSessionRequest(_message.Message):
     __slots__ = ("session_id",)

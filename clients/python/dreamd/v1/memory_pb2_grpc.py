@@ -71,6 +71,26 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionResponse.FromString,
                 _registered_method=True)
+        self.ForkSession = channel.unary_unary(
+                '/dreamd.v1.MemoryService/ForkSession',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.ForkSessionRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.AddNote = channel.unary_unary(
+                '/dreamd.v1.MemoryService/AddNote',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.AddNoteRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.AddNoteResponse.FromString,
+                _registered_method=True)
+        self.Unpin = channel.unary_unary(
+                '/dreamd.v1.MemoryService/Unpin',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.UnpinRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.UnpinResponse.FromString,
+                _registered_method=True)
+        self.Redact = channel.unary_unary(
+                '/dreamd.v1.MemoryService/Redact',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.RedactRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.RedactResponse.FromString,
+                _registered_method=True)
         self.ListBranches = channel.unary_unary(
                 '/dreamd.v1.MemoryService/ListBranches',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.ListBranchesRequest.SerializeToString,
@@ -161,6 +181,11 @@ class MemoryServiceStub(object):
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionRequest.SerializeToString,
                 response_deserializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionResponse.FromString,
                 _registered_method=True)
+        self.DeleteSessions = channel.unary_unary(
+                '/dreamd.v1.MemoryService/DeleteSessions',
+                request_serializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionsRequest.SerializeToString,
+                response_deserializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionsResponse.FromString,
+                _registered_method=True)
         self.WatchSession = channel.unary_stream(
                 '/dreamd.v1.MemoryService/WatchSession',
                 request_serializer=dreamd_dot_v1_dot_memory__pb2.WatchSessionRequest.SerializeToString,
@@ -227,6 +252,34 @@ class MemoryServiceServicer(object):
 
     def RewindSession(self, request, context):
         """Sets the messages past a point aside as a branch, or goes back to such a branch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkSession(self, request, context):
+        """Starts a session from the log of another, with its checkpoints, view, policy, labels and notes. They share nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AddNote(self, request, context):
+        """Adds a correction to the memory message of every later context, on any branch.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Unpin(self, request, context):
+        """Takes a pin or a note out of every later context.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Redact(self, request, context):
+        """Erases a text or whole messages from every branch, memory, note and past call. Each session changes atomically.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -358,6 +411,13 @@ class MemoryServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteSessions(self, request, context):
+        """Erases several sessions, by their ids or their labels.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchSession(self, request, context):
         """Streams usage at once and after changes, and checkpoint events. Waits for an unknown session.
         """
@@ -411,6 +471,26 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.RewindSession,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.RewindSessionResponse.SerializeToString,
+            ),
+            'ForkSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSession,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.ForkSessionRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'AddNote': grpc.unary_unary_rpc_method_handler(
+                    servicer.AddNote,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.AddNoteRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.AddNoteResponse.SerializeToString,
+            ),
+            'Unpin': grpc.unary_unary_rpc_method_handler(
+                    servicer.Unpin,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.UnpinRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.UnpinResponse.SerializeToString,
+            ),
+            'Redact': grpc.unary_unary_rpc_method_handler(
+                    servicer.Redact,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.RedactRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.RedactResponse.SerializeToString,
             ),
             'ListBranches': grpc.unary_unary_rpc_method_handler(
                     servicer.ListBranches,
@@ -501,6 +581,11 @@ def add_MemoryServiceServicer_to_server(servicer, server):
                     servicer.DeleteSession,
                     request_deserializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionRequest.FromString,
                     response_serializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionResponse.SerializeToString,
+            ),
+            'DeleteSessions': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSessions,
+                    request_deserializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionsRequest.FromString,
+                    response_serializer=dreamd_dot_v1_dot_memory__pb2.DeleteSessionsResponse.SerializeToString,
             ),
             'WatchSession': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchSession,
@@ -687,6 +772,114 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/RewindSession',
             dreamd_dot_v1_dot_memory__pb2.RewindSessionRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.RewindSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/ForkSession',
+            dreamd_dot_v1_dot_memory__pb2.ForkSessionRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AddNote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/AddNote',
+            dreamd_dot_v1_dot_memory__pb2.AddNoteRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.AddNoteResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Unpin(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/Unpin',
+            dreamd_dot_v1_dot_memory__pb2.UnpinRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.UnpinResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Redact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/Redact',
+            dreamd_dot_v1_dot_memory__pb2.RedactRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.RedactResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1173,6 +1366,33 @@ class MemoryService(object):
             '/dreamd.v1.MemoryService/DeleteSession',
             dreamd_dot_v1_dot_memory__pb2.DeleteSessionRequest.SerializeToString,
             dreamd_dot_v1_dot_memory__pb2.DeleteSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSessions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/dreamd.v1.MemoryService/DeleteSessions',
+            dreamd_dot_v1_dot_memory__pb2.DeleteSessionsRequest.SerializeToString,
+            dreamd_dot_v1_dot_memory__pb2.DeleteSessionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -11,9 +11,12 @@ from dreamd_server.api.access import on_withdrawal
 from dreamd_server.api.access import tenant_of as tenant_of
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
+from dreamd_server.sessions.cache import retried
 from dreamd_server.sessions.requests import check_name, relabelled
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import records
+from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.database import StaleRead
 from dreamd_server.store.records import Record
 
 Call = grpc.ServicerContext
@@ -50,3 +53,22 @@ class Methods:
 
     def _usage(self, usage: Usage) -> pb.Usage:
         return conversions.usage(usage, self._tokenizer)
+
+    @retried
+    def _described(self, session_id: str, call: Call) -> pb.Session:
+        with self._sessions_of(call).existing(session_id) as held:
+            described = self._session(held.record, held.session.context.memory)
+            described.notes.extend(map(conversions.note, held.session.log.notes))
+            return described
+
+    def _pending_error(self, record: Record) -> str:
+        try:
+            return StoredArchive(self._database, record).pending_error()
+        except StaleRead:  # it has just been deleted
+            return ""
+
+    def _session(self, record: Record, memory: str = "") -> pb.Session:
+        error = ""
+        if record.state.pending:
+            error = self._pending_error(record) or self._outage(record.tenant)
+        return conversions.session(record, self._tokenizer, error, memory)

@@ -6,11 +6,11 @@ from itertools import groupby
 
 from dreamd_server.core import harnesses
 from dreamd_server.core.harnesses import Tool
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory.facts import shell
 from dreamd_server.memory.facts.fact import Call, Field, Kind, Origin, Todo
 from dreamd_server.memory.facts.json_fields import fields_at, fields_of, first_value
 from dreamd_server.memory.facts.masking import names_a_secret
-from dreamd_server.memory.facts.safe_text import one_line
 
 _NAME_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _WORD = re.compile(r"[a-z_]{1,30}")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from dreamd_server.core.safe_text import clean
 from dreamd_server.memory.facts.fact import Call, Field
-from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.memory.facts.secrets import Secrets
 
 _ABOUT_A_SECRET = re.compile(r"secret|passw(?:or)?d|passphrase|token(?![a-z])|credential|api.?key|private.?key", re.I)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from dreamd_server.core import harnesses
 from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.harnesses import Tool, Use
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.formats import Format, Reading, Result, Role, read
 from dreamd_server.memory.facts import calls, harness_text, results, text_calls
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome, Speaker
@@ -15,7 +16,6 @@ from dreamd_server.memory.facts.harness_text import Block
 from dreamd_server.memory.facts.json_fields import first_value, longest_value
 from dreamd_server.memory.facts.masking import Masking
 from dreamd_server.memory.facts.relayed import relayed_words
-from dreamd_server.memory.facts.safe_text import one_line
 
 _LONGEST_REPLY_KEPT = 4_000
 _SKILLS_BODY = re.compile(r".{0,60}\n|.{60}")  # one short line is only word that it was loaded

@@ -2,8 +2,8 @@
 
 from dreamd_server.core import harnesses
 from dreamd_server.core.harnesses import Tool
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory.facts.fact import Call, Kind, Origin, Outcome
-from dreamd_server.memory.facts.safe_text import one_line
 
 _MOST_CHARS_READ = 20_000
 _QUESTION_KEYS = ("question", "prompt", "message", "query", "text")

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from msgspec import Struct, structs
 
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Call, Fact
-from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import call_lines
 from dreamd_server.memory.parts.passages import CUT, Passage, passage
 

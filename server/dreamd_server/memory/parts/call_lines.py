@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome
-from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import quoting
 from dreamd_server.memory.parts.passages import CUT, Passage, foldable, passage
 

@@ -8,10 +8,10 @@ from msgspec import Struct, structs
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.memory_text import Carried
+from dreamd_server.core.safe_text import one_line, quoted
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Fact, Kind, Speaker
 from dreamd_server.memory.facts.harness_text import UNNAMED
-from dreamd_server.memory.facts.safe_text import one_line, quoted
 from dreamd_server.memory.parts.passages import Passage, passage
 from dreamd_server.memory.protocol import Source
 

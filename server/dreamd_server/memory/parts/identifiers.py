@@ -10,10 +10,10 @@ from math import sqrt
 from msgspec import Struct
 
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import quoted
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.fact import Call, Fact, Field, Kind, Origin, Outcome, Speaker
 from dreamd_server.memory.facts.names import could_spell_a_sentence, names_in
-from dreamd_server.memory.facts.safe_text import quoted
 from dreamd_server.memory.parts import quoting
 from dreamd_server.memory.parts.folding import folded
 

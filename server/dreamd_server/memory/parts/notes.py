@@ -8,11 +8,11 @@ from msgspec import structs
 
 from dreamd_server.core.harnesses import Tool
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import one_line, quoted
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts.edits import changes_of
 from dreamd_server.memory.facts.fact import Call, Fact, Kind, Origin, Outcome, Speaker
 from dreamd_server.memory.facts.json_fields import first_value
-from dreamd_server.memory.facts.safe_text import one_line, quoted
 from dreamd_server.memory.facts.sentences import terms
 from dreamd_server.memory.parts import call_lines, prose
 from dreamd_server.memory.parts.passages import Draft, Passage, foldable, passage

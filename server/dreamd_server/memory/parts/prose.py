@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from dreamd_server.core.safe_text import quoted
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts import sentences
-from dreamd_server.memory.facts.safe_text import quoted
 from dreamd_server.memory.facts.sentences import Sentence
 from dreamd_server.memory.parts.passages import CUT, Draft
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from dreamd_server.core import harnesses
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory.facts.fact import Call, Field, Kind, Origin, Outcome
 from dreamd_server.memory.facts.json_fields import first_value
 from dreamd_server.memory.facts.names import could_spell_a_sentence
 from dreamd_server.memory.facts.relayed import refusers_words
-from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.facts.sentences import UNSPACED
 from dreamd_server.memory.parts.passages import CUT
 

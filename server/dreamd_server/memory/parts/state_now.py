@@ -9,13 +9,13 @@ from msgspec import Struct, structs
 
 from dreamd_server.core import harnesses
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import one_line
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts import shell
 from dreamd_server.memory.facts.calls import is_closed
 from dreamd_server.memory.facts.edits import changes_of
 from dreamd_server.memory.facts.fact import Call, Fact, Kind, Origin, Outcome, Speaker, Todo
 from dreamd_server.memory.facts.json_fields import first_value, longest_value
-from dreamd_server.memory.facts.safe_text import one_line
 from dreamd_server.memory.parts import actions, call_lines, prose
 from dreamd_server.memory.parts.passages import Draft, Passage, passage
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.safe_text import indented, one_line, quoted
 from dreamd_server.formats import Role, read
 from dreamd_server.memory import weights
 from dreamd_server.memory.facts import sentences
 from dreamd_server.memory.facts.fact import Fact, Kind, Speaker
-from dreamd_server.memory.facts.safe_text import indented, one_line, quoted
 from dreamd_server.memory.facts.secrets import Secrets
 from dreamd_server.memory.parts.passages import CUT, Draft, Passage, foldable, passage
 from dreamd_server.memory.protocol import Source

@@ -5,9 +5,9 @@ import os
 from importlib import resources
 from typing import Any
 
+from dreamd_server.core.safe_text import clean
 from dreamd_server.errors import CannotStart
 from dreamd_server.flag_files import text_of
-from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.settings import Settings
 
 _OUR_FIELDS = ("model", "messages", "stream")

@@ -8,9 +8,9 @@ from operator import itemgetter
 from msgspec import Struct, structs
 
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle
+from dreamd_server.core.safe_text import one_line, quoted
 from dreamd_server.memory.facts.fact import Fact, Kind, Outcome, Speaker
 from dreamd_server.memory.facts.reading import Thread, read_facts
-from dreamd_server.memory.facts.safe_text import one_line, quoted
 from dreamd_server.memory.facts.secrets import Secrets
 from dreamd_server.memory.protocol import Source
 from dreamd_server.tokens import Tokenizer

@@ -3,8 +3,8 @@
 import re
 import zlib
 
+from dreamd_server.core.safe_text import clean
 from dreamd_server.memory.facts.names import names_in
-from dreamd_server.memory.facts.safe_text import clean
 from dreamd_server.memory.protocol import Rejected
 from dreamd_server.memory.summarizers.labels import labelled
 from dreamd_server.tokens import Tokenizer

@@ -3,16 +3,17 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server.core import adoption, learning
+from dreamd_server.core import adoption, learning, notes
 from dreamd_server.core.calls import OpenCall, cache_seconds, history_size
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.room import Limits
 from dreamd_server.core.serving import Served
 from dreamd_server.core.session import Session
-from dreamd_server.core.state import Conversation, Usage
+from dreamd_server.core.state import Conversation, State, Usage
 from dreamd_server.core.view import View
 from dreamd_server.formats.refusals import TooLarge
+from dreamd_server.store.redacting import is_redacted
 
 
 class ProxiedCall(Struct, frozen=True, kw_only=True):
@@ -81,7 +82,7 @@ def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
     if call.refusal:
         conversation.counts_the_reply |= call.refusal.reply_tokens > 0
         learning.from_refusal(session, call.refusal, cursor)
-    if not _is_whole(session.state.view):
+    if not _is_whole(session.state):
         end = session.log.last_sequence
         conversation.changed_from = min(conversation.changed_from or end, end)
 
@@ -90,7 +91,7 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
     state, context, end = session.state, session.context, session.log.last_sequence
     assert state.conversation
     changed_from = state.conversation.changed_from or end
-    parts = None if _is_whole(state.view) and end <= changed_from else _parts(context)
+    parts = None if _is_whole(state) and end <= changed_from else _parts(context)
     return Sendable(
         None if parts and len(parts) == end and parts == list(range(end)) else parts,
         session_id,
@@ -125,13 +126,17 @@ def _adopt_if_it_pays(session: Session, call: ProxiedCall, cache_is_cold: bool) 
         session.use(adoption.over_budget(excess, state.view, log, policy, state.remembered))
 
 
-def _is_whole(view: View) -> bool:
-    return replace(view, pins=(), pins_through=0) == View()
+def _is_whole(state: State) -> bool:
+    """Whether the context is the caller's own list."""
+    is_edited = state.redactions or notes.standing(state.notes)
+    return replace(state.view, pins=(), pins_through=0) == View() and not is_edited
 
 
 def _parts(context: Context) -> list[int | Served]:
-    log = context.log
+    def is_the_callers(served: Served) -> bool:
+        entry = context.log[served.sequence] if served.sequence else None
+        return entry is not None and served.json == entry.json and not is_redacted(entry.key)
+
     return [
-        served.sequence - 1 if served.sequence and served.json == log[served.sequence].json else served
-        for served in (*context.system, *context.messages)
+        served.sequence - 1 if is_the_callers(served) else served for served in (*context.system, *context.messages)
     ]

@@ -16,6 +16,7 @@ from dreamd_server.formats import Reading, Result, Role, parse
 from dreamd_server.memory.facts import harness_text
 from dreamd_server.sessions.proxied.listing import Listing
 from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.redacting import is_redacted
 
 _THE_HARNESSES = (Use.INSTRUCTION, Use.ROUTINE, Use.DATE)
 _WITHDRAWN = "The instructions from {} no longer apply."
@@ -57,7 +58,10 @@ def _verdict(listing: Listing, position: int, pair: tuple[str, str], archive: St
     if listing.known[position].role not in (None, Role.ASSISTANT):
         (entry,) = archive.entries(position + 1, position + 1)
         old, new = listing.dialect.read(parse(entry.json)), listing.dialect.read(listing.message(position))
-        verdict = _new_instructions(old, new) if _is_a_harness_edit(old, new) else None
+        if is_redacted(entry.key):  # it cannot be compared, and a new version might have what was removed
+            verdict = "" if old.role is new.role else None
+        elif _is_a_harness_edit(old, new):
+            verdict = _new_instructions(old, new)
     if len(verdict or "") < _MOST_VERDICT_BYTES // 4:
         with _guard:
             _verdicts[name] = verdict

@@ -31,6 +31,7 @@ from dreamd_server.sessions.requests import Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import conversations, records
 from dreamd_server.store.conversations import Holder
+from dreamd_server.store.redacting import Redacted
 from dreamd_server.store.runs import Path
 
 _PROBED_AT_ONCE = 6  # most requests add fewer messages
@@ -59,6 +60,13 @@ class StoredConversations:
     def find(self, listing: Listing) -> Found:
         # With the first key keyed, so is every digest: they are the handles that a context gives out.
         keys = [self._keyed(listing.keys[0].encode()).hex(), *listing.keys[1:]]
+        found = self._find(listing, keys)
+        record = self._sessions.glance(found.holder.session_id) if found.holder else None
+        if record and record.state.redactions:  # its messages have other keys since
+            return self._find(listing, Redacted(self._database, record).translated(keys))
+        return found
+
+    def _find(self, listing: Listing, keys: list[str]) -> Found:
         found = self._near_the_end(Edits(keys))
         if proof := self._proof(listing, found.holder.sequence if found.holder else 0):
             with suppress(NotFound):
@@ -87,6 +95,7 @@ class StoredConversations:
             return None
         with self._sessions.existing(found.holder.session_id) as held:
             there = moving.trial(held, matching.deepest(held, found.digests), self._sessions.tokenizer.count)
+            there.change_notes(())  # the session may be another caller's
             return calls.sendable(there, held.record.id)
 
     @retried
@@ -175,6 +184,11 @@ class StoredConversations:
                 own = self._callers_holder(found.holder.digest, caller, newest)
                 if own and (caller or self._is_continued(own, listing, found.digests)):
                     return own.session_id, False
+            # Another caller may have sent this one's latest reply first, and so hold a little more of the list.
+            lengths = range(found.holder.sequence - 1, 0, -1)[: _REPLY_ITEMS * bool(caller)]
+            for digest in map(found.digests.of, lengths):
+                if own := conversations.callers_holder(self._database, digest, caller, newest=True):
+                    return own.session_id, False
             self._fork(found.holder, found.digests, new_id, caller)
         return new_id, True
 
@@ -202,7 +216,9 @@ class StoredConversations:
     def _fork(self, holder: Holder, digests: Digests, new_id: str, caller: bytes) -> None:
         with self._sessions.existing(holder.session_id) as source:
             at = matching.deepest(source, digests)
-            record, copying = forking.fork(source, at, new_id, self._sessions.tokenizer.count)
+            there = moving.trial(source, at, self._sessions.tokenizer.count)
+            there.change_notes(())
+            record, copying = forking.copying(source, at, there, new_id)
             state = record.state
             assert state.conversation
             source_conversation, changed_from = state.conversation, state.conversation.changed_from

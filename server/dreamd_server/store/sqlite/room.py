@@ -14,6 +14,7 @@ _GROWING = frozenset(
     {
         "reserve_session",
         "insert_message",
+        "copy_messages",
         "insert_request",
         "replace_request",
         "insert_memory",

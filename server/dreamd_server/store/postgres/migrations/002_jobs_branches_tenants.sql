@@ -47,6 +47,15 @@ CREATE TABLE dreamd_prefixes (
 );
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
+-- store/redacting.py explains this table.
+CREATE TABLE dreamd_redacted (
+  session bigint NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  sequence bigint NOT NULL,
+  digest bytea NOT NULL,
+  key text NOT NULL,
+  PRIMARY KEY (session, digest)
+);
+
 -- store/index.py explains these two. The old index is built anew in the background. Its table stays, empty, since
 -- those servers name it in their searches and deletes.
 TRUNCATE dreamd_terms;

@@ -77,6 +77,15 @@ CREATE TABLE dreamd_prefixes (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
+-- store/redacting.py explains this table.
+CREATE TABLE dreamd_redacted (
+  session INTEGER NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  digest BLOB NOT NULL,
+  key TEXT NOT NULL,
+  sequence INTEGER NOT NULL,
+  PRIMARY KEY (session, digest)
+) STRICT, WITHOUT ROWID;
+
 -- store/index.py explains these two. The old index is built anew in the background.
 DROP TABLE dreamd_terms;
 CREATE TABLE dreamd_index (

@@ -6,7 +6,7 @@ _COLOURS_AND_CONTROLS = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]|[\x00-\x08\x0e-
 _INVISIBLE = r"[\s\u200b-\u200f\u2060\ufeff]{0,8}"
 _OUR_TAGS = re.compile(
     rf"<(?={_INVISIBLE}/?{_INVISIBLE}"
-    r"(?:memory|carried|user_said|state_now|notes|identifiers|transcript|lead_in|entry|focus)\b)",
+    r"(?:memory|carried|corrections|user_said|state_now|notes|identifiers|transcript|lead_in|entry|focus)\b)",
     re.I,
 )
 _LINE_BREAK = re.compile(r"[^\S\n\r]{0,200}[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*|\s{200,}")

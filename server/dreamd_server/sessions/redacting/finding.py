@@ -1,0 +1,80 @@
+"""Finds the messages that a redaction changes, on every branch, and what each becomes. This needs no lock."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from dreamd_server.core.entry import Entry, Facts
+from dreamd_server.core.incoming import Count
+from dreamd_server.core.recounting import refreshed
+from dreamd_server.errors import InvalidInput
+from dreamd_server.formats import DIALECTS, dump, parse
+from dreamd_server.formats.redacting import Text, emptied
+from dreamd_server.formats.sameness import key_of_json
+from dreamd_server.sessions.reading import read_message
+from dreamd_server.sessions.requests import Posted
+from dreamd_server.store import branches
+from dreamd_server.store.archive import StoredArchive
+from dreamd_server.store.runs import Span
+
+
+class Target(Struct, frozen=True):
+    """A text, or else whole messages."""
+
+    text: Text | None = None
+    sequences: Sequence[int] = ()
+    branch: int = 0
+
+
+class Change(Struct, frozen=True):
+    json: str
+    facts: Facts
+    content_key: str  # of what it was
+
+
+class Search:
+    def __init__(self, target: Target, archive: StoredArchive, count: Count) -> None:
+        record = archive.record
+        self.changes: dict[tuple[int, int], Change] = {}  # by run and sequence
+        self._text, self._count, self._format = target.text, count, record.state.format
+        self._rows = record.key, record.state.redactions  # while this stays the same, no row changes
+        self._searched: dict[int, int] = {}  # by run, its last message so far
+        named = _named(target, archive)
+        self._named_tokens = {entry.facts.tokens for entry in named}
+        self._named_contents = {key_of_json(entry.json) for entry in named}
+        self.catch_up(archive)
+
+    def holds_for(self, archive: StoredArchive) -> bool:
+        return self._rows == (archive.record.key, archive.record.state.redactions)
+
+    def catch_up(self, archive: StoredArchive) -> None:
+        """Reads the messages that it has not read yet."""
+        for run, first, last in branches.message_spans(archive.database, archive.record.key):
+            if (start := max(first, self._searched.get(run, 0) + 1)) <= last:
+                for _, entry in archive.scan([Span(run, start, last)]):
+                    if json := self._redacted(entry):
+                        self.changes[run, entry.sequence] = self._change(entry, json)
+                self._searched[run] = last
+
+    def _redacted(self, entry: Entry) -> str | None:
+        dialect = DIALECTS[self._format]
+        if entry.facts.unpins:
+            return None
+        if self._text:
+            return self._text.removed_from_message(entry.json, dialect)
+        if entry.facts.tokens not in self._named_tokens or key_of_json(entry.json) not in self._named_contents:
+            return None
+        json = emptied(entry.json, dialect)
+        return json if json != dump(parse(entry.json)) else None
+
+    def _change(self, entry: Entry, json: str) -> Change:
+        read = read_message(self._format, f"message {entry.sequence}, once redacted,", Posted(json), self._count)
+        return Change(json, refreshed(entry.facts, read.facts), key_of_json(entry.json))
+
+
+def _named(target: Target, archive: StoredArchive) -> list[Entry]:
+    along, end = branches.along(archive, target.branch)
+    if outside := [sequence for sequence in target.sequences if not 1 <= sequence <= end]:
+        what = f"branch {target.branch}" if target.branch else "the log"
+        raise InvalidInput(f"there is no message {outside[0]} to redact: {what} runs from 1 to {end}")
+    return [along.entries(sequence, sequence)[0] for sequence in set(target.sequences)]

@@ -1,0 +1,315 @@
+import base64
+import json
+
+import pytest
+
+from dreamd_server.errors import InvalidInput, MovedOn, WrongState
+from dreamd_server.formats import Format
+from dreamd_server.formats.redacting import MARK, Text
+from dreamd_server.sessions import correcting, forking, past
+from dreamd_server.sessions.redacting.finding import Target
+from dreamd_server.sessions.redacting.service import redact
+from dreamd_server.sessions.requests import Posted, Spec, Write
+from dreamd_server.store.records import DEFAULT_TENANT
+from dreamd_server.transfer.exporting import export
+from dreamd_server.transfer.importing import import_session
+from tests.chat import answer, calls, result, system, user
+from tests.conversations.world import Agent, World
+from tests.core.rig import sessions_on
+from tests.looking import context_of, look_at
+from tests.sessions.branching import Branching, key, tasks
+
+SECRET = "mark4111x"  # the scripted summariser repeats such a word in its notes
+SAID, HIDDEN = user(f"My card is {SECRET}."), user(f"My card is {MARK}.")
+CHAT = [*tasks(2), SAID, answer("Noted."), *tasks(3, first=2)]
+
+
+def remove(session, text=SECRET, dry_run=False, **whole):
+    return redact(session.rig.sessions, session.id, Target(**whole) if whole else Target(Text(text)), dry_run)
+
+
+def past_contexts(session):
+    def read(held):
+        numbers, count = range(1, held.record.state.account.calls + 1), session.rig.sessions.tokenizer.count
+        return [past.context_at(held.record, held.archive, number, count)[1] for number in numbers]
+
+    return look_at(session.rig.sessions, session.id, read)
+
+
+def all_that_is_shown(session):
+    exported = [json.loads(line) for line in session.exported()]
+    states = [base64.b64decode(line["committed"]["merge_state"]) for line in exported if "committed" in line]
+    return str([session.context(), past_contexts(session), exported, states, session.found(SECRET)])
+
+
+def talked(database, how="append", chat=CHAT, **options):
+    session = Branching(database, **options)
+    for end in range(1, len(chat) + 1):
+        session.append(chat[end - 1 : end]) if how == "append" else session.sync(chat[:end], bodies=1)
+        session.settled()
+    return session
+
+
+@pytest.mark.parametrize("how", ["append", "sync"])
+@pytest.mark.parametrize("target", [{}, {"sequences": [5]}])
+def test_it_is_gone_at_once_and_the_memory_is_then_built_again(database, how, target):
+    session = talked(database, how)
+    assert SECRET in str(session.context())
+    assert remove(session, **target).messages == 1
+    assert SECRET not in all_that_is_shown(session)
+    assert all(words in str(session.context()) for words in ("mark1x", "summarised again"))
+
+    context = str(session.settled())
+    assert all(f"mark{number}x" in context for number in range(5)) and "summarised again" not in context
+    assert SECRET not in all_that_is_shown(session)
+    assert session.log() == [(user(MARK) if target else HIDDEN) if message == SAID else message for message in CHAT]
+
+
+def test_only_the_notes_of_a_model_that_read_it_are_dropped(database):
+    session = talked(database, chat=[*tasks(1), SAID, answer("Noted."), *tasks(3, first=1)])
+    remove(session)
+    session.settled()
+    assert [c.summarizer for c in session.rig.checkpoints("s")] == ["scripted", "builtin", "scripted", "scripted"]
+
+    remove(session, "I checked mark1x")  # the last round of a segment leads into the next
+    session.settled()
+    assert [c.summarizer for c in session.rig.checkpoints("s")] == ["scripted", "builtin", "builtin", "builtin"]
+
+
+def test_a_dry_run_counts_and_changes_nothing(database):
+    session = talked(database)
+    before = session.exported()
+    assert remove(session, dry_run=True) == (1, 1)
+    assert session.exported() == before
+
+
+def test_a_draft_in_flight_cannot_bring_it_back(database):
+    session = Branching(database)
+    session.append([SAID, answer("Noted."), *tasks(1)])
+    session.rig.summarizer.meanwhile = lambda: remove(session)
+    session.settled()
+    assert session.drafts == 2
+    assert SECRET not in all_that_is_shown(session) and MARK in str(session.context())
+
+
+def test_it_leaves_every_branch_and_a_branch_is_built_again_when_the_log_returns(database):
+    session = talked(database)
+    session.rewind(4)
+    session.append([user(f"Another {SECRET}."), answer("Fine."), *tasks(2, first=7)])
+    session.settled()
+    assert remove(session).messages == 2
+    assert SECRET not in all_that_is_shown(session)
+    session.rewind(branch=1)
+    assert "mark3x" in str(session.settled()) and SECRET not in all_that_is_shown(session)
+
+
+def test_a_text_on_a_side_branch_leaves_the_logs_memories_alone(database):
+    session = talked(database)
+    session.rewind(4)
+    session.append(tasks(3, first=7))
+    before = session.settled()
+    remove(session, sequences=[5], branch=1)
+    assert session.context() == before and session.log(branch=1)[4] == user(MARK)
+
+
+def test_sizes_are_those_of_a_session_that_never_had_it(database):
+    long = "4111 " * 300
+    chat = [system(f"Be kind to {long}"), user(long), calls("c"), result("c", f"{long}!"), answer("Ok."), *tasks(3)]
+    session = talked(database, chat=chat)
+    remove(session, long)
+    twin = talked(database, id="twin", chat=session.log())
+
+    def sizes(of):
+        entries = [(entry.facts, entry.place) for entry in of.rig.log(of.id)]
+        return entries, [checkpoint.segment for checkpoint in of.rig.checkpoints(of.id)]
+
+    assert sizes(session) == sizes(twin)
+
+
+def test_a_sync_goes_on_without_storing_it_again(database):
+    session = talked(database, "sync")
+    remove(session)
+    session.rig.start(database)
+    assert session.sync([*CHAT, user("More.")], bodies=1).matched == len(CHAT)
+    assert session.sync([*CHAT, user("More."), answer("Yes.")]).matched == len(CHAT) + 1
+    assert session.branches() == [] and SECRET not in all_that_is_shown(session)
+
+
+@pytest.mark.parametrize(
+    "resent",
+    [[user("An edit."), *CHAT[1:]], CHAT[2:], [*CHAT[:4], SAID | {"cache_control": {"type": "ephemeral"}}, *CHAT[5:]]],
+    ids=["behind an edit", "in a sliding window", "with a cache marker"],
+)
+def test_a_sync_cannot_bring_it_back_in_another_place_or_form(database, resent):
+    session = talked(database, "sync")
+    remove(session)
+    session.sync(resent)
+    assert len(session.log()) == len(resent) and HIDDEN in session.log()
+    assert session.sync([*resent, user("More.")], bodies=1).matched == len(resent)
+    session.settled()
+    assert SECRET not in all_that_is_shown(session)
+
+
+def test_a_sync_still_finds_each_branch_and_each_version_of_the_prompt(database):
+    session = Branching(database)
+    prompts = [system(f"Version {number} for {SECRET}.") for number in range(2)]
+    lists = [[prompts[0], *CHAT], [prompts[1], *CHAT], [prompts[1], *CHAT[:6], user("Aside."), answer("Ok.")]]
+    for messages in lists:
+        session.sync(messages)
+    remove(session)
+    stored = session.stored_messages()
+    for messages in lists:
+        assert session.sync(messages, bodies=0).matched == len(messages)
+        assert session.log()[0] == system(messages[0]["content"].replace(SECRET, MARK))
+    assert session.stored_messages() == stored and SECRET not in all_that_is_shown(session)
+
+
+def test_an_edit_of_the_redacted_message_is_stored(database):
+    session = talked(database, "sync")
+    remove(session, sequences=[5])
+    session.sync([*CHAT[:4], user("Use PayPal instead.")])
+    assert session.log()[-1] == user("Use PayPal instead.")
+
+
+def test_no_hash_of_it_is_exported(database):
+    """Two sessions that differ only in what was redacted have no field in which a guess could be tested."""
+    session = talked(database, "sync")
+
+    def hashes():
+        lines = [json.loads(line) for line in session.exported()]
+        messages = [line for line in lines if line["type"] == "message"][4:]
+        calls_made = [line["call"][3] for line in lines if line["type"] == "call"][4:]
+        return {key(SAID) if messages[0]["key"] == key(SAID) else "", *(m["digest"] for m in messages), *calls_made}
+
+    before = hashes() | {json.loads(session.exported()[0])["standing"]["appended_digest"]}
+    remove(session)
+    assert len(before) > 10
+    assert [digest for digest in before if digest and digest in str(session.exported())] == []
+
+
+def test_a_sync_cannot_bring_it_back_after_an_export_and_an_import(database, open_store):
+    session = talked(database, "sync")
+    remove(session)
+    moved = Branching(open_store("memory"))
+    import_session(moved.rig.sessions, iter(session.exported()), dry_run=False)
+    assert moved.sync([*CHAT, user("More.")], bodies=1).needs_messages
+    assert moved.sync([*CHAT, user("More.")], bodies=len(CHAT) - 3).matched == len(CHAT)
+    assert moved.branches() == [] and SECRET not in all_that_is_shown(moved)
+
+
+def test_a_fork_knows_what_was_redacted(database):
+    session = talked(database, "sync")
+    remove(session)
+    for last_sequence in (None, 2):
+        forking.fork(session.rig.sessions, "s", fork_id := f"fork at {last_sequence}", last_sequence)
+        fork = Branching(database, id=fork_id)
+        fork.sync(CHAT)
+        fork.settled()
+        assert len(fork.log()) == len(CHAT) and SECRET not in all_that_is_shown(fork)
+
+
+def test_a_repeated_pin_or_prompt_does_not_bring_it_back_but_a_new_message_may_say_it(database):
+    session = Branching(database)
+    pin, spec = Posted(json.dumps(SAID), "profile"), Spec(prompt=json.dumps(system(f"Serve {SECRET}.")))
+    for _ in range(2):
+        session.rig.sessions.write(Write(session_id="s", messages=[pin], spec=spec))
+        assert len(session.log()) == 2
+        remove(session)
+    assert SECRET not in all_that_is_shown(session)
+    session.append([SAID])
+    assert session.log()[-1] == SAID
+
+
+def test_a_retried_append_is_still_a_repeat(database):
+    session = Branching(database)
+    session.append([SAID], request_id="r")
+    remove(session)
+    session.append([SAID], request_id="r")
+    assert session.log() == [HIDDEN]
+
+
+def test_it_leaves_notes_and_instructions(database):
+    session = Branching(database, dream_tokens=10**6)
+    session.append(tasks(3))
+    session.rig.sessions.compact("s", f"Keep {SECRET}.")
+    correcting.add_note(session.rig.sessions, "s", f"The card is {SECRET}.")
+    session.settled()
+    session.append([user("Go on.")])
+    assert remove(session) == (0, 2)
+    assert f"The card is {MARK}." in str(session.settled()) and SECRET not in all_that_is_shown(session)
+
+
+def test_calls_and_results_stay_paired(database):
+    id = f"call_{SECRET}"
+    session = Branching(database)
+    session.append([user("Pay."), calls(id)])
+    with pytest.raises(WrongState, match="waiting for its result"):
+        remove(session)
+    session.append([result(id), calls("next")])
+    remove(session)
+    remove(session, sequences=[4])
+    session.append([result("next")])
+    _, call, output, *rest = map(json.loads, session.context())
+    assert call["tool_calls"][0]["id"] == output["tool_call_id"] and rest == [calls("next"), result("next")]
+    assert SECRET not in all_that_is_shown(session)
+
+
+def test_another_server_stops_serving_it(database):
+    session, other = talked(database, chat=[SAID]), sessions_on(database)
+    cursor = context_of(other, "s").cursor
+    remove(session)
+    seen = context_of(other if database.is_shared else session.rig.sessions, "s", cursor)
+    assert (seen.reused, [json.loads(served.json) for served in seen.messages]) == (0, [HIDDEN])
+
+
+def test_an_export_that_a_redaction_overtakes_fails(database):
+    session = talked(database)
+    lines = export(database, DEFAULT_TENANT, "s")
+    next(lines)
+    remove(session)
+    with pytest.raises(MovedOn, match="redacted during its export"):
+        list(lines)
+
+
+def test_a_sequence_past_the_end_redacts_nothing(database):
+    session = talked(database, chat=[SAID])
+    with pytest.raises(InvalidInput, match="no message 2"):
+        remove(session, sequences=[1, 2])
+    assert session.log() == [SAID]
+
+
+@pytest.mark.parametrize("format", list(Format))
+@pytest.mark.parametrize("tasks_before", [0, 5])
+def test_a_proxied_request_neither_stores_nor_forwards_it(database, format, tasks_before):
+    world = World(database)
+    agent = Agent(world, format).tasks(tasks_before)
+    agent.task(SECRET)
+    agent.tasks(4 - min(tasks_before, 4), "later")
+    session = Branching(database, id=agent.results[-1].session_id)
+    session.rig = world
+    assert remove(session).messages > 5
+    stored = len(session.log())
+
+    for label in ("next.py", "after a restart"):
+        results = len(agent.results)
+        agent.task(label, rounds=2)
+        assert {each.session_id for each in agent.results[results:]} == {session.id}
+        assert all(len(each.bodies) == 1 and SECRET not in each.text for each in agent.results[results:])
+        world.start(database)
+    assert len(session.log()) > stored and session.branches() == [] and len(world.records()) == 1
+    assert SECRET not in all_that_is_shown(session)
+    for handle in agent.results[-1].handles:
+        assert MARK in world.recall(handle, query="check redacted")
+
+
+def test_a_harness_that_changes_a_reminder_in_it_does_not_bring_it_back(database):
+    world = World(database)
+    agent = Agent(world, Format.ANTHROPIC)
+    agent.task(SECRET)
+    agent.tasks(4)
+    session = Branching(database, id=agent.results[-1].session_id)
+    session.rig = world
+    remove(session)
+    agent.history[0]["content"] = "<system-reminder>It is late.</system-reminder>\n" + agent.history[0]["content"]
+    assert agent.task("next.py").session_id == session.id
+    assert len(world.records()) == 1 and SECRET not in all_that_is_shown(session)
