@@ -69,6 +69,17 @@ class Script:
         def rewind():
             return session | {"last_sequence": self.holder.append(id, task(self.word)).last_sequence - 2}
 
+        def redact():
+            self.holder.append(id, [user(f"The card of {self.word} is 4111-1111.")])
+            return pick([session, {"labels": LABELS}]) | {"text": pick(["4111-1111", "Please check more"])}
+
+        def unpin():
+            return session | {"name": self.holder.call("AddNote", id, text=f"{self.word} {self.name()}").note.name}
+
+        def delete_several():
+            self.holder.append(SPARE, [user(self.word)], labels={"spare": "yes"})
+            return pick([{"session_ids": [SPARE]}, {"labels": {"spare": "yes"}}])
+
         def copy():
             lines = self.exported(id)
             lines[0] = json.dumps(json.loads(lines[0]) | {"session_id": SPARE})
@@ -81,6 +92,10 @@ class Script:
             "SyncSession": sync,
             "CompactSession": lambda: session | {"wait": True, "instructions": self.word},
             "RewindSession": rewind,
+            "ForkSession": lambda: self.without_spare(session | {"new_session_id": SPARE}),
+            "AddNote": lambda: session | {"text": f"Call me {self.word}."},
+            "Unpin": unpin,
+            "Redact": redact,
             "ListBranches": lambda: session,
             "ListMessages": lambda: session,
             "SearchHistory": lambda: session | query | {"set_aside": True},
@@ -99,6 +114,7 @@ class Script:
             "UpdateSession": lambda: session | {"labels": {"owner": self.word}, "policy": {"keep_tasks": pick([1, 2])}},
             "ListSessions": lambda: {"labels": pick([LABELS, {}]), "newest_first": pick([True, False])},
             "DeleteSession": lambda: {"session_id": SPARE},
+            "DeleteSessions": delete_several,
             "WatchSession": lambda: session,
             "ExportSession": lambda: session,
             "ImportSession": copy,

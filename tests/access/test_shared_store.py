@@ -36,7 +36,8 @@ def test_tenants_take_turns_however_old_long_or_live_a_backlog_is(database):
         pods["big"].cut(f"chat-{number}", 2)
     pods["big-2"].cut("chat-0", 3)
     pods["small"].cut("chat-0", 3)
-    compactor = Compactor(pods["big"].sessions, None, inline, Backoff(), 600, Shares(lambda: pods))
+    served = [*(f"idle-{number}" for number in range(20)), *pods]
+    compactor = Compactor(pods["big"].sessions, None, inline, Backoff(), 600, Shares(lambda: served))
     with capture_logs() as logged:
         assert all(compactor.step() for _ in range(9))
     assert Counter(line["tenant"] for line in logged) == dict.fromkeys(pods, 3)

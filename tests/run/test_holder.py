@@ -88,6 +88,7 @@ def test_the_store_is_the_users_alone_and_the_holder_has_no_key(user):
 
 def test_a_long_conversation_is_compacted_and_can_be_looked_at_during_and_after_its_run(user):
     user.environment |= {"DREAMD_TOKEN": "for another sidecar", "DREAMD_STORE": "elsewhere.db"}
+    user.environment |= {"DREAMD_TENANT": "not a name", "DREAMD_TENANTS_FILE": "missing"}
     run = user.start()
     closing = compact(run)
     (session,) = json.loads(user.dreamd("sessions", "--runs", "--json").stdout)

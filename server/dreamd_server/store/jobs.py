@@ -1,7 +1,7 @@
 """Pending checkpoints as a queue of leased jobs. A lease's token fences everything that its holder writes."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from dreamd_server.store.database import Conflict, Database, Row, Statement
 from dreamd_server.store.records import DEFAULT_TENANT
 
 _DRAFTED_AHEAD = 16  # of one session's last commit
+_FEW_TENANTS = 16  # the query searches their list for each job, while writes wait
 
 
 class JobState(StrEnum):
@@ -65,9 +66,12 @@ class Job(Struct):
 
 
 def claim(
-    database: Database, lease_seconds: float, model: Model, tenants: Iterable[str] = (DEFAULT_TENANT,)
+    database: Database, lease_seconds: float, model: Model, tenants: Sequence[str] = (DEFAULT_TENANT,)
 ) -> Job | None:
     """Leases the most urgent job of the first tenant that has one due. Its query alone decides what is due."""
+    if len(tenants) > _FEW_TENANTS:
+        with_work = {tenant for (tenant,) in database.read("tenants_with_work")}
+        tenants = [tenant for tenant in tenants if tenant in with_work]
     lease = secrets.token_bytes(16)
     arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1, _spaced(tenants))
     for row in database.write([Statement("claim_job", [arguments])], durable=False):

@@ -49,6 +49,10 @@ RETURNING number, first_sequence, last_sequence, ends_task, tokens, covered_toke
   state, instructions, notes, claims > 1 AND reopened_at IS NULL,
   session_key, {now} - created_at, summarizer, error, failure, failures, rejections, crashes;
 
+-- name: tenants_with_work
+-- The `||` keeps the planner from walking the index of all ids.
+SELECT DISTINCT tenant || '' FROM dreamd_sessions WHERE cuts > committed;
+
 -- name: lease
 SELECT number FROM dreamd_checkpoints WHERE session_key = $1 AND number = $2 AND lease = $3 AND leased_until >= {now};
 
