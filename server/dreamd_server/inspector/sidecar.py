@@ -1,6 +1,6 @@
 """The inspector's only way to a sidecar, which can do nothing but read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -50,6 +50,8 @@ def as_json(message: Message) -> Json:
         if field.enum_type:
             prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
             return field.enum_type.values_by_number[value].name.removeprefix(prefix).lower() if value else ""
+        if isinstance(value, MutableSequence):
+            return [as_json(each) if isinstance(each, Message) else each for each in value]
         return dict(value) if isinstance(value, Mapping) else value
 
     return {field.name: value_of(field) for field in message.DESCRIPTOR.fields}
