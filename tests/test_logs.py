@@ -40,6 +40,7 @@ def test_each_checkpoint_and_error_is_a_line_of_ids_and_numbers_without_content(
         assert committed[field] == getattr(checkpoint, field)
     assert (failed["level"], failed["reason"], failed["checkpoint"]) == ("warning", "input_refused", 1)
     assert (refused["method"], refused["code"]) == ("AppendMessage", "INVALID_ARGUMENT")
+    assert committed["tenant"] == refused["tenant"] == "default"
     assert all(line["session_id"] == "s" and line["timestamp"] for line in (committed, failed, refused))
     assert unruly["session_id"] == UNRULY_ID
     for secret in (PRIVATE, "lorem", model.environment["OPENAI_API_KEY"]):

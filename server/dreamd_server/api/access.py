@@ -22,16 +22,20 @@ _GRANT = "dreamd_grant"  # an attribute of each call that was let in
 _CANCEL_SECONDS = 0.5
 
 
+def grant_of(call: Call) -> Grant:
+    grant: Grant = getattr(call, _GRANT)
+    return grant
+
+
 def tenant_of(call: Call) -> str:
     """Raises Unauthenticated once the call's token has been withdrawn."""
-    grant: Grant = getattr(call, _GRANT)
-    if grant.is_withdrawn:
+    if (grant := grant_of(call)).is_withdrawn:
         raise Unauthenticated("the token has been withdrawn")
     return grant.tenant
 
 
 def on_withdrawal(call: Call, ending: Callable[[], None]) -> None:
-    call_off = getattr(call, _GRANT).on_withdrawal(ending)
+    call_off = grant_of(call).on_withdrawal(ending)
     if not call.add_callback(call_off):
         call_off()
 

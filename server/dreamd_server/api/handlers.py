@@ -14,6 +14,7 @@ from grpc import StatusCode
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import errors, metrics
+from dreamd_server.api.access import grant_of
 from dreamd_server.api.decoding import decoded
 from dreamd_server.limits import APPEND_STREAMS, MIB, NAME_BYTES
 from dreamd_server.logs import described, log
@@ -97,7 +98,8 @@ class _Method:
             code = StatusCode.CANCELLED
         metrics.RPC_SECONDS.labels(self._name, code.name).observe(time.perf_counter() - started)
         session_id = getattr(getattr(request, "append", request), "session_id", "")
-        about = {"method": self._name, "code": code.name, "session_id": session_id[:NAME_BYTES]}
+        about = {"method": self._name, "code": code.name}
+        about |= {"tenant": grant_of(call).tenant, "session_id": session_id[:NAME_BYTES]}
         if code in _OUR_FAULTS:
             log.error("request failed", **about, error=described(error))
         elif code is not StatusCode.NOT_FOUND:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits, metrics
 from dreamd_server.api import conversions
+from dreamd_server.api.access import grant_of
 from dreamd_server.api.methods.common import Call, Methods, ending_of, label_filter, tenant_of
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats.redacting import Text
@@ -108,7 +109,8 @@ class UsersDataMethods(Methods):
         if removals:
             messages = sum(removal.messages for removal in removals)
             metrics.ERASED_MESSAGES.labels(cause).inc(messages)
-            log.info("data erased", cause=cause, tenant=tenant_of(call), sessions=len(removals), messages=messages)
+            tenant = grant_of(call).tenant  # a withdrawal must not keep what was erased from being scrubbed
+            log.info("data erased", cause=cause, tenant=tenant, sessions=len(removals), messages=messages)
         self._database.scrub()
 
     def _await_memories(self, ids: list[str], call: Call) -> None:
