@@ -187,7 +187,7 @@ class StoredConversations:
             # Another caller may have sent this one's latest reply first, and so hold a little more of the list.
             lengths = range(found.holder.sequence - 1, 0, -1)[: _REPLY_ITEMS * bool(caller)]
             for digest in map(found.digests.of, lengths):
-                if own := conversations.callers_holder(self._database, digest, caller, newest=True):
+                if own := self._callers_holder(digest, caller, newest=True):
                     return own.session_id, False
             self._fork(found.holder, found.digests, new_id, caller)
         return new_id, True
