@@ -148,6 +148,13 @@ def test_recall_labels_let_the_model_into_those_sessions(client, session_id):
     assert f"{session_id}-before" in found and "A walrus." in read
 
 
+def test_the_model_cannot_choose_recalls_labels(client, session_id):
+    client.session(f"{session_id}-other", labels={"team": session_id}).append({"role": "user", "content": "A walrus."})
+    rig = Rig(client, session_id, policy={"recall_labels": {"user": session_id}})
+    rig.run("Which animal?", call("recall", query="walrus", labels={"team": session_id}), "")
+    assert texts(rig.inputs[-1], "tool")[0].startswith("No message matches")
+
+
 def test_the_next_step_runs_in_another_process(client, sidecar, session_id, run_tasks, tmp_path, log):
     with SqliteSaver.from_conn_string(database := str(tmp_path / "graph.db")) as saver:
         rig = Rig(client, session_id, checkpointer=saver)

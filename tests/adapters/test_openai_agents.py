@@ -214,6 +214,14 @@ async def test_recall_labels_let_the_model_into_those_sessions(client, session_i
     assert "session" in rig.session.recall_tool.params_json_schema["properties"]
 
 
+async def test_the_model_cannot_choose_recalls_labels(client, session_id):
+    other = client.session(f"{session_id}-other", labels={"team": session_id})
+    await other.append({"role": "user", "content": "A walrus."})
+    rig = Rig(client, session_id, recall_labels={"user": session_id})
+    await rig.run("Which animal?", [call("recall", query="walrus", labels={"team": session_id})], [say("Done.")])
+    assert outputs(rig.last_input)[-1].startswith("No message matches")
+
+
 async def test_an_agent_that_runs_as_a_tool_gets_none_of_the_session(rig, run_tasks):
     await run_tasks(3)
     rig.agent.tools.append(Agent("inner", model=rig.model).as_tool("ask", "Asks."))

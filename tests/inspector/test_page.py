@@ -57,6 +57,17 @@ def test_a_search_across_sessions_leads_to_why_the_model_lacked_a_message(page, 
     expect(page.locator(".hit").first).to_contain_text("Not yet said")
 
 
+def test_a_near_miss_is_marked_in_a_search_of_many_sessions_and_of_one(page, inspector, sidecar, session_id):
+    said = [{"role": "user", "content": f"Where is {order}?"} for order in ("ORD-77812", "ORD-778120", "ORD-55555")]
+    sidecar.append(session_id, said, labels={"case": session_id})
+    for link in (inspector.link(labels=f'{{"case": "{session_id}"}}'), inspector.link(session=session_id)):
+        page.goto(link)
+        page.get_by_role("searchbox").fill("ORD-77812")
+        page.keyboard.press("Enter")
+        expect(page.locator(".hit")).to_have_count(3)
+        expect(page.locator(".hit", has_not_text="not exact")).to_contain_text("Where is ORD-77812?")
+
+
 def test_the_memory_shows_what_a_checkpoint_changed_and_links_to_its_messages(page, inspector, trip):
     page.goto(inspector.link(session=trip, tab="memory"))
     expect(page.locator(".tab")).to_contain_text(re.compile("Checkpoint 2 of 2.*night flight"))
@@ -188,7 +199,6 @@ def test_it_fits_a_narrow_window_in_either_theme(page, inspector, trip, scheme, 
     page.set_viewport_size({"width": 320, "height": 700})
     page.emulate_media(color_scheme=scheme)
     for route in ({"query": "lorem"}, {"session": trip, "message": 6}, {"session": trip, "tab": "memory"}):
-        page.goto("about:blank")
         page.goto(inspector.link(**route))
         settled(page)
         assert page.evaluate("document.documentElement.scrollWidth") == 320

@@ -396,6 +396,14 @@ test("recallLabels let the model into those sessions", async (t) => {
   assert.match(JSON.stringify(chat.model.tools), /"recall".*"session"/);
 });
 
+test("the model cannot choose recall's labels", async (t) => {
+  const labels = { team: t.name };
+  const chat = chatOn("7 ToolLoopAgent", t.name, { recallLabels: { user: t.name } });
+  await chat.client.session(`${t.name} other`, { labels }).append({ role: "user", content: "A walrus." });
+  await chat.say("Which animal?", [["recall", { query: "walrus", labels }]], "Done");
+  assert.match(textOf(chat.model.last), /No message matches/);
+});
+
 test("settings that the adapter cannot enforce are refused at once", () => {
   for (const [options, message] of [
     [{ maxContextTokens: 0 }, /at least 200/],
