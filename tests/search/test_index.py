@@ -5,8 +5,8 @@ from msgspec.structs import replace
 
 from dreamd_server.search import across, blocks, indexing, recall
 from dreamd_server.search.indexing import Indexer
-from dreamd_server.sessions import forking, moving
-from dreamd_server.store import index, records
+from dreamd_server.sessions import forking
+from dreamd_server.store import index
 from dreamd_server.store.conversations import Holder
 from dreamd_server.store.database import Statement
 from tests.chat import answer, user
@@ -77,9 +77,7 @@ def test_a_search_of_indexed_sessions_reads_few_messages(pod, monkeypatch):
 def test_a_fork_gets_an_index_of_its_own(pod):
     pod.append("a", chat(1, 10))
     pod.index()
-    with pod.sessions.existing("a") as held:
-        record, copying = forking.fork(held, moving.for_rewind(held, 0, 6), "b", pod.sessions.tokenizer.count)
-        pod.database.write([records.saving(record), *copying])
+    forking.fork(pod.sessions, "a", "b", 6)
     pod.sessions.delete("a")
     before = pod.search("b", " ".join(WORDS))
     pod.index()
