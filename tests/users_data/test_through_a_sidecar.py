@@ -1,11 +1,14 @@
 import json
 import random
+import re
 from contextlib import closing
 
 import apsw
 import pytest
 
 from dreamd_server.api.methods import users_data
+from dreamd_server.store.database import Statement
+from dreamd_server.store.sqlite.database import open_file
 from tests.chat import answer, task, user
 from tests.sidecar import refused
 
@@ -38,24 +41,17 @@ def test_a_redaction_leaves_nothing_of_the_text_in_the_files(start_sidecar):
     assert 'dreamd_erased_messages_total{cause="redact"} 1.0' in sidecar.get("/metrics")
 
 
-def test_no_copy_stays_behind_where_sqlite_has_moved_rows_between_pages(start_sidecar):
-    sidecar, chance = start_sidecar(), random.Random(1)
-    ids = [f"s{number:03}" for number in range(120)]
-
-    def secret(id):
-        return f"SECRET-{id}-X"
-
-    for round in range(4):
-        for id in chance.sample(ids, len(ids)):
-            sidecar.append(id, [user(f"{secret(id)} {chance.randbytes(chance.randrange(20)).hex()}")])
-            if round == 1:
-                sidecar.call("AddNote", id, text=f"{secret(id)} {'x' * chance.randrange(300)}")
-    chance.shuffle(ids)
-    sidecar.call("DeleteSessions", session_ids=ids[:60])
-    for id in ids[60:100]:
-        sidecar.call("Redact", id, text=secret(id))
-    stored = store_bytes(sidecar)
-    assert [id for id in ids if secret(id).encode() in stored] == ids[100:]
+def test_no_copy_stays_behind_where_sqlite_has_moved_rows_between_pages(tmp_path):
+    """Even with secure_delete, SQLite before 3.55 leaves some."""
+    chance = random.Random(1)
+    with closing(open_file(tmp_path / "dreamd.db")) as database:
+        runs = [chance.randrange(500) for _ in range(20_000)]
+        bodies = [b"run%03d" % run + bytes(chance.choice([20, 80, 300, 1_500])) for run in runs]
+        rows = [(run, at, 0, None, None, b"", bodies[at - 1], None, None, None) for at, run in enumerate(runs, 1)]
+        database.write([Statement("insert_message", rows)])
+        database.write([Statement("delete_messages_after", [(run, 0) for run in range(300)])])
+        database.scrub()
+        assert min(re.findall(rb"run\d{3}", (tmp_path / "dreamd.db").read_bytes())) == b"run300"
 
 
 def test_labels_reach_a_customers_sessions_and_their_forks(sidecar, session_id):

@@ -1,4 +1,4 @@
-"""SQLite through APSW, which brings a current SQLite: those before 3.51.3 can corrupt a WAL database."""
+"""SQLite through APSW, which brings a current SQLite: older ones can corrupt a WAL database, or keep erased rows."""
 
 import errno
 import os
