@@ -28,6 +28,8 @@ var (
 	ErrOverBudget = fmt.Errorf("%w: over budget", ErrWrongState)
 	// ErrExhausted means that the store is full, or the sidecar is at a limit.
 	ErrExhausted = errors.New("dreamd: exhausted")
+	// ErrDamaged means that something that the call needs is damaged in the store. The text names it, and the way on.
+	ErrDamaged = errors.New("dreamd: damaged")
 	// ErrUnauthenticated means that the token is missing or wrong.
 	ErrUnauthenticated = errors.New("dreamd: unauthenticated")
 	// ErrUnavailable means that the sidecar or its store stayed out of reach through all retries. A write may have
@@ -74,6 +76,7 @@ var kindOfCode = map[codes.Code]error{
 	codes.Aborted:            ErrConflict,
 	codes.FailedPrecondition: ErrWrongState,
 	codes.ResourceExhausted:  ErrExhausted,
+	codes.DataLoss:           ErrDamaged,
 	codes.Unauthenticated:    ErrUnauthenticated,
 }
 

@@ -5,6 +5,7 @@ MIB = 1024 * KIB
 
 MESSAGE_BYTES = 32 * MIB
 REQUEST_BYTES = 64 * MIB
+IMPORT_PART_BYTES = 128 * MIB  # escaping can make an exported message three times its size
 REQUEST_ITEMS = 100_000  # messages, typed calls and labels
 REQUEST_FIELDS = 1_000_000  # protobuf fields of any kind, such as the keys of a sync
 JSON_DEPTH = 200

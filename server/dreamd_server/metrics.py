@@ -47,6 +47,8 @@ COMPACTION_SECONDS = Histogram(
 DEGRADED_CHECKPOINTS = Counter(
     "dreamd_degraded_checkpoints", "Checkpoints with a plain memory, because building the full one failed."
 )
+DAMAGED_PARTS = ("message", "checkpoint", "state", "index")
+DAMAGED_READS = Counter("dreamd_damaged_reads", "Reads of something stored that failed its checksum.", ["part"])
 QUEUE_SECONDS = Histogram(
     "dreamd_compaction_queue_seconds", "Time from a cut to the start of a draft.", buckets=_JOB_SECONDS
 )
@@ -76,6 +78,7 @@ def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
 
 _start(BUDGET_STEPS, STEPS)
 _start(ERASED_MESSAGES, ("delete", "redact"))
+_start(DAMAGED_READS, DAMAGED_PARTS)
 _start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
 _start(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
 _start(COMPACTION_TOKENS, ("input", "output"))

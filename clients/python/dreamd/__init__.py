@@ -6,6 +6,7 @@ from ._context import Context, PastContext
 from ._errors import (
     AlreadyExists,
     Conflict,
+    Damaged,
     DeadlineExceeded,
     DreamdError,
     Exhausted,
@@ -47,6 +48,7 @@ __all__ = [
     "Conflict",
     "Context",
     "ContextEntry",
+    "Damaged",
     "DeadlineExceeded",
     "DreamdError",
     "Event",

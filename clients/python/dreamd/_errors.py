@@ -48,6 +48,10 @@ class Exhausted(DreamdError):
     """The store is full, or the sidecar is at a limit."""
 
 
+class Damaged(DreamdError):
+    """Something that the call needs is damaged in the store. The text names it, and the way on."""
+
+
 class Unauthenticated(DreamdError):
     """The token is missing or wrong."""
 
@@ -67,6 +71,7 @@ _ERROR_OF_CODE: dict[grpc.StatusCode, type[DreamdError]] = {
     grpc.StatusCode.ABORTED: Conflict,
     grpc.StatusCode.FAILED_PRECONDITION: WrongState,
     grpc.StatusCode.RESOURCE_EXHAUSTED: Exhausted,
+    grpc.StatusCode.DATA_LOSS: Damaged,
     grpc.StatusCode.UNAUTHENTICATED: Unauthenticated,
 }
 

@@ -30,6 +30,11 @@ export class WrongStateError extends DreamdError {
   override name = "WrongStateError";
 }
 
+/** Something that the call needs is damaged in the store. The text names it, and the way on. */
+export class DamagedError extends DreamdError {
+  override name = "DamagedError";
+}
+
 /** No context fits the budget. */
 export class OverBudgetError extends WrongStateError {
   override name = "OverBudgetError";

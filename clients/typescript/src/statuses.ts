@@ -10,6 +10,7 @@ const ERROR_OF_CODE: Partial<Record<status, typeof errors.DreamdError>> = {
   [status.ABORTED]: errors.ConflictError,
   [status.FAILED_PRECONDITION]: errors.WrongStateError,
   [status.RESOURCE_EXHAUSTED]: errors.ExhaustedError,
+  [status.DATA_LOSS]: errors.DamagedError,
   [status.UNAUTHENTICATED]: errors.UnauthenticatedError,
 };
 

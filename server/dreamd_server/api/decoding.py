@@ -12,9 +12,9 @@ _SMALLEST_FIELD_BYTES = 2
 
 
 def decoded(kind: type[Message], data: bytes) -> Message:
-    if len(data) > limits.REQUEST_BYTES:
-        most = limits.REQUEST_BYTES // limits.MIB
-        raise InvalidInput(f"the request has {len(data):,} bytes; the limit is {most} MiB")
+    most = limits.IMPORT_PART_BYTES if kind.DESCRIPTOR.name == "ImportSessionRequest" else limits.REQUEST_BYTES
+    if len(data) > most:
+        raise InvalidInput(f"the request has {len(data):,} bytes; the limit is {most // limits.MIB} MiB")
     try:
         if len(data) > limits.REQUEST_ITEMS * _SMALLEST_FIELD_BYTES:
             _Count(data).fields(kind.DESCRIPTOR, 0, len(data))  # type: ignore[arg-type]

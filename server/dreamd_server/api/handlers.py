@@ -32,8 +32,9 @@ _CODES: dict[type[Exception], StatusCode] = {
     errors.WrongState: StatusCode.FAILED_PRECONDITION,
     errors.Exhausted: StatusCode.RESOURCE_EXHAUSTED,
     errors.Unavailable: StatusCode.UNAVAILABLE,
+    errors.Damaged: StatusCode.DATA_LOSS,
 }
-_OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL)
+_OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL, StatusCode.DATA_LOSS)
 _WAITS_FOR_A_SUMMARIZER = "CompactSession"  # counted with the streams, so that an outage cannot crowd out appends
 _APPENDS = "StreamAppends"  # each of its appends is limited, timed and logged as an AppendMessage
 _BULKY_BYTES = 8 * MIB

@@ -15,6 +15,7 @@ from dreamd_server.settings import Settings
 )
 def command(file: Path, store: str) -> None:
     """Copy a SQLite store to FILE, as of one moment, while it stays in use. To restore, serve the copy."""
+    from dreamd_server.cli.views.terminal import complain
     from dreamd_server.store.sqlite import backup
 
     if store == "memory" or "://" in store:
@@ -24,3 +25,8 @@ def command(file: Path, store: str) -> None:
     with new_file(file) as draft:
         backup.copy(Path(store).expanduser(), draft)
     click.echo(f"Copied the store to {click.format_filename(file)} ({file.stat().st_size:,} bytes).")
+    damaged = backup.damaged(file)
+    for name in damaged:
+        complain(f"{name} is damaged, in the store and in this copy; keep your earlier backups")
+    if damaged:
+        raise SystemExit(1)

@@ -1,5 +1,7 @@
 """`dreamd delete`."""
 
+from contextlib import suppress
+
 import click
 
 from dreamd_server.cli.connection import Connection, connection_options
@@ -13,7 +15,7 @@ from dreamd_server.cli.selection import label_option
 @connection_options()
 def command(connection: Connection, session_ids: tuple[str, ...], labels: dict[str, str], dry_run: bool) -> None:
     """Erase sessions for good: messages, checkpoints and search index."""
-    from dreamd import NotFound
+    from dreamd import Damaged, NotFound
     from dreamd_server.cli.views.terminal import complain, counted, progress
 
     if bool(session_ids) == bool(labels):
@@ -25,7 +27,8 @@ def command(connection: Connection, session_ids: tuple[str, ...], labels: dict[s
             for session_id in chosen:
                 session = client.session(session_id)
                 try:
-                    next(session.checkpoints(), None)  # asked first, since a retried delete finds nothing
+                    with suppress(Damaged):
+                        next(session.checkpoints(), None)  # asked first, since a retried delete finds nothing
                 except NotFound:
                     missing.append(session_id)
                 else:

@@ -1,5 +1,6 @@
 """`dreamd export`."""
 
+import json
 import shutil
 import sys
 import tempfile
@@ -20,8 +21,8 @@ _ATTEMPTS = 5
 _HELD_IN_RAM_BYTES = 32 << 20
 
 
-def _write(session: "dreamd.Session", file: IO[bytes]) -> None:
-    """The session may be deleted or replaced meanwhile, so none of it is passed on until it is whole."""
+def _write(session: "dreamd.Session", file: IO[bytes]) -> list[str]:
+    """Returns what was damaged. The session may be deleted meanwhile, so none of it is passed on until it is whole."""
     import tenacity
 
     from dreamd import Conflict
@@ -33,6 +34,7 @@ def _write(session: "dreamd.Session", file: IO[bytes]) -> None:
                 whole.write(f"{line}\n".encode())
             whole.seek(0)
             shutil.copyfileobj(whole, file)
+    return list(json.loads(line).get("damaged", ()))
 
 
 @click.command("export")
@@ -42,24 +44,33 @@ def _write(session: "dreamd.Session", file: IO[bytes]) -> None:
 @connection_options()
 def command(connection: Connection, session_ids: tuple[str, ...], labels: dict[str, str], output: Path | None) -> None:
     """Write sessions as JSON Lines that `dreamd import` restores without loss. All of them, unless some are named."""
-    from dreamd import NotFound
-    from dreamd_server.cli.views.terminal import counted, progress
+    from dreamd import Damaged, DreamdError, NotFound
+    from dreamd_server.cli.views.terminal import complain, counted, progress
 
     if session_ids and labels:
         raise click.UsageError("name some sessions, or give --label, but not both")
     if not output and sys.stdout.isatty():
         raise click.UsageError("give --output FILE, or redirect the output")
-    exported = 0
+    exported, faults = 0, []
     with connection.open() as client, ExitStack() as held:
         file = held.enter_context(held.enter_context(new_file(output)).open("wb")) if output else sys.stdout.buffer
         chosen = list(dict.fromkeys(session_ids)) or [found.session_id for found in client.sessions(labels=labels)]
         with progress("Exporting", len(chosen)) as advance:
             for session_id in chosen:
                 try:
-                    _write(client.session(session_id), file)
+                    damaged = _write(client.session(session_id), file)
+                    faults += [f"{name} is damaged in the store; the export marks it" for name in damaged]
                     exported += 1
                 except NotFound:
                     if session_ids:  # otherwise it was deleted since the listing
                         raise
+                except DreamdError as error:
+                    if type(error) not in (Damaged, DreamdError):  # the others are no fault of this one session
+                        raise
+                    faults.append(f"session {session_id!r} is left out: {error}")
                 advance(1)
+    for fault in faults:
+        complain(fault)
     click.echo(f"Exported {counted(exported, 'session')}.", err=True)
+    if faults:
+        raise SystemExit(1)

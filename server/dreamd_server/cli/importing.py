@@ -43,7 +43,7 @@ def import_source(
 def _tried(name: str, action: Callable[[], Outcome]) -> tuple[Outcome, str]:
     try:
         return action(), ""
-    except (InvalidInput, dreamd.InvalidInput, dreamd.AlreadyExists, dreamd.Conflict) as error:
+    except (InvalidInput, dreamd.InvalidInput, dreamd.AlreadyExists, dreamd.Conflict, dreamd.Damaged) as error:
         return Outcome.FAILED, f"{name}: {error}"
 
 

@@ -106,7 +106,7 @@ class Compactor:
             if not record or record.key != job.session_key:
                 raise LeaseLost
             # Branches share checkpoints, so each is built with the system prompt as it was first stored.
-            archive = StoredArchive(database, record).along(structs.replace(record.path, prompt={}))
+            archive = StoredArchive(database, record).along(structs.replace(record.path, prompt={})).salvaging()
             jobs.check_on_log(job, archive)
             if job.was_abandoned:
                 jobs.scrap_abandoned_attempt(database, job)

@@ -172,7 +172,9 @@ class Search:
         archive, asking = self._scope.strand(position).archive, [entry]
         if entry.facts.outputs and (span := self._scope.span(position)):
             first = entry.place.round
-            asking = archive.along(Path(span.run)).entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
+            asking = (
+                archive.along(Path(span.run)).salvaging().entries(first, min(first + _REPLY_ITEMS, entry.sequence) - 1)
+            )
         readings = (read(archive.record.state.format, e.json) for e in asking if e.facts.calls and RECALL in e.json)
         return {call.id for reading in readings for call in reading.calls if call.name == RECALL}
 

@@ -86,7 +86,7 @@ class Indexer:
         record = session.record
         for last_block, span in index.gaps(self._database, record):
             messages = []
-            for _, entry in StoredArchive(self._database, record).scan([span]):
+            for _, entry in StoredArchive(self._database, record).scan_for_words([span]):
                 messages.append((entry.json, entry.facts.role is Role.SYSTEM))
                 if (room := room - len(entry.json)) <= 0:
                     break

@@ -52,7 +52,7 @@ class Scope:
     def scan(self, parts: list[tuple[Strand, Span]]) -> Iterator[tuple[Position, Entry]]:
         if parts:
             positions = (strand.base + n for strand, span in parts for n in range(span.first, span.last + 1))
-            entries = (entry for _, entry in parts[0][0].archive.scan([span for _, span in parts]))
+            entries = (entry for _, entry in parts[0][0].archive.scan_for_words([span for _, span in parts]))
             yield from zip(positions, entries, strict=True)
 
 

@@ -164,7 +164,7 @@ class SessionCache:
     @retried
     def _hide(self, name: Name, unchanged_since: float) -> int | None:
         with self._lock_of(name):
-            record = records.find(self.database, *name)
+            record = records.find_even_if_damaged(self.database, *name)
             if not record or record.updated_at >= unchanged_since:
                 return None
             self._drop(name)

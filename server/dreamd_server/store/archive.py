@@ -10,7 +10,7 @@ from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import UNPINNED
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.limits import MIB
-from dreamd_server.store import packing
+from dreamd_server.store import damage, packing
 from dreamd_server.store.database import Database, Row, StaleRead
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Chain, Path, Span
@@ -60,6 +60,14 @@ class StoredArchive:
         self.database, self.record = database, record
         self._messages: Chain | None = near._messages if near else None
         self._checkpoints: Chain | None = near._checkpoints if near else None
+        # None unless it is `salvaging`. Then, the part and the number of all that was damaged.
+        self.salvaged: list[tuple[str, int]] | None = near.salvaged if near else None
+
+    def salvaging(self) -> "StoredArchive":
+        """One that does not raise Damaged. It gives a marked stand-in for a message, and empty notes and memories."""
+        archive = StoredArchive(self.database, self.record, near=self)
+        archive.salvaged = []
+        return archive
 
     def along(self, path: Path) -> "StoredArchive":
         return StoredArchive(self.database, structs.replace(self.record, path=path), near=self)
@@ -96,7 +104,7 @@ class StoredArchive:
         rows = self.database.read_each("messages", self.spans(first_sequence, last_sequence))
         if len(rows) < last_sequence - first_sequence + 1:
             raise StaleRead
-        return [packing.row_entry(row) for row in rows]
+        return [self._entry(row) for row in rows]
 
     def page(self, first_sequence: int, last_sequence: int) -> list[Entry]:
         """As many from the start of the range as fit a page, and at least one if there is any."""
@@ -104,11 +112,20 @@ class StoredArchive:
 
     def pages(self, first_sequence: int, last_sequence: int) -> Iterator[list[Entry]]:
         for rows in self._row_pages(self.spans(first_sequence, last_sequence)):
-            yield [packing.row_entry(row) for row in rows]
+            yield [self._entry(row) for row in rows]
 
     def scan(self, spans: Sequence[Span]) -> Iterator[tuple[int, Entry]]:
         """Messages from anywhere in the store, each with its run."""
-        return ((row[0], packing.row_entry(row)) for rows in self._row_pages(spans) for row in rows)
+        return ((row[0], self._entry(row)) for rows in self._row_pages(spans) for row in rows)
+
+    def scan_for_words(self, spans: Sequence[Span]) -> Iterator[tuple[int, Entry]]:
+        """The same, but a damaged message is blank, so that it stops no search."""
+        for row in (row for rows in self._row_pages(spans) for row in rows):
+            try:
+                yield row[0], packing.row_entry(row)
+            except packing.Corrupt:
+                damage.report_in_run(self.database, row[0], "message", row[1])
+                yield row[0], damage.blank(row)
 
     def pins(self, last_sequence: int) -> dict[str, int]:
         rows = self.database.read_each("pins", self.message_runs.spans(1, last_sequence))
@@ -154,7 +171,7 @@ class StoredArchive:
             ]
             created_at, committed_at, summarizer, fallback, failure, tokens, instructions, notes, state = row[6:]
             about = created_at, committed_at, summarizer, fallback, failure, tokens
-            texts = packing.unpack_text(instructions), packing.unpack_text(notes or b"")
+            texts = self._text(segment.number, instructions), self._text(segment.number, notes or b"")
             found.append(Checkpoint(segment, *about, *texts, is_reopened=bool(committed_at) and state != "committed"))
         return found
 
@@ -164,10 +181,43 @@ class StoredArchive:
         return next((error for (error,) in self._about_checkpoints("pending_error", pending)), "")
 
     def memory(self, number: int) -> Memory:
-        return packing.unpack_memory(*self._blobs("memory", number))
+        try:
+            return packing.unpack_memory(*self._blobs("memory", number))
+        except packing.Corrupt:
+            self._met_damage(self.record.key, "checkpoint", number)
+            return Memory()
 
     def merge_state(self, number: int) -> bytes:
-        return packing.unpack_merge_state(*self._blobs("merge_state", number))
+        try:
+            return packing.unpack_merge_state(*self._blobs("merge_state", number))
+        except packing.Corrupt:
+            self._met_damage(self.record.key, "checkpoint", number)
+            return b""  # which is not current, so the session is built again
+
+    def _text(self, number: int, packed: bytes) -> str:
+        try:
+            return packing.unpack_text(packed)
+        except packing.Corrupt:
+            self._met_damage(self.record.key, "checkpoint", number)
+            return ""
+
+    def _entry(self, row: Row) -> Entry:
+        try:
+            return packing.row_entry(row)
+        except packing.Corrupt:
+            run, sequence = row[:2]
+            self._met_damage(run, "message", sequence)
+
+        def round_from(first: int) -> Iterator[Entry]:
+            return (entry for _, entry in self.scan_for_words(self.spans(first, sequence - 1)))
+
+        return damage.salvaged(row, self.record.state.format, round_from)
+
+    def _met_damage(self, run: int, part: str, number: int) -> None:
+        error = damage.report_in_run(self.database, run, part, number)
+        if self.salvaged is None:
+            raise error from None
+        self.salvaged.append((part, number))
 
     def _unpins(self, sequence: int) -> bool:
         (span,) = self.message_runs.spans(sequence, sequence)

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dreamd_server.store import records
+from dreamd_server.store import damage, packing, records
 from dreamd_server.store.database import Database, Row, Statement
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Span
@@ -37,11 +37,23 @@ class Queued(NamedTuple):
 
 
 def blocks(database: Database, session_keys: Iterable[int]) -> dict[int, list[StoredBlock]]:
-    """By run, in order."""
-    found = defaultdict(list)
+    """By run, in order. A run's blocks end before a damaged one, so a search reads the messages from there on."""
+    found, damaged = defaultdict(list), set()
     for row in database.read("index_blocks", records.key_list(session_keys)):
-        found[row[0]].append(StoredBlock(*row))
+        if row[0] not in damaged and (block := _checked(database, row)):
+            found[block.run].append(block)
+        else:
+            damaged.add(row[0])
     return found
+
+
+def _checked(database: Database, row: Row) -> StoredBlock | None:
+    run, first, last, data = row
+    try:
+        return StoredBlock(run, first, last, packing.without_checksum(data))
+    except packing.Corrupt:
+        damage.report_in_run(database, run, "index")
+        return None
 
 
 def queued(database: Database, before_key: int, unchanged_since: float, most: int) -> list[Queued]:
@@ -61,10 +73,12 @@ def gaps(database: Database, record: Record) -> list[tuple[StoredBlock | None, S
     runs = [(record.key, 1), *((run, first) for run, first, holds_checkpoints in others if not holds_checkpoints)]
     lasts = database.read_each("last_sequence", [(run,) for run, _ in runs])
     rows = database.read_each("last_index_block", [(record.key, run) for run, _ in runs])
-    newest = {row[0]: StoredBlock(*row) for row in rows}
+    newest = {row[0]: row for row in rows}
     found = []
     for (run, first), (last,) in zip(runs, lasts, strict=True):
-        block = newest.get(run)
+        block = _checked(database, newest[run]) if run in newest else None
+        if run in newest and not block:  # it is made again
+            first = newest[run][1]
         if (start := block.last + 1 if block else first) <= last:
             found.append((block, Span(run, start, last)))
     return found
@@ -74,7 +88,8 @@ def adding(session: Queued, new: Sequence[StoredBlock], is_complete: bool) -> li
     """A block replaces one with the same start. A session that has changed meanwhile stays in the queue."""
     statements = [Statement("advance_index", [(session.key, session.index_version)], must_match=True)]
     if new:
-        statements.append(Statement("insert_index_block", [(session.key, *block) for block in new]))
+        rows = [(session.key, run, first, last, packing.with_checksum(packed)) for run, first, last, packed in new]
+        statements.append(Statement("insert_index_block", rows))
     if is_complete:
         statements.append(Statement("mark_indexed", [(session.key, session.version)]))
     return statements

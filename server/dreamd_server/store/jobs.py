@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.memory.protocol import Built
-from dreamd_server.store import packing
+from dreamd_server.store import damage, packing
 from dreamd_server.store.archive import StoredArchive, row_segment
 from dreamd_server.store.database import Conflict, Database, Row, Statement
 from dreamd_server.store.records import DEFAULT_TENANT
@@ -76,7 +76,7 @@ def claim(
     arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1, _spaced(tenants))
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
         state, instructions, notes, was_abandoned, run, *plain_columns = row[6:]
-        texts = packing.unpack_text(instructions), None if notes is None else packing.unpack_text(notes)
+        texts = _text(database, run, row[0], instructions) or "", _text(database, run, row[0], notes)
         key, tenant, id = next(iter(database.read("session_of_run", run)), (0, "", ""))  # it may just have been erased
         rest: Row = [bool(was_abandoned), key, tenant, id or "", run, *plain_columns]
         return Job(row_segment(row), lease, JobState(state), *texts, *rest)
@@ -85,6 +85,15 @@ def claim(
 
 def _spaced(tenants: Iterable[str]) -> str:
     return f" {' '.join(tenants)} "
+
+
+def _text(database: Database, run: int, number: int, packed: bytes | None) -> str | None:
+    """A job goes on without what is damaged."""
+    try:
+        return None if packed is None else packing.unpack_text(packed)
+    except packing.Corrupt:
+        damage.report_in_run(database, run, "checkpoint", number)
+        return None
 
 
 def check_lease(database: Database, job: Job) -> None:

@@ -5,6 +5,9 @@ What they write has none, unless it is compressed. No flipped bit makes a blob w
 """
 
 import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 from zlib import crc32
 
 import msgspec
@@ -19,6 +22,9 @@ from dreamd_server.formats import parse
 from dreamd_server.store.database import Row
 from dreamd_server.store.runs import Path
 
+T = TypeVar("T")
+
+_MOST_MENDED_BYTES = 2_048  # the work grows with the square
 _MEMORY_LEVEL = 9  # nobody waits for it
 _BEST_RATIO = 2**15  # of zstd: four bytes for a block of 128 KiB
 _CHECKSUM_BYTES = 4
@@ -71,6 +77,30 @@ def _checksum(data: bytes) -> bytes:
     return crc32(data).to_bytes(_CHECKSUM_BYTES)
 
 
+def with_checksum(data: bytes) -> bytes:
+    return data + _checksum(data)
+
+
+def without_checksum(data: bytes) -> bytes:
+    if not isinstance(data, bytes) or not data.endswith(_checksum(plain := data[:-_CHECKSUM_BYTES])):
+        raise Corrupt
+    return plain
+
+
+def mended(data: bytes, unpack: Callable[[bytes], T]) -> T:
+    """For facts or a state. Their checksum is strong enough to tell which bit has flipped, if only one has."""
+    with suppress(Corrupt):
+        return unpack(data)
+    if isinstance(data, bytes) and len(data) <= _MOST_MENDED_BYTES:
+        number = int.from_bytes(data)
+        for bit in range(8 * len(data)):
+            candidate = (number ^ 1 << bit).to_bytes(len(data))
+            with suppress(Corrupt):
+                if candidate.startswith((_CHECKED_FACTS, _CHECKED_STATE, _BRANCHED_STATE)):
+                    return unpack(candidate)
+    raise Corrupt
+
+
 def pack_text(text: str) -> bytes:
     """Even a short one is a zstd frame, for its checksum."""
     return compress(text.encode()) if text else b""
@@ -118,14 +148,13 @@ def unpack_memory(data: bytes) -> Memory:
 def pack_state(state: State, path: Path, branches: int) -> bytes:
     """A server of schema 1 cannot read the state of a session that has branched, and so cannot damage that session."""
     data = encode((state, path, branches, _SLOT)) if branches else _STATE_HEADER + encode(state)[3:] + _STATE_SLOT
-    return (checked := data[:-_CHECKSUM_BYTES]) + _checksum(checked)
+    return with_checksum(data[:-_CHECKSUM_BYTES])
 
 
 def unpack_state(data: bytes) -> tuple[State, Path, int]:
     try:
-        is_checked = data.startswith((_CHECKED_STATE, _BRANCHED_STATE))
-        if is_checked and not data.endswith(_checksum(data[:-_CHECKSUM_BYTES])):
-            raise Corrupt
+        if data.startswith((_CHECKED_STATE, _BRANCHED_STATE)):
+            without_checksum(data)
         found: State | tuple[State, Path, int, bytes] = _decode_state(data)
     except _UNREADABLE:
         raise Corrupt from None

@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
+from dreamd_server.core.policy import Policy
 from dreamd_server.core.state import State
-from dreamd_server.store import packing
+from dreamd_server.errors import Damaged
+from dreamd_server.formats import Format
+from dreamd_server.store import damage, packing
 from dreamd_server.store.database import Database, Row, Statement
 from dreamd_server.store.runs import Path, Span
 
@@ -30,6 +33,7 @@ class Record(Struct):
     branches: int = 0  # the highest number so far; 0 until something is first set aside
     is_outdated: bool = False  # an older dreamd built its committed memories
     database_started: float = 0  # after a restore or a failover, the same version may hold another history
+    damage: str = ""  # if set, the state is an empty one: the session can only be listed and deleted
 
 
 class Request(Struct, frozen=True):
@@ -46,9 +50,29 @@ def new_record(tenant: str, session_id: str, state: State, now: float) -> Record
 
 
 def row_record(row: Row) -> Record:
+    if (record := _listed_record(row)).damage:
+        raise Damaged(record.damage)
+    return record
+
+
+def _unpacked_state(session_id: str, data: bytes) -> tuple[State, Path, int]:
+    try:
+        return packing.unpack_state(data)
+    except packing.Corrupt:
+        found = packing.mended(data, packing.unpack_state)
+    damage.report(session_id, "state")  # the next save writes it whole
+    return found
+
+
+def _listed_record(row: Row) -> Record:
     key, tenant, id, version, salt, labels, created_at, updated_at, packed_state, is_outdated, started = row
-    state, path, branches = packing.unpack_state(packed_state)
-    record = Record(key, tenant, id, version, salt, msgspec.json.decode(labels), created_at, updated_at, state, path)
+    try:
+        state, path, branches = _unpacked_state(id, packed_state)
+        labels = msgspec.json.decode(labels)
+    except (packing.Corrupt, msgspec.DecodeError):
+        empty, error = State(Format.OPENAI_CHAT, Policy(), epoch=0), str(damage.report(id, "state"))
+        return Record(key, tenant, id, version, salt, {}, created_at, updated_at, empty, damage=error)
+    record = Record(key, tenant, id, version, salt, labels, created_at, updated_at, state, path)
     record.branches, record.database_started = branches, started
     record.is_outdated = bool(is_outdated and (state.committed or branches))
     return record
@@ -62,13 +86,17 @@ def find(database: Database, tenant: str, session_id: str) -> Record | None:
     return next(map(row_record, database.read("session", tenant, session_id)), None)
 
 
+def find_even_if_damaged(database: Database, tenant: str, session_id: str) -> Record | None:
+    return next(map(_listed_record, database.read("session", tenant, session_id)), None)
+
+
 def is_current(database: Database, record: Record) -> bool:
     found = [tuple(row) for row in database.read("session_version", record.tenant, record.id)]
     return found == [(record.key, record.version, record.database_started)]
 
 
 def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
-    return [row_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+    return [_listed_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
 
 
 def labelled_ids(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[str]:
@@ -86,7 +114,7 @@ def newest(
     database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
 ) -> list[Record]:
     """By their last change and their key, both falling."""
-    return [row_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
+    return [_listed_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
 
 
 def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most: int) -> list[int]:
@@ -103,7 +131,7 @@ def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most
 def by_keys(database: Database, keys: Sequence[int]) -> list[Record]:
     """In their order, less any that have been deleted."""
     rows = {row[0]: row for row in database.read("listed_sessions", key_list(keys))}
-    return [row_record(rows[key]) for key in keys if key in rows]
+    return [_listed_record(rows[key]) for key in keys if key in rows]
 
 
 def key_list(keys: Iterable[int]) -> str:

@@ -6,14 +6,15 @@ The log comes first and whole. Each branch follows with only what nothing before
 from collections import defaultdict
 from collections.abc import Iterator
 
-from msgspec import structs
+from msgspec import json, structs
 
+from dreamd_server import limits
 from dreamd_server.core.entry import Entry
 from dreamd_server.errors import MovedOn
 from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.sessions.matching import StoredDigests
-from dreamd_server.store import branches, calls, records
+from dreamd_server.store import branches, calls, damage, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.branches import Branch, SideBranch
 from dreamd_server.store.calls import StoredCall
@@ -23,6 +24,7 @@ from dreamd_server.store.runs import Span
 from dreamd_server.transfer import lines
 
 _LOG = 0
+_MOST_COMMIT_BYTES = limits.IMPORT_PART_BYTES // 3  # before the last escaping
 
 
 def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
@@ -38,12 +40,15 @@ def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.L
             raise MovedOn(f"session {session_id!r} was redacted during its export; discard this one, and export again")
     except StaleRead:
         raise MovedOn(f"session {session_id!r} was deleted during its export") from None
+    end.damaged = [damage.name(session_id, *each) for each in dict.fromkeys(session.damaged)]
     yield end
 
 
 class _Export:
     def __init__(self, record: Record, archive: StoredArchive) -> None:
-        self.key, self.redactions, self._archive = record.key, record.state.redactions, archive
+        self.key, self.redactions, self._archive = record.key, record.state.redactions, archive.salvaging()
+        assert self._archive.salvaged is not None
+        self.damaged = self._archive.salvaged
         every, self._set_aside = branches.every(archive), branches.set_aside(archive)
         if record.branches and self.latest().state.epoch != record.state.epoch:
             raise StaleRead
@@ -138,18 +143,20 @@ class _Export:
         yield from self._checkpoints(archive, branch.number, source, shared, standing.last_cut.number)
 
     def _messages(self, archive: StoredArchive, first: int, last: int) -> Iterator[lines.Line]:
+        known = len(self.damaged)
         for page in archive.pages(first, last):
+            damaged, known = set(self.damaged[known:]), len(self.damaged)
             for entry in page:
                 if entry.sequence == first > 1 and entry.key and not entry.digest:  # a sync finds a branch by this
                     entry = structs.replace(entry, digest=StoredDigests(archive, first).digest(first))
-                yield _message(entry)
+                yield _message(entry, ("message", entry.sequence) in damaged)
         for sequence in sorted(sequence for sequence in self._prompts if first <= sequence <= last):
             in_use, parent = archive.spans(sequence, sequence)[0].run, archive.message_runs.holder(sequence)
             for holder, version in self._prompts[sequence].items():
                 if version.parent == parent:
                     ((_, entry),) = archive.scan([Span(holder, sequence, sequence)])
-                    json = "" if holder == in_use else entry.json
-                    yield lines.PromptLine(branch=version.number, sequence=sequence, key=entry.key, json=json)
+                    text = "" if holder == in_use else entry.json
+                    yield lines.PromptLine(branch=version.number, sequence=sequence, key=entry.key, json=text)
 
     def _prompt(self, archive: StoredArchive, last_sequence: int) -> dict[int, int]:
         holders = ((at, archive.spans(at, at)[0].run) for at in sorted(self._prompts) if at <= last_sequence)
@@ -176,7 +183,7 @@ class _Export:
         self._committed[branch] = committed
 
 
-def _message(entry: Entry) -> lines.MessageLine:
+def _message(entry: Entry, is_damaged: bool) -> lines.MessageLine:
     return lines.MessageLine(
         sequence=entry.sequence,
         json=entry.json,
@@ -187,6 +194,8 @@ def _message(entry: Entry) -> lines.MessageLine:
         digest=entry.digest,
         view_before=entry.view_before,
         created_at=entry.at or None,
+        is_late=any(output.is_late for output in entry.facts.outputs),
+        damaged=is_damaged,
     )
 
 
@@ -202,6 +211,9 @@ def _checkpoint(archive: StoredArchive, number: int, may_be_committed: bool) -> 
     )
     if may_be_committed and stored.committed_at:
         about = (stored.committed_at, stored.notes, stored.summarizer, stored.fallback, stored.memory_tokens)
-        built = archive.memory(number), archive.merge_state(number)
-        line.committed = lines.Committed(*about, *built, stored.failure, stored.is_reopened)
+        memory = archive.memory(number)
+        is_sound = ("checkpoint", number) not in (archive.salvaged or ())
+        done = lines.Committed(*about, memory, archive.merge_state(number), stored.failure, stored.is_reopened)
+        line.committed = done if is_sound and len(json.encode(done)) <= _MOST_COMMIT_BYTES else None
+        line.lost_its_memory = not line.committed
     return line

@@ -73,7 +73,7 @@ def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
         is_past_messages = isinstance(line, lines.CheckpointLine | lines.PromptLine | lines.CallLine)
         counted.count(line)
         if isinstance(line, lines.EndLine):
-            end = line
+            end, counted.damaged = line, line.damaged
         else:
             yield line
     if end != counted:

@@ -67,6 +67,8 @@ class MessageLine(_Line, tag="message"):
     digest: Annotated[bytes, Meta(max_length=32)] = b""
     view_before: PackedView = b""
     created_at: Seconds | None = None
+    is_late: bool = False  # it has a result that no open call waits for
+    damaged: bool = False  # in the store; if that took its text, `json` is a stand-in which says so
 
 
 class Scrap(Struct):
@@ -93,6 +95,7 @@ class CheckpointLine(_Line, tag="checkpoint"):
     instructions: str = ""
     scraps: list[Scrap] = []
     committed: Committed | None = None
+    lost_its_memory: bool = False  # to damage, or for its size; it and those after it are compacted again
 
 
 class PromptLine(_Line, tag="prompt"):
@@ -142,6 +145,7 @@ class EndLine(_Line, tag="end"):
     checkpoints: int = 0
     branches: int = 0  # with the versions of the prompt
     calls: int = 0
+    damaged: list[str] = []  # names all that was damaged in the store
 
     def count(self, line: "Line") -> None:
         self.messages += isinstance(line, MessageLine)
@@ -163,7 +167,9 @@ _decode_heading = msgspec.json.Decoder(_Heading).decode
 
 
 def written(line: Line) -> str:
-    return msgspec.json.encode(line).decode()
+    """Some readers also end a line at three characters that JSON leaves as they are."""
+    text = msgspec.json.encode(line).decode()
+    return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
 
 
 def word(member: Enum) -> Any:

@@ -14,6 +14,7 @@ from dreamd_server.core.room import UNLIMITED
 from dreamd_server.core.segments import cut_before
 from dreamd_server.core.session import Session
 from dreamd_server.core.state import Standing
+from dreamd_server.core.view import View
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, Role
 from dreamd_server.memory.building import is_current
@@ -49,6 +50,9 @@ class Restoring(Staging):
         self._restored: dict[int, _Restored] = {}
         self._prompts: dict[int, tuple[int, int, int]] = {}  # by branch: the sequence, its run, and the text's run
         self._calls: RestoredCalls | None = None  # from the first on
+        # Rounds may fall otherwise than they did, once a message was damaged, or was read by an older dreamd's rules.
+        self._may_differ = False
+        self._lacks_a_memory = False
         if heading.branch:
             self._tree.add_root(heading.branch)
 
@@ -62,9 +66,11 @@ class Restoring(Staging):
         self.record.path, state.log, state.last_cut = self._restored[_LOG]
         state.count_built(self._archive, state.last_cut.number)
         log = Log(state.log, self._log.dialect, self._archive)
-        if not (view := views.matched(standing.view, log, state.remembered)):
+        view = views.matched(standing.view, log, state.remembered)
+        if not (view or self._may_differ or self._lacks_a_memory):
             raise InvalidInput("the view in the export's first line does not fit its messages and checkpoints")
-        state.view, state.adopt_through, state.fits_through = view, standing.adopt_through, standing.fits_through
+        state.view, state.fits_through = view or View(), standing.fits_through
+        state.adopt_through = max(standing.adopt_through, 0 if view else standing.view.checkpoint.last_sequence)
         state.appended_digest, state.fed_back_digest = standing.appended_digest, standing.fed_back_digest
         state.keys_offset, state.prompt_growth = standing.keys_offset, log.prompt_growth()
         state.gauge, state.limits = standing.gauge, standing.limits
@@ -80,11 +86,15 @@ class Restoring(Staging):
         for line, message in batch:
             check_name("a key", line.key, limits.KEY_BYTES, may_be_empty=True)
             self._state.log.phase = Phase[line.phase_before.upper()]
+            self._may_differ |= line.damaged or line.created_at is None
+            # As in the proxy, a result is then taken without its call.
+            self._state.log.gives_handles = line.is_late or self._may_differ
             try:
                 entry = self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before)
             except InvalidInput as error:
                 raise InvalidInput(f"message {line.sequence} {error}") from None
             entries.append(replace(entry, at=line.created_at or 0))
+        self._state.log.gives_handles = False
         self._tree.add_messages(entries, self._branch.branch if self._branch else 0)
         self._save()
         self._log.keep_at_hand(self._log.last_sequence, ())
@@ -192,6 +202,10 @@ class Restoring(Staging):
 
     def _add_checkpoint(self, line: lines.CheckpointLine) -> None:
         state, after = self._state, line.last_sequence + 1
+        self._lacks_a_memory |= line.lost_its_memory
+        if self._may_differ and 1 < after <= self._log.last_sequence:
+            start = self._log.place(after).round
+            after = start if cut_before(start, self._log, state.last_cut) else self._next_round(after)
         segment = cut_before(after, self._log, state.last_cut) if self._log.starts_round(after) else None
         if not segment or (line.committed and state.remembered < state.last_cut.number):
             raise InvalidInput(f"checkpoint {state.last_cut.number + 1} does not follow from the lines before it")
@@ -203,11 +217,19 @@ class Restoring(Staging):
             more += self._restoring_commit(run, segment, line.created_at, line.committed)
         self._save(more)
 
+    def _carried_through(self, segment: Segment) -> int:
+        return self._log.last_sequence if self._may_differ else segment.last_sequence
+
+    def _next_round(self, sequence: int) -> int:
+        return next(filter(self._log.starts_round, range(sequence, self._log.last_sequence + 1)), 0)
+
     def _restoring_commit(
         self, run: int, segment: Segment, created_at: float, done: lines.Committed
     ) -> list[Statement]:
         for carried in done.memory.carried:
-            if not (0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= segment.last_sequence):
+            if not (
+                0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= self._carried_through(segment)
+            ):
                 raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
         state, built = self._state, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
         statements = [

@@ -17,7 +17,7 @@ import filelock
 import tenacity
 from msgspec import Struct
 
-from dreamd_server.errors import CannotStart, Exhausted, Unavailable
+from dreamd_server.errors import CannotStart, Damaged, Exhausted, Unavailable
 from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
 from dreamd_server.store.sqlite import room, schema
@@ -56,8 +56,8 @@ def _translated(error: Exception) -> Exception:
         return Conflict()
     if isinstance(error, apsw.FullError):
         return Exhausted("the store is full; free some space or delete sessions")
-    if isinstance(error, apsw.CorruptError):
-        return Unavailable("the store is damaged; restore a backup")
+    if isinstance(error, apsw.CorruptError | UnicodeDecodeError):
+        return Damaged("the store is damaged; restore a backup")
     if isinstance(error, apsw.Error) and not isinstance(error, apsw.SQLError):
         return Unavailable(f"the store failed: {error}")
     return error
@@ -102,7 +102,7 @@ class SqliteDatabase:
                 return reader.executemany(_QUERIES[query], arguments).fetchall()
             finally:
                 self._readers.put(reader)
-        except apsw.Error as error:
+        except (apsw.Error, UnicodeDecodeError) as error:
             raise _translated(error) from None
 
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
