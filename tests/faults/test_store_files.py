@@ -7,7 +7,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from dreamd_server.errors import CannotStart, Unavailable
+from dreamd_server.errors import CannotStart, Damaged
 from dreamd_server.store.sqlite import database as sqlite
 from dreamd_server.store.sqlite import schema
 from tests.faults.processes import refusal_to_start
@@ -96,7 +96,7 @@ def test_damage_past_the_check_at_start_fails_only_the_requests_that_meet_it(tmp
     monkeypatch.setattr(schema, "_CHECK_SECONDS", -1)
     with closing(sqlite.open_file(path)) as database:
         rig = Rig(database)
-        with pytest.raises(Unavailable, match="damaged"):
+        with pytest.raises(Damaged, match="damaged"):
             context_of(rig.sessions, "s")
         assert rig.state("s").log.last_sequence == 400
 
@@ -120,7 +120,7 @@ def test_a_long_reader_delays_a_scrub_and_says_so(tmp_path, monkeypatch):
         Rig(database).append("s", tasks(1))
         with backup:
             backup.execute("SELECT * FROM dreamd_sessions").fetchall()
-            with pytest.raises(Unavailable, match="backup"):
+            with pytest.raises(Damaged, match="backup"):
                 database.scrub()
         database.scrub()
 
@@ -128,5 +128,5 @@ def test_a_long_reader_delays_a_scrub_and_says_so(tmp_path, monkeypatch):
 def test_a_closed_store_refuses_and_does_not_hang(tmp_path):
     database = sqlite.open_file(tmp_path / "dreamd.db")
     database.close()
-    with pytest.raises(Unavailable):
+    with pytest.raises(Damaged):
         Rig(database).append("s", tasks(1))
