@@ -76,6 +76,17 @@ class Postgres:
         self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
 
+    def use_certificate(self, issued):
+        """Turns TLS on, with a certificate from trustme."""
+        file = self.folder / "server.pem"
+        issued.private_key_and_cert_chain_pem.write_to_path(file)
+        file.chmod(0o600)
+        shutil.chown(file, self.folder.owner())
+        for name, value in {"ssl_cert_file": file, "ssl_key_file": file, "ssl": "on"}.items():
+            self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        eventually(lambda: self.sql("SHOW ssl") == [("on",)])
+
     @property
     def log(self):
         return (self.folder / "log").read_text()
