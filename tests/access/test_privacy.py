@@ -119,4 +119,4 @@ def test_store_files_are_private_whatever_the_umask(tmp_path, exists):
             modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
     finally:
         os.umask(umask)
-    assert modes == {f"dreamd.db{ending}": 0o600 for ending in ("", "-wal", "-shm", ".lock")}
+    assert modes == {f"dreamd.db{ending}": 0o600 for ending in ("", "-wal", "-shm", ".lock", ".reserve")}

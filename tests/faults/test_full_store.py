@@ -1,6 +1,7 @@
 """Appends are refused, reads go on, a delete works, and no restart is needed."""
 
 import base64
+import gzip
 import json
 import os
 import random
@@ -8,16 +9,20 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 
+import apsw
 import grpc
 import pytest
 
-from dreamd_server.errors import Exhausted
+from dreamd_server.errors import CannotStart, Exhausted
+from dreamd_server.store import erasing, records
+from dreamd_server.store.database import Statement
 from dreamd_server.store.sqlite.database import open_file, open_in_memory
 from tests.chat import answer, user
 from tests.faults.processes import require_linux
 from tests.faults.rig import Rig, tasks
 from tests.needs import require
 from tests.sidecar import Sidecar, refused
+from tests.store_formats.test_released_formats import VERSIONS
 
 _random = random.Random(0)
 
@@ -98,6 +103,58 @@ def test_a_disk_that_another_program_fills_recovers_without_a_restart(small_disk
         assert_readable(sidecar, kept | {"later": later})
     finally:
         sidecar.kill()
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_a_sidecar_starts_reads_and_deletes_on_a_volume_with_no_room_at_all(small_disk, start_sidecar, ending):
+    sidecar = start_sidecar(store=small_disk / "dreamd.db", tokenizer="estimate")
+    kept = {f"s{number}": noise() for number in range(3)}
+    for session_id, messages in kept.items():
+        sidecar.append(session_id, messages)
+    for number in range(2):  # the second time, the reserve has been used
+        sidecar.append(f"large{number}", noise(1_500_000), policy={"max_context_tokens": 10**6})
+    for number in range(2):
+        getattr(sidecar.process, ending)()
+        sidecar.process.communicate()
+        take_all_space(small_disk / f"other{number}")
+        sidecar.start()
+        assert_readable(sidecar, kept)
+        assert sidecar.call("DeleteSession", f"large{number}").existed
+        kept[f"later{number}"] = noise()
+        sidecar.append(f"later{number}", kept[f"later{number}"])
+    assert_readable(sidecar, kept)
+
+
+def test_a_message_larger_than_the_room_left_is_overwritten_when_deleted(small_disk):
+    with closing(open_file(path := small_disk / "dreamd.db")) as database:
+        Rig(database).append("other", tasks(2))
+        key = records.reserve_key(database)
+        row = (key, 1, 0, None, None, b"", b"4111-1" * 500_000, None, None, None)
+        database.write([Statement("insert_message", [row])])
+        database.scrub()
+        take_all_space(small_disk / "other")
+        erasing.erase(database, key)
+        database.scrub()
+        assert not any(b"4111-1" in file.read_bytes() for file in small_disk.glob(f"{path.name}*"))
+        assert Rig(database).history("other") == tasks(2)
+
+
+def test_a_store_that_cannot_be_migrated_for_lack_of_room_says_so_and_stays_whole(small_disk):
+    old = gzip.decompress((VERSIONS[0] / "store.db.gz").read_bytes())
+    (path := small_disk / "dreamd.db").write_bytes(old)
+    take_all_space(other := small_disk / "other")
+    for freed in (0, 40_000):
+        os.truncate(other, other.stat().st_size - freed)
+        with pytest.raises(CannotStart, match="volume is full"):
+            open_file(path)
+        with closing(
+            apsw.Connection(f"file:{path}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
+        ) as left:
+            assert left.pragma("user_version") == 1
+    os.truncate(other, other.stat().st_size - 2**20)
+    with closing(open_file(path)) as database:
+        assert Rig(database).history("chat")
+        assert Rig(database).sessions.delete("chat")
 
 
 def test_a_limit_on_file_size_counts_as_a_full_disk(start_sidecar):

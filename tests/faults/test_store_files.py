@@ -7,7 +7,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from dreamd_server.errors import CannotStart, Damaged
+from dreamd_server.errors import CannotStart, Damaged, Unavailable
 from dreamd_server.store.sqlite import database as sqlite
 from dreamd_server.store.sqlite import schema
 from tests.faults.processes import refusal_to_start
@@ -120,7 +120,7 @@ def test_a_long_reader_delays_a_scrub_and_says_so(tmp_path, monkeypatch):
         Rig(database).append("s", tasks(1))
         with backup:
             backup.execute("SELECT * FROM dreamd_sessions").fetchall()
-            with pytest.raises(Damaged, match="backup"):
+            with pytest.raises(Unavailable, match="backup"):
                 database.scrub()
         database.scrub()
 
@@ -128,5 +128,5 @@ def test_a_long_reader_delays_a_scrub_and_says_so(tmp_path, monkeypatch):
 def test_a_closed_store_refuses_and_does_not_hang(tmp_path):
     database = sqlite.open_file(tmp_path / "dreamd.db")
     database.close()
-    with pytest.raises(Damaged):
+    with pytest.raises(Unavailable):
         Rig(database).append("s", tasks(1))

@@ -48,6 +48,10 @@ def test_facts_belong_to_their_sequence_and_pin(sequence, pin):
         packing.unpack_facts(packing.pack_facts(ENTRY), sequence, pin)
 
 
+def test_a_merge_state_may_be_empty():
+    assert packing.unpack_merge_state(*packing.pack_memory(Memory(), b"")) == b""
+
+
 def test_a_reader_that_knows_no_checksums_passes_over_them():
     assert msgspec.msgpack.decode(packing.pack_state(STATE, Path(), 0), type=State) == STATE
     found = msgspec.msgpack.decode(packing.pack_facts(ENTRY), type=tuple[Facts, Place, bytes])

@@ -5,8 +5,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -21,6 +21,7 @@ from dreamd_server.errors import CannotStart, Damaged, Exhausted, Unavailable
 from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
 from dreamd_server.store.sqlite import room, schema
+from dreamd_server.store.sqlite.reserve import Reserve
 
 # Looking for one value as text first spares most rows the parsing.
 _HAS_LABELS = """($2 = '{}' OR instr(labels, (SELECT json_quote(value) FROM json_each($2))) AND NOT EXISTS (
@@ -42,6 +43,8 @@ _WAL_PAGES = 400  # then it starts over; overwriting it syncs twice as fast as g
 _WAL_BYTES_KEPT = 8 * MIB
 _MEASURE_SECONDS = 1
 _MOST_PAGES = 2**32 - 2
+_FILLER = "dreamd_filler"
+_PAGES_FILLED_AT_ONCE = 64
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -75,12 +78,14 @@ class SqliteDatabase:
         name: str,
         capacity: Callable[[], int],
         held: ExitStack,
+        reserve: Reserve | None = None,
     ) -> None:
         self.description = name
         self._writer = writer
         self._capacity = capacity
         self._measure_at = 0.0
         self._held = held
+        self._reserve = reserve
         self._writing = threading.Lock()
         self._waiting: deque[_Write] = deque()
         self._is_durable = True
@@ -125,6 +130,8 @@ class SqliteDatabase:
         )
         try:
             retrying(self._empty_wal)
+            while self._overwrite_free_pages():
+                retrying(self._empty_wal)
         except tenacity.RetryError:
             raise Unavailable("a long reader, such as a backup, keeps deleted bytes in the store; try again") from None
         except apsw.Error as error:
@@ -137,6 +144,31 @@ class SqliteDatabase:
         for reader in readers:  # a late read is refused, and does not hang
             self._readers.put(reader)
 
+    def _overwrite_free_pages(self) -> bool:
+        """Fills a few of them with zeros, if `_delete_without_overwriting` has left any. False if it has not."""
+        writer = self._writer
+        with self._writing:
+            if not writer.table_exists("main", _FILLER):
+                return False
+            self._limit_size(room.UNLIMITED)
+            self._measure_at = 0
+            if pages := min(writer.pragma("freelist_count"), _PAGES_FILLED_AT_ONCE):
+                with writer:
+                    rows = [(writer.pragma("page_size") - 100,)] * max(pages // 2, 1)  # a page each, and their parents
+                    writer.executemany(f"INSERT INTO {_FILLER} VALUES (zeroblob(?))", rows)
+            else:
+                with self._leaving_free_pages():
+                    writer.execute(f"DROP TABLE {_FILLER}")
+            return True
+
+    @contextmanager
+    def _leaving_free_pages(self) -> Iterator[None]:
+        self._writer.pragma("secure_delete", "FAST")
+        try:
+            yield
+        finally:
+            self._writer.pragma("secure_delete", True)
+
     def _empty_wal(self) -> None:
         with self._writing:
             self._writer.set_busy_timeout(_SCRUB_TURN_MILLISECONDS)
@@ -148,6 +180,8 @@ class SqliteDatabase:
     def _commit(self, writes: list[_Write], has_made_room: bool = False) -> None:
         try:
             if time.monotonic() >= self._measure_at:
+                if self._reserve:
+                    self._reserve.refill()
                 self._limit_size(self._capacity())
             outcomes = self._transact(writes)
         except Exception as error:
@@ -171,12 +205,22 @@ class SqliteDatabase:
         return isinstance(error, apsw.FullError)
 
     def _commit_with_room(self, write: _Write) -> None:
+        if is_a_delete := self._reserve and room.deletes(write.statements):
+            self._reserve.release()
         with suppress(apsw.Error):
             self._writer.wal_checkpoint()  # the next write then starts the WAL over, in the space that it has
         with suppress(apsw.Error):
             self._limit_size(self._capacity() if room.grows(write.statements) else room.UNLIMITED)
         self._commit([write], has_made_room=True)
+        if is_a_delete and isinstance(write.outcome, Exhausted):
+            self._delete_without_overwriting(write)
         self._measure_at = 0
+
+    def _delete_without_overwriting(self, write: _Write) -> None:
+        """Overwriting a row takes its size in the WAL. This leaves that to `scrub`, which does a little at a time."""
+        with suppress(apsw.Error), self._leaving_free_pages():
+            self._commit([marked := _Write([*write.statements, Statement("add_filler", [()])], write.durable)], True)
+            write.outcome = marked.outcome
 
     def _limit_size(self, most_bytes: int) -> None:
         pages = most_bytes // self._writer.pragma("page_size")
@@ -234,14 +278,30 @@ def _make_private(path: Path) -> None:
             os.chmod(f"{path}{ending}", 0o600)
 
 
-def open_file(path: Path) -> SqliteDatabase:
-    path = path.resolve()
+def _connected(path: Path, held: ExitStack) -> tuple[apsw.Connection, list[apsw.Connection]]:
+    """The writer and the readers. After an error, none stays open."""
 
     def connect(flags: int) -> apsw.Connection:
-        connection = held.enter_context(closing(apsw.Connection(str(path), flags)))
+        connection = opened.enter_context(closing(apsw.Connection(str(path), flags)))
         connection.set_busy_timeout(_BUSY_MILLISECONDS)
         return connection
 
+    with ExitStack() as opened:
+        schema.inspect(path)
+        _make_private(path)
+        writer = connect(apsw.SQLITE_OPEN_READWRITE)
+        _prepare(writer, schema.version(writer, str(path)))
+        with suppress(apsw.FullError):
+            # Syncs what a killed server wrote last, since a retry of that append will be acknowledged as it is.
+            writer.wal_checkpoint()
+        readers = [connect(apsw.SQLITE_OPEN_READONLY) for _ in range(_READERS)]
+        held.enter_context(opened.pop_all())
+    return writer, readers
+
+
+def open_file(path: Path) -> SqliteDatabase:
+    path = path.resolve()
+    reserve = Reserve(path)
     with ExitStack() as held:
         try:
             if not path.exists():
@@ -250,16 +310,19 @@ def open_file(path: Path) -> SqliteDatabase:
             if not path.is_file():
                 raise CannotStart(f"the store {path} is not a file")
             held.enter_context(filelock.FileLock(f"{path}.lock", blocking=False, mode=0o600, thread_local=False))
-            schema.inspect(path)
-            _make_private(path)
-            writer = connect(apsw.SQLITE_OPEN_READWRITE)
-            _prepare(writer, schema.version(writer, str(path)))
-            with suppress(apsw.FullError):
-                # Syncs what a killed server wrote last, since a retry of that append will be acknowledged as it is.
-                writer.wal_checkpoint()
-            readers = [connect(apsw.SQLITE_OPEN_READONLY) for _ in range(_READERS)]
+            last = held.enter_context(ExitStack())
+            try:
+                writer, readers = _connected(path, held)
+            except (apsw.FullError, apsw.IOError, apsw.CantOpenError):
+                reserve.release()
+                writer, readers = _connected(path, held)
+            reserve.refill()
+            last.callback(reserve.refill, leaves_room=False)  # with the room that the WAL had
         except filelock.Timeout:
             raise CannotStart(f"the store {path} is in use by another dreamd") from None
         except (apsw.Error, OSError) as error:
-            raise CannotStart(f"cannot open the store {path}: {error}") from None
-        return SqliteDatabase(writer, readers, f"SQLite at {path}", partial(room.on_disk, path), held.pop_all())
+            is_full = isinstance(error, apsw.FullError) or room.is_used_up(path.parent)
+            cause = "its volume is full; free a few MiB there, and nothing is lost" if is_full else error
+            raise CannotStart(f"cannot open the store {path}: {cause}") from None
+        capacity = partial(room.on_disk, path)
+        return SqliteDatabase(writer, readers, f"SQLite at {path}", capacity, held.pop_all(), reserve)

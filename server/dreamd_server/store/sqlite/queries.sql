@@ -7,3 +7,7 @@ WHERE (session_key, number) IN (
 
 -- name: store_bytes
 SELECT page_count * page_size FROM pragma_page_count, pragma_page_size;
+
+-- name: add_filler
+-- This table exists while free pages may still hold deleted bytes.
+CREATE TABLE IF NOT EXISTS dreamd_filler (zeros BLOB);

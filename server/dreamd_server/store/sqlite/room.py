@@ -36,6 +36,18 @@ def on_disk(path: Path) -> int:
     return size + max(spare, 0) // 2  # a new page lies in the WAL and in the file at once
 
 
+def is_used_up(folder: Path) -> bool:
+    try:
+        disk = shutil.disk_usage(folder)
+    except OSError:
+        return False
+    return disk.free < MIB < disk.total
+
+
+def deletes(statements: Iterable[Statement]) -> bool:
+    return any(statement.query.startswith(("delete_", "hide_")) for statement in statements)
+
+
 def grows(statements: Iterable[Statement]) -> bool:
     """Whether the write is one to refuse at the limit. Deletes, rewinds and leases may use the room kept free."""
     return any(statement.query in _GROWING for statement in statements)
