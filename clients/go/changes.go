@@ -43,6 +43,49 @@ func (s *Session) Update(ctx context.Context, settings ...Setting) (*SessionInfo
 	return response.GetSession(), s.notice(err)
 }
 
+// Note adds a correction to every later context, where it outranks the memory. [Session.Unpin] takes its name.
+func (s *Session) Note(ctx context.Context, text string) (*Note, error) {
+	response, err := call(ctx, s.client, s.client.service.AddNote, &pb.AddNoteRequest{SessionId: s.id, Text: validText(text)})
+	return response.GetNote(), s.notice(err)
+}
+
+// Unpin takes a pin or a note out of every later context, and reports whether one of that name was standing.
+// After "system" is unpinned, this Session no longer has a system prompt to send.
+func (s *Session) Unpin(ctx context.Context, name string) (bool, error) {
+	response, err := call(ctx, s.client, s.client.service.Unpin, &pb.UnpinRequest{SessionId: s.id, Name: validText(name)})
+	if err == nil && name == "system" {
+		s.change(func(state *sessionState) {
+			state.spec = withSettings(state.spec)
+			state.spec.Prompt = nil
+		})
+	}
+	return response.GetExisted(), s.notice(err)
+}
+
+// Fork returns a new session with this one's settings and log. They share nothing afterwards.
+func (s *Session) Fork(ctx context.Context, newID string) (*Session, error) {
+	return s.fork(ctx, newID, nil)
+}
+
+// ForkAt is [Session.Fork] with the log only up to lastSequence.
+func (s *Session) ForkAt(ctx context.Context, newID string, lastSequence int64) (*Session, error) {
+	return s.fork(ctx, newID, &lastSequence)
+}
+
+func (s *Session) fork(ctx context.Context, newID string, lastSequence *int64) (*Session, error) {
+	if s.optionErr != nil {
+		return nil, s.optionErr
+	}
+	source := s.snapshot()
+	response, err := call(ctx, s.client, s.client.service.ForkSession, &pb.ForkSessionRequest{
+		SessionId: s.id, NewSessionId: newID, LastSequence: lastSequence, RequestId: rand.Text(), SpecDigest: source.digest,
+	})
+	if err != nil {
+		return nil, s.notice(err)
+	}
+	return &Session{client: s.client, id: newID, state: sessionState{spec: source.spec, digest: response.SpecDigest}}, nil
+}
+
 // Delete erases the session and all that was derived from it, and reports whether there was one.
 func (s *Session) Delete(ctx context.Context) (bool, error) {
 	response, err := call(ctx, s.client, s.client.service.DeleteSession, &pb.DeleteSessionRequest{SessionId: s.id})

@@ -10,6 +10,10 @@ type (
 	ReportedUsage = pb.ReportedUsage
 	// SessionInfo is a session's size, policy, labels and memory.
 	SessionInfo = pb.Session
+	// Note is a correction, which outranks the memory and the messages before it.
+	Note = pb.Note
+	// Removal is what a redaction or a delete took from one session, or would take.
+	Removal = pb.Removal
 	// Checkpoint is the compacted form of a run of messages, or an attempt at it.
 	Checkpoint = pb.Checkpoint
 	// Branch is a run of messages that a sync or a rewind took off the log.
@@ -43,14 +47,15 @@ const (
 // Kind says how a message of a context relates to the log.
 type Kind = pb.Kind
 
-// The kinds: as appended, the memory, cut to fit the budget, made up to keep the request valid, or the instructions
-// and pastes that are carried whole beside the memory.
+// The kinds: as appended, the memory, cut to fit the budget, made up to keep the request valid, the instructions
+// and pastes that are carried whole beside the memory, or synced and then redacted.
 const (
 	KindVerbatim  = pb.Kind_KIND_VERBATIM
 	KindMemory    = pb.Kind_KIND_MEMORY
 	KindShortened = pb.Kind_KIND_SHORTENED
 	KindFiller    = pb.Kind_KIND_FILLER
 	KindCarried   = pb.Kind_KIND_CARRIED
+	KindRedacted  = pb.Kind_KIND_REDACTED
 )
 
 // MemoryRole says where the memory message goes.

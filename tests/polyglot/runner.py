@@ -39,7 +39,9 @@ def of_context(context):
 
 
 def of_info(info):
-    return pick(info, "format", "last_sequence", "labels", "policy", "memory", "calls")
+    return pick(info, "format", "last_sequence", "labels", "policy", "memory", "calls", "pins") | {
+        "notes": list(map(asdict, info.notes))
+    }
 
 
 def of_call(call):
@@ -65,6 +67,20 @@ def carry_out(client, sessions, step):
             return of_context(session.append(*messages, **step))
         case "pin":
             return of_context(session.pin(step["name"], step["text"]))
+        case "unpin":
+            return {"existed": session.unpin(**step)}
+        case "note":
+            return asdict(session.note(**step))
+        case "fork":
+            new_id = step.pop("name")
+            sessions[new_id] = session.fork(new_id, **step)
+            return {}
+        case "redact":
+            return asdict(session.redact(**step))
+        case "redact_sessions":
+            return {"removals": list(map(asdict, client.redact(**step)))}
+        case "delete_sessions":
+            return {"removals": list(map(asdict, client.delete(**step)))}
         case "sync":
             return of_context(session.sync(zip(step["keys"], messages, strict=True)))
         case "context":

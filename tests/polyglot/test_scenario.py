@@ -15,7 +15,7 @@ from tests.needs import require
 from tests.polyglot.expectations import ROOT, narrowed
 from tests.sidecar import Sidecar, clean_environment
 
-SESSION_ID = "story"
+SESSION_ID, FORK_ID = "story", "fork"
 RUNNERS = {
     "python": (ROOT, [sys.executable, "-m", "tests.polyglot.runner"]),
     "typescript": (ROOT / "clients/typescript", ["npm", "run", "--silent", "scenario"]),
@@ -65,7 +65,8 @@ def play(own_sidecar):
     @functools.cache
     def play(story, *clients):
         runners = [runner(client) for client in clients]
-        own_sidecar.call("DeleteSession", SESSION_ID)
+        for session_id in (SESSION_ID, FORK_ID):
+            own_sidecar.call("DeleteSession", session_id)
         turns = itertools.cycle(runners)
         answers = []
         for step in STORIES[story]:
@@ -83,7 +84,7 @@ def play(own_sidecar):
 
 
 def ask(process, step):
-    request = {name: value for name, value in step.items() if name != "expect"} | {"session": SESSION_ID}
+    request = {"session": SESSION_ID} | {name: value for name, value in step.items() if name != "expect"}
     if "messages" in step:
         # Compact, as the Python client writes it: a request id that another client repeats must name the same bytes.
         request["messages"] = [json.dumps(message, separators=(",", ":")) for message in step["messages"]]
@@ -92,7 +93,7 @@ def ask(process, step):
     line = process.stdout.readline()
     assert line, f"{process.args} ended at a {step['call']} step"
     answer = json.loads(line)
-    if "messages" in answer:
+    if isinstance(answer.get("messages"), list):  # in a removal it is a count
         answer["messages"] = [spelled(json.loads(text)) for text in answer["messages"]]
     return answer
 
@@ -112,7 +113,7 @@ def assert_same_as_python(play, story, *clients):
 def test_python_client_answers_as_the_story_expects(play, story):
     for number, (step, answer) in enumerate(zip(STORIES[story], play(story, "python"), strict=True), 1):
         expected = dict(step.get("expect", {}))
-        if "messages" in expected:
+        if isinstance(expected.get("messages"), list):
             expected["messages"] = [spelled(message) for message in expected["messages"]]
         assert answer.get("error") == expected.get("error"), f"step {number} ({step['call']})"
         assert narrowed(answer, expected) == expected, f"step {number} ({step['call']})"

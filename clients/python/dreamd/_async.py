@@ -100,12 +100,16 @@ class AsyncSession(BaseSession):
 
     append = _draining(_returning(SessionSteps.append))
     pin = _returning(SessionSteps.pin)
+    unpin = _returning(SessionSteps.unpin)
+    note = _returning(SessionSteps.note)
     sync = _returning(SessionSteps.sync)
     context = _returning(SessionSteps.context)
     shorten = _returning(SessionSteps.shorten)
     _shorter = _returning(SessionSteps.shorter)
     rewind = _returning(SessionSteps.rewind)
     update = _returning(SessionSteps.update)
+    _fork = _returning(SessionSteps.fork)
+    redact = _returning(SessionSteps.redact)
     delete = _returning(SessionSteps.delete)
     compact = _returning(SessionSteps.compact)
     info = _returning(SessionSteps.info)
@@ -119,6 +123,10 @@ class AsyncSession(BaseSession):
     watch = _iterating(SessionSteps.watch)
     export_lines = _iterating(SessionSteps.export_lines)
 
+    async def fork(self, new_id: str, *, last_sequence: int | None = None) -> Self:
+        """A new session with this one's settings, and its log up to `last_sequence`. They share nothing afterwards."""
+        return type(self)(self._client, new_id, await self._fork(new_id, last_sequence))
+
 
 class AsyncClient(BaseClient[AsyncSession]):
     """A connection to a sidecar, for asyncio. It may be made before the event loop, and may outlive it."""
@@ -128,6 +136,8 @@ class AsyncClient(BaseClient[AsyncSession]):
 
     sessions = _iterating(StoreSteps.sessions)
     search = _returning(StoreSteps.search)
+    redact = _returning(StoreSteps.redact)
+    delete = _returning(StoreSteps.delete)
     import_lines = _returning(StoreSteps.import_lines)
     rpc = _returning(StoreSteps.rpc)
 

@@ -78,6 +78,8 @@ class Session(BaseSession):
 
     append = _returning(SessionSteps.append)
     pin = _returning(SessionSteps.pin)
+    unpin = _returning(SessionSteps.unpin)
+    note = _returning(SessionSteps.note)
     sync = _returning(SessionSteps.sync)
     _sync_keys = _returning(SessionSteps.sync_keys)
     context = _returning(SessionSteps.context)
@@ -85,6 +87,8 @@ class Session(BaseSession):
     _shorter = _returning(SessionSteps.shorter)
     rewind = _returning(SessionSteps.rewind)
     update = _returning(SessionSteps.update)
+    _fork = _returning(SessionSteps.fork)
+    redact = _returning(SessionSteps.redact)
     delete = _returning(SessionSteps.delete)
     compact = _returning(SessionSteps.compact)
     info = _returning(SessionSteps.info)
@@ -98,6 +102,10 @@ class Session(BaseSession):
     watch = _iterating(SessionSteps.watch)
     export_lines = _iterating(SessionSteps.export_lines)
 
+    def fork(self, new_id: str, *, last_sequence: int | None = None) -> Self:
+        """A new session with this one's settings, and its log up to `last_sequence`. They share nothing afterwards."""
+        return type(self)(self._client, new_id, self._fork(new_id, last_sequence))
+
 
 class Client(BaseClient[Session]):
     """A connection to a sidecar. Make one for the process; threads may share it."""
@@ -106,6 +114,9 @@ class Client(BaseClient[Session]):
 
     sessions = _iterating(StoreSteps.sessions)
     search = _returning(StoreSteps.search)
+    redact = _returning(StoreSteps.redact)
+    delete = _returning(StoreSteps.delete)
+    _delete_named = _returning(StoreSteps.delete_named)
     import_lines = _returning(StoreSteps.import_lines)
     rpc = _returning(StoreSteps.rpc)
 

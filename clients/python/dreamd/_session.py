@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn, TypeVar, Unpack
 
@@ -22,7 +23,9 @@ from ._values import (
     Format,
     Hit,
     LogEntry,
+    Note,
     Policy,
+    Removal,
     SessionInfo,
     TaskState,
     policy_message,
@@ -32,6 +35,7 @@ from .v1 import memory_pb2 as pb
 
 # With no earlier sync to go by, guess one step's worth: a reply and a few results.
 _GUESSED_NEW_MESSAGES = 4
+_SYSTEM_PIN = "system"
 _LACKS_A_PART = re.compile(r"""has no (branch|call) -?\d+[^'"]*$""")  # after the session's id, which is in quotes
 
 Step = TypeVar("Step")
@@ -136,6 +140,23 @@ class SessionSteps:
             raise InvalidInput("a pin needs a name")
         pinned = {"role": "system", "content": message} if isinstance(message, str | list) else message
         return self._append(pb.AppendMessageRequest(messages=encode([pinned], pin=name)))
+
+    def unpin(self, name: str) -> Steps[bool]:
+        """Takes a pin or a note out of every later context. False if none of that name was standing.
+
+        After `unpin("system")`, this object no longer has a system prompt to send.
+        """
+        response = yield from self._call("Unpin", pb.UnpinRequest(session_id=self._id, name=sendable(name)))
+        if name == _SYSTEM_PIN:
+            spec = deepcopy(self._spec)
+            spec.ClearField("prompt")
+            self._spec = spec
+        return bool(response.existed)
+
+    def note(self, text: str) -> Steps[Note]:
+        """Adds a correction to every later context, where it outranks the memory. `unpin` takes its name."""
+        response = yield from self._call("AddNote", pb.AddNoteRequest(session_id=self._id, text=sendable(text)))
+        return value_of(Note, response.note)
 
     def _append(self, request: pb.AppendMessageRequest) -> Steps[Context]:
         request.request_id, request.return_context = request.request_id or os.urandom(16).hex(), True
@@ -253,6 +274,26 @@ class SessionSteps:
         for name in [name for name, value in spec.labels.items() if not value]:
             del spec.labels[name]
         self._spec = spec
+
+    def fork(self, new_id: str, last_sequence: int | None) -> Steps["SessionSteps"]:
+        fork = SessionSteps(self._caller, new_id, self._spec)
+        request = pb.ForkSessionRequest(session_id=self._id, new_session_id=new_id, last_sequence=last_sequence)
+        request.request_id, request.spec_digest = os.urandom(16).hex(), self._spec_digest
+        fork._spec_digest = (yield from self._call("ForkSession", request)).spec_digest
+        return fork
+
+    def redact(
+        self, text: str = "", *, sequences: Iterable[int] = (), branch: int = 0, dry_run: bool = False
+    ) -> Steps[Removal]:
+        """Erases a text from every branch, memory and note, or else all that the messages `sequences` say.
+
+        Those count on the log, or on `branch`. With `dry_run`, it only counts.
+        """
+        request = pb.RedactRequest(
+            session_id=self._id, text=sendable(text), sequences=sequences, branch=branch, dry_run=dry_run
+        )
+        removals = yield from self._noticing(self._caller.removals("Redact", request))
+        return removals[0] if removals else Removal(self._id)
 
     def delete(self) -> Steps[bool]:
         """Erases the session and all that was derived from it. False if there was none."""

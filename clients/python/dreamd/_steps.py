@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ._errors import InvalidInput, Unavailable
-from ._values import value_of
+from ._values import Removal, value_of
 
 T = TypeVar("T")
 
 _PAGE_SIZE = 1000
+_REMOVAL_SECONDS = 600  # a redaction rewrites a whole session, and then waits for its memories
 _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 0.5
 
@@ -105,6 +106,16 @@ class Caller:
             yield Emit(value_of(cls, item) for item in getattr(page, field))
             if not page.next_page_token:
                 return
+            request.page_token = page.next_page_token
+
+    def removals(self, method: str, request: Any) -> Steps[list[Removal]]:
+        """A redaction or a delete, through all of its pages."""
+        removals: list[Removal] = []
+        while True:
+            page = yield from self.call(method, request, max(self.timeout, _REMOVAL_SECONDS))
+            removals += (value_of(Removal, removal) for removal in page.removals)
+            if not page.next_page_token:
+                return removals
             request.page_token = page.next_page_token
 
     def stream(self, method: str, request: Any, items_of: Callable[[Any], Iterable[T]], *, resumes: bool) -> Items[T]:

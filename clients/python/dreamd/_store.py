@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ._errors import Unavailable
+from ._errors import InvalidInput, Unavailable
 from ._messages import sendable
 from ._steps import Backoff, Call, Caller, Items, Steps
-from ._values import Hit, Hits, Imported, SessionInfo, value_of
+from ._values import Hit, Hits, Imported, Removal, SessionInfo, value_of
 from .v1 import memory_pb2 as pb
 
 _PART_CHARS = 1 << 20
@@ -28,6 +28,12 @@ def _parts(lines: Iterable[str], dry_run: bool, failures: list[Exception]) -> It
     yield part
 
 
+def _required(labels: Mapping[str, str]) -> Mapping[str, str]:
+    if not (labels and all(labels.values())):
+        raise InvalidInput("labels must name the sessions: give at least one, and a value for each")
+    return labels
+
+
 class StoreSteps:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
@@ -43,6 +49,21 @@ class StoreSteps:
         hits = Hits(value_of(Hit, hit) for hit in response.hits)
         hits.searched_sessions, hits.is_partial = response.searched_sessions, response.is_partial
         return hits
+
+    def redact(self, text: str, *, labels: Mapping[str, str], dry_run: bool = False) -> Steps[list[Removal]]:
+        """Erases a text from every session that has all of these labels. Lists those that had it."""
+        request = pb.RedactRequest(text=sendable(text), labels=_required(labels), dry_run=dry_run)
+        return self._caller.removals("Redact", request)
+
+    def delete(self, *, labels: Mapping[str, str], dry_run: bool = False) -> Steps[list[Removal]]:
+        """Erases every session that has all of these labels, and lists them."""
+        request = pb.DeleteSessionsRequest(labels=_required(labels), dry_run=dry_run)
+        return self._caller.removals("DeleteSessions", request)
+
+    def delete_named(self, session_ids: Sequence[str], dry_run: bool) -> Steps[list[Removal]]:
+        """For the command line."""
+        request = pb.DeleteSessionsRequest(session_ids=map(sendable, session_ids), dry_run=dry_run)
+        return self._caller.removals("DeleteSessions", request)
 
     def rpc(self, method: str, request: Any) -> Steps[Any]:
         """Any RPC that has one response, in the messages of `dreamd.v1.memory_pb2`. It must be safe to repeat."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.resources import files
 from operator import attrgetter
@@ -15,7 +15,7 @@ from .v1 import memory_pb2 as pb
 T = TypeVar("T")
 
 Format = Literal["openai_chat", "openai_responses", "anthropic"]
-Kind = Literal["verbatim", "memory", "shortened", "filler", "carried"]
+Kind = Literal["verbatim", "memory", "shortened", "filler", "carried", "redacted"]
 TaskState = Literal["running", "finished"]
 
 
@@ -94,6 +94,24 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Note:
+    """A correction, which outranks the memory and the messages before it."""
+
+    name: str  # for `unpin`
+    text: str
+    last_sequence: int  # of the log when it was added
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """What a redaction or a delete took from one session, or would take."""
+
+    session_id: str
+    messages: int = 0  # a redaction counts those of all branches, and a delete those of the log
+    notes: int = 0  # the caller's, a model's, and instructions for compaction
+
+
+@dataclass(frozen=True, slots=True)
 class SessionInfo:
     session_id: str
     format: Format
@@ -108,6 +126,8 @@ class SessionInfo:
     pending_checkpoints: int
     last_error: str
     calls: int = 0
+    pins: list[str] = field(default_factory=list)  # their names
+    notes: list[Note] = field(default_factory=list)  # empty in a listing
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +157,7 @@ class LogEntry:
     tokens: int
     pin: str
     create_time: datetime | None = None  # None if dreamd 0.1 stored it
+    kind: Kind = "verbatim"  # or "redacted", in a synced session
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,6 +265,11 @@ def _time(name: str) -> Callable[[Any], datetime | None]:
     return lambda message: getattr(message, name).ToDatetime(UTC) if getattr(message, name).seconds else None
 
 
+def _notes(holder: Any) -> object:
+    """A checkpoint's are text, and a removal's are a count."""
+    return [value_of(Note, note) for note in holder.notes] if isinstance(holder, pb.Session) else holder.notes
+
+
 # The fields that are not taken as they are.
 _FIELDS: dict[str, Callable[[Any], object]] = {
     **{name: _time(name) for name in ("create_time", "update_time", "commit_time")},
@@ -255,6 +281,8 @@ _FIELDS: dict[str, Callable[[Any], object]] = {
     "cache_break": lambda call: _CACHE_BREAKS.word_of[call.cache_break],
     "format": lambda session: FORMATS.word_of[session.format],
     "labels": lambda session: dict(session.labels),
+    "pins": lambda session: list(session.pins),
+    "notes": _notes,
     "policy": lambda session: _fields(Policy, session.policy),
     "memory_role": lambda policy: _MEMORY_ROLES.word_of[policy.memory_role],
     "state": lambda checkpoint: _STATES.word_of[checkpoint.state],

@@ -29,6 +29,8 @@ interface Step {
   reported_usage?: object;
   first_number?: number;
   number: number;
+  sequences?: number[];
+  dry_run?: boolean;
 }
 
 const REPORTED = ["invalid_input", "not_found", "already_exists", "conflict", "wrong_state", "over_budget"];
@@ -59,14 +61,18 @@ const context = ({ entries, system, lastSequence, usage }: Context) => ({
 
 const hit = ({ createTime, ...rest }: Hit) => ({ ...renamed(rest, snake), has_time: Number(createTime) > 0 });
 
-const info = ({ format, lastSequence, labels, policy, memory, calls }: SessionInfo) => ({
+const info = ({ format, lastSequence, labels, policy, memory, calls, pins, notes }: SessionInfo) => ({
   format,
   last_sequence: lastSequence,
   labels,
   policy: renamed(policy, snake),
   memory,
   calls,
+  pins,
+  notes: notes.map((note) => renamed(note, snake)),
 });
+
+const removals = (list: object[]) => ({ removals: list.map((removal) => renamed(removal, snake)) });
 
 const call = ({ createTime, bill, cacheBreak, ...sizes }: Call) => ({
   ...renamed({ ...sizes, cacheBreak, hasTime: createTime instanceof Date }, snake),
@@ -92,6 +98,18 @@ const calls = {
     return context(await session.append(step.messages, options));
   },
   pin: (session: Session, { name, text }: Step): Promise<object> => session.pin(name, text).then(context),
+  unpin: async (session: Session, { name }: Step): Promise<object> => ({ existed: await session.unpin(name) }),
+  note: async (session: Session, { text }: Step): Promise<object> => renamed(await session.note(text), snake),
+  async fork(session: Session, step: Step): Promise<object> {
+    sessions.set(step.name, await session.fork(step.name, { lastSequence: step.last_sequence }));
+    return {};
+  },
+  redact: async (session: Session, { text, sequences, branch, dry_run: dryRun }: Step): Promise<object> =>
+    renamed(await session.redact(sequences ? { sequences, branch } : text, { dryRun }), snake),
+  redact_sessions: (_: Session, { text, labels = {}, dry_run: dryRun }: Step): Promise<object> =>
+    client.redact(text, { labels, dryRun }).then(removals),
+  delete_sessions: (_: Session, { labels = {}, dry_run: dryRun }: Step): Promise<object> =>
+    client.delete({ labels, dryRun }).then(removals),
   sync: (session: Session, { keys, messages }: Step): Promise<object> =>
     session.sync(keys.map((key, at) => ({ key, message: messages[at] ?? "" }))).then(context),
   context: (session: Session, step: Step): Promise<object> =>

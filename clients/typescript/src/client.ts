@@ -2,10 +2,11 @@ import { Connection, rpc, type CallOptions } from "./connection.js";
 import { recentContexts } from "./context.js";
 import { InvalidInputError } from "./errors.js";
 import { sendable, type JsonObject } from "./json.js";
+import { remove, requiredLabels, type RemovalOptions } from "./removals.js";
 import { Session } from "./session.js";
 import type { ClientOptions } from "./settings.js";
-import { plain, sessionOf, type Hits, type Imported, type Labels, type SessionInfo } from "./values.js";
-import type { SessionOptions } from "./writer.js";
+import { plain, sessionOf, type Hits, type Imported, type Labels, type Removal, type SessionInfo } from "./values.js";
+import { specOf, Writer, type SessionOptions } from "./writer.js";
 
 type Lines = Iterable<string> | AsyncIterable<string>;
 
@@ -46,7 +47,7 @@ export class Client {
 
   /** Names a session, new or old, without a call. `M` is the type of a message in your provider's SDK. */
   session<M = JsonObject>(sessionId: string, options: SessionOptions = {}): Session<M> {
-    return new Session(this.#connection, this.#recent, sessionId, options);
+    return new Session(this.#connection, new Writer<M>(this.#connection, this.#recent, sessionId, specOf(options)));
   }
 
   /** The sessions that have all of these labels, by id, without their memory. */
@@ -61,6 +62,17 @@ export class Client {
     const request = { query: sendable(query), labels: options.labels, limit: options.limit };
     const { hits, searchedSessions, isPartial } = await this.#connection.call(rpc.searchSessions, request, options);
     return Object.assign(hits.map(plain), { searchedSessions: Number(searchedSessions), isPartial });
+  }
+
+  /** Erases a text from every session that has all of these labels. Lists those that had it. */
+  async redact(text: string, options: RemovalOptions & { labels: Labels }): Promise<Removal[]> {
+    const request = { text: sendable(text), labels: requiredLabels(options.labels) };
+    return remove(this.#connection, rpc.redact, request, options);
+  }
+
+  /** Erases every session that has all of these labels, and lists them. */
+  async delete(options: RemovalOptions & { labels: Labels }): Promise<Removal[]> {
+    return remove(this.#connection, rpc.deleteSessions, { labels: requiredLabels(options.labels) }, options);
   }
 
   /**

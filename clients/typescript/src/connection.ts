@@ -30,7 +30,8 @@ export interface CallOptions {
 export const rpc = MemoryService.method;
 export type Request<M extends DescMethod> = MessageInitShape<M["input"]>;
 export type Response<M extends DescMethod> = MessageShape<M["output"]>;
-type Paged = (typeof rpc)["listMessages" | "listCheckpoints" | "listSessions" | "listBranches" | "listCalls"];
+type Paged = (typeof rpc)[
+  "listMessages" | "listCheckpoints" | "listSessions" | "listBranches" | "listCalls" | "redact" | "deleteSessions"];
 type Callback<T> = (error: ServiceError | null, response?: T) => void;
 interface Cancellable {
   cancel(): void;

@@ -1,14 +1,16 @@
 import { randomUUID } from "node:crypto";
 import type { DescMethod } from "@bufbuild/protobuf";
 import { rpc, type CallOptions, type Connection, type Request, type Response } from "./connection.js";
-import { PastContext, type Context, type RecentContexts } from "./context.js";
+import { PastContext, type Context } from "./context.js";
 import { DreamdError, InvalidInputError } from "./errors.js";
 import { sendable, stringify, type JsonObject } from "./json.js";
 import { encode, type MessageInput } from "./messages.js";
 import { providerErrorText } from "./provider-error.js";
+import { remove, type RemovalOptions } from "./removals.js";
 import { callOf, checkpointOf, entryOf, int64, plain, policyMessage, present, sessionOf, usageOf } from "./values.js";
 import type { Branch, Call, Checkpoint, Hit, Labels, LogEntry, Policy, SessionEvent, SessionInfo } from "./values.js";
-import { Writer, type AppendOptions, type Keyed, type SessionOptions, type SyncOptions } from "./writer.js";
+import type { Note, Removal } from "./values.js";
+import type { AppendOptions, Keyed, SyncOptions, Writer } from "./writer.js";
 
 export interface CompactOptions extends CallOptions {
   /** Resolve only once the checkpoints are committed, within ten minutes unless `timeoutMs` is set. Default true. */
@@ -36,17 +38,14 @@ const COMPACTION_TIMEOUT_MS = 600_000;
 
 /** One conversation. `M` is the type of a message in your provider's SDK. */
 export class Session<M = JsonObject> {
+  readonly id: string;
   readonly #connection: Connection;
   readonly #writer: Writer<M>;
 
-  constructor(
-    connection: Connection,
-    recent: RecentContexts,
-    readonly id: string,
-    options: SessionOptions,
-  ) {
+  constructor(connection: Connection, writer: Writer<M>) {
+    this.id = writer.sessionId;
     this.#connection = connection;
-    this.#writer = new Writer(connection, recent, id, options);
+    this.#writer = writer;
   }
 
   /**
@@ -67,6 +66,21 @@ export class Session<M = JsonObject> {
     const isContent = typeof message === "string" || Array.isArray(message);
     const encoded = encode(isContent ? { role: "system", content: message } : message, 1);
     return this.#writer.append([{ ...encoded, pin: name }], options);
+  }
+
+  /**
+   * Takes a pin or a note out of every later context. False if none of that name was standing.
+   * After `unpin("system")`, this object no longer has a system prompt to send.
+   */
+  async unpin(name: string, options: CallOptions = {}): Promise<boolean> {
+    const { existed } = await this.#call(rpc.unpin, { sessionId: this.id, name }, options);
+    if (name === "system") this.#writer.forgetPrompt();
+    return existed;
+  }
+
+  /** Adds a correction to every later context, where it outranks the memory. `unpin` takes its name. */
+  async note(text: string, options: CallOptions = {}): Promise<Note> {
+    return plain(present((await this.#call(rpc.addNote, { sessionId: this.id, text: sendable(text) }, options)).note));
   }
 
   /** Makes the log equal to a list, and returns the next context. Item number N has sequence N. */
@@ -116,6 +130,29 @@ export class Session<M = JsonObject> {
     const { session } = await this.#call(rpc.updateSession, { sessionId: this.id, policy, labels }, options);
     this.#writer.noteUpdate(policy, labels);
     return sessionOf(present(session));
+  }
+
+  /** A new session with this one's settings, and its log up to `lastSequence`. They share nothing afterwards. */
+  async fork(newId: string, options: CallOptions & { lastSequence?: number } = {}): Promise<Session<M>> {
+    const lastSequence = int64("lastSequence", options.lastSequence);
+    return new Session(this.#connection, await this.#writer.fork(newId, lastSequence, options));
+  }
+
+  /** Erases a text from every branch, memory and note, or else all that some messages of the log or a branch say. */
+  async redact(
+    target: string | { sequences: readonly number[]; branch?: number },
+    options: RemovalOptions = {},
+  ): Promise<Removal> {
+    const what =
+      typeof target === "string"
+        ? { text: sendable(target) }
+        : {
+            sequences: target.sequences.map((sequence) => int64("each of sequences", sequence) ?? 0n),
+            branch: int64("branch", target.branch),
+          };
+    const request = { sessionId: this.id, ...what };
+    const [removal] = await remove(this.#connection, rpc.redact, request, options).catch(this.#writer.rethrow);
+    return removal ?? { sessionId: this.id, messages: 0, notes: 0 };
   }
 
   /** Erases the session and all that was derived from it. False if there was none. */

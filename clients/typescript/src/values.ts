@@ -26,12 +26,12 @@ class Words<const W extends string, E extends number = number> {
 }
 
 export type Format = "openai_chat" | "openai_responses" | "anthropic";
-export type Kind = "verbatim" | "memory" | "shortened" | "filler" | "carried";
+export type Kind = "verbatim" | "memory" | "shortened" | "filler" | "carried" | "redacted";
 export type TaskState = "running" | "finished";
 export type Labels = Record<string, string>;
 
 export const FORMATS = new Words<Format, pb.Format>("format", ["openai_chat", "openai_responses", "anthropic"]);
-export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened", "filler", "carried"]);
+export const KINDS = new Words<Kind>("kind", ["verbatim", "memory", "shortened", "filler", "carried", "redacted"]);
 export const TASK_STATES = new Words<TaskState, pb.TaskState>("taskState", ["running", "finished"]);
 const MEMORY_ROLES = new Words("memoryRole", ["system", "user", "merged"]);
 const STATES = new Words("state", ["pending", "committed", "scrap"]);
@@ -70,7 +70,11 @@ type Plain<T, Own = object> = { [K in keyof T as Exclude<K, `$${string}` | keyof
 
 /** A session's size, in tokens. */
 export type Usage = Plain<pb.Usage>;
-export type SessionInfo = Plain<pb.Session, { format: Format; usage: Usage; policy: Policy }>;
+export type SessionInfo = Plain<pb.Session, { format: Format; usage: Usage; policy: Policy; notes: Note[] }>;
+/** A correction, which outranks the memory and the messages before it. `unpin` takes its name. */
+export type Note = Plain<pb.Note>;
+/** What a redaction or a delete took from one session, or would take. */
+export type Removal = Plain<pb.Removal>;
 /** The compacted form of a run of messages, or an attempt at it. */
 export type Checkpoint = Plain<pb.Checkpoint, { state: "pending" | "committed" | "scrap" }>;
 export type Hit = Plain<pb.Hit>;
@@ -95,6 +99,8 @@ export interface LogEntry<M = JsonObject> {
   json: string;
   tokens: number;
   pin: string;
+  /** `verbatim`, or `redacted` in a synced session. */
+  kind: Kind;
   /** Undefined if dreamd 0.1 stored it. */
   createTime?: Date;
 }
@@ -159,7 +165,8 @@ export function entryOf<M>(message: pb.Message): LogEntry<M> {
   const { sequence, tokens, pin } = message;
   const json = jsonOf(message);
   const createTime = message.createTime && timestampDate(message.createTime);
-  return { sequence: Number(sequence), message: JSON.parse(json) as M, json, tokens: Number(tokens), pin, createTime };
+  const facts = { sequence: Number(sequence), tokens: Number(tokens), pin, kind: KINDS.word(message.kind), createTime };
+  return { ...facts, message: JSON.parse(json) as M, json };
 }
 
 export function callOf(call: pb.Call): Call {
@@ -175,7 +182,8 @@ function billOf(bill: pb.Bill): Bill {
 export function sessionOf(session: pb.Session): SessionInfo {
   const stored = present(session.policy);
   const policy = { ...plain(stored), memoryRole: MEMORY_ROLES.word(stored.memoryRole ?? 0) };
-  return { ...plain(session), format: FORMATS.word(session.format), usage: usageOf(session.usage), policy };
+  const notes = session.notes.map(plain);
+  return { ...plain(session), format: FORMATS.word(session.format), usage: usageOf(session.usage), policy, notes };
 }
 
 export function checkpointOf(checkpoint: pb.Checkpoint): Checkpoint {

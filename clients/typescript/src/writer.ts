@@ -44,7 +44,7 @@ type WithSpec = typeof rpc.appendMessage | typeof rpc.syncSession | typeof rpc.g
 const GUESSED_NEW_MESSAGES = 4;
 const LACKS_A_PART = /has no (branch|call) -?\d+[^'"]*$/; // after the session's id, which is in quotes
 
-function specOf({ system, format, labels, ...policy }: SessionOptions) {
+export function specOf({ system, format, labels, ...policy }: SessionOptions) {
   const prompt =
     typeof system === "string"
       ? { case: "system" as const, value: sendable(system) }
@@ -62,10 +62,10 @@ export class Writer<M> {
   constructor(
     private readonly connection: Connection,
     private readonly recent: RecentContexts,
-    private readonly sessionId: string,
-    options: SessionOptions,
+    readonly sessionId: string,
+    spec: ReturnType<typeof specOf>,
   ) {
-    this.#spec = specOf(options);
+    this.#spec = spec;
   }
 
   forgetContext(): void {
@@ -89,6 +89,20 @@ export class Writer<M> {
   noteUpdate(policy: PolicyMessage, labels: Labels = {}): void {
     Object.assign(this.#spec.policy, policy);
     Object.assign(this.#spec.labels, labels);
+  }
+
+  /** Or else sending the spec again would undo the unpin. */
+  forgetPrompt(): void {
+    this.#spec.prompt = undefined;
+  }
+
+  /** The new session's writer. */
+  async fork(newSessionId: string, lastSequence: bigint | undefined, options: CallOptions): Promise<Writer<M>> {
+    const fork = new Writer<M>(this.connection, this.recent, newSessionId, structuredClone(this.#spec));
+    const source = { sessionId: this.sessionId, specDigest: this.#specDigest };
+    const request = { ...source, newSessionId, lastSequence, requestId: randomUUID() };
+    fork.#specDigest = (await this.connection.call(rpc.forkSession, request, options).catch(this.rethrow)).specDigest;
+    return fork;
   }
 
   async append(messages: Encoded[], options: AppendOptions): Promise<Context<M>> {

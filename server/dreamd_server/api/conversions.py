@@ -13,7 +13,7 @@ from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.notes import Note
-from dreamd_server.core.serving import Served, verbatim
+from dreamd_server.core.serving import Kind, Served, verbatim
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse
@@ -121,9 +121,13 @@ def usage(counts: Usage, tokenizer: str) -> pb.Usage:
     return pb.Usage(**structs.asdict(counts), tokenizer=tokenizer)
 
 
+def _kind(served: Served) -> Any:
+    return pb.KIND_REDACTED if served.replaces_callers_copy and served.kind is not Kind.MEMORY else served.kind
+
+
 def _message(served: Served, is_typed: bool) -> pb.Message:
     message = typed.from_json(served.json) if is_typed else pb.Message(json=served.json)
-    message.sequence, message.tokens, message.kind = served.sequence, served.tokens, served.kind  # type: ignore[assignment]
+    message.sequence, message.tokens, message.kind = served.sequence, served.tokens, _kind(served)
     return message
 
 
@@ -140,7 +144,7 @@ def _add_messages(field: Any, messages: Iterable[Served], is_typed: bool) -> Non
         field.extend(_message(served, is_typed) for served in messages)
         return
     for served in messages:  # in place, which saves copying the text
-        field.add(json=served.json, sequence=served.sequence, tokens=served.tokens, kind=served.kind)
+        field.add(json=served.json, sequence=served.sequence, tokens=served.tokens, kind=_kind(served))
 
 
 def fill_context(context: pb.Context, difference: Difference, counts: pb.Usage) -> None:

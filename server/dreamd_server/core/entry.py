@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from dreamd_server.formats import Role
 
+REDACTED_KEY_PREFIX = "redacted:"
 NO_OUTPUT = -1
 
 
@@ -124,6 +125,11 @@ class Entry(Struct, frozen=True, gc=False):
     def readable(self) -> str:
         """JSON with all of its words. Empty for a replaced pin that the log has let go of."""
         return self.json or self.outline
+
+    @property
+    def replaces_callers_copy(self) -> bool:
+        """Whether it was synced and then redacted, so that the caller's list still has the original."""
+        return self.key.startswith(REDACTED_KEY_PREFIX)
 
     @property
     def keeps_its_place(self) -> bool:

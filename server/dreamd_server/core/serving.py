@@ -50,10 +50,15 @@ class Served(Struct, frozen=True, gc=False):
     role: Role = Role.USER
     leads: bool = False  # as a pin
     carries: tuple[int, ...] = ()  # in the carried message: the messages that it has something of
+    replaces_callers_copy: bool = False
 
 
 def verbatim(entry: Entry) -> Served:
-    return Served(entry.json, entry.sequence, entry.facts.tokens, Kind.VERBATIM, entry.facts.role)
+    return _made_from(entry, entry.json, entry.facts.tokens, Kind.VERBATIM, entry.facts.role)
+
+
+def _made_from(entry: Entry, json: str, tokens: int, kind: Kind, role: Role) -> Served:
+    return Served(json, entry.sequence, tokens, kind, role, replaces_callers_copy=entry.replaces_callers_copy)
 
 
 def fillers(calls: OpenCalls, dialect: Dialect, count: Count) -> list[Served]:
@@ -93,7 +98,7 @@ def as_ask(entry: Entry, view: View, log: Log, count: Count) -> list[Served]:
         return serve(entry, view, log, count)
     message, _ = pastes.clipped(parse(entry.readable), entry, view, log, count)
     text = filler(Role.USER, log.dialect.read(message).text, log.dialect, count)
-    return [replace(text, sequence=entry.sequence, kind=Kind.SHORTENED)]
+    return [_made_from(entry, text.json, text.tokens, Kind.SHORTENED, text.role)]
 
 
 def serve(
@@ -137,7 +142,7 @@ def serve(
     json = entry.json if message is logged else dump(message)
     kind = Kind.SHORTENED if rewrites_outputs or said is not logged else Kind.VERBATIM
     role = Role.USER if is_quoted(entry, view) else facts.role
-    return [Served(json, entry.sequence, tokens - saved_on_text - saved_on_media, kind, role)]
+    return [_made_from(entry, json, tokens - saved_on_text - saved_on_media, kind, role)]
 
 
 def is_quoted(entry: Entry, view: View) -> bool:

@@ -6,9 +6,10 @@ import time
 from msgspec.structs import replace
 
 from dreamd_server.core.calls import Account
+from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.core.session import Session
 from dreamd_server.errors import AlreadyExists, InvalidInput
-from dreamd_server.sessions import moving
+from dreamd_server.sessions import moving, specs
 from dreamd_server.sessions.cache import Held, retried
 from dreamd_server.sessions.moving import Destination
 from dreamd_server.sessions.requests import check_name
@@ -21,14 +22,14 @@ from dreamd_server.store.tree import Tree
 
 
 @retried
-def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | None, request_id: str = "") -> None:
+def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | None, request_id: str = "") -> Record:
     """The fork gets the labels too, so that whatever is done to a label's sessions reaches it."""
     check_name("new_session_id", new_id)
     check_name("request_id", request_id, may_be_empty=True)
     database, request = sessions.database, Request(request_id, branches.digest("fork", session_id, last_sequence), 0)
     if taken := records.find(database, sessions.tenant, new_id):
         if StoredArchive(database, taken).request(request_id) in ((request.digest, 0), (b"", 0)):
-            return
+            return taken
         raise AlreadyExists(f"there is already a session {new_id!r}")
     with sessions.existing(session_id) as source:
         end = source.session.log.last_sequence
@@ -39,6 +40,7 @@ def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | 
         state.conversation = state.due_cuts = None  # the fork of a proxied conversation is an ordinary session
         state.log.gives_handles = state.log.names_recall = False
         state.is_live = True
+        specs.note_rewind(state, last, had_prompt=SYSTEM_PIN in source.session.log.state.pins)
         notes = (note for note in source.session.log.notes if min(note.last_sequence, end) <= last)
         there.change_notes(tuple(replace(note, calls_before=0) for note in notes))
 
@@ -46,6 +48,7 @@ def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | 
         record.labels = source.record.labels
         statements += [records.labelling(record), *[records.remembering_request(record, request)] * bool(request_id)]
         database.write([records.saving(record), *statements])
+        return record
 
 
 def copying(source: Held, at: Destination, there: Session, new_id: str) -> tuple[Record, list[Statement]]:

@@ -146,7 +146,8 @@ class Sessions:
             if cursor and not held.session.is_as_seen(Cursor.parse(cursor)):
                 raise MovedOn(f"the session has changed since that cursor; its log ends at {log.last_sequence}")
             to, had_prompt = moving.for_rewind(held, branch, last_sequence), SYSTEM_PIN in log.state.pins
-            specs.note_rewind(held, moving.move(held, to), had_prompt)
+            kept = moving.move(held, to)
+            specs.note_rewind(held.record.state, kept, had_prompt)
             Ledger(held).moved()
             self.save(held, held.record.labels, Request(request_id, digest, 0))
             return to.last_sequence

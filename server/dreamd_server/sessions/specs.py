@@ -9,6 +9,7 @@ from hashlib import sha256
 
 from dreamd_server.core.incoming import Incoming
 from dreamd_server.core.log import SYSTEM_PIN
+from dreamd_server.core.state import State
 from dreamd_server.errors import NotFound
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.requests import Spec, relabelled
@@ -22,6 +23,11 @@ def digest(record: Record) -> str:
 def stale_digest(record: Record) -> str:
     """Names the session, but has the caller's next call bring its spec."""
     return f"{_identity(record)}.stale"
+
+
+def digest_in_fork(given_digest: str, fork: Record) -> str:
+    """A fork starts with its source's revision, so the digest is stale in it if it was there."""
+    return f"{_identity(fork)}.{given_digest.partition('.')[2]}"
 
 
 def is_stale(given_digest: str, held: Held | None) -> bool:
@@ -58,9 +64,8 @@ def apply(spec: Spec, prompt: Incoming | None, held: Held) -> None:
         record.state.spec_prompt = session.log.last_sequence + 1
 
 
-def note_rewind(held: Held, kept: int, had_prompt: bool) -> None:
+def note_rewind(state: State, kept: int, had_prompt: bool) -> None:
     """Asks callers for their specs again if the rewind took the prompt that one of them gave, or the only one."""
-    state = held.record.state
     if state.spec_prompt > kept or (had_prompt and SYSTEM_PIN not in state.log.pins):
         state.spec_revision, state.spec_prompt = secrets.token_hex(4), 0
 

@@ -10,19 +10,18 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from typing import NamedTuple
 
+from dreamd_server.core.entry import REDACTED_KEY_PREFIX
 from dreamd_server.store import conversations
 from dreamd_server.store.database import Database, Statement
 from dreamd_server.store.records import Record
 
-_KEY_PREFIX = "redacted:"
-
 
 def new_key() -> str:
-    return _KEY_PREFIX + secrets.token_hex(12)
+    return REDACTED_KEY_PREFIX + secrets.token_hex(12)
 
 
 def is_redacted(key: str) -> bool:
-    return key.startswith(_KEY_PREFIX)
+    return key.startswith(REDACTED_KEY_PREFIX)
 
 
 class Successor(NamedTuple):

@@ -95,6 +95,8 @@ const (
 	Kind_KIND_FILLER Kind = 4
 	// Instructions and pastes from compacted messages, whole: one user message between the pins and the memory.
 	Kind_KIND_CARRIED Kind = 5
+	// In a synced session, a message that a redaction changed, shortened or not. Send it in place of your own copy.
+	Kind_KIND_REDACTED Kind = 6
 )
 
 // Enum value maps for Kind.
@@ -106,6 +108,7 @@ var (
 		3: "KIND_SHORTENED",
 		4: "KIND_FILLER",
 		5: "KIND_CARRIED",
+		6: "KIND_REDACTED",
 	}
 	Kind_value = map[string]int32{
 		"KIND_UNSPECIFIED": 0,
@@ -114,6 +117,7 @@ var (
 		"KIND_SHORTENED":   3,
 		"KIND_FILLER":      4,
 		"KIND_CARRIED":     5,
+		"KIND_REDACTED":    6,
 	}
 )
 
@@ -2663,7 +2667,9 @@ type ForkSessionRequest struct {
 	// The last message to copy. If unset, the whole log.
 	LastSequence *int64 `protobuf:"varint,3,opt,name=last_sequence,json=lastSequence,proto3,oneof" json:"last_sequence,omitempty"`
 	// Makes a retry safe.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The caller's latest for the session that is copied, if it has one.
+	SpecDigest    string `protobuf:"bytes,5,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2726,11 +2732,20 @@ func (x *ForkSessionRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *ForkSessionRequest) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
+}
+
 // Holds the new session.
 type ForkSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The session.
-	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	// Stands for the same spec in the new session, so that its first write undoes no update, pin or unpin.
+	SpecDigest    string `protobuf:"bytes,2,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2770,6 +2785,13 @@ func (x *ForkSessionResponse) GetSession() *Session {
 		return x.Session
 	}
 	return nil
+}
+
+func (x *ForkSessionResponse) GetSpecDigest() string {
+	if x != nil {
+		return x.SpecDigest
+	}
+	return ""
 }
 
 // A correction to add.
@@ -6832,17 +6854,21 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\"<\n" +
 	"\x15RewindSessionResponse\x12#\n" +
-	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xb4\x01\n" +
+	"\rlast_sequence\x18\x01 \x01(\x03R\flastSequence\"\xd5\x01\n" +
 	"\x12ForkSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12$\n" +
 	"\x0enew_session_id\x18\x02 \x01(\tR\fnewSessionId\x12(\n" +
 	"\rlast_sequence\x18\x03 \x01(\x03H\x00R\flastSequence\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestIdB\x10\n" +
-	"\x0e_last_sequence\"C\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1f\n" +
+	"\vspec_digest\x18\x05 \x01(\tR\n" +
+	"specDigestB\x10\n" +
+	"\x0e_last_sequence\"d\n" +
 	"\x13ForkSessionResponse\x12,\n" +
-	"\asession\x18\x01 \x01(\v2\x12.dreamd.v1.SessionR\asession\"C\n" +
+	"\asession\x18\x01 \x01(\v2\x12.dreamd.v1.SessionR\asession\x12\x1f\n" +
+	"\vspec_digest\x18\x02 \x01(\tR\n" +
+	"specDigest\"C\n" +
 	"\x0eAddNoteRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -7160,14 +7186,15 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x12FORMAT_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12FORMAT_OPENAI_CHAT\x10\x01\x12\x1b\n" +
 	"\x17FORMAT_OPENAI_RESPONSES\x10\x02\x12\x14\n" +
-	"\x10FORMAT_ANTHROPIC\x10\x03*w\n" +
+	"\x10FORMAT_ANTHROPIC\x10\x03*\x8a\x01\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rKIND_VERBATIM\x10\x01\x12\x0f\n" +
 	"\vKIND_MEMORY\x10\x02\x12\x12\n" +
 	"\x0eKIND_SHORTENED\x10\x03\x12\x0f\n" +
 	"\vKIND_FILLER\x10\x04\x12\x10\n" +
-	"\fKIND_CARRIED\x10\x05*X\n" +
+	"\fKIND_CARRIED\x10\x05\x12\x11\n" +
+	"\rKIND_REDACTED\x10\x06*X\n" +
 	"\tTaskState\x12\x1a\n" +
 	"\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12TASK_STATE_RUNNING\x10\x01\x12\x17\n" +

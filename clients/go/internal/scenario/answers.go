@@ -115,7 +115,21 @@ func ofInfo(info *dreamd.SessionInfo, err error) (object, error) {
 		"policy":        policy,
 		"memory":        info.Memory,
 		"calls":         info.Calls,
+		"pins":          append([]string{}, info.Pins...),
+		"notes":         each(info.Notes, ofNote),
 	}, nil
+}
+
+func ofNote(note *dreamd.Note) any {
+	return object{"name": note.GetName(), "text": note.GetText(), "last_sequence": note.GetLastSequence()}
+}
+
+func ofRemoval(removal *dreamd.Removal) any {
+	return object{"session_id": removal.GetSessionId(), "messages": removal.GetMessages(), "notes": removal.GetNotes()}
+}
+
+func ofRemovals(removals []*dreamd.Removal, err error) (object, error) {
+	return object{"removals": each(removals, ofRemoval)}, err
 }
 
 func ofCheckpoints(checkpoints []*dreamd.Checkpoint, err error) (object, error) {

@@ -3,6 +3,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,12 +28,14 @@ type step struct {
 	RequestID                    string          `json:"request_id"`
 	ExpectedSequence             *int64          `json:"expected_sequence"`
 	FirstSequence                int64           `json:"first_sequence"`
-	LastSequence                 int64           `json:"last_sequence"`
+	LastSequence                 *int64          `json:"last_sequence"`
 	MaxTokens                    int64           `json:"max_tokens"`
 	SetAside                     bool            `json:"set_aside"`
 	AcrossSessions               bool            `json:"across_sessions"`
 	FirstNumber                  int64           `json:"first_number"`
 	ReportedUsage                json.RawMessage `json:"reported_usage"`
+	DryRun                       bool            `json:"dry_run"`
+	Sequences                    []int64
 	Branch, Number               int64
 }
 
@@ -76,6 +79,25 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		return ofContext(session.Append(ctx, messages, s.appendOptions()...))
 	case "pin":
 		return ofContext(session.Pin(ctx, s.Name, s.Text))
+	case "unpin":
+		existed, err := session.Unpin(ctx, s.Name)
+		return object{"existed": existed}, err
+	case "note":
+		note, err := session.Note(ctx, s.Text)
+		return ofNote(note).(object), err
+	case "fork":
+		fork, err := s.fork(ctx, session)
+		if err == nil {
+			sessions[s.Name] = fork
+		}
+		return object{}, err
+	case "redact":
+		removal, err := s.redact(ctx, session)
+		return ofRemoval(removal).(object), err
+	case "redact_sessions":
+		return ofRemovals(client.Redact(ctx, s.Text, s.Labels, s.removalOptions()...))
+	case "delete_sessions":
+		return ofRemovals(client.Delete(ctx, s.Labels, s.removalOptions()...))
 	case "sync":
 		return ofContext(session.Sync(ctx, s.Keys, func(i int) (any, error) { return messages[i], nil }))
 	case "context":
@@ -94,9 +116,9 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		return ofPastContext(session.ContextAt(ctx, s.Number))
 	case "rewind":
 		if s.Branch != 0 {
-			return ofEnd(session.RewindToBranch(ctx, s.Branch, s.LastSequence))
+			return ofEnd(session.RewindToBranch(ctx, s.Branch, s.last()))
 		}
-		return ofEnd(session.Rewind(ctx, s.LastSequence))
+		return ofEnd(session.Rewind(ctx, s.last()))
 	case "branches":
 		branches, err := collect(session.Branches(ctx))
 		return object{"branches": each(branches, ofBranch)}, err
@@ -109,7 +131,7 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 	case "update":
 		return ofInfo(session.Update(ctx, s.settings()...))
 	case "log":
-		entries, err := collect(session.BranchLog(ctx, s.Branch, s.FirstSequence, s.LastSequence))
+		entries, err := collect(session.BranchLog(ctx, s.Branch, s.FirstSequence, s.last()))
 		answer := ofMessages(entries)
 		answer["has_times"] = !slices.ContainsFunc(entries, func(m dreamd.Message) bool { return m.CreateTime.IsZero() })
 		return answer, err
@@ -146,6 +168,29 @@ func (s step) carryOut(ctx context.Context, client *dreamd.Client, sessions map[
 		return object{"existed": existed}, err
 	}
 	return nil, fmt.Errorf("unknown call %q", s.Call)
+}
+
+func (s step) fork(ctx context.Context, session *dreamd.Session) (*dreamd.Session, error) {
+	if s.LastSequence == nil {
+		return session.Fork(ctx, s.Name)
+	}
+	return session.ForkAt(ctx, s.Name, s.last())
+}
+
+func (s step) last() int64 { return *cmp.Or(s.LastSequence, new(int64)) }
+
+func (s step) redact(ctx context.Context, session *dreamd.Session) (*dreamd.Removal, error) {
+	if s.Sequences != nil {
+		return session.RedactMessages(ctx, s.Branch, s.Sequences, s.removalOptions()...)
+	}
+	return session.Redact(ctx, s.Text, s.removalOptions()...)
+}
+
+func (s step) removalOptions() []dreamd.RemovalOption {
+	if s.DryRun {
+		return []dreamd.RemovalOption{dreamd.WithDryRun()}
+	}
+	return nil
 }
 
 func reimport(ctx context.Context, client *dreamd.Client, session *dreamd.Session) (object, error) {

@@ -22,6 +22,7 @@ class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     KIND_SHORTENED: _ClassVar[Kind]
     KIND_FILLER: _ClassVar[Kind]
     KIND_CARRIED: _ClassVar[Kind]
+    KIND_REDACTED: _ClassVar[Kind]
 
 class TaskState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -72,6 +73,7 @@ KIND_MEMORY: Kind
 KIND_SHORTENED: Kind
 KIND_FILLER: Kind
 KIND_CARRIED: Kind
+KIND_REDACTED: Kind
 TASK_STATE_UNSPECIFIED: TaskState
 TASK_STATE_RUNNING: TaskState
 TASK_STATE_FINISHED: TaskState
@@ -511,22 +513,26 @@ class RewindSessionResponse(_message.Message):
     def __init__(self, last_sequence: _Optional[int] = ...) -> None: ...
 
 class ForkSessionRequest(_message.Message):
-    __slots__ = ("session_id", "new_session_id", "last_sequence", "request_id")
+    __slots__ = ("session_id", "new_session_id", "last_sequence", "request_id", "spec_digest")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     NEW_SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     new_session_id: str
     last_sequence: int
     request_id: str
-    def __init__(self, session_id: _Optional[str] = ..., new_session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    spec_digest: str
+    def __init__(self, session_id: _Optional[str] = ..., new_session_id: _Optional[str] = ..., last_sequence: _Optional[int] = ..., request_id: _Optional[str] = ..., spec_digest: _Optional[str] = ...) -> None: ...
 
 class ForkSessionResponse(_message.Message):
-    __slots__ = ("session",)
+    __slots__ = ("session", "spec_digest")
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     session: Session
-    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+    spec_digest: str
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ..., spec_digest: _Optional[str] = ...) -> None: ...
 
 class AddNoteRequest(_message.Message):
     __slots__ = ("session_id", "text")

@@ -49,7 +49,9 @@ export function mark(
 export async function loggedItems(session: Session<StoredMessage>, signal?: AbortSignal): Promise<Item[]> {
   const items: Item[] = [];
   try {
-    for await (const { json, message } of session.log({ signal })) items.push(itemOf(json, [], message.key));
+    for await (const { json, message, kind } of session.log({ signal })) {
+      items.push({ ...itemOf(json, [], message.key), isRedacted: kind === "redacted" });
+    }
   } catch (error) {
     if (!(error instanceof NotFoundError)) throw error;
   }
@@ -71,7 +73,8 @@ export async function returnedContext(
   for (const { messages, messagesDigest, lastSequence, logDigest } of marks) {
     const held = cache.itemsOf(list.slice(0, messages));
     const items = log.slice(0, lastSequence);
-    if (digestOfAll(held) === messagesDigest && digestOfAll(items) === logDigest) {
+    const mayBeSame = items.length === lastSequence && items.some(({ isRedacted }) => isRedacted);
+    if (digestOfAll(held) === messagesDigest && (mayBeSame || digestOfAll(items) === logDigest)) {
       return { messages, items: withOriginals(items, held) };
     }
   }

@@ -121,6 +121,25 @@ function rebuilt(stored: StoredMessage, items: readonly Item[], before: readonly
   return messages.filter((message) => message.content.length);
 }
 
+/** Any part of the originals may hold the text. Only an output's being JSON is taken from them: see `inShape`. */
+function redacted(
+  stored: StoredMessage,
+  originals: ModelMessage[],
+  items: readonly Item[],
+  before: readonly ModelMessage[],
+): ModelMessage[] {
+  const withJson = originals.flatMap(partsOf).filter(({ output }) => output?.type === "json");
+  const restored = (part: Part): Part => {
+    if (!part.output || !withJson.some(({ toolCallId }) => toolCallId === part.toolCallId)) return part;
+    try {
+      return { ...part, output: { type: "json", value: JSON.parse(part.output.value as string) } };
+    } catch {
+      return part; // it was shortened or emptied
+    }
+  };
+  return rebuilt(stored, items, before).flatMap((message) => withParts(message, (part) => [restored(part)]));
+}
+
 /** Its item's `originals` itself, unless the sidecar changed or made the message. */
 export function served(entry: ContextEntry, items: readonly Item[], before: readonly ModelMessage[]): ModelMessage[] {
   const item = items[entry.sequence - 1];
@@ -128,6 +147,7 @@ export function served(entry: ContextEntry, items: readonly Item[], before: read
   if (item && first && entry.json === item.message) return item.originals;
   const stored = JSON.parse(entry.json) as StoredMessage;
   if (!item || !first) return rebuilt(stored, items, before);
+  if (entry.kind === "redacted") return redacted(stored, item.originals, items, before);
   if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
   if (first.role === "user" && entry.kind === "shortened") return [shortenedMessage(first, blocksOf(stored)), ...rest];
   return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;

@@ -24,6 +24,8 @@ export interface Item {
   message: string;
   /** None if the caller's list no longer has them. */
   originals: ModelMessage[];
+  /** It was read from the log, where a redaction has changed it and so its key. */
+  isRedacted?: boolean;
 }
 
 function digestOf(data: string | Uint8Array): string {

@@ -12,7 +12,7 @@ from dreamd_server.api.methods.common import Call, Methods, ending_of, label_fil
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats.redacting import Text
 from dreamd_server.logs import log
-from dreamd_server.sessions import correcting, forking
+from dreamd_server.sessions import correcting, forking, specs
 from dreamd_server.sessions.browsing import pause_seconds
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.redacting.finding import Target
@@ -44,8 +44,9 @@ class UsersDataMethods(Methods):
     def ForkSession(self, request: pb.ForkSessionRequest, call: Call) -> pb.ForkSessionResponse:
         last_sequence = request.last_sequence if request.HasField("last_sequence") else None
         sessions = self._sessions_of(call)
-        forking.fork(sessions, request.session_id, request.new_session_id, last_sequence, request.request_id)
-        return pb.ForkSessionResponse(session=self._described(request.new_session_id, call))
+        fork = forking.fork(sessions, request.session_id, request.new_session_id, last_sequence, request.request_id)
+        digest = specs.digest_in_fork(request.spec_digest, fork)
+        return pb.ForkSessionResponse(session=self._described(request.new_session_id, call), spec_digest=digest)
 
     def AddNote(self, request: pb.AddNoteRequest, call: Call) -> pb.AddNoteResponse:
         note = correcting.add_note(self._sessions_of(call), request.session_id, request.text)

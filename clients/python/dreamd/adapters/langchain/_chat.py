@@ -4,7 +4,8 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from langchain_core.messages import AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages.tool import default_tool_parser
 
 from ..._messages import Json
 
@@ -75,10 +76,12 @@ def _call(call: Json) -> Json:
 
 
 def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
-    """A message that the sidecar made or shortened."""
+    """A message that the sidecar made, shortened or redacted."""
     content: Any = chat["content"]
     if isinstance(content, list):  # carried media, or a memory merged into the user's blocks
         content = [part["block"] if part["type"] == _WRAPPED else part for part in content]
+    if original and kind == "redacted":
+        return _redacted(chat, content, original)
     if chat["role"] == "tool":
         if original:
             return original.model_copy(update={"content": _as_output_of(original, content)})
@@ -88,6 +91,25 @@ def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
         return original.model_copy(update={"content": _with_texts_of(content, original.content)})
     make = SystemMessage if chat["role"] == "system" else HumanMessage
     return make(content, id=f"{_OWN_ID}{kind}")
+
+
+def _redacted(chat: Json, content: Any, original: AnyMessage) -> AnyMessage:
+    """Any block of the original may hold the text, so only those are taken that the sidecar still has whole."""
+    if isinstance(content, list):
+        own = {_dump(block): block for block in original.content} if isinstance(original.content, list) else {}
+        content = [own.get(_dump(part), part) for part in content]
+    if chat["role"] == "tool":
+        is_screen = original.additional_kwargs.get("type") == "computer_call_output"
+        output = _as_output_of(original, content) if is_screen or isinstance(content, str) else content
+        return original.model_copy(update={"content": output, "tool_call_id": chat["tool_call_id"]})
+    if chat["role"] != "assistant":
+        return original.model_copy(update={"content": content})
+    calls, invalid_calls = default_tool_parser(chat.get("tool_calls", []))
+    # Providers' raw copies of the calls are in there. Private keys hold only ids and signatures.
+    extras = {name: value for name, value in original.additional_kwargs.items() if name.startswith("__")}
+    if "reasoning_content" in original.additional_kwargs:
+        extras["reasoning_content"] = chat.get("reasoning_content", "")
+    return AIMessage(content, tool_calls=calls, invalid_tool_calls=invalid_calls, additional_kwargs=extras)
 
 
 def _with_texts_of(clipped: Any, blocks: Any) -> Any:

@@ -134,7 +134,8 @@ class Conversation:
         if not first or (history and history[0].id and first.message.get("id") == history[0].id):
             return True
         return all(
-            index < len(history) and entry.message | {"id": None} == to_chat(history[index]) | {"id": None}
+            index < len(history)
+            and (entry.kind == "redacted" or entry.message | {"id": None} == to_chat(history[index]) | {"id": None})
             for index, entry in enumerate(self.session.log())
         )
 

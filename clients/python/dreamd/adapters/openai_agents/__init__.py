@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from itertools import count
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from agents import FunctionTool, RunConfig, RunContextWrapper, SessionSettings, TResponseInputItem
 from agents.run_config import CallModelData, ModelInputData
@@ -11,12 +11,12 @@ from agents.run_config import CallModelData, ModelInputData
 from ..._async import AsyncClient
 from ..._context import Context
 from ..._errors import InvalidInput, NotFound, OverBudget
-from ..._values import Policy, TaskState, recall_tool
+from ..._values import LogEntry, Policy, TaskState, recall_tool
 from ...v1.memory_pb2 import ReportedUsage
 from .._budget import budget_beside, estimate
 from .._outage import NO_RECALL, OUTAGES, cut_off, log, probe, report
 from ._backlog import Write, backlog_of
-from ._history import History, Item, merged, result_sequences, with_outputs_of
+from ._history import History, Item, merged, records_an_unpin, result_sequences, with_outputs_of
 from ._model_call import ModelCall
 from ._retry import retrying
 
@@ -132,11 +132,17 @@ class DreamdSession:
             last, cursor = context.last_sequence, context.cursor
         except OverBudget:
             last, cursor = (await self._session.info()).last_sequence, ""
-        if not last:
-            return None
-        (item,) = await self._log(last, last)
-        await self._session.rewind(last - 1, cursor=cursor)
-        return item
+        unpinned = []
+        for sequence in range(last, 0, -1):
+            (entry,) = await self._log(sequence, sequence)
+            if records_an_unpin(entry):
+                unpinned.append(entry.pin)
+                continue
+            await self._session.rewind(sequence - 1, cursor=cursor)
+            for name in unpinned:  # the rewind has brought them back
+                await self._session.unpin(name)
+            return cast(TResponseInputItem, entry.message)
+        return None
 
     async def clear_session(self, *, wrapper: Wrapper = None) -> None:
         await self._session.delete()
@@ -273,13 +279,19 @@ class DreamdSession:
         context = self._latest = await self._session.context()
         return context
 
-    async def _log(self, first: int, last: int) -> list[TResponseInputItem]:
-        items: list[Any] = [entry.message async for entry in self._session.log(first, last)]
-        return items
+    async def _log(self, first: int, last: int) -> list[LogEntry]:
+        return [entry async for entry in self._session.log(first, last)]
 
     async def _log_tail(self, limit: int) -> list[TResponseInputItem]:
+        """Without pins that have been removed, and the records of that."""
         try:
-            last = (await self._reader.info()).last_sequence
+            info = await self._reader.info()
         except NotFound:
             return []
-        return await self._log(max(1, last - limit + 1), last) if last and limit > 0 else []
+        items: list[Any] = []
+        last = info.last_sequence
+        while last > 0 and (lacking := limit - len(items)) > 0:
+            entries = await self._log(max(1, last - lacking + 1), last)
+            items[:0] = [e.message for e in entries if not e.pin or (e.pin in info.pins and not records_an_unpin(e))]
+            last -= lacking
+        return items

@@ -1,15 +1,18 @@
 """Finds the stored history in the runner's list: the context that its run began with, and all that came since."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..._context import Context
+from ..._values import LogEntry
 
 Item = Any  # the SDK's type is a union of dozens of dicts
 
 # Other fields come and go as the runner cleans items up, or saves and loads a run.
 _TELLING_FIELDS = ("role", "call_id", "name", "arguments", "output", "encrypted_content")
+_REDACTED = "[redacted]"
+_UNPINNED = {"role": "user", "content": "[This pin was removed.]"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,16 +49,16 @@ class History:
         results = {_result_key(item): index for index, item in enumerate(items) if _is_result(item)}
         position, found = 0, set()
         for index, own in enumerate(self.items):
-            is_required, essence = index not in self.kinds and index not in dropped, _essence(own)
+            is_required, is_own = index not in self.kinds and index not in dropped, _matcher(own)
             if _is_result(own):
                 at = results.get(_result_key(own))
-                if at is not None and is_required and _essence(items[at]) != essence:
+                if at is not None and is_required and not is_own(items[at]):
                     return None
             elif is_required:
-                at = next((at for at in range(position, len(items)) if _essence(items[at]) == essence), None)
+                at = next((at for at in range(position, len(items)) if is_own(items[at])), None)
                 position = position if at is None else at + 1
             else:
-                at = position if position < len(items) and _essence(items[position]) == essence else None
+                at = position if position < len(items) and is_own(items[position]) else None
                 position += at is not None
             if at is not None:
                 found.add(at)
@@ -104,6 +107,10 @@ def worth_keeping(items: list[Item], before: list[Item]) -> list[Item]:
     return kept if kept[0].get("role") == "user" else questions[-1:] + kept
 
 
+def records_an_unpin(entry: LogEntry) -> bool:
+    return bool(entry.pin) and entry.message == _UNPINNED
+
+
 def _without_id(item: Item) -> Item:
     return {name: value for name, value in item.items() if name != "id"}
 
@@ -113,6 +120,18 @@ def _essence(item: Item) -> list[object]:
     if isinstance(content, list):
         content = [part.get("text") for part in content]
     return [item.get("type") or "message", content, *map(item.get, _TELLING_FIELDS)]
+
+
+def _matcher(stored: Item) -> Callable[[Item], bool]:
+    """Tells the runner's copy of an item. That still has whatever a redaction has taken from the stored one."""
+    essence = _essence(stored)
+    if stored.get("arguments") == "{}" or _REDACTED in str(essence):
+        return lambda item: _outline(item) == _outline(stored)
+    return lambda item: _essence(item) == essence
+
+
+def _outline(item: Item) -> list[object]:
+    return [item.get("type") or "message", item.get("role"), item.get("call_id")]
 
 
 def _is_result(item: Item) -> bool:
