@@ -20,6 +20,7 @@ from dreamd_server.limits import JSON_DEPTH, MIB
 MARK = "[redacted]"
 _NAME_MARK = "redacted"  # providers take no brackets in a name
 
+_OWN_HASH = "key"  # the AI SDK adapter stores a hash of some messages in them, against which guesses could be tested
 _FREE_FORM_KEYS = {"input", "arguments", "metadata"}  # what is under them is the user's, keys and all
 _ENUM_KEYS = {"role", "type", "status", "phase", "detail", "format", "media_type", "ttl", "error_code", "button"}
 _NAME_KEYS = {"name", "tool_name", "toolset_name", "namespace", "server_name", "server_label"}
@@ -34,9 +35,10 @@ _SHORT_ESCAPES = dict(zip('"/\b\f\n\r\t', '"/bfnrt', strict=True))
 
 
 class Text:
-    """A text to remove, in any escaping and in either Unicode form."""
+    """A text to remove, in any escaping, in either Unicode form and with either line end."""
 
     def __init__(self, text: str) -> None:
+        text = text.replace("\r\n", "\n")
         forms = {text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)}
         options = re2.Options()
         options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, 64 * MIB, False
@@ -140,6 +142,7 @@ def _finished(
 ) -> Json:
     """A signature holds its thinking in a form that only the provider can read, so it goes when that changes."""
     changed: Json = change(media.with_stubs(message, gone, MARK, dialect.text_part_type)[0], "")
+    changed.pop(_OWN_HASH, None)
     if reading.has_bound_thinking and (change is _emptied or dialect.read(changed).thinking != reading.thinking):
         return dialect.without_thinking(changed) or dialect.text_message(reading.role, MARK)
     return changed
@@ -185,4 +188,5 @@ def _spellings(character: str) -> bytes:
     escaped = b"".join(_BACKSLASHES + f"u(?i:{unit})".encode() for unit in units)
     literal = "".join(f"\\x{byte:02x}" for byte in character.encode()).encode()
     short = [_BACKSLASHES + _SHORT_ESCAPES[character].encode()] if character in _SHORT_ESCAPES else []
-    return b"(?:" + b"|".join([escaped, *short, literal]) + b")"
+    before = _spellings("\r") + b"?" if character == "\n" else b""
+    return before + b"(?:" + b"|".join([escaped, *short, literal]) + b")"

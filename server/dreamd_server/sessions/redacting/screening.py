@@ -69,7 +69,7 @@ def _screened_sync(write: Write, given_keys: list[str], held: Held) -> Write:
         if key == stored_key and not is_redacted(key):
             continue
         if not (successor := held.redacted.successor(key) or held.redacted.with_key(key)):
-            successor = _successor_of_content(message, held) or _imported(message, stored_key, position + 1, held)
+            successor = _successor_of_content(message, held) or _in_its_place(message, stored_key, position + 1, held)
             if not successor:
                 continue
             held.archive.database.write([held.redacted.adding([key], successor)], durable=False)
@@ -106,13 +106,20 @@ def _successor_of_content(message: Posted, held: Held) -> Successor | None:
     return None
 
 
-def _imported(message: Posted, stored_key: str, sequence: int, held: Held) -> Successor | None:
-    """An export has no hashes of what was redacted. So the first message that fits its place is taken for it."""
-    if is_redacted(stored_key) and not held.redacted.with_key(stored_key):
-        format, (entry,) = held.record.state.format, held.archive.entries(sequence, sequence)
-        with suppress(InvalidInput):
-            if may_have_been(read(format, entry.json), read(format, message.json)):
-                return Successor(stored_key, sequence)
+def _in_its_place(message: Posted, stored_key: str, sequence: int, held: Held) -> Successor | None:
+    """A caller may send the redacted message itself, under a new key.
+
+    And an export has no hashes of what was redacted, so after an import the first message that fits is taken for it.
+    """
+    if not is_redacted(stored_key):
+        return None
+    format, (entry,) = held.record.state.format, held.archive.entries(sequence, sequence)
+    is_imported = not held.redacted.with_key(stored_key)
+    with suppress(InvalidInput):
+        if message.json == entry.json or (
+            is_imported and may_have_been(read(format, entry.json), read(format, message.json))
+        ):
+            return Successor(stored_key, sequence)
     return None
 
 
