@@ -20,11 +20,12 @@ def client(sidecar):
 def run(sidecar):
     """Runs a command against the sidecar, in this process."""
 
-    def run(*arguments, exit_code=0, env=None):
+    def run(*arguments, exit_code=0, env=None, input=None):
         result = CliRunner().invoke(
             main,
             [*map(str, arguments), "--address", sidecar.address],
             env={"COLUMNS": "120"} | (env or {}),
+            input=input,
             catch_exceptions=False,
         )
         assert result.exit_code == exit_code, result.output

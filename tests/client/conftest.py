@@ -23,9 +23,11 @@ class Awaited:
         return (lambda *args, **kwargs: self._finish(attribute(*args, **kwargs))) if callable(attribute) else attribute
 
     def _finish(self, result):
-        if isinstance(result, dreamd.AsyncSession):
-            return Awaited(result, self._loop)
-        return self._iterate(result) if inspect.isasyncgen(result) else self._loop.run_until_complete(result)
+        if inspect.isasyncgen(result):
+            return self._iterate(result)
+        if inspect.isawaitable(result):
+            result = self._loop.run_until_complete(result)
+        return Awaited(result, self._loop) if isinstance(result, dreamd.AsyncSession) else result
 
     def _iterate(self, items):
         try:

@@ -44,7 +44,7 @@ class Snapshot(NamedTuple):
 def command(
     connection: Connection, session_id: str, number: int | None, watch: bool, prices: "Prices", as_json: bool
 ) -> None:
-    """Show a session's size, saving, checkpoints, branches and memory, or one of its calls."""
+    """Show a session's size, saving, pins, notes, checkpoints, branches and memory, or one of its calls."""
     if number and watch:
         raise click.UsageError("--call cannot go with --watch: a past call does not change")
     with connection.open() as client:

@@ -78,6 +78,12 @@ def branches_table(branches: Sequence[dreamd.Branch]) -> RenderableType:
     return Group(rows, *_earlier(len(branches) - _BRANCHES_SHOWN))
 
 
+def pins_and_notes(session: dreamd.SessionInfo) -> RenderableType:
+    pins = Text.assemble(("Pins: ", "bold"), one_line(", ".join(session.pins), PART_STYLES["pinned"]))
+    notes = [Text.assemble((f"{note.name}: ", "bold"), one_line(note.text)) for note in session.notes]
+    return Group(*([pins] if session.pins else []), *notes)
+
+
 def _earlier(hidden: int) -> list[Text]:
     return [Text(f"and {hidden:,} earlier; --json has them all", "dim")] if hidden > 0 else []
 
@@ -123,6 +129,8 @@ def session_page(
         parts += [saving_line(session.calls, totals), hint, ""]
     if session.last_error:
         parts += [Text.assemble(("Compaction is held up: ", "bold red"), one_line(session.last_error)), ""]
+    if session.pins or session.notes:
+        parts += [pins_and_notes(session), ""]
     if checkpoints:
         parts += [checkpoints_table(checkpoints, most_checkpoints), ""]
     if branches:
