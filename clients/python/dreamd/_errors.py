@@ -21,7 +21,7 @@ class NotFound(DreamdError):
 
 
 class AlreadyExists(DreamdError):
-    """An import would overwrite other messages."""
+    """An import would overwrite other messages, or a fork's id is taken."""
 
 
 class Conflict(DreamdError):
