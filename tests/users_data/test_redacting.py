@@ -38,7 +38,7 @@ def past_contexts(session):
 
 def all_that_is_shown(session):
     exported = [json.loads(line) for line in session.exported()]
-    states = [base64.b64decode(line["committed"]["merge_state"]) for line in exported if "committed" in line]
+    states = [base64.b64decode(line["committed"]["merge_state"] or "") for line in exported if "committed" in line]
     return str([session.context(), past_contexts(session), exported, states, session.found(SECRET)])
 
 

@@ -7,18 +7,13 @@ from collections.abc import Callable
 from msgspec import structs
 
 from dreamd_server import metrics
-from dreamd_server.compactor import setbacks
+from dreamd_server.compactor import setbacks, sources
 from dreamd_server.compactor.backoff import Backoff, Call, wait_seconds
-from dreamd_server.compactor.child import ChildFailed
 from dreamd_server.compactor.setbacks import log_fields
 from dreamd_server.compactor.shares import Shares
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
-from dreamd_server.core import outlines
-from dreamd_server.core.entry import Entry
 from dreamd_server.core.memory_text import Memory
-from dreamd_server.core.state import State
-from dreamd_server.errors import NotFound, Unavailable
-from dreamd_server.formats import DIALECTS
+from dreamd_server.errors import NotFound
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building
 from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Outage, Rejected, Source, Summarizer
@@ -131,13 +126,9 @@ class Compactor:
             return setbacks.after_fault(database, job, error)
 
     def _draft(self, job: Job, archive: StoredArchive, model: Summarizer) -> str:
-        record, segment = archive.record, job.segment
-        source = _source(job, record.state, _without_media_data(archive, segment.first_sequence, segment.last_sequence))
-        if before := segment.first_sequence - 1:
-            last_round = _without_media_data(archive, archive.entries(before, before)[0].place.round, before)
-            source = structs.replace(source, lead_in=_without_pins(last_round))
-        if committed := record.state.committed:
-            source = structs.replace(source, known_secrets=building.known_secrets(archive.merge_state(committed)))
+        source = sources.with_lead_in(sources.source_of(archive, job.segment, job.instructions), archive)
+        if previous := self._latest_merge_state(archive):
+            source = structs.replace(source, known_secrets=building.known_secrets(previous))
         job.summarizer = model.name
         job.notes = model.draft(source)
         job.state, job.failure, job.failures = JobState.BUILD, "", 0
@@ -148,13 +139,12 @@ class Compactor:
         segment, state = job.segment, archive.record.state
         if state.committed != segment.number - 1:  # a rebuild began as the job was claimed
             raise StaleRead
-        previous = archive.merge_state(state.committed) if state.committed else None
+        previous = self._latest_merge_state(archive)
         if previous is not None and not building.is_current(previous):
             self._sessions.of(job.tenant).rebuild(job.session_id, 1)  # which ends this lease
             return "deferred"
 
-        entries = _without_media_data(archive, segment.first_sequence, segment.last_sequence)
-        source = _source(job, state, entries)
+        source = sources.source_of(archive, segment, job.instructions)
         built = self._full_memory(job, previous, source, condenser) if job.crashes < _MOST_CRASHES else None
         if not built:
             earlier = archive.memory(state.committed) if state.committed else Memory()
@@ -171,38 +161,17 @@ class Compactor:
         log.info("checkpoint committed", **log_fields(job), **sizes, summarizer=job.summarizer)
         return "committed"
 
+    def _latest_merge_state(self, archive: StoredArchive) -> bytes | None:
+        return sources.merge_state(archive, archive.record.state.committed, self._sessions.tokenizer, self._offload)
+
     def _full_memory(self, job: Job, previous: bytes | None, source: Source, model: Condenser | None) -> Built | None:
         """None if this segment defeats the code, which another attempt would not change."""
         try:
             built = building.build(previous, source, job.notes, model, self._sessions.tokenizer, self._offload)
-        except (Outage, MustWait, Unavailable, ChildFailed, MemoryError):
+        except (Outage, MustWait, *sources.PASSING_FAULTS):
             raise
         except BaseException as error:
             job.failure = f"compaction failed: {described(error)}"
             return None
         job.failure = ""
         return built
-
-
-def _source(job: Job, state: State, entries: list[Entry]) -> Source:
-    segment, policy = job.segment, state.policy
-    return Source(
-        state.format,
-        segment.first_sequence,
-        segment.last_sequence,
-        _without_pins(entries),
-        lead_in=[],
-        memory_limit=policy.memory_limit(segment.covered_tokens, state.usage.pinned_tokens),
-        instructions=job.instructions,
-        number=segment.number,
-        window_tokens=policy.window,
-        carried_limit=policy.carried_limit,
-    )
-
-
-def _without_media_data(archive: StoredArchive, first: int, last: int) -> list[Entry]:
-    return outlines.for_reading(archive, first, last, DIALECTS[archive.record.state.format])
-
-
-def _without_pins(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if not entry.pin]

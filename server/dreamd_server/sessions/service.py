@@ -27,7 +27,7 @@ from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.redacting.screening import Screen
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
-from dreamd_server.store import jobs, packing, records
+from dreamd_server.store import jobs, packing, pruning, records
 from dreamd_server.store.database import Conflict, StaleRead, Statement
 from dreamd_server.store.records import DEFAULT_TENANT, Request
 from dreamd_server.tokens import Tokenizer
@@ -231,10 +231,11 @@ class Sessions:
     ) -> None:
         """Saves what a caller changed in a locked session."""
         record = held.record
-        record.updated_at, record.state.is_live = at or time.time(), True
+        more = pruning.requests(record, now := at or time.time())
+        record.updated_at, record.state.is_live = now, True
         if not record.key:
             self._cache.reserve(held)
-        more = [records.labelling(record)] if record.labels != labels_before else []
+        more += [records.labelling(record)] if record.labels != labels_before else []
         statements = chain(more, ledger.statements() if ledger else ())
         self._cache.save(held, statements, request=request if request and request.id else None)
 

@@ -187,7 +187,8 @@ class StoredArchive:
             self._met_damage(self.record.key, "checkpoint", number)
             return Memory()
 
-    def merge_state(self, number: int) -> bytes:
+    def merge_state(self, number: int) -> bytes | None:
+        """None if it was pruned."""
         try:
             return packing.unpack_merge_state(*self._blobs("merge_state", number))
         except packing.Corrupt:

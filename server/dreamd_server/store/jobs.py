@@ -8,8 +8,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from dreamd_server.core.archive import Segment
+from dreamd_server.core.memory_text import Memory
 from dreamd_server.memory.protocol import Built
-from dreamd_server.store import damage, packing
+from dreamd_server.store import damage, packing, pruning
 from dreamd_server.store.archive import StoredArchive, row_segment
 from dreamd_server.store.database import Conflict, Database, Row, Statement
 from dreamd_server.store.records import DEFAULT_TENANT
@@ -146,14 +147,14 @@ def _releasing(job: Job, delay_seconds: float) -> Statement:
 
 def committing(job: Job, built: Built, archive: StoredArchive) -> list[Statement]:
     row = (*job.fence, packing.pack_text(built.notes), job.summarizer, job.fallback, job.failure, built.tokens)
-    return [Statement("commit_job", [row], must_match=True), remembering(job.segment, built, archive)]
+    memory = remembering(job.segment, built.memory, built.merge_state, archive)
+    return [Statement("commit_job", [row], must_match=True), memory, pruning.merge_state_behind(job.segment, archive)]
 
 
-def remembering(segment: Segment, built: Built, archive: StoredArchive) -> Statement:
+def remembering(segment: Segment, memory: Memory, merge_state: bytes | None, archive: StoredArchive) -> Statement:
     """Stores a checkpoint's memory in place of any that it had."""
     run = archive.checkpoint_runs.holder(segment.number)
-    memory = (run, segment.number, *packing.pack_memory(built.memory, built.merge_state))
-    return Statement("insert_memory", [memory])
+    return Statement("insert_memory", [(run, segment.number, *packing.pack_memory(memory, merge_state))])
 
 
 def reopening(runs: Iterable[int], from_sequence: int) -> list[Statement]:

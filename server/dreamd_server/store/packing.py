@@ -125,16 +125,18 @@ def unpack_body(data: bytes) -> str:
     return json
 
 
-def pack_memory(memory: Memory, merge_state: bytes) -> tuple[bytes, bytes]:
+def pack_memory(memory: Memory, merge_state: bytes | None) -> tuple[bytes, bytes]:
     """The merge state has most of the memory's text again, so that is its dictionary."""
     plain = encode(memory)
     alone = zstandard.ZstdCompressor(_MEMORY_LEVEL, write_checksum=True)
     with_memory = zstandard.ZstdCompressor(_MEMORY_LEVEL, _dictionary(plain), write_checksum=True)
-    return alone.compress(plain), with_memory.compress(merge_state)
+    return alone.compress(plain), b"" if merge_state is None else with_memory.compress(merge_state)
 
 
-def unpack_merge_state(packed_memory: bytes, data: bytes) -> bytes:
-    return decompress(data, decompress(packed_memory))
+def unpack_merge_state(packed_memory: bytes, data: bytes) -> bytes | None:
+    """None if it was pruned."""
+    plain = decompress(packed_memory)
+    return decompress(data, plain) if data else None
 
 
 def _dictionary(data: bytes) -> zstandard.ZstdCompressionDict:

@@ -94,11 +94,12 @@ DELETE FROM dreamd_messages WHERE session_key = $1 AND sequence > $2;
 SELECT digest, last_sequence, coalesce(run, session_key) FROM dreamd_requests WHERE session_key = $1 AND id = $2;
 
 -- name: insert_request
-INSERT INTO dreamd_requests (session_key, id, digest, last_sequence, run) VALUES ($1, $2, $3, $4, $5);
+INSERT INTO dreamd_requests (session_key, id, digest, last_sequence, run, stored_at) VALUES ($1, $2, $3, $4, $5, $6);
 
 -- name: replace_request
-INSERT INTO dreamd_requests (session_key, id, digest, last_sequence, run) VALUES ($1, $2, $3, $4, $5)
-ON CONFLICT (session_key, id) DO UPDATE SET digest = excluded.digest, last_sequence = excluded.last_sequence, run = excluded.run;
+INSERT INTO dreamd_requests (session_key, id, digest, last_sequence, run, stored_at) VALUES ($1, $2, $3, $4, $5, $6)
+ON CONFLICT (session_key, id) DO UPDATE
+SET digest = excluded.digest, last_sequence = excluded.last_sequence, run = excluded.run, stored_at = excluded.stored_at;
 
 -- name: delete_requests
 DELETE FROM dreamd_requests WHERE session_key = $1;

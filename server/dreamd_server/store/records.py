@@ -169,7 +169,7 @@ def labelling(record: Record) -> Statement:
 
 def remembering_request(record: Record, request: Request) -> Statement:
     row = (record.key, request.id, request.digest, request.last_sequence, record.path.messages or None)
-    return Statement("replace_request" if request.was_looked_up else "insert_request", [row])
+    return Statement("replace_request" if request.was_looked_up else "insert_request", [(*row, int(record.updated_at))])
 
 
 def saving(record: Record, next_jobs: Span | None = None) -> Statement:

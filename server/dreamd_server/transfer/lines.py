@@ -84,7 +84,7 @@ class Committed(Struct):
     error: str  # why its notes are not the model's
     memory_tokens: Number
     memory: Memory
-    merge_state: bytes
+    merge_state: bytes | None  # null if it was pruned
     failure: str = ""  # why its memory is a plain one
     is_reopened: bool = False  # the memory stands until it has been built again
 

@@ -231,13 +231,14 @@ class Restoring(Staging):
                 0 <= carried.stored_in <= segment.number and 1 <= carried.sequence <= self._carried_through(segment)
             ):
                 raise InvalidInput(f"checkpoint {segment.number} carries something that the lines before it lack")
-        state, built = self._state, Built(done.memory, done.memory_tokens, done.merge_state, done.notes)
+        state, built = self._state, Built(done.memory, done.memory_tokens, b"", done.notes)
         statements = [
-            jobs.remembering(segment, built, self._archive),
+            jobs.remembering(segment, done.memory, done.merge_state, self._archive),
             jobs.restoring_commit(run, segment, created_at, done.at, built, done.summarizer, done.error, done.failure),
         ]
         state.committed_through = segment.last_sequence
-        if done.is_reopened or state.reopened_through or not is_current(done.merge_state):
+        is_outdated = done.merge_state is not None and not is_current(done.merge_state)
+        if done.is_reopened or state.reopened_through or is_outdated:
             state.reopened_through = segment.number
             return [*statements, *jobs.reopening([run], segment.last_sequence)]
         state.committed = segment.number

@@ -71,7 +71,7 @@ class Checkpoints:
             if each.is_committed:
                 gap = _GAP.format(sound.segment.last_sequence + 1 if sound else 1, segment.last_sequence)
                 stand_in = with_gap(memory_of(sound), gap, count)
-                statements.append(Statement("insert_memory", [(*name, *packing.pack_memory(stand_in, b""))]))
+                statements.append(Statement("insert_memory", [(*name, *packing.pack_memory(stand_in, None))]))
         return statements
 
     def untouched_on_log(self, most: int) -> int:

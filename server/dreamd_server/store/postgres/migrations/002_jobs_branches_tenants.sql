@@ -142,7 +142,7 @@ CREATE TABLE dreamd_calls (
 ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey,
   ADD digest bytea, ADD view_before bytea, ADD stored_at double precision;
 ALTER TABLE dreamd_checkpoints DROP CONSTRAINT dreamd_checkpoints_session_key_fkey, ADD ends_in bigint;
-ALTER TABLE dreamd_requests ADD run bigint;
+ALTER TABLE dreamd_requests ADD run bigint, ADD stored_at bigint;
 
 -- `Job` in store/jobs.py says what these mean.
 ALTER TABLE dreamd_checkpoints

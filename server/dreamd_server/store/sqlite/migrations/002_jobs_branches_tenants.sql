@@ -7,7 +7,7 @@ UPDATE sqlite_schema SET sql = replace(sql, ' REFERENCES dreamd_sessions', '')
 WHERE name IN ('dreamd_messages', 'dreamd_checkpoints');
 UPDATE sqlite_schema SET sql = replace(sql, 'body BLOB NOT NULL,', 'body BLOB NOT NULL, digest BLOB, view_before BLOB, stored_at REAL,')
 WHERE name = 'dreamd_messages';
-UPDATE sqlite_schema SET sql = replace(sql, 'last_sequence INTEGER NOT NULL,', 'last_sequence INTEGER NOT NULL, run INTEGER,')
+UPDATE sqlite_schema SET sql = replace(sql, 'last_sequence INTEGER NOT NULL,', 'last_sequence INTEGER NOT NULL, run INTEGER, stored_at INTEGER,')
 WHERE name = 'dreamd_requests';
 PRAGMA writable_schema = RESET;
 
