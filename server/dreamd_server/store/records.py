@@ -106,7 +106,7 @@ def labelled_ids(database: Database, tenant: str, after_id: str, labels: Mapping
 
 def log_length(database: Database, tenant: str, session_id: str) -> int | None:
     """None if there is no such session."""
-    record = find(database, tenant, session_id)
+    record = find_even_if_damaged(database, tenant, session_id)
     return record.state.log.last_sequence if record else None
 
 
