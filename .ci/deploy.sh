@@ -1,11 +1,12 @@
 #!/bin/sh
-# Puts the programs that tests/deploy needs in .venv/deploy-tools/bin, where the tests look first.
+# Puts the programs that tests/deploy and `make dist` need in .venv/deploy-tools/bin, where the tests look first.
 set -eu
 tools="$PWD/.venv/deploy-tools"
 
-if [ ! -x "$tools/bin/kube-apiserver" ]; then
+if [ ! -x "$tools/bin/helm" ]; then
+    rm -rf "$tools"  # it may be from before the list grew
     micromamba create --quiet --yes --prefix "$tools" --channel conda-forge \
-        kubernetes-server=1.34 kubernetes-client=1.34 etcd kustomize docker-compose
+        kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd kustomize docker-compose actionlint
 fi
 
 # Unpacked, not installed: installing the package would start a Prometheus service.

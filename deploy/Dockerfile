@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file deploy/Dockerfile --tag dreamd:0.1.0 .
+# From the repository's root: docker build --file deploy/Dockerfile --tag dreamd .
 
 # Any glibc image whose python3 is 3.11 or later and has venv.
 ARG BASE=python:3.11-slim-bookworm

@@ -3,7 +3,7 @@ name: dreamd
 
 services:
   dreamd:
-    image: dreamd:0.1.0
+    image: dreamd:0.2.0
     build:
       context: ..
       dockerfile: deploy/Dockerfile

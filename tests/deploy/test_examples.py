@@ -11,9 +11,10 @@ import pytest
 import dreamd
 from dreamd_server.formats import Format
 from tests import chat
-from tests.deploy.manifests import Pod
+from tests.deploy.manifests import Pod, built
 from tests.deploy.programs import fetch
 from tests.model_server import ModelServer, completion, failure
+from tests.ports import free_port
 from tests.postgres.servers import Postgres
 from tests.proxy.caller import Caller, done
 from tests.proxy.provider import Provider, reply_to
@@ -43,7 +44,7 @@ def model(shared_model):
 
 @pytest.fixture(scope="module")
 def pod(shared_model, tmp_path_factory):
-    with Pod("sqlite", agent_secret(shared_model), tmp_path_factory.mktemp("pod")) as running:
+    with Pod(built("examples/sqlite"), agent_secret(shared_model), tmp_path_factory.mktemp("pod")) as running:
         yield running.start()
 
 
@@ -57,7 +58,7 @@ def status_of(action, *arguments):
 def test_probes_and_metrics_answer_on_the_declared_port(pod):
     assert pod.probe(pod.sidecar, "startupProbe") == pod.probe(pod.sidecar, "livenessProbe") == "OK\n"
     assert "dreamd_store_up 1.0" in fetch(pod.url(pod.sidecar, "dreamd-ops") + "/metrics")
-    assert "--listen=127.0.0.1:50051" in pod.sidecar["args"]  # where every client looks by default
+    assert f"dreamd listening on {pod.address} " in pod.log(pod.sidecar)  # where every client looks by default
 
 
 def test_agent_recalls_what_was_compacted(pod, model, session_id):
@@ -103,7 +104,7 @@ def test_agent_refuses_bad_input(pod, model, path, body):
 
 
 def test_sqlite_pod_finishes_its_task_and_its_replacement_has_the_session(model, tmp_path):
-    with Pod("sqlite", agent_secret(model), tmp_path) as first, ThreadPoolExecutor() as threads:
+    with Pod(built("examples/sqlite"), agent_secret(model), tmp_path) as first, ThreadPoolExecutor() as threads:
         first.start()
         model.hold()
         answer = threads.submit(first.ask, "chat", "One.")
@@ -112,16 +113,16 @@ def test_sqlite_pod_finishes_its_task_and_its_replacement_has_the_session(model,
         model.release()
         assert answer.result() == "That is request 1."
         assert first.processes["agent"].wait() == 0
-    with Pod("sqlite", agent_secret(model), tmp_path) as second:
+    with Pod(built("examples/sqlite"), agent_secret(model), tmp_path) as second:
         assert second.start().ask("chat", "Two.") == "That is request 2."
 
 
 def test_postgres_pods_share_sessions_and_outlive_each_other_and_an_outage(model, tmp_path):
     with Postgres() as postgres:
         secrets = agent_secret(model) | {"dreamd": {"store": postgres.url(postgres.create_database())}}
-        with Pod("postgres", secrets, tmp_path) as staying:
+        with Pod(built("examples/postgres"), secrets, tmp_path) as staying:
             assert staying.start().ask("chat", "One.") == "That is request 1."
-            with Pod("postgres", secrets, tmp_path) as leaving:
+            with Pod(built("examples/postgres"), secrets, tmp_path) as leaving:
                 assert leaving.start().ask("chat", "Two.") == "That is request 2."
             assert staying.ask("chat", "Three.") == "That is request 3."
 
@@ -134,12 +135,30 @@ def test_postgres_pods_share_sessions_and_outlive_each_other_and_an_outage(model
             assert staying.ask("chat", "Four.") == "That is request 4."
 
 
+def test_example_serves_on_an_ipv6_pod_address(model, tmp_path):
+    with Pod(built("examples/sqlite"), agent_secret(model), tmp_path, address="::1") as pod:
+        assert pod.start().ask("chat", "One.") == "That is request 1."
+
+
+def test_config_map_can_move_the_listeners(tmp_path):
+    grpc, proxy = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    with Provider() as provider:
+        settings = {"DREAMD_LISTEN": grpc, "DREAMD_PROXY_LISTEN": proxy, "DREAMD_ANTHROPIC_UPSTREAM": provider.url}
+        with Pod(built("examples/sqlite"), {}, tmp_path, {"dreamd": settings}) as pod, dreamd.Client(grpc) as client:
+            pod.start_sidecar()
+            assert client.session("chat").append(chat.user("Hello.")).last_sequence == 1
+            assert Caller(proxy).call(Format.ANTHROPIC, [chat.user("Hello.")]).status == 200
+
+
 def test_sidecar_has_no_proxy_without_an_upstream(pod):
     assert "dreamd listening" in pod.log(pod.sidecar) and "proxy:" not in pod.log(pod.sidecar)
 
 
 def test_an_upstream_is_enough_for_a_proxy_on_loopback_and_sigterm_still_stops_the_sidecar(tmp_path):
-    with Provider() as provider, Pod("sqlite", {}, tmp_path, {"DREAMD_ANTHROPIC_UPSTREAM": provider.url}) as pod:
+    with (
+        Provider() as provider,
+        Pod(built("examples/sqlite"), {}, tmp_path, {"dreamd": {"DREAMD_ANTHROPIC_UPSTREAM": provider.url}}) as pod,
+    ):
         pod.start_sidecar()
         response = Caller(pod.proxy_address).call(Format.ANTHROPIC, [chat.user("Hello.")])
         assert (response.status, done(response)["outcome"]) == (200, "short")
@@ -163,7 +182,9 @@ def test_job_that_knows_nothing_of_dreamd_is_compacted(tmp_path):
     secrets = {"agent": {"AGENT_MODEL": "stand-in", "OPENAI_API_KEY": "stand-in-key"}, "dreamd": {"store": "store.db"}}
     with (
         Provider() as provider,
-        Pod("proxy", secrets, tmp_path, {"DREAMD_OPENAI_UPSTREAM": f"{provider.url}/v1"}) as pod,
+        Pod(
+            built("examples/proxy"), secrets, tmp_path, {"dreamd": {"DREAMD_OPENAI_UPSTREAM": f"{provider.url}/v1"}}
+        ) as pod,
     ):
         provider.script = read_every_topic
         assert pod.start().processes["agent"].wait() == 0, pod.log(pod.agent)

@@ -5,12 +5,14 @@ import json
 import os
 import secrets
 import subprocess
+from functools import partial
 
 import pytest
 import trustme
 import yaml
 
 from dreamd_server.cli import serve
+from tests.deploy.charts import CHART, EVERY_SHARED_VALUE, EVERY_SIDECAR_VALUE, shared, with_sidecar
 from tests.deploy.manifests import KUBERNETES, built, workloads
 from tests.deploy.programs import DEPLOY, attempt, program, run, running
 from tests.ports import free_port
@@ -20,7 +22,7 @@ NAMESPACE = "dreamd-example"
 
 
 @pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
+def kubeconfig(tmp_path_factory):
     folder, token, authority = tmp_path_factory.mktemp("cluster"), secrets.token_hex(), trustme.CA()
     certificate, key, ca = folder / "server.pem", folder / "key.pem", folder / "ca.pem"
     issued = authority.issue_cert("127.0.0.1")
@@ -28,7 +30,6 @@ def kubectl(tmp_path_factory):
     issued.private_key_pem.write_to_path(key)
     authority.cert_pem.write_to_path(ca)
     (folder / "tokens").write_text(f"{token},test,test,system:masters\n")
-    (folder / "kubeconfig").touch()
     port, *etcd_ports = (free_port() for _ in range(3))
     clients, peers = (f"http://127.0.0.1:{number}" for number in etcd_ports)
     etcd = [
@@ -44,11 +45,15 @@ def kubectl(tmp_path_factory):
         *("--service-account-issuer=test", "--service-cluster-ip-range=10.0.0.0/24"),
         *("--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"),
     ]
-    flags = [f"--server=https://127.0.0.1:{port}", f"--token={token}", f"--certificate-authority={ca}"]
-    flags += [f"--kubeconfig={folder}/kubeconfig", f"--cache-dir={folder}/cache"]
-
-    def kubectl(*arguments, objects=()):
-        return attempt("kubectl", *flags, *arguments, input=yaml.safe_dump_all(objects))
+    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": str(ca)}
+    config = {
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    (path := folder / "kubeconfig").write_text(yaml.safe_dump(config))
+    kubectl = partial(call, "kubectl", path)
 
     with (
         running(etcd, folder / "etcd.log", lambda: True),
@@ -56,7 +61,17 @@ def kubectl(tmp_path_factory):
     ):
         namespaces = [found for found in built(EXAMPLES[0]) if found["kind"] == "Namespace"]
         assert kubectl("apply", "--filename=-", objects=namespaces).returncode == 0
-        yield kubectl
+        yield path
+
+
+def call(name, kubeconfig, *arguments, objects=()):
+    alone = {"KUBECONFIG": str(kubeconfig), "HOME": str(kubeconfig.parent)}
+    return attempt(name, *arguments, input=yaml.safe_dump_all(objects), env=alone)
+
+
+@pytest.fixture
+def kubectl(kubeconfig):
+    return partial(call, "kubectl", kubeconfig)
 
 
 def complaints(kubectl, objects):
@@ -79,6 +94,43 @@ def test_the_server_notices_a_broken_sidecar(kubectl, fault, complaint):
     (workload,) = copy.deepcopy(workloads(built(EXAMPLES[0])))
     workload["spec"]["template"]["spec"]["initContainers"][0].update(fault)
     assert complaint in complaints(kubectl, [workload])
+
+
+@pytest.mark.parametrize(
+    ("shape", "values"),
+    [
+        (shared, {}),
+        (shared, EVERY_SHARED_VALUE),
+        (shared, {"shared": {"callers": [], "scrapers": [], "drainSeconds": 0}}),
+        (with_sidecar, {}),
+        (with_sidecar, EVERY_SIDECAR_VALUE),
+    ],
+    ids=["shared", "shared-with-all", "shared-closed", "sidecar", "sidecar-with-all"],
+)
+def test_chart_is_accepted_under_the_restricted_standard(kubectl, shape, values):
+    objects = [found | {"metadata": found["metadata"] | {"namespace": NAMESPACE}} for found in shape(**values)]
+    assert complaints(kubectl, objects) == ""
+
+
+def test_helm_installs_upgrades_rolls_back_and_removes_the_shared_shape(kubeconfig, kubectl):
+    def helm(*arguments):
+        done = call("helm", kubeconfig, f"--namespace={NAMESPACE}", *arguments)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout
+
+    def installed():
+        kinds = "deployments,services,poddisruptionbudgets,networkpolicies"
+        found = json.loads(kubectl("get", kinds, f"--namespace={NAMESPACE}", "--output=json").stdout)["items"]
+        return {each["kind"]: each["spec"] for each in found}
+
+    assert f"DREAMD_ADDRESS=dreamd.{NAMESPACE}.svc:50051" in helm("install", "dreamd", CHART)
+    assert installed().keys() == {"Deployment", "Service", "PodDisruptionBudget", "NetworkPolicy"}
+    helm("upgrade", "dreamd", CHART, "--set=ports.grpc=6000")
+    assert installed()["Service"]["ports"][0]["port"] == 6000
+    helm("rollback", "dreamd")
+    assert installed()["Service"]["ports"][0]["port"] == 50051
+    helm("uninstall", "dreamd")
+    assert not installed()
 
 
 def own_workload(kind, name, labels):

@@ -1,3 +1,4 @@
+# Made from the chart by deploy/helm/component.sh.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,35 +11,34 @@ spec:
     spec:
       initContainers:
         - name: dreamd
-          image: dreamd:0.1.0
-          restartPolicy: Always  # a native sidecar: it starts before the agent and stops after it
-          # The proxy listens only if it has an upstream.
+          image: "dreamd:0.2.0"
           command:
             - sh
-            - -c
+            - -ec
             - |
+              host=127.0.0.1  # only this pod can reach it
+              export DREAMD_LISTEN="${DREAMD_LISTEN:-$host:50051}"
               if [ -n "$DREAMD_OPENAI_UPSTREAM$DREAMD_ANTHROPIC_UPSTREAM" ]; then
-                export DREAMD_PROXY_LISTEN="${DREAMD_PROXY_LISTEN:-127.0.0.1:8787}"
+                export DREAMD_PROXY_LISTEN="${DREAMD_PROXY_LISTEN:-$host:8787}"
               fi
               exec "$0" "$@"
             - dreamd
-          # Only the pod can reach gRPC and the proxy. Probes and scrapes dial the pod's address.
-          args: [serve, --listen=127.0.0.1:50051, --ops-listen=$(POD_IP):9464]
+          # Probes and scrapes dial the pod's address. IPv6 needs the brackets, and IPv4 may have them.
+          args: [serve, "--ops-listen=[$(POD_IP)]:9464"]
           ports:
             - {name: dreamd-ops, containerPort: 9464}
           envFrom:
-            - configMapRef: {name: dreamd, optional: true}
+            - configMapRef: {name: "dreamd", optional: true}
           env:
             - name: POD_IP
               valueFrom:
                 fieldRef: {fieldPath: status.podIP}
             - name: DREAMD_STORE  # required, so that no pod starts on a store that dies with it
               valueFrom:
-                secretKeyRef: {name: dreamd, key: store}
+                secretKeyRef: {name: "dreamd", key: store}
             - name: OPENAI_API_KEY
               valueFrom:
-                secretKeyRef: {name: dreamd, key: model-key, optional: true}
-          # No readiness probe: all replicas share the store, so its outage would take them all out of the Service.
+                secretKeyRef: {name: "dreamd", key: model-key, optional: true}
           startupProbe:
             httpGet: {path: /readyz, port: dreamd-ops}
             periodSeconds: 1
@@ -49,20 +49,27 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          # No CPU limit: throttling would stall appends whenever a checkpoint is being built.
           resources:
-            requests: {cpu: 100m, memory: 384Mi}
-            limits: {memory: 1Gi}
+            limits:
+              memory: 1Gi
+            requests:
+              cpu: 100m
+              memory: 384Mi
           securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+            runAsGroup: 10001
             runAsNonRoot: true
             runAsUser: 10001
-            runAsGroup: 10001
-            readOnlyRootFilesystem: true
-            allowPrivilegeEscalation: false
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
+            seccompProfile:
+              type: RuntimeDefault
           volumeMounts:
             - {name: dreamd-tmp, mountPath: /tmp}
+          # A native sidecar starts before the agent and stops after it. It has no readiness probe, which would gate the pod.
+          restartPolicy: Always
       volumes:
         - name: dreamd-tmp
           emptyDir: {}

@@ -9,7 +9,7 @@ spec:
       terminationGracePeriodSeconds: 120  # the agent finishes its tasks, and then the sidecar stops
       containers:
         - name: agent
-          image: dreamd:0.1.0  # it has the client and the OpenAI SDK, so the example needs no second image
+          image: dreamd:0.2.0  # it has the client and the OpenAI SDK, so the example needs no second image
           command: [python, /agent/agent.py, --host=$(POD_IP), --port=8080]
           ports:
             - {name: http, containerPort: 8080}

@@ -7,4 +7,4 @@ components:
   - ../agent
   - ../../sidecar
 images:
-  - {name: dreamd, newName: dreamd, newTag: 0.1.0}  # where you pushed the image
+  - {name: dreamd, newName: dreamd, newTag: 0.2.0}  # where you pushed the image

@@ -15,7 +15,7 @@ spec:
       automountServiceAccountToken: false
       containers:
         - name: agent
-          image: dreamd:0.1.0  # it has the OpenAI SDK, so the example needs no second image
+          image: dreamd:0.2.0  # it has the OpenAI SDK, so the example needs no second image
           command: [python, /agent/reader.py, "In what order does Python look up an attribute?"]
           envFrom:
             - secretRef: {name: agent}  # AGENT_MODEL and OPENAI_API_KEY

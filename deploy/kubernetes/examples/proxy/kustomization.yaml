@@ -13,4 +13,4 @@ configMapGenerator:
   - name: dreamd
     literals: [DREAMD_OPENAI_UPSTREAM=https://api.openai.com/v1]  # the base URL that the agent had
 images:
-  - {name: dreamd, newName: dreamd, newTag: 0.1.0}  # where you pushed the image
+  - {name: dreamd, newName: dreamd, newTag: 0.2.0}  # where you pushed the image

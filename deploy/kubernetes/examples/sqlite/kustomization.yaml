@@ -10,4 +10,4 @@ patches:
   - path: store.yaml
     target: {kind: StatefulSet, name: agent}
 images:
-  - {name: dreamd, newName: dreamd, newTag: 0.1.0}  # where you pushed the image
+  - {name: dreamd, newName: dreamd, newTag: 0.2.0}  # where you pushed the image
