@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+HELM ?= $(firstword $(wildcard .venv/deploy-tools/bin/helm) helm)
+DIST ?= dist
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: install install-ci demo run test test-agents lint bench proto lock
+.PHONY: install install-ci demo run test test-agents lint bench proto lock version dist
 
 install: .venv/installed
 install-ci: .venv/installed-ci
@@ -44,6 +46,7 @@ lint: install-ci
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python .ci/version.py
 	$(BIN)/buf lint protos
 	$(BIN)/buf format --diff --exit-code protos
 
@@ -68,3 +71,19 @@ lock:
 	$(COMPILE) --extra postgres --group test --group ci -o requirements/ci.txt
 	$(COMPILE) --group test -c requirements/ci.txt -o requirements/test.txt
 	$(COMPILE) --extra postgres -c requirements/ci.txt -o requirements/runtime.txt
+
+version:
+	$(PYTHON) .ci/version.py --write
+
+clients/typescript/node_modules/.package-lock.json: clients/typescript/package-lock.json
+	cd clients/typescript && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+
+# The server's wheel is built from its sdist, which shows that the sdist is whole.
+dist: clients/typescript/node_modules/.package-lock.json | install-ci
+	$(BIN)/python .ci/version.py
+	mkdir -p "$(DIST)"
+	rm -f "$(DIST)"/dreamd[-_]*.whl "$(DIST)"/dreamd[-_]*gz
+	$(BIN)/python -m build --quiet --installer uv --outdir "$(DIST)" .
+	$(BIN)/python -m build --quiet --installer uv --outdir "$(DIST)" --wheel clients/python
+	out=$$(cd "$(DIST)" && pwd) && cd clients/typescript && rm -rf dist && npm pack --silent --pack-destination "$$out"
+	$(HELM) package deploy/helm/dreamd --destination "$(DIST)"

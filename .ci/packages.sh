@@ -1,19 +1,24 @@
 #!/usr/bin/env bash
-# Installs the server from its sdist and the client beside it, and runs both outside the checkout.
+# Builds the packages, installs the server and the client beside it, and runs both outside the checkout.
+# Run it after .ci/deploy.sh, for Helm.
 set -euo pipefail
 root=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
-.venv/bin/python -m build --installer uv --outdir "$work" . >/dev/null 2>&1
-.venv/bin/python -m build --installer uv --outdir "$work" --wheel clients/python >/dev/null 2>&1
+make --silent dist DIST="$work"
 cd "$work"
+"$root/.venv/deploy-tools/bin/helm" lint --strict --quiet dreamd-[0-9]*.tgz
 uv="$root/.venv/bin/uv --quiet"
 $uv venv --python "$root/.venv/bin/python"
 $uv pip install --constraints "$root/requirements/ci.txt" dreamd_server-*.whl dreamd_client-*.whl
 $uv pip uninstall dreamd-client
 .venv/bin/python -c "import dreamd"
-DREAMD_TOKENIZER=estimate .venv/bin/dreamd demo --fast | grep -c session.compression.1
+.venv/bin/python "$root/.ci/first_run.py" "$work/.venv/bin/dreamd"
+
+# From a git URL, which has only what was committed.
+$uv pip install --no-deps --reinstall "git+file://$root@$(git -C "$root" rev-parse HEAD)"
+.venv/bin/python "$root/.ci/first_run.py" "$work/.venv/bin/dreamd"
 
 # The client alone, on the oldest libraries that it declares.
 $uv venv --python "$root/.venv/bin/python" oldest
