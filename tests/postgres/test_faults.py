@@ -5,9 +5,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from dreamd_server.errors import Exhausted, Unavailable
+from dreamd_server.errors import Damaged, Exhausted, Unavailable
 from dreamd_server.store import records
 from dreamd_server.store.database import Conflict
+from dreamd_server.transfer.exporting import export
 from tests import chat
 from tests.looking import context_of
 from tests.postgres.relay import Relay
@@ -151,6 +152,18 @@ def test_a_conflict_puts_no_value_in_the_databases_log(postgres, name, url, open
         pod.database.write([records.saving(old), records.labelling(old)])
     assert "another dreamd wrote first" in postgres.log
     assert "private words" not in postgres.log
+
+
+def test_a_flipped_bit_is_named_and_exported_as_a_remark(postgres, name, open_store):
+    Pod(open_store(postgres.url(name))).append("a", [chat.user("Pay 100."), chat.answer("Paid.")])
+    postgres.sql(
+        "UPDATE dreamd_messages SET body = set_bit(body, 160, 1 - get_bit(body, 160)) WHERE sequence = 2", name
+    )
+    pod = Pod(open_store(postgres.url(name)))
+    with pytest.raises(Damaged, match="message 2 of session 'a'"):
+        context_of(pod.sessions, "a")
+    _, first, second, *_ = export(pod.database, "default", "a")
+    assert (first.damaged, second.damaged, "was damaged" in second.json) == (False, True, True)
 
 
 def test_no_pod_serves_what_a_restore_took_back(postgres, name, open_store):

@@ -5,8 +5,8 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,7 +20,7 @@ from msgspec import Struct
 from dreamd_server.errors import CannotStart, Damaged, Exhausted, Unavailable
 from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
-from dreamd_server.store.sqlite import room, schema
+from dreamd_server.store.sqlite import free_pages, room, schema
 from dreamd_server.store.sqlite.reserve import Reserve
 
 # Looking for one value as text first spares most rows the parsing.
@@ -43,8 +43,6 @@ _WAL_PAGES = 400  # then it starts over; overwriting it syncs twice as fast as g
 _WAL_BYTES_KEPT = 8 * MIB
 _MEASURE_SECONDS = 1
 _MOST_PAGES = 2**32 - 2
-_FILLER = "dreamd_filler"
-_PAGES_FILLED_AT_ONCE = 64
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -145,32 +143,17 @@ class SqliteDatabase:
             self._readers.put(reader)
 
     def _overwrite_free_pages(self) -> bool:
-        """Fills a few of them with zeros, if `_delete_without_overwriting` has left any. False if it has not."""
-        writer = self._writer
+        """False if none needs it."""
         with self._writing:
-            if not writer.table_exists("main", _FILLER):
-                return False
-            self._limit_size(room.UNLIMITED)
-            self._measure_at = 0
-            if pages := min(writer.pragma("freelist_count"), _PAGES_FILLED_AT_ONCE):
-                with writer:
-                    rows = [(writer.pragma("page_size") - 100,)] * max(pages // 2, 1)  # a page each, and their parents
-                    writer.executemany(f"INSERT INTO {_FILLER} VALUES (zeroblob(?))", rows)
-            else:
-                with self._leaving_free_pages():
-                    writer.execute(f"DROP TABLE {_FILLER}")
-            return True
-
-    @contextmanager
-    def _leaving_free_pages(self) -> Iterator[None]:
-        self._writer.pragma("secure_delete", "FAST")
-        try:
-            yield
-        finally:
-            self._writer.pragma("secure_delete", True)
+            if is_needed := free_pages.may_hold_data(self._writer):
+                self._limit_size(room.UNLIMITED)
+                self._measure_at = 0
+                with self._reserve_lent():
+                    free_pages.overwrite_some(self._writer)
+            return is_needed
 
     def _empty_wal(self) -> None:
-        with self._writing:
+        with self._writing, self._reserve_lent():
             self._writer.set_busy_timeout(_SCRUB_TURN_MILLISECONDS)
             try:
                 self._writer.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_TRUNCATE)
@@ -180,7 +163,7 @@ class SqliteDatabase:
     def _commit(self, writes: list[_Write], has_made_room: bool = False) -> None:
         try:
             if time.monotonic() >= self._measure_at:
-                if self._reserve:
+                if self._reserve and not has_made_room:
                     self._reserve.refill()
                 self._limit_size(self._capacity())
             outcomes = self._transact(writes)
@@ -193,10 +176,14 @@ class SqliteDatabase:
             elif has_made_room:
                 writes[0].outcome = _translated(apsw.FullError())
             else:
-                self._commit_with_room(writes[0])
+                with self._reserve_lent(room.deletes(writes[0].statements)):  # a quota does not show as a full volume
+                    self._commit_with_room(writes[0])
         else:
             for write, outcome in zip(writes, outcomes, strict=True):
                 write.outcome = outcome
+
+    def _reserve_lent(self, even_with_room: bool = False) -> AbstractContextManager[None]:
+        return self._reserve.lent(even_with_room) if self._reserve else nullcontext()
 
     def _is_out_of_room(self, error: Exception) -> bool:
         """SQLite reports a quota or a file size limit as a failed write."""
@@ -205,20 +192,18 @@ class SqliteDatabase:
         return isinstance(error, apsw.FullError)
 
     def _commit_with_room(self, write: _Write) -> None:
-        if is_a_delete := self._reserve and room.deletes(write.statements):
-            self._reserve.release()
         with suppress(apsw.Error):
             self._writer.wal_checkpoint()  # the next write then starts the WAL over, in the space that it has
         with suppress(apsw.Error):
             self._limit_size(self._capacity() if room.grows(write.statements) else room.UNLIMITED)
         self._commit([write], has_made_room=True)
-        if is_a_delete and isinstance(write.outcome, Exhausted):
+        if self._reserve and room.deletes(write.statements) and isinstance(write.outcome, Exhausted):
             self._delete_without_overwriting(write)
         self._measure_at = 0
 
     def _delete_without_overwriting(self, write: _Write) -> None:
-        """Overwriting a row takes its size in the WAL. This leaves that to `scrub`, which does a little at a time."""
-        with suppress(apsw.Error), self._leaving_free_pages():
+        """That is left to `scrub`."""
+        with suppress(apsw.Error), free_pages.left_as_they_are(self._writer):
             self._commit([marked := _Write([*write.statements, Statement("add_filler", [()])], write.durable)], True)
             write.outcome = marked.outcome
 
@@ -314,10 +299,10 @@ def open_file(path: Path) -> SqliteDatabase:
             try:
                 writer, readers = _connected(path, held)
             except (apsw.FullError, apsw.IOError, apsw.CantOpenError):
-                reserve.release()
-                writer, readers = _connected(path, held)
+                with reserve.lent(even_with_room=True):
+                    writer, readers = _connected(path, held)
             reserve.refill()
-            last.callback(reserve.refill, leaves_room=False)  # with the room that the WAL had
+            last.callback(reserve.refill)  # with the room that the WAL had
         except filelock.Timeout:
             raise CannotStart(f"the store {path} is in use by another dreamd") from None
         except (apsw.Error, OSError) as error:

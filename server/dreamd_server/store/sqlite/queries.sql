@@ -9,5 +9,5 @@ WHERE (session_key, number) IN (
 SELECT page_count * page_size FROM pragma_page_count, pragma_page_size;
 
 -- name: add_filler
--- This table exists while free pages may still hold deleted bytes.
+-- free_pages.py explains this table.
 CREATE TABLE IF NOT EXISTS dreamd_filler (zeros BLOB);

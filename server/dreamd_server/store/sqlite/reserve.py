@@ -2,10 +2,12 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dreamd_server.limits import KIB, MIB
+from dreamd_server.store.sqlite import room
 
 _MOST_BYTES = 2 * MIB  # a WAL of the usual length, and its index
 _PIECE_BYTES = 32 * KIB
@@ -18,20 +20,24 @@ class Reserve:
         self._path = Path(f"{store}.reserve")
         self._is_whole = False
 
-    def release(self) -> None:
-        self._is_whole = False
-        with suppress(OSError):
-            self._path.unlink()
+    @contextmanager
+    def lent(self, even_with_room: bool = False) -> Iterator[None]:
+        """Frees it if the volume is full. What the WAL has not taken is then held again, before another program can."""
+        if even_with_room or room.is_used_up(self._path.parent):
+            self._is_whole = False
+            with suppress(OSError):
+                self._path.unlink()
+        try:
+            yield
+        finally:
+            self.refill()
 
-    def refill(self, leaves_room: bool = True) -> None:
-        """Unless it `leaves_room` for the store's own writes, it takes whatever there is."""
+    def refill(self) -> None:
+        """As far as there is room."""
         if self._is_whole:
             return
         with suppress(OSError):
-            disk = shutil.disk_usage(self._path.parent)
-            size = min(_MOST_BYTES, disk.total // 16)
-            if leaves_room and disk.free < 2 * size:
-                return
+            size = min(_MOST_BYTES, shutil.disk_usage(self._path.parent).total // 16)
             with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0) as file:
                 while file.tell() < size:
                     file.write(os.urandom(_PIECE_BYTES))  # some file systems store zeros in no space
