@@ -111,9 +111,11 @@ def test_a_sidecar_starts_reads_and_deletes_on_a_volume_with_no_room_at_all(smal
     kept = {f"s{number}": noise() for number in range(3)}
     for session_id, messages in kept.items():
         sidecar.append(session_id, messages)
-    for number in range(2):  # the second time, the reserve must have been taken back
-        sidecar.append(f"large{number}", noise(1_500_000), policy={"max_context_tokens": 10**6})
     for number in range(2):
+        sidecar.append(f"large{number}", noise(1_500_000), policy={"max_context_tokens": 10**6})
+    sidecar.await_index()
+    sidecar.call("DeleteSession", "none")  # moves those from the WAL to the file, which the reserve is too small for
+    for number in range(2):  # the second time, the reserve must have been taken back
         getattr(sidecar.process, ending)()
         sidecar.process.communicate()
         take_all_space(small_disk / f"other{number}")
