@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import subprocess
+from dataclasses import fields
 
 import pytest
 
+from dreamd_server.settings import Settings
 from tests.deploy.charts import CHART, EVERY_SHARED_VALUE, shared, with_sidecar
-from tests.deploy.manifests import KUBERNETES, Pod, built
+from tests.deploy.manifests import KUBERNETES, Pod, built, workloads
 from tests.deploy.programs import DEPLOY, program, run
 
 
@@ -29,9 +32,28 @@ def test_component_is_made_from_the_chart():
     assert component() == (KUBERNETES / "sidecar/sidecar.yaml").read_text(), stale
 
 
-def test_component_can_be_made_with_other_values():
-    made = component("--set", "dreamd.ports.ops=9500")
-    assert "9464" not in made and "containerPort: 9500" in made
+def test_component_can_be_made_with_other_values(tmp_path):
+    shutil.copytree(KUBERNETES, tmp_path, dirs_exist_ok=True)
+    made = component("--set=dreamd.ports.ops=9500", "--set=dreamd.privateCA.configMap=authority")
+    (tmp_path / "sidecar/sidecar.yaml").write_text(made)
+    run("kustomize", "edit", "set", "image", "dreamd=registry.example/dreamd:1", cwd=tmp_path / "examples/sqlite")
+
+    pod = workloads(built(tmp_path / "examples/sqlite"))[0]["spec"]["template"]["spec"]
+
+    (sidecar,) = pod["initContainers"]
+    assert (sidecar["image"], sidecar["ports"][0]["containerPort"]) == ("registry.example/dreamd:1", 9500)
+    assert "9464" not in made and "dreamd-ca" in [volume["name"] for volume in pod["volumes"]]
+
+
+def test_components_config_map_gives_every_setting_but_the_two_that_the_manual_names(tmp_path):
+    given = {f"DREAMD_{field.name.upper()}": "given" for field in fields(Settings)}
+    pod = Pod(built("examples/postgres"), {"dreamd": {"store": "url"}}, tmp_path, {"dreamd": given})
+    *script, _ = pod.sidecar["command"]
+
+    printed = subprocess.check_output([*script, "env"], env=pod.environment(pod.sidecar), text=True).splitlines()
+
+    flags = {f"DREAMD_{flag[2:].partition('=')[0].replace('-', '_').upper()}" for flag in pod.sidecar["args"][1:]}
+    assert flags | {name for name in given if f"{name}=given" not in printed} == {"DREAMD_STORE", "DREAMD_OPS_LISTEN"}
 
 
 def test_sidecar_shape_adds_no_object_and_cannot_make_its_pod_unready():

@@ -76,6 +76,25 @@ def test_sidecar_on_ipv6_and_other_ports_trusts_a_private_authority_beside_the_p
     assert model.received[0].headers["Authorization"] == "Bearer key"
 
 
+def test_sidecar_takes_a_sqlite_volume_a_variable_from_a_secret_and_a_mounted_file(model, tmp_path):
+    objects = with_sidecar(
+        sidecar={"sqliteVolume": "sessions"},
+        settings={"DREAMD_MODEL": "m", "OPENAI_BASE_URL": model.url, "DREAMD_MODEL_PROMPT_FILE": "/prompt/text"},
+        env=[{"name": "DREAMD_TOKEN", "valueFrom": {"secretKeyRef": {"name": "own", "key": "token"}}}],
+        volumes=[{"name": "prompt", "configMap": {"name": "prompt"}}],
+        volumeMounts=[{"name": "prompt", "mountPath": "/prompt"}],
+    )
+    with Pod(objects, {"own": {"token": "t"}}, tmp_path, {"prompt": {"text": "Write our own notes."}}) as pod:
+        pod.start_sidecar()
+        with dreamd.Client(pod.address, token="t") as client:
+            client.session("chat").append(*chat.task("first", 2_000), *chat.task("second", 100))
+            client.session("chat").compact()
+        with dreamd.Client(pod.address) as stranger, pytest.raises(dreamd.DreamdError, match="token"):
+            stranger.session("chat").context()
+    assert "Write our own notes." in model.prompts[0]
+    assert (tmp_path / "sessions/dreamd.db").exists()
+
+
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
 def test_shared_pod_keeps_tenants_apart_and_follows_the_secret(store, tmp_path, address):
     def session_ids(token):
