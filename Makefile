@@ -68,9 +68,9 @@ proto: .venv/protoc/ready
 	$(BIN)/python -m tests.polyglot.recall_definitions
 
 lock:
-	$(COMPILE) --extra postgres --group test --group ci -o requirements/ci.txt
+	$(COMPILE) --all-extras --group test --group ci -o requirements/ci.txt
 	$(COMPILE) --group test -c requirements/ci.txt -o requirements/test.txt
-	$(COMPILE) --extra postgres -c requirements/ci.txt -o requirements/runtime.txt
+	$(COMPILE) --all-extras -c requirements/ci.txt -o requirements/runtime.txt
 
 version:
 	$(PYTHON) .ci/version.py --write
