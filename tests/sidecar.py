@@ -22,7 +22,9 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def clean_environment(**more):
-    return {name: value for name, value in os.environ.items() if not name.startswith(("DREAMD_", "OPENAI_"))} | more
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(("DREAMD_", "OPENAI_", "OTEL_"))
+    } | more
 
 
 def eventually(condition, seconds=60):

@@ -4,12 +4,14 @@ import pty
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
 import pytest
+import structlog
 
-from dreamd_server.logs import described
+from dreamd_server.logs import FloodGate, described
 from tests import chat
 from tests.model_server import ModelServer, failure, notes
 from tests.sidecar import eventually
@@ -79,3 +81,21 @@ def test_manual_lists_every_event():
     manual = (ROOT / "docs/monitoring.md").read_text()
     assert events
     assert not [event for event in events if f"`{event}`" not in manual]
+
+
+def test_a_flood_thins_to_a_line_a_second_that_tells_what_was_dropped_and_erasures_are_never_dropped():
+    now = 0
+    gate = FloodGate(lambda: now)
+
+    def passing(count, **line):
+        passed = []
+        for number in range(count):
+            with suppress(structlog.DropEvent):
+                passed.append(gate(None, "info", line | {"session_id": str(number)}))
+        return passed
+
+    assert len(passing(1_000, event="request refused", tenant="loud")) == 100
+    assert len(passing(5, event="request refused", tenant="quiet")) == 5
+    now = 2
+    assert [line.get("dropped") for line in passing(9, event="request refused", tenant="loud")] == [900, None]
+    assert len(passing(1_000, event="data erased")) == 1_000

@@ -8,6 +8,14 @@ class Refusal(Exception):
 class InvalidInput(Refusal):
     """Malformed, or past a size limit."""
 
+    def said_of(self, subject: str) -> "InvalidInput":
+        """For a text such as "has no role", which lacks its subject."""
+        return (OverLimit if isinstance(self, OverLimit) else InvalidInput)(f"{subject} {self}")
+
+
+class OverLimit(InvalidInput):
+    """Past one of the stated limits."""
+
 
 class Unauthenticated(Refusal):
     """The caller's token is missing, wrong, or was withdrawn during the call."""
@@ -31,6 +39,10 @@ class WrongState(Refusal):
 
 class Exhausted(Refusal):
     """The store is full, or too much is going on at once."""
+
+
+class Busy(Exhausted):
+    """Too much is going on at once."""
 
 
 class Unavailable(Refusal):

@@ -4,7 +4,9 @@ import logging
 import os
 import sys
 import threading
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +17,9 @@ from dreamd_server.errors import Refusal
 log: structlog.typing.FilteringBoundLogger = structlog.get_logger()
 
 _PLACE = "dreamd_place"
+_BURST_LINES, _LINES_A_SECOND = 100, 1
+_KIND = ("event", "cause", "method", "tenant")  # fields whose values no caller can make up
+_NEVER_DROPPED = ("checkpoint committed", "data erased", "sessions expired")  # the record of what changed in the store
 
 
 class _Stderr:
@@ -27,6 +32,29 @@ class _Stderr:
     debug = warning = error = info
 
 
+class FloodGate:
+    """Lets a burst of each kind of line through, and then a trickle. A line says how many were `dropped` before it."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._kinds: dict[tuple[object, ...], tuple[float, float, int]] = {}  # lines to spare, as of when, and dropped
+        self._lock = threading.Lock()
+
+    def __call__(self, _: object, __: str, line: structlog.typing.EventDict) -> structlog.typing.EventDict:
+        if line["event"] in _NEVER_DROPPED:
+            return line
+        kind = tuple(map(line.get, _KIND))
+        with self._lock:
+            now = self._clock()
+            spare, since, dropped = self._kinds.get(kind, (_BURST_LINES, now, 0))
+            spare = min(spare + (now - since) * _LINES_A_SECOND, _BURST_LINES)
+            if spare < 1:
+                self._kinds[kind] = spare, now, dropped + 1
+                raise structlog.DropEvent
+            self._kinds[kind] = spare - 1, now, 0
+        return {**line, "dropped": dropped} if dropped else line
+
+
 def configure() -> None:
     renderer: structlog.typing.Processor = (
         structlog.dev.ConsoleRenderer(repr_native_str=True)
@@ -34,7 +62,7 @@ def configure() -> None:
         else structlog.processors.JSONRenderer()
     )
     structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
+        processors=[FloodGate(), structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
         logger_factory=_Stderr,
         cache_logger_on_first_use=True,
     )

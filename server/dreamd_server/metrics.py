@@ -13,10 +13,12 @@ from dreamd_server.core.billing import Bill, Cause
 from dreamd_server.core.budget import STEPS
 from dreamd_server.errors import Refusal
 from dreamd_server.formats.refusals import Excess
+from dreamd_server.logs import log
 from dreamd_server.memory.protocol import OUTAGE_REASONS, REJECTION_REASONS
 
 prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
 
+SLOW_SECONDS = 0.25  # as in the alert on slow appends
 _CALL_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _JOB_SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 900, 3600)
 
@@ -35,6 +37,10 @@ CACHE_BREAKS = Counter("dreamd_cache_breaks", "Model calls that lost the provide
 BUDGET_STEPS = Counter("dreamd_budget_steps", "Steps taken to fit a context into its budget.", ["step"])
 PROVIDER_REFUSALS = Counter("dreamd_provider_refusals", "Contexts that a provider refused as too large.", ["excess"])
 ERASED_MESSAGES = Counter("dreamd_erased_messages", "Messages that a bulk delete or a redaction took.", ["cause"])
+EXPIRED = Counter("dreamd_expired", "What was erased for being idle.", ["kind"])
+OVER_BUDGET = Counter("dreamd_over_budget", "Writes and reads that found no context to fit the budget.")
+RECALLS = Counter("dreamd_recalls", "Calls of the recall tool.", ["outcome"])
+FALLBACK_IN_USE = Gauge("dreamd_fallback_in_use", "Whether the sidecar makes do without this.", ["lacking"])
 COMPACTION_TOKENS = Counter(
     "dreamd_compaction_tokens", "History compacted (input), and the memories built from it (output).", ["direction"]
 )
@@ -49,6 +55,7 @@ DEGRADED_CHECKPOINTS = Counter(
 )
 DAMAGED_PARTS = ("message", "checkpoint", "state", "index")
 DAMAGED_READS = Counter("dreamd_damaged_reads", "Reads of something stored that failed its checksum.", ["part"])
+FALLBACK_NOTES = Counter("dreamd_fallback_notes", "Checkpoints with built-in notes in place of the model's.")
 QUEUE_SECONDS = Histogram(
     "dreamd_compaction_queue_seconds", "Time from a cut to the start of a draft.", buckets=_JOB_SECONDS
 )
@@ -63,6 +70,8 @@ PROXY_ADDED_SECONDS = Histogram(
     buckets=_CALL_SECONDS,
 )
 PROXY_OPEN_STREAMS = Gauge("dreamd_proxy_open_streams", "Replies that are passing through the proxy.")
+RPC_ERRORS = Counter("dreamd_rpc_errors", "RPCs that were refused, or failed.", ["cause"])
+SLOW_REQUESTS = Counter("dreamd_slow_requests", "Requests that dreamd held up for over 250 ms.", ["door"])
 RPC_SECONDS = Histogram(
     "dreamd_rpc_duration_seconds",
     "Time in an RPC's handler.",
@@ -71,35 +80,48 @@ RPC_SECONDS = Histogram(
 )
 
 
-def _start(metric: MetricWrapperBase, values: Iterable[str]) -> None:
+def start_series(metric: MetricWrapperBase, values: Iterable[str]) -> None:
     for value in values:
         metric.labels(value)
 
 
-_start(BUDGET_STEPS, STEPS)
-_start(ERASED_MESSAGES, ("delete", "redact"))
-_start(DAMAGED_READS, DAMAGED_PARTS)
-_start(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
-_start(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
-_start(COMPACTION_TOKENS, ("input", "output"))
-_start(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
-_start(SUMMARIZER_TOKENS, ("input", "output"))
-_start(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
+start_series(BUDGET_STEPS, STEPS)
+start_series(SLOW_REQUESTS, ("grpc", "proxy"))
+start_series(RECALLS, ("answered", "bad_arguments", "not_found"))
+start_series(FALLBACK_IN_USE, ("tokenizer", "tenants_file"))
+start_series(ERASED_MESSAGES, ("delete", "redact"))
+start_series(DAMAGED_READS, DAMAGED_PARTS)
+start_series(PROVIDER_REFUSALS, (excess.name.lower() for excess in Excess))
+start_series(PROXY_FAULTS, ("store", "slow_store", "unknown_shape", "refused_context", "bug"))
+start_series(COMPACTION_TOKENS, ("input", "output"))
+start_series(COMPACTION_SECONDS, ("committed", "drafted", "deferred", "rejected", "outage", "stale", "error"))
+start_series(SUMMARIZER_TOKENS, ("input", "output"))
+start_series(SUMMARIZER_ERRORS, REJECTION_REASONS + OUTAGE_REASONS)
 
 
 def start_proxy_series(calls: Iterable[tuple[str, str]], causes: Iterable[str]) -> None:
     """Their labels belong to the proxy, which this module may not import."""
     for api, outcome in calls:
         PROXY_CALLS.labels(api, outcome)
-    _start(PROXY_ERRORS, causes)
+    start_series(PROXY_ERRORS, causes)
 
 
-_start(CACHE_BREAKS, (cause.name.lower() for cause in Cause if cause))
+start_series(CACHE_BREAKS, (cause.name.lower() for cause in Cause if cause))
 _CALLS = {True: MODEL_CALLS.labels("measured"), False: MODEL_CALLS.labels("estimated")}
 _SENT, _BASELINE = (
     [CALL_TOKENS.labels(side, kind) for kind in ("uncached", "cache_read", "cache_write")]
     for side in ("sent", "baseline")
 )
+
+
+def note_slow(door: str, seconds: float, **fields: object) -> None:
+    SLOW_REQUESTS.labels(door).inc()
+    log.warning("slow request", door=door, seconds=round(seconds, 3), **fields)
+
+
+def note_provider_refusal(excess: Excess, tenant: str, session_id: str) -> None:
+    PROVIDER_REFUSALS.labels(cause := excess.name.lower()).inc()
+    log.warning("a provider refused a context as too large", cause=cause, tenant=tenant, session_id=session_id)
 
 
 def count_call(bill: Bill) -> None:

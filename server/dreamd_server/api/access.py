@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from dreamd_server.api.reporting import note_turned_away
 from dreamd_server.errors import Unauthenticated
 from dreamd_server.tenants.grant import Grant
 from dreamd_server.tenants.registry import Tenants
@@ -52,6 +53,8 @@ class TokenCheck(grpc.ServerInterceptor):
         handler_call_details: grpc.HandlerCallDetails,
     ) -> "Handler | None":
         handler = continuation(handler_call_details)
+        if handler is None:
+            note_turned_away("unknown_method")
         if handler is None or handler_call_details.method.startswith(_OPEN_TO_ALL):
             return handler
         given = str(dict(handler_call_details.invocation_metadata or ()).get("authorization", ""))
@@ -65,9 +68,10 @@ class TokenCheck(grpc.ServerInterceptor):
     def _stream(self, handler: "Handler", token: str, requests: Iterator[Any], call: Call) -> Iterator[Any]:
         try:
             if not (grant := self._tenants.admit(token)):
+                note_turned_away("bad_token", code="UNAUTHENTICATED", peer=call.peer())
                 raise Unauthenticated("the token is missing or wrong")
             setattr(call, _GRANT, grant)
-            on_withdrawal(call, lambda: threading.Timer(_CANCEL_SECONDS, call.cancel).start())
+            on_withdrawal(call, partial(_end_stream, call))
             yield from _while_allowed(_responses(handler, _while_allowed(requests, call), call), call)
         except Unauthenticated as refusal:
             call.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
@@ -75,7 +79,21 @@ class TokenCheck(grpc.ServerInterceptor):
 
 def _single(behaviour: Callable[[Any, Call], Any], grant: Grant, request: Any, call: Call) -> Any:
     setattr(call, _GRANT, grant)
-    return behaviour(request, call)
+    try:
+        return behaviour(request, call)
+    except Exception:
+        if grant.is_withdrawn:
+            _note_withdrawal(call)
+        raise
+
+
+def _end_stream(call: Call) -> None:
+    _note_withdrawal(call)
+    threading.Timer(_CANCEL_SECONDS, call.cancel).start()
+
+
+def _note_withdrawal(call: Call) -> None:
+    note_turned_away("withdrawn_token", code="UNAUTHENTICATED", tenant=grant_of(call).tenant)
 
 
 def _responses(handler: "Handler", requests: Iterator[Any], call: Call) -> Iterator[Any]:

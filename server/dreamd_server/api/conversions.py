@@ -49,7 +49,7 @@ def _prompt(spec: pb.SessionSpec) -> str:
         try:
             wrapped = parse(f'{{"blocks":{spec.system_blocks}}}')
         except InvalidInput as error:
-            raise InvalidInput(f"system_blocks {error}") from None
+            raise error.said_of("system_blocks") from None
         if len(wrapped) > 1 or not isinstance(content := wrapped["blocks"], list):
             raise InvalidInput("system_blocks is not a JSON array")
     return dump({"role": "system", "content": content}) if content else ""
@@ -69,7 +69,7 @@ def _reported(usage: pb.ReportedUsage) -> ReportedUsage | None:
         figures = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
         reported = read_usage(parse(usage.json)) if usage.json else ReportedUsage(*figures)
     except InvalidInput as error:
-        raise InvalidInput(f"reported_usage {error}") from None
+        raise error.said_of("reported_usage") from None
     if not all(0 <= figure < MOST_TOKENS for figure in figures):
         raise InvalidInput(f"each figure of reported_usage must be from 0 to {MOST_TOKENS - 1:,}")
     if reported.cache_read_tokens + reported.cache_write_tokens > reported.input_tokens:

@@ -4,7 +4,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
 
 from dreamd_server import limits
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 
 _VARINT, _DELIMITED = 0, 2  # wire types
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -14,7 +14,7 @@ _SMALLEST_FIELD_BYTES = 2
 def decoded(kind: type[Message], data: bytes) -> Message:
     most = limits.IMPORT_PART_BYTES if kind.DESCRIPTOR.name == "ImportSessionRequest" else limits.REQUEST_BYTES
     if len(data) > most:
-        raise InvalidInput(f"the request has {len(data):,} bytes; the limit is {most // limits.MIB} MiB")
+        raise OverLimit(f"the request has {len(data):,} bytes; the limit is {most // limits.MIB} MiB")
     try:
         if len(data) > limits.REQUEST_ITEMS * _SMALLEST_FIELD_BYTES:
             _Count(data).fields(kind.DESCRIPTOR, 0, len(data))  # type: ignore[arg-type]
@@ -34,7 +34,7 @@ class _Count:
         while at < end:
             self._fields += 1
             if self._fields > limits.REQUEST_FIELDS:
-                raise InvalidInput(f"the request has more keys or fields than the limit of {limits.REQUEST_FIELDS:,}")
+                raise OverLimit(f"the request has more keys or fields than the limit of {limits.REQUEST_FIELDS:,}")
             tag, at = self._varint(at)
             if tag & 7 in _FIXED_BYTES:
                 at += _FIXED_BYTES[tag & 7]
@@ -53,7 +53,7 @@ class _Count:
         self._items += 1
         if self._items > limits.REQUEST_ITEMS:
             what = "more messages, typed calls and labels"
-            raise InvalidInput(f"the request has {what} than the limit of {limits.REQUEST_ITEMS:,}; send them in parts")
+            raise OverLimit(f"the request has {what} than the limit of {limits.REQUEST_ITEMS:,}; send them in parts")
         self.fields(descriptor, at, end)
 
     def _varint(self, at: int) -> tuple[int, int]:

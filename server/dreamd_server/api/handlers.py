@@ -13,11 +13,12 @@ from google.protobuf.descriptor import MethodDescriptor
 from grpc import StatusCode
 
 from dreamd.v1 import memory_pb2 as pb
-from dreamd_server import errors, metrics
+from dreamd_server import errors, metrics, tracing
+from dreamd_server.api import reporting, spans
 from dreamd_server.api.access import grant_of
 from dreamd_server.api.decoding import decoded
-from dreamd_server.limits import APPEND_STREAMS, MIB, NAME_BYTES
-from dreamd_server.logs import described, log
+from dreamd_server.limits import APPEND_STREAMS, MIB
+from dreamd_server.logs import described
 
 Call = grpc.ServicerContext
 
@@ -36,6 +37,7 @@ _CODES: dict[type[Exception], StatusCode] = {
 }
 _OUR_FAULTS = (StatusCode.RESOURCE_EXHAUSTED, StatusCode.UNAVAILABLE, StatusCode.INTERNAL, StatusCode.DATA_LOSS)
 _WAITS_FOR_A_SUMMARIZER = "CompactSession"  # counted with the streams, so that an outage cannot crowd out appends
+_MAY_TAKE_LONG = (_WAITS_FOR_A_SUMMARIZER, "ImportSession", "Redact", "DeleteSessions")
 _APPENDS = "StreamAppends"  # each of its appends is limited, timed and logged as an AppendMessage
 _BULKY_BYTES = 8 * MIB
 _bulky_turn = threading.Semaphore(2)  # such a request takes several times its size while it is handled
@@ -53,7 +55,7 @@ class Slots:
     def __enter__(self) -> None:
         with self._lock:
             if self.taken >= self._most:
-                raise errors.Exhausted(f"the server is at its limit of {self._most:,} {self._what}")
+                raise errors.Busy(f"the server is at its limit of {self._most:,} {self._what}")
             self.taken += 1
 
     def __exit__(self, *_: object) -> None:
@@ -66,6 +68,8 @@ class _Method:
 
     def __init__(self, descriptor: MethodDescriptor, behaviour: Callable[[Any, Call], Any], slots: Slots) -> None:
         name = "AppendMessage" if descriptor.name == _APPENDS else descriptor.name
+        if tracing.is_on() and (descriptor.name == _APPENDS or not descriptor.server_streaming):
+            behaviour = spans.traced(SERVICE.full_name, name, behaviour)
         self._name, self._behaviour, self._slots = name, behaviour, slots
         self._decoded = partial(decoded, message_factory.GetMessageClass(descriptor.input_type))
         for code in _OUR_FAULTS:
@@ -80,7 +84,10 @@ class _Method:
                 response = self._behaviour(request, call)
         except Exception as error:
             self._fail(error, request, call, started)
-        self._observe_success(time.perf_counter() - started)
+        finally:
+            if (seconds := time.perf_counter() - started) > metrics.SLOW_SECONDS and self._name not in _MAY_TAKE_LONG:
+                metrics.note_slow("grpc", seconds, **reporting.about(self._name, grant_of(call).tenant, request))
+        self._observe_success(seconds)
         return response
 
     def stream(self, data: bytes, call: Call) -> Iterator[Any]:
@@ -98,13 +105,9 @@ class _Method:
         if isinstance(error, grpc.RpcError):  # the caller left in the middle of its stream
             code = StatusCode.CANCELLED
         metrics.RPC_SECONDS.labels(self._name, code.name).observe(time.perf_counter() - started)
-        session_id = getattr(getattr(request, "append", request), "session_id", "")
-        about = {"method": self._name, "code": code.name}
-        about |= {"tenant": grant_of(call).tenant, "session_id": session_id[:NAME_BYTES]}
-        if code in _OUR_FAULTS:
-            log.error("request failed", **about, error=described(error))
-        elif code is not StatusCode.NOT_FOUND:
-            log.info("request refused", **about)  # the reason may name a piece of the input; only its sender gets it
+        if code not in (StatusCode.CANCELLED, StatusCode.UNAUTHENTICATED):  # `access` tells of tokens
+            about = reporting.about(self._name, grant_of(call).tenant, request)
+            reporting.note_error(error, code in _OUR_FAULTS, code=code.name, **about)
         call.abort(code, described(error))
 
 

@@ -13,7 +13,7 @@ from dreamd_server.errors import CannotStart
 from dreamd_server.formats import Format
 from dreamd_server.proxy.calls import Outcome
 from dreamd_server.proxy.door import Door
-from dreamd_server.proxy.faults import STATUSES
+from dreamd_server.proxy.faults import CAUSES
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.settings import Settings
 from dreamd_server.tenants.registry import Tenants
@@ -28,7 +28,7 @@ class LazyProxy:
         self._proxy: Proxy | None = None
         self._lock = threading.Lock()
         apis = [*(format.name.lower() for format in Format), "count_tokens"]
-        metrics.start_proxy_series([*product(apis, Outcome), ("other", Outcome.PASSED)], [*STATUSES, "upstream_broke"])
+        metrics.start_proxy_series([*product(apis, Outcome), ("other", Outcome.PASSED)], CAUSES)
 
     def open(self, listening: socket.socket, door: Door) -> "OpenDoor":
         from dreamd_server.proxy.conversations import ProxiedConversations

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import prometheus_client
 
-from dreamd_server import limits, metrics, tokens
+from dreamd_server import limits, metrics, tokens, tracing
 from dreamd_server.api import allocator, ops
 from dreamd_server.api.handlers import KeptStreams, Slots, method_handlers
 from dreamd_server.api.listener import Listener
@@ -20,6 +20,7 @@ from dreamd_server.compactor.pool import Pool
 from dreamd_server.compactor.shares import SPARE_WORKERS, Shares
 from dreamd_server.compactor.work import Compactor
 from dreamd_server.errors import Refusal
+from dreamd_server.logs import log
 from dreamd_server.memory import summarizers
 from dreamd_server.memory.protocol import BUILTIN
 from dreamd_server.proxy.door import Door
@@ -64,6 +65,14 @@ def _measured(database: Database, tenants: Tenants) -> tuple[float, ...]:
     return backlog.pending, backlog.oldest_seconds, database.read("store_bytes")[0][0], index.lag(database)
 
 
+def _tokenizer(name: str) -> tokens.Tokenizer:
+    tokenizer = tokens.load(name)
+    metrics.FALLBACK_IN_USE.labels("tokenizer").set(tokenizer.name != name)
+    if tokenizer.name != name:
+        log.warning("the tokenizer did not load, so counts are estimates")
+    return tokenizer
+
+
 @contextmanager
 def serving(settings: Settings) -> Iterator[Serving]:
     allocator.share_one_heap()
@@ -73,7 +82,8 @@ def serving(settings: Settings) -> Iterator[Serving]:
     proxy_listener = ProxyListener(settings, tenants)
     pool, backoff, ready = Pool(), Backoff(), threading.Event()
     with ExitStack() as held:
-        tokenizer = tokens.load(settings.tokenizer)
+        held.enter_context(tracing.exporting())
+        tokenizer = _tokenizer(settings.tokenizer)
         child = held.enter_context(closing(Child()))
         summarizer = summarizers.configured(settings, tokenizer, child)
         database = held.enter_context(closing(open_database(settings)))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from dreamd_server import metrics
 from dreamd_server.compactor.backoff import Backoff, Call
+from dreamd_server.logs import log
 from dreamd_server.memory.protocol import Rejected, Source, Summarizer
 
 
@@ -20,7 +21,11 @@ class ModelInTurn:
         return self._ask(lambda: self._model.draft(source))
 
     def condense(self, notes: str, tokens: int) -> str:
-        return self._ask(lambda: self._model.condense(notes, tokens))
+        try:
+            return self._ask(lambda: self._model.condense(notes, tokens))
+        except Rejected as rejected:
+            log.warning("notes cut instead of condensed", cause=rejected.reason, error=str(rejected))
+            raise
 
     def _ask(self, question: Callable[[], str]) -> str:
         if not self._backoff.admits(self._call):

@@ -155,6 +155,9 @@ class Compactor:
         if job.failure:
             metrics.DEGRADED_CHECKPOINTS.inc()
             log.error("plain memory committed", **log_fields(job), error=job.failure)
+        if job.fallback:
+            metrics.FALLBACK_NOTES.inc()
+            log.warning("built-in notes committed", **log_fields(job), error=job.fallback)
         metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)
         metrics.COMPACTION_TOKENS.labels("output").inc(built.tokens)
         sizes = {"source_tokens": segment.tokens, "memory_tokens": built.tokens}

@@ -43,7 +43,7 @@ class Batch:
             try:
                 entry = log.add(message, basis, self._goes_on[index] or index in self._commands, view_before)
             except InvalidInput as error:
-                raise InvalidInput(f"{message.name} {error}") from None
+                raise error.said_of(message.name) from None
             if index in self._commands:
                 log.mark_running()
             if self._binds:

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from dreamd_server import limits
 from dreamd_server.core.entry import NO_OUTPUT, Facts, Medium, Output
 from dreamd_server.core.pointers import is_pointer
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.formats import Format, Reading, Role, read
 from dreamd_server.formats.media import Payload, payload
 from dreamd_server.formats.media_tokens import Estimator
@@ -52,7 +52,7 @@ def incoming(
 ) -> Incoming:
     """Raises InvalidInput, worded to follow "message 3"."""
     if (size := _utf8_bytes(json, "is")) > limits.MESSAGE_BYTES:
-        raise InvalidInput(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
+        raise OverLimit(f"has {size:,} bytes; the limit is {limits.MESSAGE_BYTES // limits.MIB} MiB")
     reading = read(format, json)
     is_paired = reading.calls or reading.results or reading.opens_spans or reading.closes_spans or reading.summary
     if pin and (is_paired or reading.is_reasoning):
@@ -106,7 +106,7 @@ def _utf8_bytes(text: str, subject: str) -> int:
 
 def _storable(id: str) -> str:
     if _utf8_bytes(id, "has a call id that is") > limits.CALL_ID_BYTES:
-        raise InvalidInput(f"has a call id past the limit of {limits.CALL_ID_BYTES} bytes")
+        raise OverLimit(f"has a call id past the limit of {limits.CALL_ID_BYTES} bytes")
     return id
 
 

@@ -15,7 +15,7 @@ from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.notes import Notes
 from dreamd_server.core.rounds import OpenCalls, Round
 from dreamd_server.core.running_calls import RunningCall
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.formats import Dialect, Role, parse
 
 SYSTEM_PIN = "system"
@@ -268,7 +268,7 @@ class Log:
         self.state.pins[name] = sequence
         if len(self.state.pins) > limits.PINS:
             what = "a pin" if is_named else "kept like a pin"
-            raise InvalidInput(f"is {what}, and the session has reached the limit of {limits.PINS}")
+            raise OverLimit(f"is {what}, and the session has reached the limit of {limits.PINS}")
 
     def _paired(self, facts: Facts) -> Facts:
         """Says of each result whether it is late, and of a user message whether it is really tool output."""
@@ -334,7 +334,7 @@ class Log:
             self._round = Round(self.dialect)
         self._abandon(self._round.add(facts), sequence)
         if len(self._round.open_calls) > limits.OPEN_CALLS:
-            raise InvalidInput(f"leaves more calls open than the limit of {limits.OPEN_CALLS}")
+            raise OverLimit(f"leaves more calls open than the limit of {limits.OPEN_CALLS}")
         return joins
 
     def _abandon(self, calls: OpenCalls, sequence: int) -> None:

@@ -10,7 +10,7 @@ from dreamd_server import limits
 from dreamd_server.core import safe_text
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.policy import Policy
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 
 _OPENING = (
     "<corrections>\nFrom the application that runs this session, oldest first. "
@@ -59,7 +59,7 @@ def check_room(notes: Notes, policy: Policy, count: Count) -> None:
     """The rest of the memory keeps at least half of its room."""
     most = min(policy.memory_tokens // 2, policy.max_context_tokens // 4, limits.NOTES_TOKENS)
     if (tokens := count(section(standing(notes)))) > most:
-        raise InvalidInput(f"the notes would have {tokens:,} tokens, and the limit is {most:,}; unpin an older one")
+        raise OverLimit(f"the notes would have {tokens:,} tokens, and the limit is {most:,}; unpin an older one")
 
 
 def checked(notes: Notes, count: Count) -> Notes:

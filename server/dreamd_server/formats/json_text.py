@@ -8,7 +8,7 @@ import math
 from typing import Any, NoReturn
 
 from dreamd_server import limits
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 
 Json = dict[str, Any]
 
@@ -35,7 +35,7 @@ def parse(text: str) -> Json:
     try:
         value = _decode(text)
     except RecursionError:
-        raise InvalidInput(_TOO_DEEP) from None
+        raise OverLimit(_TOO_DEEP) from None
     except ValueError as error:
         raise InvalidInput(f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):
@@ -50,7 +50,7 @@ def _check_values(text: str) -> None:
     if sum(map(text.count, ",[{")) > limits.JSON_VALUES:
         pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * limits.JSON_VALUES)
         if sum(map("".join(pieces[::2]).count, ",[{")) > limits.JSON_VALUES:  # outside strings
-            raise InvalidInput(f"has more JSON values than the limit of {limits.JSON_VALUES:,}")
+            raise OverLimit(f"has more JSON values than the limit of {limits.JSON_VALUES:,}")
 
 
 def _check_depth(value: Json) -> None:
@@ -64,7 +64,7 @@ def _check_depth(value: Json) -> None:
         ]
         if not level:
             return
-    raise InvalidInput(_TOO_DEEP)
+    raise OverLimit(_TOO_DEEP)
 
 
 def dump(value: object) -> str:

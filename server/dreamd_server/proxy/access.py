@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from dreamd_server.proxy.door import is_loopback
-from dreamd_server.proxy.faults import Fault
+from dreamd_server.proxy.faults import Fault, note_refusal
 from dreamd_server.tenants.grant import Grant
 from dreamd_server.tenants.registry import Tenants
 
@@ -38,6 +38,7 @@ def until_withdrawn(grant: Grant, connection: asyncio.Transport | None) -> Itera
 
     def drop() -> None:
         if connection:
+            note_refusal("withdrawn_token", tenant=grant.tenant)
             connection.abort()
 
     def drop_soon() -> None:

@@ -8,7 +8,6 @@ from functools import cached_property
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server import metrics
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.room import least_default_window, usual_reply_tokens
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound
@@ -18,6 +17,7 @@ from dreamd_server.formats.wire.values import Reply
 from dreamd_server.proxy import improvising
 from dreamd_server.proxy.calls import Attempt, Call, Outcome
 from dreamd_server.proxy.describing import described
+from dreamd_server.proxy.faults import note_fallback
 from dreamd_server.proxy.recent import Originals, Recent, Sent
 from dreamd_server.proxy.windows import Windows
 from dreamd_server.sessions.proxied.assembling import assembled, without_thinking
@@ -53,6 +53,7 @@ class Choice:
 
     def __init__(self, call: Call, conversations: StoredConversations, recent: Recent, windows: Windows) -> None:
         self._call, self._conversations, self._recent, self._windows = call, conversations, recent, windows
+        self.tenant = call.tenant
         self._count = conversations.tokenizer.count
         self._tried: list[Made] = []
         self._remedies: list[Remedy] = []
@@ -75,10 +76,10 @@ class Choice:
                 found, described(self._call, self._listing, self._windows), earlier.cursor if earlier else None
             )
         except InvalidInput:
-            metrics.PROXY_FAULTS.labels("unknown_shape").inc()
+            note_fallback("unknown_shape", self.tenant)
             return self._going_on(replace(earlier or self._peeked(found), is_unstorable=True), None)
-        except Exhausted:
-            metrics.PROXY_FAULTS.labels("store").inc()
+        except Exhausted as error:
+            note_fallback("store", self.tenant, error)
             return self._going_on(earlier or self._peeked(found), Outcome.FAILED_OPEN)
 
     def first(self, made: Made) -> Attempt:
@@ -155,7 +156,7 @@ class Choice:
         if Remedy.ORIGINAL in self._remedies:
             self._recent.keep(self._call.tenant, self._listing, made.sent)
         if {Remedy.ORIGINAL, Remedy.WITHOUT_THINKING}.intersection(self._remedies):
-            metrics.PROXY_FAULTS.labels("refused_context").inc()
+            note_fallback("refused_context", self.tenant)
         return made.sent.length > 0 and not self._call.only_counts
 
     def note(self, reply: Reply) -> None:
@@ -168,6 +169,10 @@ class Choice:
             digest, is_original = made.found.digests.of(len(self._listing)), made.outcome is Outcome.ORIGINAL
             with suppress(NotFound):
                 self._conversations.replied(made.stored, digest, reply, usage, fallback if is_original else None)
+
+    @property
+    def session_id(self) -> str:
+        return self._made.sent.session_id
 
     @property
     def _made(self) -> Made:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from contextvars import copy_context
 from functools import partial
 from typing import TypeVar
 
@@ -10,9 +11,9 @@ from dreamd_server import metrics
 from dreamd_server.errors import Refusal
 from dreamd_server.formats.refusals import too_large
 from dreamd_server.formats.wire.values import Reply
-from dreamd_server.logs import described, log
 from dreamd_server.proxy.calls import Attempt, Outcome
 from dreamd_server.proxy.choosing import Choice
+from dreamd_server.proxy.faults import note_fallback
 
 T = TypeVar("T")
 
@@ -35,33 +36,36 @@ class ProxiedExchange:
     async def first(self) -> Attempt:
         choice = self._choice
         if made := await self._with_store(choice.ask_the_store):
-            return _guarded(lambda: choice.first(made)) or Attempt(Outcome.FAILED_OPEN)
-        return await _without_store(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
+            return self._guarded(lambda: choice.first(made)) or Attempt(Outcome.FAILED_OPEN)
+        return await self._without_store(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
 
     async def after_refusal(self, status: int, error: bytes) -> Attempt | None:
         choice = self._choice
         refusal = too_large(error.decode(errors="replace"), status)
         if refusal:
-            metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
-        while remedy := _guarded(partial(choice.next_remedy, refusal, error)):
+            metrics.note_provider_refusal(refusal.excess, choice.tenant, choice.session_id)
+        while remedy := self._guarded(partial(choice.next_remedy, refusal, error)):
             made = await self._with_store(partial(choice.ask_again, remedy, refusal))
-            if attempt := await _without_store(partial(choice.again, remedy, refusal, made)):
+            if attempt := await self._without_store(partial(choice.again, remedy, refusal, made)):
                 return attempt
         if refusal:
             await self._with_store(choice.ask_to_undo)
         return None
 
     def accepted(self, reply: Reply | None) -> None:
-        if _guarded(self._choice.accepted) and len(self._workers.overdue) < _MOST_OVERDUE:
-            self._workers.executor.submit(_guarded, lambda: self._choice.note(reply or Reply([], None, is_whole=False)))
+        if self._guarded(self._choice.accepted) and len(self._workers.overdue) < _MOST_OVERDUE:
+            self._workers.executor.submit(
+                self._guarded, lambda: self._choice.note(reply or Reply([], None, is_whole=False))
+            )
 
     async def _with_store(self, action: Callable[[], T]) -> T | None:
         """None after a fault. Work that is given up on goes on, so the store has caught up by a later call."""
         overdue = self._workers.overdue
         if len(overdue) >= _MOST_OVERDUE:
-            metrics.PROXY_FAULTS.labels("slow_store").inc()
+            note_fallback("slow_store", self._choice.tenant)
             return None
-        work: Future[object] = self._workers.executor.submit(_guarded, action)
+        in_this_trace = copy_context().run
+        work: Future[object] = self._workers.executor.submit(lambda: in_this_trace(self._guarded, action))
         waiting = asyncio.wrap_future(work)
         try:
             await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
@@ -73,20 +77,16 @@ class ProxiedExchange:
                 work.add_done_callback(overdue.discard)
         if work.done() and not work.cancelled():
             return work.result()  # type: ignore[return-value]
-        metrics.PROXY_FAULTS.labels("slow_store").inc()
-        log.warning("a proxied call went on without the store, which took too long")
+        note_fallback("slow_store", self._choice.tenant)
         return None
 
+    async def _without_store(self, action: Callable[[], T]) -> T | None:
+        """On other threads than those which a store that hangs may have taken."""
+        return await asyncio.to_thread(self._guarded, action)
 
-async def _without_store(action: Callable[[], T]) -> T | None:
-    """On other threads than those which a store that hangs may have taken."""
-    return await asyncio.to_thread(_guarded, action)
-
-
-def _guarded(action: Callable[[], T]) -> T | None:
-    try:
-        return action()
-    except BaseException as error:  # a panic in a Rust library is no Exception
-        metrics.PROXY_FAULTS.labels("store" if isinstance(error, Refusal) else "bug").inc()
-        log.error("a proxied call went on after a fault", error=described(error))
-        return None
+    def _guarded(self, action: Callable[[], T]) -> T | None:
+        try:
+            return action()
+        except BaseException as error:  # a panic in a Rust library is no Exception
+            note_fallback("store" if isinstance(error, Refusal) else "bug", self._choice.tenant, error)
+            return None

@@ -1,4 +1,7 @@
-"""The answers that the proxy gives itself, in place of an upstream's."""
+"""The answers that the proxy gives itself, in place of an upstream's, and the signals of what goes wrong."""
+
+from dreamd_server import metrics, tracing
+from dreamd_server.logs import described, log
 
 STATUSES = {
     "bad_path": 400,
@@ -10,6 +13,7 @@ STATUSES = {
     "internal": 500,
     "upstream_unreachable": 502,
 }
+CAUSES = [*STATUSES, "upstream_broke", "withdrawn_token", "bad_mcp", "recall_failed"]
 
 
 class Fault(Exception):
@@ -18,3 +22,17 @@ class Fault(Exception):
     def __init__(self, cause: str, text: str) -> None:
         super().__init__(f"dreamd: {text}")
         self.cause, self.status = cause, STATUSES[cause]
+
+
+def note_refusal(cause: str, **fields: object) -> None:
+    metrics.PROXY_ERRORS.labels(cause).inc()
+    tracing.note({}, error=cause)
+    log.warning("the proxy refused a request", cause=cause, **fields)
+
+
+def note_fallback(cause: str, tenant: str, error: BaseException | None = None) -> None:
+    metrics.PROXY_FAULTS.labels(cause).inc()
+    if error:
+        log.error("a proxied call went on after a fault", cause=cause, tenant=tenant, error=described(error))
+    else:
+        log.warning("a proxied call went on after a fault", cause=cause, tenant=tenant)

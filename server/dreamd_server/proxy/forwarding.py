@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 from aiohttp import web
 
-from dreamd_server import metrics
+from dreamd_server import metrics, tracing
 from dreamd_server.formats import Format
 from dreamd_server.formats.wire.replies import ReplyReader
 from dreamd_server.formats.wire.values import Reply
@@ -51,6 +51,17 @@ async def _after_refusal(exchange: Exchange, status: int, error: bytes) -> Attem
     except Exception as fault:
         note_internal_error(fault)
         return None
+
+
+def _attributes(api: str, tenant: str, attempt: Attempt) -> dict[str, str | int]:
+    return {
+        "dreamd.api": api,
+        "dreamd.tenant": tenant,
+        "dreamd.outcome": attempt.outcome.value,
+        "dreamd.session_id": attempt.session_id,
+        "dreamd.history_tokens": attempt.history_tokens,
+        "dreamd.context_tokens": attempt.context_tokens,
+    }
 
 
 class _Ending:
@@ -114,7 +125,9 @@ class Forwarder:
         except Exception as fault:
             note_internal_error(fault)
             exchange, attempt = Untouched(), Attempt(Outcome.FAILED_OPEN)
-        metrics.PROXY_ADDED_SECONDS.observe(time.perf_counter() - arrived)
+        metrics.PROXY_ADDED_SECONDS.observe(added := time.perf_counter() - arrived)
+        if added > metrics.SLOW_SECONDS:
+            metrics.note_slow("proxy", added, tenant=tenant, session_id=attempt.session_id)
         self._tally.calls += not route.only_counts
         self._door.on_tally(self._tally)
 
@@ -125,6 +138,7 @@ class Forwarder:
             finally:
                 api = "count_tokens" if route.only_counts else format.name.lower()
                 metrics.PROXY_CALLS.labels(api, attempt.outcome).inc()
+                tracing.note(_attributes(api, tenant, attempt))
             if not 200 <= answer.status < 300:
                 return await answer.relay(request)
             if not route.only_counts:

@@ -16,6 +16,7 @@ from dreamd_server import limits
 from dreamd_server.errors import Refusal
 from dreamd_server.formats import Format, dump, parse
 from dreamd_server.proxy.calls import Conversations
+from dreamd_server.proxy.faults import note_refusal
 from dreamd_server.proxy.forwarding import note_internal_error
 from dreamd_server.search.recall import tool_definition
 
@@ -44,20 +45,24 @@ def _result(text: str, is_error: bool = False) -> types.CallToolResult:
 
 
 def _server(conversations: Conversations, tenant: str) -> Server[Any]:
+    def refused(cause: str, reason: str) -> types.CallToolResult:
+        note_refusal(cause, reason=reason, tenant=tenant)
+        return _result(f"Error: {reason}", is_error=True)
+
     async def list_tools(_: object, __: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_TOOL])
 
     async def call_tool(_: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = dict(call.arguments or {})
         if call.name != _TOOL.name:
-            return _result(f"Error: the only tool is {_TOOL.name}.", is_error=True)
+            return refused("bad_mcp", f"the only tool is {_TOOL.name}.")
         if not (isinstance(handle := arguments.pop("handle", None), str) and handle):
-            return _result("Error: give the `handle` that the memory or a shortened output names.", is_error=True)
+            return refused("bad_mcp", "give the `handle` that the memory or a shortened output names.")
         try:
             recalling = _THREADS.submit(conversations.recall, tenant, handle, dump(arguments))
             return _result(await asyncio.wrap_future(recalling))
         except Refusal as refusal:
-            return _result(f"Error: {refusal}", is_error=True)
+            return refused("recall_failed", str(refusal))
         except Exception as fault:  # the SDK would send its text
             note_internal_error(fault)
             return _result("Error: dreamd had a fault; its log says where.", is_error=True)
@@ -102,4 +107,6 @@ async def answer(request: web.Request, conversations: Conversations, tenant: str
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)
+    if reply.status >= 400 and request.method == "POST":  # clients try GET and DELETE as a matter of course
+        note_refusal("bad_mcp", reason=reply.reason, tenant=tenant)
     return reply

@@ -11,15 +11,15 @@ from typing import Any, TypeVar
 from aiohttp import web
 from yarl import URL
 
-from dreamd_server import limits, metrics
+from dreamd_server import limits, tracing
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider, error_body
 from dreamd_server.logs import described, log
 from dreamd_server.proxy import access, headers, routes
 from dreamd_server.proxy.calls import Conversations
 from dreamd_server.proxy.door import Door, Tally, is_loopback
-from dreamd_server.proxy.faults import Fault
-from dreamd_server.proxy.forwarding import Forwarder
+from dreamd_server.proxy.faults import Fault, note_refusal
+from dreamd_server.proxy.forwarding import Forwarder, note_internal_error
 from dreamd_server.proxy.replying import remove_added_headers
 from dreamd_server.proxy.upstream import HEADER_BYTES, HEADERS, Upstreams
 from dreamd_server.tenants.registry import Tenants
@@ -50,9 +50,15 @@ class _Handler:
         self._door, self._conversations, self._forwarder = door, conversations, forwarder
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        with tracing.serving("dreamd proxy", request.headers):  # the path may hold ids or a run's secret prefix
+            response = await self._handle(request)
+            tracing.note({"http.response.status_code": response.status})
+            return response
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
         if prefix := self._door.prefix:
             if not request.raw_path.startswith(f"{prefix}/"):
-                return _refusal(None, Fault("bad_path", "this base URL is not that of a run in progress"))
+                return _refusal(request, None, Fault("bad_path", "this base URL is not that of a run in progress"))
             request = request.clone(rel_url=URL(request.raw_path.removeprefix(prefix), encoded=True))
         provider = routes.provider_of(self._door, request.raw_path, request.headers)
         try:
@@ -60,15 +66,14 @@ class _Handler:
             with access.until_withdrawn(grant, request.transport):
                 return await self._answer(request, provider, grant.tenant)
         except Fault as fault:
-            log.warning("the proxy refused a request", cause=fault.cause, reason=str(fault))
-            return _refusal(provider, fault)
+            return _refusal(request, provider, fault)
         except Exception as error:
             if request.transport is None or request.transport.is_closing():
                 raise  # the caller has gone
-            log.error("the proxy had a fault", error=described(error))
+            note_internal_error(error)
             if request.writer.output_size:
                 request.transport.close()  # a reply has begun, and must not seem whole
-            return _refusal(provider, Fault("internal", "the proxy had a fault; its log says where"))
+            return _error_reply(provider, Fault("internal", "the proxy had a fault; its log says where"))
 
     async def _answer(self, request: web.Request, provider: Provider | None, tenant: str) -> web.StreamResponse:
         if request.path in ("/mcp", "/mcp/"):
@@ -81,8 +86,12 @@ class _Handler:
         return await self._forwarder.forward(request, route, tenant)
 
 
-def _refusal(provider: Provider | None, fault: Fault) -> web.Response:
-    metrics.PROXY_ERRORS.labels(fault.cause).inc()
+def _refusal(request: web.Request, provider: Provider | None, fault: Fault) -> web.Response:
+    note_refusal(fault.cause, reason=str(fault), peer=request.remote)
+    return _error_reply(provider, fault)
+
+
+def _error_reply(provider: Provider | None, fault: Fault) -> web.Response:
     return web.Response(
         status=fault.status,
         body=error_body(provider, fault.status, fault.cause, str(fault)),

@@ -15,7 +15,7 @@ import aiohttp
 import truststore
 from yarl import URL
 
-from dreamd_server import limits
+from dreamd_server import limits, tracing
 from dreamd_server.errors import CannotStart
 from dreamd_server.proxy.door import EXTRA_AUTHORITIES, is_loopback
 from dreamd_server.proxy.faults import Fault
@@ -116,15 +116,18 @@ class Upstreams:
             headers = [*headers, ("Content-Length", str(len(body)))]
 
         async def through(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            return await session.request(
-                method,
-                url,
-                headers=headers,
-                data=_slices(body) if isinstance(body, bytes) and len(body) > _SLICE_BYTES else body or None,
-                proxy=self._proxies[route.upstream],
-                allow_redirects=False,
-                trace_request_ctx=trace,
-            )
+            with tracing.calling("upstream call", headers) as traced:
+                response = await session.request(
+                    method,
+                    url,
+                    headers=traced,
+                    data=_slices(body) if isinstance(body, bytes) and len(body) > _SLICE_BYTES else body or None,
+                    proxy=self._proxies[route.upstream],
+                    allow_redirects=False,
+                    trace_request_ctx=trace,
+                )
+                tracing.note({"http.response.status_code": response.status})
+                return response
 
         try:
             if isinstance(body, bytes):  # a streamed body could not be sent twice

@@ -9,9 +9,10 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server import limits
+from dreamd_server import limits, metrics
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import DIALECTS, Format, dump, parse, plain_text
+from dreamd_server.logs import log
 from dreamd_server.search.across import search_sessions
 from dreamd_server.search.finding import RECALL, Hit, search
 from dreamd_server.search.matching import Exactness, Phrase
@@ -135,13 +136,22 @@ def _answer(arguments: str, run: Callable[[_Asked], str], if_not_found: str) -> 
     try:
         asked = _asked(_fields(arguments))
     except InvalidInput as error:
-        return f"Error: {error}. {_HOW}"
+        return _refused("bad_arguments", f"Error: {error}. {_HOW}")
     if not (asked.sequence or asked.query):
-        return _HOW
+        return _refused("bad_arguments", _HOW)
     try:
-        return _sendable(run(asked))
+        answer = _sendable(run(asked))
     except NotFound:
-        return if_not_found
+        return _refused("not_found", if_not_found)
+    metrics.RECALLS.labels("answered").inc()
+    return answer
+
+
+def _refused(cause: str, answer: str) -> str:
+    """The model gets an answer all the same, so the call itself succeeds."""
+    metrics.RECALLS.labels(cause).inc()
+    log.info("recall refused", cause=cause)
+    return answer
 
 
 def _asked(fields: Mapping[str, object]) -> _Asked:

@@ -3,6 +3,7 @@
 from dreamd_server import metrics
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.logs import log
 from dreamd_server.sessions import specs
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.ledger import Ledger
@@ -29,7 +30,10 @@ def answer(held: Held, write: Write, ledger: Ledger | None = None) -> Answer:
     return answer
 
 
-def observe(answer: Answer) -> None:
+def observe(answer: Answer, tenant: str, session_id: str) -> None:
+    if answer.overflow:
+        metrics.OVER_BUDGET.inc()
+        log.warning("no context fits the budget", tenant=tenant, session_id=session_id, error=answer.overflow[0])
     if served := answer.context or answer.sendable:
         metrics.CONTEXT_TOKENS.observe(served.usage.context_tokens)
 

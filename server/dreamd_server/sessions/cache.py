@@ -10,10 +10,11 @@ from weakref import WeakValueDictionary
 import tenacity
 from cachetools import LRUCache
 
-from dreamd_server import metrics
+from dreamd_server import metrics, tracing
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.session import Session
 from dreamd_server.errors import Unavailable
+from dreamd_server.logs import log
 from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Conflict, Database, StaleRead, Statement
@@ -129,13 +130,15 @@ class SessionCache:
         naming = [records.naming(record)] if is_new else []
         remembering = [records.remembering_request(record, request)] if request else []
         # A proxied conversation's caller holds the history, and sends again whatever a power cut takes.
-        self.database.write([*naming, *tree.saving(), *more, *remembering], durable=not record.state.conversation)
+        with tracing.part("store write"):
+            self.database.write([*naming, *tree.saving(), *more, *remembering], durable=not record.state.conversation)
         record.version += 1
         held.session.saved()
         if is_new:
             self._keep(held)
         for step in changes.budget_steps:
             metrics.BUDGET_STEPS.labels(step).inc()
+            log.info("context shortened", cause=step, tenant=record.tenant, session_id=record.id)
         is_news = changes.segments or changes.reopened_from or changes.budget_steps or changes.frees_jobs
         if record.state.pending and (is_news or changes.has_moved):
             self._on_work()

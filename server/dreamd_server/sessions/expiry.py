@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from dreamd_server import metrics
 from dreamd_server.errors import CannotStart
 from dreamd_server.logs import described, log
 from dreamd_server.sessions.proxied import expiry as conversations
@@ -16,6 +17,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _HIDDEN_SECONDS = 3_600  # a hidden session younger than this may be an import at work
 _AT_ONCE = 500
 _KINDS = ("sessions", "conversations", "branches")
+metrics.start_series(metrics.EXPIRED, _KINDS)
 
 
 def ttl_seconds(flag: str, text: str) -> float | None:
@@ -44,6 +46,7 @@ def sweep(
         try:
             for kind in _expiring(sessions.of(tenant), ttl, proxy_ttl):
                 counts[kind] += 1
+                metrics.EXPIRED.labels(kind).inc()
         except Exception as error:  # one tenant's damaged session must not keep the others' from expiring
             log.error("expiry failed", tenant=tenant, error=described(error))
         if counts:

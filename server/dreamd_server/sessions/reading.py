@@ -109,4 +109,4 @@ def _naming(name: str, format: Format) -> Iterator[None]:
         way_out = f"open a session with the format {error.format.name.lower()}"
         raise InvalidInput(f"{name} {error}, but this session holds {format.name}; {way_out}") from None
     except InvalidInput as error:
-        raise InvalidInput(f"{name} {error}") from None
+        raise error.said_of(name) from None

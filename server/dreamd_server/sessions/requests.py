@@ -12,7 +12,7 @@ from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Author
 from dreamd_server.core.serving import Served
 from dreamd_server.core.state import Usage
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.formats.usage import ReportedUsage
@@ -124,14 +124,14 @@ def check_name(what: str, name: str, most_bytes: int = limits.NAME_BYTES, may_be
 
 def check_size(what: str, text: str, most_bytes: int) -> None:
     if (size := len(text.encode())) > most_bytes:
-        raise InvalidInput(f"{what} has {size:,} bytes; the limit is {most_bytes:,}")
+        raise OverLimit(f"{what} has {size:,} bytes; the limit is {most_bytes:,}")
 
 
 def relabelled(labels: Mapping[str, str], changes: Mapping[str, str]) -> dict[str, str]:
     """An empty value removes a label."""
     merged = {name: value for name, value in {**labels, **changes}.items() if value}
     if len(merged) > limits.LABELS:
-        raise InvalidInput(f"there would be {len(merged):,} labels; the limit is {limits.LABELS}")
+        raise OverLimit(f"there would be {len(merged):,} labels; the limit is {limits.LABELS}")
     for name, value in changes.items():
         check_name("a label's name", name)
         check_name("a label's value", value, may_be_empty=True)

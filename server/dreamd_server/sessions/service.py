@@ -113,7 +113,7 @@ class Sessions:
                 self.save(held, labels_before, request, ledger, write.at)
         ledger.count()
         metrics.APPENDED_TOKENS.inc(tokens)
-        answers.observe(answer)
+        answers.observe(answer, self.tenant, write.session_id)
         return answer
 
     _write_with_retries = retried(_write)
@@ -267,7 +267,7 @@ class Sessions:
             if answer.overflow:
                 raise WrongState(f"the provider refused the context as too large, but {answer.overflow[0]}")
             self.save(held, held.record.labels, ledger=ledger)
-        metrics.PROVIDER_REFUSALS.labels(refusal.excess.name.lower()).inc()
+        metrics.note_provider_refusal(refusal.excess, self.tenant, request.session_id)
         return answer
 
     @retried
@@ -282,7 +282,7 @@ class Sessions:
                 return Answer(usage=usage, context=Difference([], [], 0, "", 0, usage))
             self._admit(request, held)
             answer = answers.answer(held, request)
-        answers.observe(answer)
+        answers.observe(answer, self.tenant, request.session_id)
         return answer
 
     def _admit(self, write: Write, held: Held) -> None:

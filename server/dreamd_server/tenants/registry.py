@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from hashlib import blake2b
 
+from dreamd_server import metrics
 from dreamd_server.errors import CannotStart
 from dreamd_server.flag_files import text_of
 from dreamd_server.logs import log
@@ -121,6 +122,7 @@ class Tenants:
             log.info("tokens changed", added=added, withdrawn=len(withdrawn), tenants=len(self.served()))
 
     def _report(self, error: str) -> None:
+        metrics.FALLBACK_IN_USE.labels("tenants_file").set(bool(error))
         if error and error != self._logged_error:
             log.error("the tenants file has a fault", error=error)
         self._logged_error = error

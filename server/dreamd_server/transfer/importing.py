@@ -68,7 +68,7 @@ def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
             if isinstance(line, lines.MessageLine) and (line.sequence != due or is_past_messages):
                 raise InvalidInput(f"is message {line.sequence}, but message {due} is missing or out of place")
         except InvalidInput as error:
-            raise InvalidInput(f"the session's line {number} {error}") from None
+            raise error.said_of(f"the session's line {number}") from None
         due = line.first_sequence if isinstance(line, lines.BranchLine) else due + isinstance(line, lines.MessageLine)
         is_past_messages = isinstance(line, lines.CheckpointLine | lines.PromptLine | lines.CallLine)
         counted.count(line)

@@ -92,7 +92,7 @@ class Restoring(Staging):
             try:
                 entry = self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before)
             except InvalidInput as error:
-                raise InvalidInput(f"message {line.sequence} {error}") from None
+                raise error.said_of(f"message {line.sequence}") from None
             entries.append(replace(entry, at=line.created_at or 0))
         self._state.log.gives_handles = False
         self._tree.add_messages(entries, self._branch.branch if self._branch else 0)

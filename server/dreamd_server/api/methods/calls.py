@@ -6,7 +6,7 @@ from functools import partial
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import call_conversions, conversions, paging
 from dreamd_server.api.methods.common import Call, Methods, label_filter, tenant_of
-from dreamd_server.errors import InvalidInput
+from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.sessions import charting, locating, past
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.store import calls
@@ -56,7 +56,7 @@ class CallMethods(Methods):
 
     def LocateMessages(self, request: pb.LocateMessagesRequest, call: Call) -> pb.LocateMessagesResponse:
         if len(request.messages) > _LOCATED_AT_ONCE:
-            raise InvalidInput(f"at most {_LOCATED_AT_ONCE:,} messages can be located at once")
+            raise OverLimit(f"at most {_LOCATED_AT_ONCE:,} messages can be located at once")
         names = [locating.Name(message.sequence, message.branch) for message in request.messages]
         locate = partial(locating.locate, names=names, call=request.call, count=self._sessions.tokenizer.count)
         found = browse(self._database, tenant_of(call), request.session_id, locate)
