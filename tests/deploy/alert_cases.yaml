@@ -146,3 +146,69 @@ tests:
             exp_annotations:
               summary: Messages were left out of a context to fit its budget.
               runbook_url: docs/monitoring.md#dreamdmessagesleftout
+
+  - name: one damaged read fires at once and clears after an hour
+    interval: 1m
+    input_series:
+      - {series: 'dreamd_damaged_reads_total{app="bad", part="message"}', values: 0 0 1x70}
+      - {series: 'dreamd_damaged_reads_total{app="whole", part="message"}', values: 0x72}
+    alert_rule_test:
+      - {alertname: DreamdDataDamaged, eval_time: 65m}
+      - alertname: DreamdDataDamaged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, app: bad}
+            exp_annotations:
+              summary: Something in the store is not what was written.
+              runbook_url: docs/monitoring.md#dreamddatadamaged
+
+  - name: failing open fires even among many short calls, a single fault or a rare one does not
+    interval: 1m
+    input_series:
+      - {series: 'dreamd_proxy_calls_total{app="bad", outcome="failed_open"}', values: 0+1x20}
+      - {series: 'dreamd_proxy_calls_total{app="bad", outcome="original"}', values: 0+1x20}
+      - {series: 'dreamd_proxy_calls_total{app="bad", outcome="compacted"}', values: 0+6x20}
+      - {series: 'dreamd_proxy_calls_total{app="bad", outcome="short"}', values: 0+900x20}
+      - {series: 'dreamd_proxy_calls_total{app="blip", outcome="failed_open"}', values: 0 1x19}
+      - {series: 'dreamd_proxy_calls_total{app="rare", outcome="failed_open"}', values: 0+1x20}
+      - {series: 'dreamd_proxy_calls_total{app="rare", outcome="whole"}', values: 0+99x20}
+    alert_rule_test:
+      - {alertname: DreamdProxyFailingOpen, eval_time: 10m}
+      - alertname: DreamdProxyFailingOpen
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, app: bad}
+            exp_annotations:
+              summary: 25% of long proxied calls go without the context that dreamd meant them to have.
+              runbook_url: docs/monitoring.md#dreamdproxyfailingopen
+
+  - name: fewer tokens at a higher price fire, a saving or the loss of one small session does not
+    interval: 1m
+    input_series:
+      - {series: 'dreamd_call_tokens_total{app="bad", side="sent", kind="uncached"}', values: 0+1000x400}
+      - {series: 'dreamd_call_tokens_total{app="bad", side="sent", kind="cache_read"}', values: 0+10000x400}
+      - {series: 'dreamd_call_tokens_total{app="bad", side="sent", kind="cache_write"}', values: 0+8000x400}
+      - {series: 'dreamd_call_tokens_total{app="bad", side="baseline", kind="uncached"}', values: 0+1000x400}
+      - {series: 'dreamd_call_tokens_total{app="bad", side="baseline", kind="cache_read"}', values: 0+40000x400}
+      - {series: 'dreamd_call_tokens_total{app="bad", side="baseline", kind="cache_write"}', values: 0+4000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="sent", kind="uncached"}', values: 0+1000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="sent", kind="cache_read"}', values: 0+10000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="sent", kind="cache_write"}', values: 0+4000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="baseline", kind="uncached"}', values: 0+1000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="baseline", kind="cache_read"}', values: 0+40000x400}
+      - {series: 'dreamd_call_tokens_total{app="saving", side="baseline", kind="cache_write"}', values: 0+4000x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="sent", kind="uncached"}', values: 0+100x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="sent", kind="cache_read"}', values: 0+1000x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="sent", kind="cache_write"}', values: 0+800x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="baseline", kind="uncached"}', values: 0+100x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="baseline", kind="cache_read"}', values: 0+4000x400}
+      - {series: 'dreamd_call_tokens_total{app="small", side="baseline", kind="cache_write"}', values: 0+400x400}
+    alert_rule_test:
+      - {alertname: DreamdBillRaised, eval_time: 110m}
+      - alertname: DreamdBillRaised
+        eval_time: 6h
+        exp_alerts:
+          - exp_labels: {severity: warning, app: bad}
+            exp_annotations:
+              summary: The input bill of the last 6 hours is 20% higher than without dreamd.
+              runbook_url: docs/monitoring.md#dreamdbillraised

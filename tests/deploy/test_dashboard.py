@@ -5,7 +5,6 @@ import re
 from contextlib import closing
 from math import isfinite
 from string import Template
-from urllib.parse import urlencode
 
 import pytest
 import yaml
@@ -13,7 +12,8 @@ import yaml
 from dreamd_server.formats import Format
 from dreamd_server.savings import ANY_MODEL, Price, Totals
 from tests import chat
-from tests.deploy.programs import DEPLOY, fetch, program, running
+from tests.deploy.programs import DEPLOY
+from tests.deploy.prometheus import scraping
 from tests.model_server import ModelServer, notes
 from tests.ports import free_port
 from tests.proxy.caller import Caller
@@ -45,12 +45,11 @@ def pod_monitor_job(target):
 
 def configuration(target):
     shipped = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
-    shipped["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
     shipped["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in shipped["rule_files"]]
     (job,) = shipped["scrape_configs"]
     job["static_configs"][0]["targets"] = [target]
     shipped["scrape_configs"].append(pod_monitor_job(target))
-    return yaml.safe_dump(shipped)
+    return shipped
 
 
 def work(sidecar):
@@ -86,21 +85,15 @@ def proxied_work(sidecar, provider):
 
 @pytest.fixture(scope="module")
 def query(tmp_path_factory):
-    folder, address = tmp_path_factory.mktemp("prometheus"), f"127.0.0.1:{free_port()}"
-    command = [program("prometheus"), f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"]
+    folder = tmp_path_factory.mktemp("prometheus")
 
     def query(expression, variables=ALL):
-        expanded = Template(expression).substitute(variables, __rate_interval="5m", __range="1h")
-        reply = json.loads(fetch(f"http://{address}/api/v1/query?{urlencode({'query': expanded})}"))
-        assert not reply.get("warnings")
-        return [(series["metric"], float(series["value"][1])) for series in reply["data"]["result"]]
+        return ask(Template(expression).substitute(variables, __rate_interval="5m", __range="1h"))
 
     with ModelServer(lambda request: notes(prompt_tokens=len(request.prompt))) as model, Provider() as provider:
         sidecar = Sidecar(folder, **model.environment, **provider.settings, proxy_listen=f"127.0.0.1:{free_port()}")
         try:
-            (folder / "config").write_text(configuration(sidecar.start().ops_url.removeprefix("http://")))
-            command.append(f"--web.listen-address={address}")
-            with running(command, folder / "prometheus.log", lambda: len(query("up == 1")) == 2):
+            with scraping(folder, configuration(sidecar.start().ops_url.removeprefix("http://")), targets=2) as ask:
                 work(sidecar)
                 with closing(proxied_work(sidecar, provider)):
                     ((_, done),) = query("vector(time())")

@@ -26,7 +26,7 @@ spec:
 
         - alert: DreamdRequestsFailing
           expr: |
-            sum by (namespace, app) (rate(dreamd_rpc_duration_seconds_count{code=~"INTERNAL|UNAVAILABLE|RESOURCE_EXHAUSTED"}[3m]))
+            sum by (namespace, app) (rate(dreamd_rpc_duration_seconds_count{code=~"INTERNAL|UNAVAILABLE|RESOURCE_EXHAUSTED|DATA_LOSS"}[3m]))
               / sum by (namespace, app) (rate(dreamd_rpc_duration_seconds_count[3m]))
               > 0.01
           for: 5m
@@ -87,3 +87,42 @@ spec:
           annotations:
             summary: "Messages were left out of a context to fit its budget."
             runbook_url: docs/monitoring.md#dreamdmessagesleftout
+
+        - alert: DreamdDataDamaged
+          expr: sum by (namespace, app) (increase(dreamd_damaged_reads_total[1h])) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: "Something in the store is not what was written."
+            runbook_url: docs/monitoring.md#dreamddatadamaged
+
+        - alert: DreamdProxyFailingOpen
+          # Of the calls that are long enough to compact: however many short ones there are, they hide nothing.
+          expr: |
+            sum by (namespace, app) (rate(dreamd_proxy_calls_total{outcome=~"failed_open|original"}[5m]))
+              / sum by (namespace, app) (rate(dreamd_proxy_calls_total{outcome=~"failed_open|original|whole|compacted"}[5m]))
+              > 0.05
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of long proxied calls go without the context that dreamd meant them to have."
+            runbook_url: docs/monitoring.md#dreamdproxyfailingopen
+
+        - alert: DreamdBillRaised
+          # A cache read costs 0.1, and a write 1.25. Each checkpoint costs before it saves, hence the long range, and
+          # the floor of a million tokens.
+          expr: |
+            (
+              sum by (namespace, app) (increase(dreamd_call_tokens_total{side="sent", kind="uncached"}[6h]))
+              + 0.1 * sum by (namespace, app) (increase(dreamd_call_tokens_total{side="sent", kind="cache_read"}[6h]))
+              + 1.25 * sum by (namespace, app) (increase(dreamd_call_tokens_total{side="sent", kind="cache_write"}[6h]))
+            ) / (
+              sum by (namespace, app) (increase(dreamd_call_tokens_total{side="baseline", kind="uncached"}[6h]))
+              + 0.1 * sum by (namespace, app) (increase(dreamd_call_tokens_total{side="baseline", kind="cache_read"}[6h]))
+              + 1.25 * sum by (namespace, app) (increase(dreamd_call_tokens_total{side="baseline", kind="cache_write"}[6h]))
+              > 1e6
+            ) - 1 > 0.05
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The input bill of the last 6 hours is {{ $value | humanizePercentage }} higher than without dreamd."
+            runbook_url: docs/monitoring.md#dreamdbillraised
