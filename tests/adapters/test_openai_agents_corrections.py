@@ -9,7 +9,7 @@ from tests.needs import require
 
 require(find_spec("agents"), "needs openai-agents")
 
-from agents import function_tool  # noqa: E402
+from agents import Runner, function_tool  # noqa: E402
 
 from tests.adapters.agents_rig import Rig, assert_valid, both_ways, call, questions, say  # noqa: E402
 
@@ -91,3 +91,15 @@ async def test_pop_item_passes_over_an_unpin_and_leaves_it_standing(rig, other):
     assert "Sure." in repr(await rig.session.pop_item())
     assert other.info().pins == []
     assert questions([await rig.session.pop_item()]) == ["More."]
+
+
+async def test_a_run_that_was_stopped_between_turns_goes_on_without_the_text(rig, other):
+    rig.model.extend([[call(tokens=5, label=CARD)]])
+    stopped = Runner.run_streamed(rig.agent, f"Pay with {CARD}.", **rig.options())
+    async for event in stopped.stream_events():
+        if event.type == "run_item_stream_event":
+            stopped.cancel(mode="after_turn")
+    other.redact(CARD)
+    other.note("The order was cancelled.")
+    await rig.run(stopped.to_state(), [say("Done.")])
+    assert_corrected(rig, other)
