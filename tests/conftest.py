@@ -1,4 +1,5 @@
 import logging
+import signal
 import uuid
 
 import pytest
@@ -12,6 +13,12 @@ from tests.sidecar import Sidecar
 vocabulary.provide()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A background job or nohup starts with some of these ignored, and every process that a test starts would inherit that.
+# A handler is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM, signal.SIGTSTP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
