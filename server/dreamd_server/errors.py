@@ -49,6 +49,10 @@ class Unavailable(Refusal):
     """The store cannot be reached now; a retry may succeed."""
 
 
+class NotServing(Unavailable):
+    """The store is not open, and has logged why."""
+
+
 class Damaged(Refusal):
     """Something in the store is not what was written. No retry helps."""
 

@@ -15,7 +15,9 @@ from tests.sidecar import eventually
 
 PASSWORD = "correct-horse-battery"
 _SEARCHED = os.pathsep.join([*map(str, Path("/usr/lib/postgresql").glob("*/bin")), "/usr/sbin", os.environ["PATH"]])
-_PROGRAMS = {name: shutil.which(name, path=_SEARCHED) for name in ("initdb", "postgres", "pgbouncer")}
+_PROGRAMS = {
+    name: shutil.which(name, path=_SEARCHED) for name in ("initdb", "postgres", "pgbouncer", "pg_dump", "psql")
+}
 # Neither runs as root. Popen's own `user=` would fork, which a process that uses gRPC does not always survive.
 _AS_OWNER = ["setpriv", "--reuid=postgres", "--regid=postgres", "--clear-groups"] if os.geteuid() == 0 else []
 _BOUNCER_SETTINGS = """
@@ -116,6 +118,13 @@ class Postgres:
         with self.connect(database) as connection:
             cursor = connection.execute(text)
             return cursor.fetchall() if cursor.description else None
+
+    def dump(self, database):
+        return subprocess.check_output([_PROGRAMS["pg_dump"], "--no-owner", self.url(database)])
+
+    def restore(self, database, dump):
+        command = [_PROGRAMS["psql"], "--quiet", "--no-psqlrc", "--set=ON_ERROR_STOP=1", self.url(database)]
+        subprocess.run(command, input=dump, stdout=subprocess.DEVNULL, check=True)
 
     def _is_up(self):
         import psycopg

@@ -15,7 +15,7 @@ from dreamd_server.api.listener import host_and_port
 from dreamd_server.errors import CannotStart
 
 
-def start(address: str, is_ready: Callable[[], bool], held: ExitStack) -> str:
+def start(address: str, why_not_ready: Callable[[], str], held: ExitStack) -> str:
     """Returns the address, with the port that it got; empty if the listener is off."""
     if not address:
         return ""
@@ -28,16 +28,18 @@ def start(address: str, is_ready: Callable[[], bool], held: ExitStack) -> str:
             path = self.path.partition("?")[0]
             if path == "/metrics":
                 super().do_GET()
+            elif path == "/readyz" and (why := why_not_ready()):
+                self._answer(HTTPStatus.SERVICE_UNAVAILABLE, why)
             elif path in ("/healthz", "/readyz"):
-                self._answer(HTTPStatus.OK if path == "/healthz" or is_ready() else HTTPStatus.SERVICE_UNAVAILABLE)
+                self._answer(HTTPStatus.OK)
             else:
                 self._answer(HTTPStatus.NOT_FOUND)
 
-        def _answer(self, status: HTTPStatus) -> None:
+        def _answer(self, status: HTTPStatus, text: str = "") -> None:
             self.send_response(status)
-            self.send_header("Content-Type", "text/plain")
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.end_headers()
-            self.wfile.write(f"{status.phrase}\n".encode())
+            self.wfile.write(f"{text or status.phrase}\n".encode())
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET

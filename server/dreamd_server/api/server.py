@@ -52,12 +52,14 @@ class Serving(NamedTuple):
     open_door: "Callable[[socket.socket, Door], OpenDoor]"  # serves the proxy on one more listening socket
 
 
-def _is_reachable(database: Database) -> bool:
+def _why_not_ready(has_started: bool, database: Database) -> str:
+    if not has_started:
+        return "the sidecar is starting or stopping"
     try:
         database.read("session_version", "", "")
-    except Refusal:
-        return False
-    return True
+    except Refusal as refusal:
+        return str(refusal)
+    return ""
 
 
 def _measured(database: Database, tenants: Tenants) -> tuple[float, ...]:
@@ -93,7 +95,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         gauges = metrics.StoreGauges(lambda: _measured(database, tenants))
         prometheus_client.REGISTRY.register(gauges)
         held.callback(prometheus_client.REGISTRY.unregister, gauges)
-        ops_address = ops.start(settings.ops_listen, lambda: ready.is_set() and _is_reachable(database), held)
+        ops_address = ops.start(settings.ops_listen, lambda: _why_not_ready(ready.is_set(), database), held)
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
         service = MemoryService(sessions, backoff.error_for, lambda: streams.taken)

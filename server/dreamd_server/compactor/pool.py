@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 
+from dreamd_server.errors import NotServing
 from dreamd_server.logs import described, log
 
 _LOOK_AGAIN_SECONDS = 0.5  # for back-offs and leases that end, and for other servers' cuts
@@ -45,6 +46,8 @@ class Pool:
     def _survive(self, action: Callable[[], object]) -> object:
         try:
             return action()
+        except NotServing:
+            return None
         except BaseException as error:  # a panic in a Rust library is no Exception
             if not self._stopped.is_set():
                 log.error("background work failed", error=described(error))

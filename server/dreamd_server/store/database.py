@@ -61,9 +61,3 @@ def named_queries(package: str, macros: Mapping[str, str]) -> dict[str, str]:
                 parts = re.split(r"^-- name: (\w+)\n", file.read_text(), flags=re.MULTILINE)[1:]
                 queries.update(zip(parts[::2], parts[1::2], strict=True))
     return {name: sql.format_map(macros).strip() for name, sql in queries.items()}
-
-
-def migrations(package: str) -> list[str]:
-    """Migration N takes the schema from version N-1 to N."""
-    scripts = sorted(files(package).joinpath("migrations").iterdir(), key=lambda script: script.name)
-    return [script.read_text() for script in scripts]

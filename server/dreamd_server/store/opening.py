@@ -24,7 +24,7 @@ def open_database(settings: Settings) -> Database:
 
 def _open_postgres(url: str) -> Database:
     try:
-        from dreamd_server.store.postgres.database import open_url
+        from dreamd_server.store.postgres.opening import open_url
     except ImportError:
         raise CannotStart("a PostgreSQL store needs an extra: pip install 'dreamd-server[postgres]'") from None
     return open_url(url)

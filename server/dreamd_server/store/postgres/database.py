@@ -11,15 +11,16 @@ import psycopg
 from psycopg import errors
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from dreamd_server.errors import CannotStart, Exhausted, Refusal, Unavailable
+from dreamd_server.errors import CannotStart, Exhausted, NotServing, Refusal, Unavailable
 from dreamd_server.logs import log
 from dreamd_server.store.database import Conflict, Row, Statement
 from dreamd_server.store.postgres import schema
 from dreamd_server.store.postgres.link import QUERIES, Call, Link
-from dreamd_server.store.postgres.url import connection_options
+from dreamd_server.store.versions import Version
 
 CONNECTIONS = 8
 STALL_SECONDS = 5.0
+_UNOPENED = "the store is not open yet"
 _QUEUE_SECONDS = 3.0  # for a free connection
 _RECONNECT_SECONDS = 0.25  # the pool then gives up until the next call, so its back-off never outlasts an outage
 
@@ -33,7 +34,7 @@ def _matching(query: str) -> bytes:
     return b"WITH found AS (%b) SELECT * FROM found LIMIT (SELECT dreamd_at_least_one(count(*)) FROM found)" % sql
 
 
-def _cause(error: psycopg.Error) -> str:
+def cause(error: psycopg.Error) -> str:
     """One line, without the details, which may quote a row."""
     return " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
 
@@ -45,25 +46,49 @@ def _translated(error: psycopg.Error) -> Exception:
         return Exhausted("the store is full; free some space or delete sessions")
     if isinstance(error, psycopg.DataError):  # our fault, and its text may quote a value
         return error
-    return Unavailable(f"the store failed: {_cause(error)}")
+    return Unavailable(f"the store failed: {cause(error)}")
 
 
 class PostgresDatabase:
+    """It refuses every call until it is opened."""
+
     is_shared = True
 
-    def __init__(self, options: dict[str, Any], name: str) -> None:
-        self.description = name
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.refusal = _UNOPENED  # empty while it serves
+        self._name = "PostgreSQL"
         self._outage = ""  # why the last attempt to connect failed, until one succeeds
-        self._closed = threading.Event()
+        self.closed = threading.Event()
+        self._options = options | {"on_failure": self._note_outage}
         self._pool = ConnectionPool(
             connection_class=Link,
-            kwargs=options | {"on_failure": self._note_outage},
+            kwargs=self._options,
             min_size=1,
             max_size=CONNECTIONS,
             reconnect_timeout=_RECONNECT_SECONDS,
-            open=True,
+            open=False,
         )
-        threading.Thread(target=self._end_stalled_writes, daemon=True).start()
+
+    @property
+    def description(self) -> str:
+        return f"{self._name}, waiting: {self.refusal}" if self.refusal else self._name
+
+    def open(self, own_schema: str, name: str) -> None:
+        """The tables in that schema must be up to date."""
+        if self.closed.is_set():
+            return
+        self._options["schema"], self._name = own_schema, name
+        self._pool.open()
+        self.refuse("")
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def refuse(self, why: str) -> None:
+        """An empty reason ends the refusal."""
+        before, self.refusal = self.refusal, why
+        if why and why != before:
+            log.warning("the store cannot serve", error=why)
+        elif not why and before not in ("", _UNOPENED):
+            log.info("the store serves now", store=self._name)
 
     def read(self, query: str, *arguments: Any) -> Sequence[Row]:
         return self._transact([(QUERIES[query], arguments)])[0]
@@ -87,10 +112,15 @@ class PostgresDatabase:
         """That is left to autovacuum, and to how long the operator keeps WAL and backups."""
 
     def close(self) -> None:
-        self._closed.set()
+        self.closed.set()
         self._pool.close(timeout=0)
 
     def _transact(self, calls: Sequence[Call]) -> list[list[Row]]:
+        if refusal := self.refusal:
+            raise NotServing(refusal)
+        return self._transact_even_if_refusing(calls)
+
+    def _transact_even_if_refusing(self, calls: Sequence[Call]) -> list[list[Row]]:
         try:
             link = self._take()
             try:
@@ -119,22 +149,24 @@ class PostgresDatabase:
         raise Unavailable(f"the store cannot be reached: {self._outage or 'no connection came free in time'}")
 
     def _note_outage(self, error: psycopg.Error) -> None:
-        self._outage = _cause(error)
+        self._outage = cause(error)
+
+    def _watch(self) -> None:
+        while not self.closed.wait(STALL_SECONDS / 2):
+            with suppress(Refusal):
+                self._check_version()
+                self._end_stalled_writes()
+
+    def _check_version(self) -> None:
+        """A later dreamd may migrate the store while this one runs."""
+        try:
+            for row in self._transact_even_if_refusing([(QUERIES["schema_version"], ())])[0]:
+                Version(*row).check(len(schema.MIGRATIONS), self._name)
+            self.refuse("")
+        except CannotStart as error:
+            self.refuse(str(error))
 
     def _end_stalled_writes(self) -> None:
         """A server that freezes while it sends a large write would hold its locks. The others end that write."""
-        while not self._closed.wait(STALL_SECONDS / 2):
-            with suppress(Refusal):
-                if ended := self.read("end_stalled_writes", STALL_SECONDS):
-                    log.warning("ended writes whose servers had stalled", count=len(ended))
-
-
-def open_url(url: str) -> PostgresDatabase:
-    options = connection_options(url)
-    try:
-        with psycopg.connect(autocommit=True, prepare_threshold=None, **options) as connection:
-            name = f"PostgreSQL at {connection.info.host}:{connection.info.port}/{connection.info.dbname}"
-            schema.migrate(connection, name)
-    except psycopg.Error as error:
-        raise CannotStart(f"cannot open the PostgreSQL store: {_cause(error)}") from None
-    return PostgresDatabase(options, name)
+        if ended := self.read("end_stalled_writes", STALL_SECONDS):
+            log.warning("ended writes whose servers had stalled", count=len(ended))

@@ -36,27 +36,25 @@ def _encoded(value: Any) -> bytes | None:
     return b"%r" % value if isinstance(value, float) else b"%d" % value
 
 
-def _configuring(for_one_transaction: bool) -> Call:
-    return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s")
-
-
 class Link(psycopg.Connection[Row]):
     """It drives libpq itself: psycopg's cursors cannot time out, and send a pipeline one statement at a time."""
 
     _statements: dict[bytes, bytes]  # the names of those that are prepared, by their text
+    _schema: str
     _is_pooled = False  # then each transaction may get another backend, which keeps nothing for us
 
     @classmethod
     def connect(cls, conninfo: str = "", **options: Any) -> Self:
         """`on_failure` hears why it could not, which a pool keeps to itself."""
         on_failure: Callable[[psycopg.Error], None] = options.pop("on_failure", lambda _: None)
+        schema = options.pop("schema")
         try:
             link = super().connect(conninfo, autocommit=True, **options)
-            link._statements = {}
+            link._statements, link._schema = {}, schema
             # A pooler greets its client with a process id of its own making.
             link._is_pooled = link._send([(QUERIES["backend"], ())], {}) != [[(link.pgconn.backend_pid,)]]
             if not link._is_pooled:
-                link._send([_configuring(for_one_transaction=False)], {})
+                link._send([link._configuring(for_one_transaction=False)], {})
         except psycopg.Error as error:
             on_failure(error)
             raise
@@ -70,7 +68,7 @@ class Link(psycopg.Connection[Row]):
     def transact(self, calls: Sequence[Call]) -> list[list[Row]]:
         """Runs all or none, and returns the rows of each."""
         if self._is_pooled:
-            return self._send([_configuring(for_one_transaction=True), *calls], {})[1:]
+            return self._send([self._configuring(for_one_transaction=True), *calls], {})[1:]
         for sql, _ in calls:
             if sql not in self._statements:
                 name = b"dreamd_%d" % len(self._statements)
@@ -79,6 +77,9 @@ class Link(psycopg.Connection[Row]):
                 self._finish()
                 self._statements[sql] = name
         return self._send(calls, self._statements)
+
+    def _configuring(self, for_one_transaction: bool) -> Call:
+        return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s", self._schema)
 
     def _send(self, calls: Sequence[Call], names: dict[bytes, bytes]) -> list[list[Row]]:
         wire = self.pgconn

@@ -2,6 +2,7 @@
 -- $1: for this transaction only. Every query has an index that leads to its rows, and the planner is held to it:
 -- a plan made while a table was small, or from old statistics, must still be good when the table is large.
 SELECT
+  set_config('search_path', quote_ident($4), $1),
   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), $1),
   set_config('lock_timeout', $2, $1),
   set_config('statement_timeout', $3, $1),
@@ -14,6 +15,9 @@ SELECT
 
 -- name: backend
 SELECT pg_backend_pid();
+
+-- name: schema_version
+SELECT number, coalesce(oldest, number) FROM dreamd_migrations ORDER BY number DESC LIMIT 1;
 
 -- name: end_stalled_writes
 -- No timeout of the server's covers a client that stops halfway through sending a pipeline.

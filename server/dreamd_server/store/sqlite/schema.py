@@ -7,10 +7,11 @@ from pathlib import Path
 import apsw
 
 from dreamd_server.errors import CannotStart
-from dreamd_server.store.database import migrations
+from dreamd_server.logs import log
+from dreamd_server.store.versions import Version, migrations, version_after
 
 APPLICATION_ID = int.from_bytes(b"drmd")
-_MIGRATIONS = migrations(__package__)
+MIGRATIONS = migrations(__package__)
 _CHECK_SECONDS = 2  # a store too large to check in this time still starts; damage then fails the requests that meet it
 _SMALLEST_PAGE = 512
 
@@ -48,16 +49,25 @@ def version(connection: apsw.Connection, name: str) -> int:
     owner = connection.pragma("application_id")
     if owner != APPLICATION_ID and (owner or found or connection.execute("SELECT count(*) FROM sqlite_schema").get):
         raise CannotStart(f"{name} is another program's database; choose another --store")
-    if found > len(_MIGRATIONS):
-        raise CannotStart(
-            f"{name} has schema version {found}, and this dreamd knows {len(_MIGRATIONS)}; upgrade dreamd"
-        )
+    if found > len(MIGRATIONS):
+        Version(found, _oldest(connection, found)).check(len(MIGRATIONS), name)
+    return found
+
+
+def _oldest(connection: apsw.Connection, found: int) -> int:
+    with suppress(apsw.SQLError):
+        return connection.execute("SELECT oldest FROM dreamd_migrations WHERE number = ?", [found]).get or found
     return found
 
 
 def migrate(connection: apsw.Connection, found: int) -> None:
-    for number, script in enumerate(_MIGRATIONS[found:], start=found + 1):
-        with connection:
+    if found >= len(MIGRATIONS):
+        return
+    with connection:
+        for script in MIGRATIONS[found:]:
             connection.execute(script).fetchall()
-            connection.pragma("application_id", APPLICATION_ID)
-            connection.pragma("user_version", number)
+        connection.execute("INSERT INTO dreamd_migrations VALUES (?, ?)", version_after(MIGRATIONS))
+        connection.pragma("application_id", APPLICATION_ID)
+        connection.pragma("user_version", len(MIGRATIONS))
+    if found:
+        log.info("store migrated", from_schema=found, to_schema=len(MIGRATIONS))

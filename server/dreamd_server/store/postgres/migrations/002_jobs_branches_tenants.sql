@@ -2,6 +2,9 @@
 -- Servers of schema 1 that are still running go on serving, except a session that has branched, whose state they cannot
 -- read. They lose their leases, and without `delays` take no more.
 
+-- store/versions.py explains this column. Servers of every later version read it, so it must stay as it is.
+ALTER TABLE dreamd_migrations ADD oldest integer;
+
 ALTER TABLE dreamd_sessions
   ADD tenant text COLLATE "C" NOT NULL DEFAULT 'default',
   ADD is_outdated boolean NOT NULL DEFAULT true,  -- whether an older dreamd built the committed memories, if there are any

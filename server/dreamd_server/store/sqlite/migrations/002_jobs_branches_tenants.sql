@@ -1,5 +1,8 @@
 -- No message is read or rewritten. The sessions' own rows are, and those of pending checkpoints.
 
+-- store/versions.py explains this table. Servers of every later version read it, so it must stay as it is.
+CREATE TABLE dreamd_migrations (number INTEGER PRIMARY KEY, oldest INTEGER NOT NULL) STRICT;
+
 -- `session_key` now names a run, so it loses its foreign key. Editing the schema's text is SQLite's documented way to
 -- drop one. It also adds the columns, since ALTER TABLE would check every row of these large tables.
 PRAGMA writable_schema = ON;
