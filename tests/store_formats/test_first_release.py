@@ -1,4 +1,4 @@
-"""Each folder holds a store and an export that one version wrote, and what they held. Never rewrite one."""
+"""The small fixture `1`, whose few sessions other tests know by heart. Never rewrite it."""
 
 import gzip
 import json
@@ -10,11 +10,11 @@ import dreamd
 from tests.chat import answer, task
 from tests.sidecar import as_message
 
-VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/store.db.gz"))
+FIRST = Path(__file__).parent / "1"
 
 
-def unpacked(version, name):
-    return gzip.decompress((version / f"{name}.gz").read_bytes())
+def unpacked(name):
+    return gzip.decompress((FIRST / f"{name}.gz").read_bytes())
 
 
 def unless_memory(message):
@@ -22,15 +22,15 @@ def unless_memory(message):
     return "the memory" if "<memory>" in message else message
 
 
-def from_store(version, start, tmp_path):
-    (tmp_path / "old.db").write_bytes(unpacked(version, "store.db"))
+def from_store(start, tmp_path):
+    (tmp_path / "old.db").write_bytes(unpacked("store.db"))
     return start(store=tmp_path / "old.db")
 
 
-def from_export(version, start, tmp_path):
+def from_export(start, tmp_path):
     sidecar, lines = start(), []
     with dreamd.Client(sidecar.address) as client:
-        for line in unpacked(version, "export.jsonl").decode().split("\n")[:-1]:
+        for line in unpacked("export.jsonl").decode().split("\n")[:-1]:
             lines.append(line)
             if json.loads(line)["type"] == "end":
                 client.import_lines(lines)
@@ -39,11 +39,10 @@ def from_export(version, start, tmp_path):
 
 
 @pytest.mark.parametrize("opened", [from_store, from_export])
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sidecar, model, tmp_path):
+def test_what_a_release_wrote_opens_whole_and_goes_on(opened, start_sidecar, model, tmp_path):
     model.hold()
-    sidecar = opened(version, lambda **settings: start_sidecar(**settings, **model.environment), tmp_path)
-    expected = json.loads(unpacked(version, "expected.json"))
+    sidecar = opened(lambda **settings: start_sidecar(**settings, **model.environment), tmp_path)
+    expected = json.loads(unpacked("expected.json"))
     assert {session.session_id for session in sidecar.call("ListSessions").sessions} == expected.keys()
     for session_id, held in expected.items():
         assert [[message.json or message.content, message.pin] for message in sidecar.history(session_id)] == held[
@@ -72,7 +71,7 @@ def test_what_a_release_wrote_opens_whole_and_goes_on(version, opened, start_sid
 
 @pytest.mark.parametrize("opened", [from_store, from_export])
 def test_a_session_with_the_first_releases_default_budget_takes_todays(opened, start_sidecar, tmp_path):
-    sidecar = opened(VERSIONS[0], start_sidecar, tmp_path)
+    sidecar = opened(start_sidecar, tmp_path)
     assert sidecar.session("synced").policy.max_context_tokens == 96_000
     sidecar.call("UpdateSession", "synced", policy={"max_context_tokens": 128_000})
     sidecar.restart()
