@@ -1,10 +1,12 @@
 """A real sidecar's spans, as a collector on loopback receives them."""
 # ruff: noqa: E402, F811
 
+import asyncio
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import grpc
@@ -17,7 +19,9 @@ require(find_spec("opentelemetry.sdk"), "needs the extra `otel`, which `make ins
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import add_TraceServiceServicer_to_server
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.sdk.trace import TracerProvider
 
+import dreamd
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.formats import Format
 from tests import chat
@@ -100,6 +104,33 @@ def test_a_write_continues_the_callers_trace(start_sidecar, collector):
     request = pb.StreamAppendsRequest(append={"session_id": "s", "messages": [as_message(chat.user(PRIVATE))]})
     list(sidecar.stub.StreamAppends(iter([request]), metadata=[("traceparent", parent := traceparent())]))
     assert collector.child(parent).name == APPEND
+
+
+def test_each_call_of_the_python_clients_joins_the_span_that_is_active(start_sidecar, collector):
+    """From its third append on, a client uses one stream for them all."""
+    sidecar, tracer, parents = start_sidecar(**collector.variables), TracerProvider().get_tracer("agent"), []
+
+    @contextmanager
+    def step():
+        with tracer.start_as_current_span("step") as span:
+            yield
+        parents.append(f"00-{span.context.trace_id:032x}-{span.context.span_id:016x}-01")
+
+    async def run():
+        async with dreamd.AsyncClient(sidecar.address) as client:
+            for _ in range(4):
+                with step():
+                    await client.session("async").append(chat.user(PRIVATE))
+
+    asyncio.run(run())
+    with dreamd.Client(sidecar.address) as client:
+        for _ in range(4):
+            with step():
+                client.session("blocking").append(chat.user(PRIVATE))
+        client.session("untraced").append(chat.user(PRIVATE))
+    assert [collector.child(parent).name for parent in parents] == [APPEND] * 8
+    (alone,) = eventually(lambda: [span for span in collector.spans if not span.parent_span_id])
+    assert attributes(alone)["dreamd.session_id"] == "untraced"
 
 
 def test_a_proxied_call_continues_the_trace_and_hands_it_on(start_proxy, provider, collector):

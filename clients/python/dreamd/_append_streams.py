@@ -15,6 +15,7 @@ import grpc
 
 from ._errors import DeadlineExceeded
 from ._steps import Call
+from ._tracing import trace_headers
 from .v1 import memory_pb2 as pb
 
 _METHOD = "/dreamd.v1.MemoryService/StreamAppends"
@@ -28,7 +29,7 @@ class _Stream:
 
     def __init__(self, channel: Any, address: str, metadata: Any) -> None:
         self._address = address
-        self._outbox: SimpleQueue[Call | None] = SimpleQueue()
+        self._outbox: SimpleQueue[tuple[Call, dict[str, str]] | None] = SimpleQueue()
         self._inbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._wake: Callable[[], object] | None = None
         method = channel.stream_stream(_METHOD, pb.StreamAppendsRequest.SerializeToString, self._deliver)
@@ -37,7 +38,7 @@ class _Stream:
 
     def append(self, step: Call, deadline: float) -> Any:
         """None if the stream has ended."""
-        self._outbox.put(step)
+        self._outbox.put((step, trace_headers()))
         return self._response(max(0, deadline - time.monotonic()))
 
     async def append_async(self, step: Call, deadline: float) -> Any:
@@ -45,7 +46,7 @@ class _Stream:
         self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, woken.set)
         with suppress(TimeoutError):  # on a loop that was blocked, the answer may be there all the same
             async with asyncio.timeout(deadline - time.monotonic()):
-                self._outbox.put(step)
+                self._outbox.put((step, trace_headers()))
                 while self._inbox.empty():
                     await woken.wait()
                     woken.clear()
@@ -65,8 +66,9 @@ class _Stream:
     def _requests(self) -> Iterator[pb.StreamAppendsRequest]:
         """Runs in gRPC's sending thread, which has nothing else to do once a request has gone."""
         with suppress(Empty, StopIteration, grpc.RpcError):
-            while step := self._outbox.get(timeout=_IDLE_SECONDS):
-                yield pb.StreamAppendsRequest(append=step.request)
+            while waiting := self._outbox.get(timeout=_IDLE_SECONDS):
+                step, trace = waiting
+                yield pb.StreamAppendsRequest(append=step.request, **trace)
                 if step.meanwhile:
                     step.meanwhile()
                 next(self.call)

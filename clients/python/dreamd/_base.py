@@ -13,6 +13,7 @@ from ._errors import DeadlineExceeded, DreamdError
 from ._session import Content, SessionSteps, spec_of
 from ._steps import Caller
 from ._store import StoreSteps
+from ._tracing import trace_headers
 from ._values import Format, Policy
 from .v1.memory_pb2_grpc import MemoryServiceStub
 
@@ -82,7 +83,8 @@ class BaseClient(Generic[S]):
         return self._session_type(self, session_id, steps)
 
     def _start(self, step: Any, timeout: float | None, loop: object = None) -> Any:
-        return getattr(self._connected(loop)[1], step.method)(step.request, timeout=timeout, metadata=self._metadata)
+        metadata = (*(self._metadata or ()), *trace_headers().items())
+        return getattr(self._connected(loop)[1], step.method)(step.request, timeout=timeout, metadata=metadata)
 
     def _time_left(self, started: float, timeout: float) -> float:
         """Waiting for a turn costs a call nothing while the sidecar goes on answering those ahead of it."""

@@ -1885,7 +1885,11 @@ func (x *AppendMessageResponse) GetNeedsSpec() bool {
 type StreamAppendsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Give it a `request_id`, so that it can be repeated if the stream ends first.
-	Append        *AppendMessageRequest `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitempty"`
+	Append *AppendMessageRequest `protobuf:"bytes,1,opt,name=append,proto3" json:"append,omitempty"`
+	// The W3C trace context of this append. Without it, the stream's metadata counts.
+	Traceparent string `protobuf:"bytes,2,opt,name=traceparent,proto3" json:"traceparent,omitempty"`
+	// Goes with `traceparent`.
+	Tracestate    string `protobuf:"bytes,3,opt,name=tracestate,proto3" json:"tracestate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1925,6 +1929,20 @@ func (x *StreamAppendsRequest) GetAppend() *AppendMessageRequest {
 		return x.Append
 	}
 	return nil
+}
+
+func (x *StreamAppendsRequest) GetTraceparent() string {
+	if x != nil {
+		return x.Traceparent
+	}
+	return ""
+}
+
+func (x *StreamAppendsRequest) GetTracestate() string {
+	if x != nil {
+		return x.Tracestate
+	}
+	return ""
 }
 
 // The acknowledgement of one append of a stream.
@@ -6780,9 +6798,13 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\vspec_digest\x18\x06 \x01(\tR\n" +
 	"specDigest\x12\x1d\n" +
 	"\n" +
-	"needs_spec\x18\a \x01(\bR\tneedsSpec\"O\n" +
+	"needs_spec\x18\a \x01(\bR\tneedsSpec\"\x91\x01\n" +
 	"\x14StreamAppendsRequest\x127\n" +
-	"\x06append\x18\x01 \x01(\v2\x1f.dreamd.v1.AppendMessageRequestR\x06append\"Q\n" +
+	"\x06append\x18\x01 \x01(\v2\x1f.dreamd.v1.AppendMessageRequestR\x06append\x12 \n" +
+	"\vtraceparent\x18\x02 \x01(\tR\vtraceparent\x12\x1e\n" +
+	"\n" +
+	"tracestate\x18\x03 \x01(\tR\n" +
+	"tracestate\"Q\n" +
 	"\x15StreamAppendsResponse\x128\n" +
 	"\x06append\x18\x01 \x01(\v2 .dreamd.v1.AppendMessageResponseR\x06append\"\xdd\x01\n" +
 	"\x11GetContextRequest\x12\x1d\n" +

@@ -376,10 +376,14 @@ class AppendMessageResponse(_message.Message):
     def __init__(self, last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ...) -> None: ...
 
 class StreamAppendsRequest(_message.Message):
-    __slots__ = ("append",)
+    __slots__ = ("append", "traceparent", "tracestate")
     APPEND_FIELD_NUMBER: _ClassVar[int]
+    TRACEPARENT_FIELD_NUMBER: _ClassVar[int]
+    TRACESTATE_FIELD_NUMBER: _ClassVar[int]
     append: AppendMessageRequest
-    def __init__(self, append: _Optional[_Union[AppendMessageRequest, _Mapping]] = ...) -> None: ...
+    traceparent: str
+    tracestate: str
+    def __init__(self, append: _Optional[_Union[AppendMessageRequest, _Mapping]] = ..., traceparent: _Optional[str] = ..., tracestate: _Optional[str] = ...) -> None: ...
 
 class StreamAppendsResponse(_message.Message):
     __slots__ = ("append",)
