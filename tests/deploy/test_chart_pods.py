@@ -116,6 +116,29 @@ def test_shared_pod_keeps_tenants_apart_and_follows_the_secret(store, tmp_path, 
             assert (proxied(pod, "new"), session_ids("new")) == (200, ["of-new", "of-old"])
 
 
+def test_both_shapes_start_without_the_store_and_a_shared_pod_is_ready_from_when_it_has_reached_it(
+    postgres, store, tmp_path
+):
+    def is_ready():
+        return pod.probe(pod.sidecar, "readinessProbe")
+
+    secrets = {"dreamd": {"store": store, "tenants": "shop token\n"}}
+    with Provider() as provider:
+        values = {"settings": {"DREAMD_ANTHROPIC_UPSTREAM": provider.url}, "privateCA": {"configMap": "authority"}}
+        postgres.crash()
+        with Pod(with_sidecar(**values), secrets, tmp_path, AUTHORITY) as pod:
+            pod.start_sidecar()
+            assert Caller(pod.proxy_address).call(Format.ANTHROPIC, HELLO).status == 200
+        with Pod(shared(**values), secrets, tmp_path, AUTHORITY) as pod:
+            pod.start_sidecar()
+            assert pod.probe(pod.sidecar, "livenessProbe") and not is_ready()
+            postgres.start()
+            eventually(is_ready)
+            postgres.crash()
+            assert is_ready() and proxied(pod, "token") == 200
+            postgres.start()
+
+
 def test_shared_pod_serves_tls_from_its_secret(store, tmp_path):
     issued, authority = PRIVATE.issue_cert("127.0.0.1"), tmp_path / "private.pem"
     PRIVATE.cert_pem.write_to_path(authority)

@@ -39,8 +39,9 @@ spec:
             - name: OPENAI_API_KEY
               valueFrom:
                 secretKeyRef: {name: "dreamd", key: model-key, optional: true}
+          # Neither probe asks the store: dreamd keeps trying it, the proxy forwards meanwhile, and a restart would mend nothing.
           startupProbe:
-            httpGet: {path: /readyz, port: dreamd-ops}
+            httpGet: {path: /healthz, port: dreamd-ops}
             periodSeconds: 1
             timeoutSeconds: 5
             failureThreshold: 120

@@ -1,7 +1,6 @@
 """Puts the sidecar together, and takes it apart in the opposite order."""
 
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -52,9 +51,7 @@ class Serving(NamedTuple):
     open_door: "Callable[[socket.socket, Door], OpenDoor]"  # serves the proxy on one more listening socket
 
 
-def _why_not_ready(has_started: bool, database: Database) -> str:
-    if not has_started:
-        return "the sidecar is starting or stopping"
+def _why_not_ready(database: Database) -> str:
     try:
         database.read("session_version", "", "")
     except Refusal as refusal:
@@ -82,7 +79,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
     listener, ttl = Listener(settings, tenants), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
     proxy_ttl = expiry.ttl_seconds("--proxy-ttl", settings.proxy_ttl)
     proxy_listener = ProxyListener(settings, tenants)
-    pool, backoff, ready = Pool(), Backoff(), threading.Event()
+    pool, backoff = Pool(), Backoff()
     with ExitStack() as held:
         held.enter_context(tracing.exporting())
         tokenizer = _tokenizer(settings.tokenizer)
@@ -95,7 +92,6 @@ def serving(settings: Settings) -> Iterator[Serving]:
         gauges = metrics.StoreGauges(lambda: _measured(database, tenants))
         prometheus_client.REGISTRY.register(gauges)
         held.callback(prometheus_client.REGISTRY.unregister, gauges)
-        ops_address = ops.start(settings.ops_listen, lambda: _why_not_ready(ready.is_set(), database), held)
 
         requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
         service = MemoryService(sessions, backoff.error_for, lambda: streams.taken)
@@ -119,8 +115,8 @@ def serving(settings: Settings) -> Iterator[Serving]:
         proxy = held.enter_context(closing(LazyProxy(sessions, tenants)))
         proxy_url = proxy_listener.start(proxy, held)
 
-        ready.set()
-        held.callback(ready.clear)
+        # Last, because Kubernetes starts the agent as soon as /healthz answers.
+        ops_address = ops.start(settings.ops_listen, lambda: _why_not_ready(database), held)
         summarizer_name = summarizer.name if summarizer else BUILTIN
         yield Serving(
             listener.address, ops_address, database.description, summarizer_name, tokenizer.name, proxy_url, proxy.open

@@ -55,8 +55,9 @@ env:
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+# Neither probe asks the store: dreamd keeps trying it, the proxy forwards meanwhile, and a restart would mend nothing.
 startupProbe:
-  httpGet: {path: /readyz, port: dreamd-ops}
+  httpGet: {path: /healthz, port: dreamd-ops}
   periodSeconds: 1
   timeoutSeconds: 5
   failureThreshold: 120
