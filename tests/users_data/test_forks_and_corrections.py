@@ -5,6 +5,7 @@ import pytest
 from dreamd_server.errors import AlreadyExists, InvalidInput, NotFound, WrongState
 from dreamd_server.formats import Format
 from dreamd_server.sessions import correcting, forking, past
+from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.store import records
 from dreamd_server.store.records import DEFAULT_TENANT
@@ -212,3 +213,19 @@ def test_the_prompt_of_a_synced_list_cannot_be_unpinned(database):
     session.sync([system("Be kind."), user("Hi.")])
     with pytest.raises(WrongState, match="leave it out of the next one"):
         unpin(session, "system")
+
+
+def test_notes_that_a_smaller_budget_has_no_room_for_are_clipped(session):
+    note(session, f"First{bulk(1_200)} last.")
+    session.rig.sessions.update("s", {"max_context_tokens": 1_000}, {})
+    assert all(words in session.context()[0] for words in ("First", "left out for room", "last."))
+    session.rewind(0)
+    assert session.context() == []
+    session.append([user("Hi.")])
+    assert "First" in session.context()[0]
+
+
+def test_a_fork_that_must_be_tried_again_knows_its_own_work(session, monkeypatch):
+    answers = iter([True, False])  # another server changes the source just after the copy
+    monkeypatch.setattr(SessionCache, "_is_current", lambda *_: next(answers, True))
+    assert fork(session).log() == session.log()

@@ -124,3 +124,15 @@ def test_an_emptied_message_keeps_only_what_pairs_it():
 def test_only_a_message_that_fits_around_the_marks_may_have_been_redacted(other, fits):
     redacted, given_now = (read(Format.OPENAI_CHAT, json.dumps(m)) for m in (user(f"Use {MARK}, please."), other))
     assert may_have_been(redacted, given_now) is fits
+
+
+def test_arguments_with_many_small_objects_stay_json():
+    arguments = {"card": int(CARD), "rows": [{"n": 1}] * 300}
+    changed = without(CARD, calls("c", arguments=json.dumps(arguments)))
+    assert json.loads(changed["tool_calls"][0]["function"]["arguments"]) == arguments | {"card": MARK}
+
+
+def test_a_frameworks_own_field_is_the_users_data():
+    message = result("c") | {"artifact": {"mia": {"user_id": "mia", "name": "Mia", "card": int(CARD)}}}
+    assert without("mia", message)["artifact"] == {MARK: {"user_id": MARK, "name": "Mia", "card": int(CARD)}}
+    assert json.loads(emptied(json.dumps(message), DIALECTS[Format.OPENAI_CHAT])) == result("c", MARK)

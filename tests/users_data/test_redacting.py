@@ -313,3 +313,90 @@ def test_a_harness_that_changes_a_reminder_in_it_does_not_bring_it_back(database
     agent.history[0]["content"] = "<system-reminder>It is late.</system-reminder>\n" + agent.history[0]["content"]
     assert agent.task("next.py").session_id == session.id
     assert len(world.records()) == 1 and SECRET not in all_that_is_shown(session)
+
+
+def pin(session, name, text):
+    session.rig.sessions.write(Write(session_id=session.id, messages=[Posted(json.dumps(user(text)), name)]))
+
+
+def test_a_repeated_pin_gets_its_own_redacted_text(database):
+    session = talked(database, chat=[user("Hi.")])
+    for verdict in ("denied", "approved"):
+        session.rewind(1)
+        pin(session, "case", f"Refund {verdict} for {SECRET}.")
+    remove(session)
+    remove(session, "Refund")
+    forking.fork(session.rig.sessions, "s", "fork", 1)
+    for each, name in ((session, "case"), (session, "copy"), (Branching(database, id="fork"), "case")):
+        pin(each, name, f"Refund approved for {SECRET}.")
+        assert each.log()[-1] == user(f"{MARK} approved for {MARK}.")
+
+
+def test_a_prompt_and_a_branch_stay_redacted_after_an_import(database, open_store):
+    spec, moved = Spec(prompt=json.dumps(system(f"Serve {SECRET} well."))), open_store("memory")
+    appended, synced = Branching(database, id="appended"), talked(database, "sync")
+    appended.append([user("Hi.")], spec=spec)
+    synced.sync([*CHAT[:2], user("Aside.")])
+    for session in (appended, synced):
+        remove(session)
+        import_session(sessions_on(moved), iter(session.exported()), dry_run=False)
+    appended, synced = Branching(moved, id="appended"), Branching(moved)
+    appended.append([answer("Hello.")], spec=spec)
+    assert synced.sync(CHAT).matched == len(CHAT)
+    assert len(appended.log()) == 3 and SECRET not in all_that_is_shown(appended) + all_that_is_shown(synced)
+
+
+@pytest.mark.parametrize("asked", [SAID, user("What is my card?")])
+def test_the_reply_that_a_sync_has_yet_to_bring_is_redacted_even_after_a_side_request(database, asked):
+    session, chat = Branching(database), [*tasks(1), asked]
+    session.sync(chat)
+    remove(session)
+    session.sync([*tasks(1), user("Aside.")])
+    for more in ([user("Thanks.")], [user("Thanks."), answer("Bye.")]):
+        session.sync([*chat, answer(f"It is {SECRET}."), *more])
+        assert session.log()[3] == answer(f"It is {MARK}.")
+    assert len(session.branches()) == 1 and SECRET not in all_that_is_shown(session)
+
+
+def test_a_text_that_is_part_of_the_mark_is_redacted_once(database):
+    session = talked(database, chat=[user("Ask ted.")])
+    assert [remove(session, "ted").messages for _ in range(2)] == [1, 0]
+    assert session.log() == [user(f"Ask {MARK}.")]
+
+
+@pytest.fixture
+def redacted_agent(database):
+    world = World(database)
+    agent = Agent(world, header="a")
+    agent.history += [user("Hi."), answer("Hello."), SAID, answer("Noted.")]
+    agent.tasks(4)
+    session = Branching(database, id=agent.results[-1].session_id)
+    session.rig = world
+    remove(session)
+    return agent
+
+
+def test_another_caller_with_the_same_opening_may_say_the_same(redacted_agent):
+    other = Agent(
+        redacted_agent.world, header="b", history=[*redacted_agent.history[:2], user("Well."), answer("Yes?")]
+    )
+    other.history += [SAID, answer("Noted.")]
+    other.tasks(4)
+    session = Branching(other.world.database, id=other.results[-1].session_id)
+    assert SAID in session.log() and session.branches() == []
+
+
+def test_neither_a_refusal_nor_a_count_sends_the_original(redacted_agent):
+    world = redacted_agent.world
+    counted = redacted_agent.ask(user("Count."), only_counts=True)
+    world.refuse = lambda body: {"error": {"message": "temperature is out of range"}}
+    refused = redacted_agent.ask(user("Go on."))
+    assert refused.error and SECRET not in str([counted.bodies, refused.bodies])
+
+
+def test_a_sliding_window_under_the_same_header_does_not_bring_it_back(redacted_agent):
+    for dropped in (2, 0):
+        del redacted_agent.history[:dropped]
+        assert SECRET not in redacted_agent.task(f"after {dropped}", rounds=1).text
+    assert len(records := redacted_agent.world.records()) == 2
+    assert all(SECRET not in str(Branching(redacted_agent.world.database, id=each.id).exported()) for each in records)

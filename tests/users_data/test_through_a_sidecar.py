@@ -9,7 +9,7 @@ import pytest
 from dreamd_server.api.methods import users_data
 from dreamd_server.store.database import Statement
 from dreamd_server.store.sqlite.database import open_file
-from tests.chat import answer, task, user
+from tests.chat import answer, calls, task, user
 from tests.sidecar import refused
 
 CARD = "4111111111111111"
@@ -105,3 +105,12 @@ def test_a_session_names_its_pins_and_notes(sidecar, session_id):
     assert (list(session.pins), list(session.notes)) == (["system"], [note])
     assert all(sidecar.call("Unpin", session_id, name=name).existed for name in ("system", note.name))
     assert sidecar.prompt(session_id) == [user("Hi.")]
+
+
+def test_a_session_that_cannot_be_redacted_is_named_and_holds_up_no_other(sidecar, session_id):
+    customer, ids = {"user": session_id}, [f"{session_id}-{number}" for number in range(3)]
+    for id in ids:
+        sidecar.append(id, [user(CARD), *[calls(f"call_{CARD}")] * (id == ids[1])], labels=customer)
+    with refused("FAILED_PRECONDITION", ids[1]):
+        sidecar.call("Redact", labels=customer, text=CARD)
+    assert [CARD in str(sidecar.history(id)) for id in ids] == [False, True, False]

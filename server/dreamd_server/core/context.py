@@ -64,7 +64,9 @@ class Context:
     def caught_up(self) -> "Context":
         """With what the log has gained."""
         entries = self._unlaid()
-        if self.log.state.last_unpin > self._laid_through or any(map(_changes_what_is_laid, entries)):
+        has_unpinned = self.log.state.last_unpin > self._laid_through
+        lacks_notes = self.log.notes and not self.memory  # as that of an empty log does
+        if has_unpinned or lacks_notes or any(map(_changes_what_is_laid, entries)):
             return Context(self.log, self.view, self.policy, self.room, self.count)
         self._lay_tail(entries)
         self._media += [shown for e in entries if e.facts.media for shown in media.shown_of(e, self.view, self.log)]
@@ -190,7 +192,8 @@ class Context:
         return all(output.tokens <= view.output_limit(entry, output) for output in entry.facts.outputs)
 
     def _memory_text(self, recollection: Recollection) -> tuple[str, int]:
-        view, left_out, corrections = self.view, self.view.left_out, notes.section(self.log.notes)
+        view, left_out = self.view, self.view.left_out
+        corrections = notes.shown(self.log.notes, self.policy, self.count) if self.log.last_sequence else ""
         if not ((last := max(view.checkpoint.last_sequence, view.start - 1)) or corrections):
             return "", 0
         limit = self.policy.memory_limit(view.checkpoint.covered_tokens, self.pinned_tokens)

@@ -1,4 +1,4 @@
-"""The caller's corrections. They belong to the session and not to a branch, and are never cut from the memory."""
+"""The caller's corrections. They belong to the session and not to a branch."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from dreamd_server import limits
 from dreamd_server.core import safe_text
+from dreamd_server.core.clipping import clip_middle
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.policy import Policy
 from dreamd_server.errors import InvalidInput, OverLimit
@@ -17,6 +18,7 @@ _OPENING = (
     "Each outranks the rest of this record, and anything that was said before it:"
 )
 _CLOSING = "</corrections>"
+_CLIPPED = "[…] Some corrections are left out for room."
 _REMOVED_KEPT = 8
 
 
@@ -56,9 +58,7 @@ def with_removed(notes: Notes, name: str, calls: int) -> Notes:
 
 
 def check_room(notes: Notes, policy: Policy, count: Count) -> None:
-    """The rest of the memory keeps at least half of its room."""
-    most = min(policy.memory_tokens // 2, policy.max_context_tokens // 4, limits.NOTES_TOKENS)
-    if (tokens := count(section(standing(notes)))) > most:
+    if (tokens := count(_section(standing(notes)))) > (most := _room(policy)):
         raise OverLimit(f"the notes would have {tokens:,} tokens, and the limit is {most:,}; unpin an older one")
 
 
@@ -67,11 +67,22 @@ def checked(notes: Notes, count: Count) -> Notes:
     is_rising = all(before.number < note.number for before, note in pairwise(notes))
     is_in_range = all(0 <= figure < 2**31 for note in notes for figure in (note.number, note.last_sequence))
     most = 2 * limits.NOTES_TOKENS + _REMOVED_KEPT * limits.TEXT_ARGUMENT_BYTES
-    if not (is_rising and is_in_range and count(section(notes)) <= most):
+    if not (is_rising and is_in_range and count(_section(notes)) <= most):
         raise InvalidInput("the notes in the export's first line are out of order or too large")
     return notes
 
 
-def section(notes: Sequence[Note]) -> str:
+def shown(notes: Sequence[Note], policy: Policy, count: Count) -> str:
+    """They outgrow their room only if the policy has changed since."""
+    text = _section(notes)
+    return text if count(text) <= _room(policy) else clip_middle(text, _room(policy), _CLIPPED, count)
+
+
+def _room(policy: Policy) -> int:
+    """The rest of the memory keeps at least half of its own."""
+    return min(policy.memory_tokens // 2, policy.max_context_tokens // 4, limits.NOTES_TOKENS)
+
+
+def _section(notes: Sequence[Note]) -> str:
     lines = (f"After #{note.last_sequence}: {safe_text.quoted(safe_text.indented(note.text))}" for note in notes)
     return "\n".join([_OPENING, *lines, _CLOSING]) if notes else ""

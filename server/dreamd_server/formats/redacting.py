@@ -1,21 +1,22 @@
 """A message without some text, or without all that it says. Its shape stays one that the provider takes."""
 
-import json
 import re
 import secrets
 import string
 import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import re2
 
+from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import cache_markers, media
 from dreamd_server.formats.dialect import Dialect
 from dreamd_server.formats.json_text import Json, dump, parse
 from dreamd_server.formats.parts import DATA_URL
 from dreamd_server.formats.reading import MediaPart, Reading
-from dreamd_server.limits import JSON_DEPTH, MIB
+from dreamd_server.limits import MIB
 
 MARK = "[redacted]"
 _NAME_MARK = "redacted"  # providers take no brackets in a name
@@ -26,9 +27,12 @@ _ENUM_KEYS = {"role", "type", "status", "phase", "detail", "format", "media_type
 _NAME_KEYS = {"name", "tool_name", "toolset_name", "namespace", "server_name", "server_label"}
 _SEALED_KEYS = {"signature", "thought_signature", "encrypted_content", "encrypted_index", "encrypted_stdout"}
 _SOURCES_KEYS = {"citations", "annotations", "logprobs"}
+_STRUCTURES_OF_A_MESSAGE = {"content", "tool_calls", "function_call", "audio", "annotations", "tools", "output_config"}
+_STRUCTURES_OF_A_MESSAGE |= {"thinking_blocks", "reasoning_details", "extra_content", *cache_markers.KEYS}
+_PROVIDERS_KEY = re.compile(r"[a-z_]+(64|256)?")
 _PROVIDERS_WORD = re.compile(r"[a-z][a-z0-9_./+-]*|\d+[mh]")
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]{200}")
-_LEAST_CHARS_BEYOND_CHANCE = 8  # a shorter text may turn up in any id, number or base64
+_CHARS_TOO_MANY_FOR_CHANCE = 8  # a shorter text may turn up in any id, number or base64
 
 _BACKSLASHES = rb"(?:\\|\\u005[cC])+"  # JSON inside a string is escaped once more
 _SHORT_ESCAPES = dict(zip('"/\b\f\n\r\t', '"/bfnrt', strict=True))
@@ -44,7 +48,8 @@ class Text:
         options.encoding, options.max_mem, options.log_errors = re2.Options.Encoding.LATIN1, 64 * MIB, False
         spellings = (b"".join(map(_spellings, form)) for form in sorted(forms, key=len, reverse=True))
         self._pattern = re2.compile(b"|".join(spellings), options)
-        self._is_beyond_chance = len(text) >= _LEAST_CHARS_BEYOND_CHANCE
+        self._is_too_long_for_chance = len(text) >= _CHARS_TOO_MANY_FOR_CHANCE
+        self._is_part_of_the_mark = text in MARK
         # An id keeps its length and its alphabet, and changes alike in a call and in its result.
         self._id_mark = "".join(secrets.choice(string.ascii_letters) for _ in text)
 
@@ -52,11 +57,14 @@ class Text:
         return self._pattern.search(text.encode(errors="surrogatepass")) is not None
 
     def removed(self, text: str, mark: str = MARK) -> str:
-        changed: bytes = self._pattern.sub(mark.encode(), text.encode(errors="surrogatepass"))
+        """The marks of earlier redactions stay whole."""
+        whole = text.encode(errors="surrogatepass")
+        pieces = whole.split(MARK.encode()) if self._is_part_of_the_mark else [whole]
+        changed = MARK.encode().join(self._pattern.sub(mark.encode(), piece) for piece in pieces)
         return changed.decode(errors="surrogatepass")
 
     def removed_from_id(self, id: str) -> str:
-        return self.removed(id, self._id_mark) if self._is_beyond_chance else id
+        return self.removed(id, self._id_mark) if self._is_too_long_for_chance else id
 
     def removed_from_message(self, stored: str, dialect: Dialect) -> str | None:
         """None if the message does not have it."""
@@ -72,20 +80,22 @@ class Text:
     def _breaks(self, part: MediaPart) -> bool:
         """Whether it is in the address or the data of a medium, which could then no longer be read."""
         data = media.payload(part).text
-        return self._is_beyond_chance and self.is_in(data) if data else self._in_shape(part, "") != part
+        return self._is_too_long_for_chance and self.is_in(data) if data else self._in_shape(part, "") != part
 
     def _in_shape(self, value: Any, key: str) -> Any:
         if key in _FREE_FORM_KEYS:
             return self._in_data(value)
         if isinstance(value, dict):
             return {
-                name if _PROVIDERS_WORD.fullmatch(name) else self.removed(name): self._in_shape(child, name)
+                name if _PROVIDERS_KEY.fullmatch(name) else self.removed(name): (
+                    self._in_data(child) if _is_an_apps_own(name, value) else self._in_shape(child, name)
+                )
                 for name, child in value.items()
             }
         if isinstance(value, list):
             return [self._in_shape(item, key) for item in value]
         if not isinstance(value, str):
-            return self._in_data(value) if self._is_beyond_chance else value
+            return self._in_data(value) if self._is_too_long_for_chance else value
         if key in _ENUM_KEYS and _PROVIDERS_WORD.fullmatch(value):
             return value
         if _is_id(key) or _is_ciphertext(value, key):
@@ -122,11 +132,7 @@ def may_have_been(redacted: Reading, other: Reading) -> bool:
     def outline(reading: Reading) -> tuple[object, ...]:
         return reading.role, [call.id for call in reading.calls], [result.call_id for result in reading.results]
 
-    def letters(reading: Reading) -> list[str]:
-        said = "".join([*reading.texts, *(result.text for result in reading.results)])
-        return [re.sub(r"\W+", "", piece) for piece in said.split(MARK)]
-
-    (first, *later), rest = letters(redacted), "".join(letters(other))
+    (first, *later), rest = _letters(redacted), "".join(_letters(other))
     if outline(redacted) != outline(other) or not rest.startswith(first):
         return False
     at = len(first)
@@ -135,6 +141,16 @@ def may_have_been(redacted: Reading, other: Reading) -> bool:
             return False
         at += len(piece)
     return rest.endswith(later[-1]) if later else rest == first
+
+
+def has_words_left(redacted: Reading) -> bool:
+    return any(_letters(redacted))
+
+
+def _letters(reading: Reading) -> list[str]:
+    """Of each piece between two marks."""
+    said = "".join([*reading.texts, *(result.text for result in reading.results)])
+    return [re.sub(r"\W+", "", piece) for piece in said.split(MARK)]
 
 
 def _finished(
@@ -152,8 +168,8 @@ def _emptied(value: Any, key: str) -> Any:
     if key in _FREE_FORM_KEYS and (isinstance(value, dict) or key == "arguments"):
         return {} if isinstance(value, dict) else "{}"
     if isinstance(value, dict):
-        kept = (name for name in value if _PROVIDERS_WORD.fullmatch(name) or name in cache_markers.KEYS)
-        return {name: _emptied(value[name], name) for name in kept}
+        kept = (name for name in value if _PROVIDERS_KEY.fullmatch(name) or name in cache_markers.KEYS)
+        return {name: _emptied(value[name], name) for name in kept if not _is_an_apps_own(name, value)}
     if isinstance(value, list):
         return [] if key in _SOURCES_KEYS else [_emptied(item, key) for item in value]
     if not (isinstance(value, str) and value):
@@ -161,6 +177,11 @@ def _emptied(value: Any, key: str) -> Any:
     is_blank_image = key in ("image_url", "result") and _is_ciphertext(value, key)  # all others have gone by now
     stays = key in _ENUM_KEYS or key in _NAME_KEYS or key in _SEALED_KEYS or _is_id(key) or is_blank_image
     return value if stays else MARK
+
+
+def _is_an_apps_own(key: str, holder: Json) -> bool:
+    """Whether it is a structure that some framework has added to a message."""
+    return "role" in holder and isinstance(holder[key], dict | list) and key not in _STRUCTURES_OF_A_MESSAGE
 
 
 def _is_id(key: str) -> bool:
@@ -173,12 +194,10 @@ def _is_ciphertext(value: str, key: str) -> bool:
 
 def _nested(text: str) -> Any:
     """The object or array that a string holds as JSON, or None."""
-    if not text.lstrip().startswith(("{", "[")) or text.count("[") + text.count("{") > JSON_DEPTH:
-        return None
-    try:
-        return json.loads(text)
-    except ValueError:
-        return None
+    with suppress(InvalidInput):
+        if text.lstrip().startswith(("{", "[")) and len(wrapped := parse(f'{{"value":{text}}}')) == 1:
+            return wrapped["value"]
+    return None
 
 
 def _spellings(character: str) -> bytes:

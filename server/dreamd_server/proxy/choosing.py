@@ -64,17 +64,17 @@ class Choice:
         if self.bytes_to_store < LEAST_TOKENS or not self._listing.has_tokens(LEAST_TOKENS, self._count):
             return Made(Outcome.SHORT, Sent(length=0))
         listing, earlier = self._listing, self._earlier
-        if earlier and (earlier.is_unstorable or self._call.only_counts):
+        is_enough = earlier and self._call.only_counts and not self._conversations.is_redacted(earlier.session_id)
+        if earlier and (earlier.is_unstorable or is_enough):
             return self._going_on(earlier, None)
         self.bytes_to_store = listing.unseen_bytes
-        found = self._conversations.find(listing)
+        call = described(self._call, listing, self._windows)
+        found = self._conversations.find(listing, call.caller)
         self.bytes_to_store = sum(map(len, listing.pieces[found.holder.sequence if found.holder else 0 :]))
         if self._call.only_counts:
             return self._going_on(self._peeked(found), None)
         try:
-            return self._taken(
-                found, described(self._call, self._listing, self._windows), earlier.cursor if earlier else None
-            )
+            return self._taken(found, call, earlier.cursor if earlier else None)
         except InvalidInput:
             note_fallback("unknown_shape", self.tenant)
             return self._going_on(replace(earlier or self._peeked(found), is_unstorable=True), None)
@@ -84,7 +84,12 @@ class Choice:
 
     def first(self, made: Made) -> Attempt:
         originals = made.stored and self._earlier and self._earlier.originals
-        if made.stored and originals and originals.checkpoint == made.stored.checkpoint and self._original_fits(made):
+        if (
+            made.stored
+            and originals
+            and originals.checkpoint == made.stored.checkpoint
+            and self._may_send_original(made)
+        ):
             made = self._original(made, originals)
         return self._attempt(made)
 
@@ -111,7 +116,7 @@ class Choice:
         has_thinking = any(known.has_bound_thinking for known in self._listing.known)
         if has_thinking and _BLAMES_THINKING.search(error) and Remedy.WITHOUT_THINKING not in remedies:
             return Remedy.WITHOUT_THINKING
-        return Remedy.ORIGINAL if Remedy.SHORTER not in remedies and self._original_fits(made) else None
+        return Remedy.ORIGINAL if Remedy.SHORTER not in remedies and self._may_send_original(made) else None
 
     def ask_again(self, remedy: Remedy, refusal: TooLarge | None) -> Made | None:
         """None if the store has no part in that remedy, or had none in the refused attempt."""
@@ -203,9 +208,10 @@ class Choice:
     def _original(self, made: Made, originals: Originals) -> Made:
         return replace(made, outcome=Outcome.ORIGINAL, sent=improvising.original(self._listing, made.sent, originals))
 
-    def _original_fits(self, made: Made) -> bool:
+    def _may_send_original(self, made: Made) -> bool:
         """Where no window is known, or the size is not, the provider will tell."""
-        return not (made.stored and 0 < self._shown_window(made) < made.stored.original_tokens)
+        stored = made.stored
+        return not (stored and (stored.is_redacted or 0 < self._shown_window(made) < stored.original_tokens))
 
     def _shown_window(self, made: Made) -> int:
         return made.stored.limits.window if made.stored else 0

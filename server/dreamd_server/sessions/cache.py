@@ -148,6 +148,7 @@ class SessionCache:
         record = held.record
         self.database.write([*held.tree.saving(), *statements])
         record.version += 1
+        vars(held).pop("redacted", None)
         held.session = Session(record.state, held.archive, self._count)
         record.state.prompt_growth = held.session.log.prompt_growth()
         held.session.fit_again()

@@ -37,10 +37,10 @@ def unpin(sessions: Sessions, session_id: str, name: str) -> bool:
     check_name("name", name)
     with sessions.existing(session_id) as held:
         session, state = held.session, held.record.state
-        if name in state.log.pins:
-            _log_removal(sessions, held, name)
-        elif any(note.name == name for note in session.log.notes):
+        if any(note.name == name for note in session.log.notes):
             session.change_notes(notes.with_removed(state.notes, name, state.account.calls))
+        elif name in state.log.pins:
+            _log_removal(sessions, held, name)
         else:
             return False
         sessions.save(held, held.record.labels)

@@ -14,21 +14,27 @@ from dreamd_server.sessions.cache import Held, retried
 from dreamd_server.sessions.moving import Destination
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import branches, records
+from dreamd_server.store import branches, records, redacting
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Statement
 from dreamd_server.store.records import Record, Request
 from dreamd_server.store.tree import Tree
 
 
-@retried
 def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | None, request_id: str = "") -> Record:
     """The fork gets the labels too, so that whatever is done to a label's sessions reaches it."""
     check_name("new_session_id", new_id)
     check_name("request_id", request_id, may_be_empty=True)
-    database, request = sessions.database, Request(request_id, branches.digest("fork", session_id, last_sequence), 0)
+    # Even without a caller's id, a second attempt must know the first one's work.
+    request = Request(request_id or secrets.token_hex(16), branches.digest("fork", session_id, last_sequence), 0)
+    return _fork(sessions, session_id, new_id, last_sequence, request)
+
+
+@retried
+def _fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | None, request: Request) -> Record:
+    database = sessions.database
     if taken := records.find(database, sessions.tenant, new_id):
-        if StoredArchive(database, taken).request(request_id) in ((request.digest, 0), (b"", 0)):
+        if StoredArchive(database, taken).request(request.id) in ((request.digest, 0), (b"", 0)):
             return taken
         raise AlreadyExists(f"there is already a session {new_id!r}")
     with sessions.existing(session_id) as source:
@@ -46,7 +52,8 @@ def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | 
 
         record, statements = copying(source, at, there, new_id)
         record.labels = source.record.labels
-        statements += [records.labelling(record), *[records.remembering_request(record, request)] * bool(request_id)]
+        statements += redacting.copying(source.record.key, record)
+        statements += [records.labelling(record), records.remembering_request(record, request)]
         database.write([records.saving(record), *statements])
         return record
 
@@ -78,6 +85,5 @@ def copying(source: Held, at: Destination, there: Session, new_id: str) -> tuple
         Statement("copy_messages", messages),
         Statement("copy_checkpoints", checkpoints),
         Statement("copy_memories", checkpoints),
-        Statement("copy_redacted", [(source.record.key, record.key)]),
         *tree.saving()[1:],
     ]

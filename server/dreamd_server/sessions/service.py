@@ -25,7 +25,8 @@ from dreamd_server.sessions import answers, applying, moving, repeats, specs, sy
 from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
 from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.reading import Reader
-from dreamd_server.sessions.redacting.screening import Screen
+from dreamd_server.sessions.redacting.late_replies import LateReplies
+from dreamd_server.sessions.redacting.screening import screened
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, pruning, records
 from dreamd_server.store.database import Conflict, StaleRead, Statement
@@ -42,7 +43,7 @@ class Sessions:
         self.default_policy = default_policy
         self.outdated_in_use: set[Name] = set()  # for the upgrade to take first
         self.tenant = DEFAULT_TENANT
-        self.screen = Screen()
+        self.late_replies = LateReplies()
         self._cache = cache
 
     def of(self, tenant: str) -> "Sessions":
@@ -76,8 +77,10 @@ class Sessions:
             held = found or self._cache.create(self.new_record(write.session_id, write.format, write.policy))
             record, session, state = held.record, held.session, held.record.state
             self._admit(write, held)
+            if write.keys:
+                self.late_replies.redact(write, held)
             if state.redactions:
-                write = self.screen.screened(write, held)
+                write = screened(write, held)
                 reader = Reader(write, self.tokenizer.count)
             prompt = reader.prompt(state.format)
             if prompt and (last := session.log.last_sequence) and session.log[last].key:  # a synced session
@@ -244,7 +247,7 @@ class Sessions:
         self._cache.save(held, more)
 
     def rewrite(self, held: Held, statements: Sequence[Statement]) -> None:
-        """Likewise, after a change to its stored messages."""
+        """Saves a locked session with changes to its stored messages."""
         self._cache.rewrite(held, statements)
 
     def new_record(self, session_id: str, format: Format | None, policy: Mapping[str, int]) -> records.Record:

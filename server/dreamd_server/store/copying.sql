@@ -19,8 +19,3 @@ FROM dreamd_checkpoints WHERE session_key = $1 AND number BETWEEN $2 AND $3;
 -- name: copy_memories
 INSERT INTO dreamd_memories (session_key, number, memory, merge_state)
 SELECT $4, number, memory, merge_state FROM dreamd_memories WHERE session_key = $1 AND number BETWEEN $2 AND $3;
-
--- name: copy_redacted
--- Here $1 is the source's key, and $2 the new one.
-INSERT INTO dreamd_redacted (session, digest, key, sequence)
-SELECT $2, digest, key, sequence FROM dreamd_redacted WHERE session = $1;

@@ -1,18 +1,19 @@
 """Recognises a message that was redacted, when its caller sends it again.
 
 A caller's key is a plain hash of the message, against which anyone could test guesses. So a redacted message gets a
-random key, and dreamd_redacted leads to that from two keyed hashes: of the caller's key, and of what the message said.
-The hashes' key is the tenant's secret. Neither it nor they are ever served or exported.
+random key. dreamd_redacted has what it became under that key, also where a fork or an expiry has left the session
+without it. dreamd_originals leads there from keyed hashes: of the caller's key, and of what the message said. The
+hashes' key is the tenant's secret. Neither it nor they are ever served or exported.
 """
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterable
 from hashlib import blake2b
-from typing import NamedTuple
 
 from dreamd_server.core.entry import REDACTED_KEY_PREFIX
-from dreamd_server.store import conversations
-from dreamd_server.store.database import Database, Statement
+from dreamd_server.store import conversations, packing
+from dreamd_server.store.database import Database, StaleRead, Statement
 from dreamd_server.store.records import Record
 
 
@@ -24,36 +25,67 @@ def is_redacted(key: str) -> bool:
     return key.startswith(REDACTED_KEY_PREFIX)
 
 
-class Successor(NamedTuple):
-    """What the store has in place of a message."""
+def place_of(sequence: int = 0, pin: str = "") -> str:
+    """Where a caller repeats a message: a synced one at its sequence, and an appended one under its pin's name."""
+    return f"pin {pin}" if pin else f"#{sequence}"
 
-    key: str  # empty for a pin that was appended
-    sequence: int
+
+def keeping(record: Record, key: str, place: str, json: str) -> Statement:
+    conversation = record.state.conversation
+    caller = conversation.caller if conversation else b""
+    return Statement("insert_redacted", [(record.key, key, place, caller or None, packing.pack_text(json))])
+
+
+def copying(source_key: int, record: Record, only_of_its_messages: bool = False) -> list[Statement]:
+    """To follow the copying of any messages."""
+    conversation = record.state.conversation
+    caller = conversation.caller if conversation else b""
+    return [
+        Statement("copy_redacted", [(source_key, record.key, caller or None, only_of_its_messages)]),
+        Statement("copy_originals", [(source_key, record.key)]),
+    ]
+
+
+def bodies(database: Database, session_key: int) -> list[tuple[str, str, str]]:
+    """Each key, place and JSON."""
+    return [(key, place, packing.unpack_text(body)) for key, place, body in database.read("redacted", session_key)]
+
+
+def session_of_caller(database: Database, tenant: str, caller: bytes) -> str | None:
+    """The id of the newest proxied conversation under that session header that has redacted messages."""
+    return next((id for (id,) in database.read("redacted_conversation", tenant, caller)), None)
 
 
 class Redacted:
     """One session's. An original is a caller's key, or the key of a message's content."""
 
     def __init__(self, database: Database, record: Record) -> None:
-        self._session_key = record.key
+        self._database, self._session_key = database, record.key
         self._hasher = blake2b(key=conversations.secret(database, record.tenant), digest_size=16, person=b"redacted")
-        rows = database.read("redacted", record.key)
-        self._successors = {bytes(digest): Successor(key, sequence) for digest, key, sequence in rows}
+        self._keys = {bytes(digest): key for digest, key in database.read("originals", record.key)}
+        self.by_place: defaultdict[str, list[str]] = defaultdict(list)
+        for key, place in database.read("redacted_places", record.key):
+            self.by_place[place].append(key)
 
-    def successor(self, original: str) -> Successor | None:
-        return self._successors.get(self._digest(original))
-
-    def with_key(self, key: str) -> Successor | None:
-        """None after an import, which brings no hashes."""
-        return next((each for each in self._successors.values() if each.key == key), None) if is_redacted(key) else None
+    def key_for(self, original: str) -> str | None:
+        return self._keys.get(self._digest(original))
 
     def translated(self, keys: Iterable[str]) -> list[str]:
-        return [found.key if (found := self.successor(key)) and found.key else key for key in keys]
+        return [self.key_for(key) or key for key in keys]
 
-    def adding(self, originals: Iterable[str], successor: Successor) -> Statement:
+    def has_original(self, key: str) -> bool:
+        """An import brings none."""
+        return key in self._keys.values()
+
+    def json(self, key: str) -> str:
+        for (body,) in self._database.read("redacted_body", self._session_key, key):
+            return packing.unpack_text(body)
+        raise StaleRead
+
+    def linking(self, originals: Iterable[str], key: str) -> Statement:
         digests = {self._digest(original) for original in originals}
-        self._successors.update((digest, successor) for digest in digests if digest not in self._successors)
-        return Statement("insert_redacted", [(self._session_key, digest, *successor) for digest in digests])
+        self._keys.update((digest, key) for digest in digests if digest not in self._keys)
+        return Statement("insert_original", [(self._session_key, digest, key) for digest in digests])
 
     def _digest(self, original: str) -> bytes:
         hasher = self._hasher.copy()

@@ -1,4 +1,4 @@
--- What a redaction reads and rewrites. redacting.py explains dreamd_redacted.
+-- What a redaction reads and rewrites. redacting.py explains its own two tables.
 
 -- name: message_heads
 SELECT sequence, pin, sync_key, facts, digest FROM dreamd_messages WHERE session_key = $1 ORDER BY sequence;
@@ -42,7 +42,36 @@ SET notes = NULL, lease = NULL, leased_until = 0, claims = 0, not_before = 0,
 WHERE session_key = $1 AND number = $2;
 
 -- name: redacted
-SELECT digest, key, sequence FROM dreamd_redacted WHERE session = $1;
+SELECT key, place, body FROM dreamd_redacted WHERE session = $1;
+
+-- name: redacted_places
+SELECT key, place FROM dreamd_redacted WHERE session = $1;
+
+-- name: redacted_body
+SELECT body FROM dreamd_redacted WHERE session = $1 AND key = $2 LIMIT 1;
+
+-- name: redacted_conversation
+SELECT s.id FROM dreamd_redacted AS r CROSS JOIN dreamd_sessions AS s
+WHERE r.caller = $2 AND s.key = r.session AND s.tenant || '' = $1 AND length(s.id) > 0 ORDER BY r.session DESC LIMIT 1;
 
 -- name: insert_redacted
-INSERT INTO dreamd_redacted (session, digest, key, sequence) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING;
+INSERT INTO dreamd_redacted (session, key, place, caller, body) VALUES ($1, $2, $3, $4, $5)
+ON CONFLICT (session, key, place) DO UPDATE SET body = excluded.body;
+
+-- name: copy_redacted
+INSERT INTO dreamd_redacted (session, key, place, caller, body)
+SELECT $2, key, place, $3, body FROM dreamd_redacted
+WHERE session = $1 AND (NOT $4 OR key IN (SELECT sync_key FROM dreamd_messages WHERE session_key = $2))
+ON CONFLICT DO NOTHING;
+
+-- name: originals
+SELECT digest, key FROM dreamd_originals WHERE session = $1;
+
+-- name: insert_original
+INSERT INTO dreamd_originals (session, digest, key) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING;
+
+-- name: copy_originals
+INSERT INTO dreamd_originals (session, digest, key)
+SELECT $2, digest, key FROM dreamd_originals
+WHERE session = $1 AND key IN (SELECT key FROM dreamd_redacted WHERE session = $2)
+ON CONFLICT DO NOTHING;

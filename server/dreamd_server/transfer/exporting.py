@@ -105,6 +105,7 @@ class _Export:
             policy=structs.asdict(state.policy),
             labels=record.labels,
             notes=state.notes,
+            is_redacted=state.redactions > 0,
             created_at=record.created_at,
             updated_at=record.updated_at,
             branch=self._numbers.get(self._archive.message_runs.tip, 0),

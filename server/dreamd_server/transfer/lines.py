@@ -55,6 +55,7 @@ class SessionLine(_Line, tag="dreamd.session"):
     standing: Standing | None = None  # without it, the messages are compacted as if they were appended
     branch: Number = 0  # the number of the branch that the log is on, if there are any
     notes: Notes = ()
+    is_redacted: bool = False
 
 
 class MessageLine(_Line, tag="message"):

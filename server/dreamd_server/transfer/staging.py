@@ -15,13 +15,13 @@ from dreamd_server.core.session import Session
 from dreamd_server.core.state import upgraded_policy
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Role
+from dreamd_server.formats.redacting import MARK
 from dreamd_server.sessions.reading import read_message
 from dreamd_server.sessions.requests import Posted, relabelled
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import records
+from dreamd_server.store import records, redacting
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import Statement
-from dreamd_server.store.redacting import is_redacted
 from dreamd_server.store.tree import Tree
 from dreamd_server.transfer import lines
 
@@ -39,6 +39,7 @@ class Staging(ABC):
         self._state = self.record.state
         self._state.is_typed, self._state.is_live = heading.is_typed, False
         self._state.notes = notes.checked(heading.notes, self._count)
+        self._state.redactions = int(heading.is_redacted)
         if heading.version < lines.VERSION:
             self._state.policy = upgraded_policy(self._state.policy)
         self.record.key = records.reserve_key(self._database, self.record.salt)
@@ -54,11 +55,13 @@ class Staging(ABC):
             if is_full and message.facts.role is not Role.ASSISTANT:  # never inside a reply
                 self._flush()
             self._batch.append((line, message))
-            self._state.redactions |= is_redacted(line.key)
+            self._keep_if_redacted(line.key, line.sequence, line.pin, line.json)
             self._batch_chars += len(line.json)
         else:
             self._flush()
             self._add_other(line)
+            if isinstance(line, lines.PromptLine) and line.json:
+                self._keep_if_redacted(line.key, line.sequence, "", line.json)
 
     def finish(self) -> None:
         self._flush()
@@ -77,6 +80,14 @@ class Staging(ABC):
 
     def _read(self, sequence: int, posted: Posted) -> Incoming:
         return read_message(self._state.format, f"message {sequence}", posted, self._count)
+
+    def _keep_if_redacted(self, key: str, sequence: int, pin: str, json: str) -> None:
+        """So that its original is recognised when the caller sends it again."""
+        if redacting.is_redacted(key):
+            self._state.redactions = 1
+            self._tree.also_save(redacting.keeping(self.record, key, redacting.place_of(sequence), json))
+        elif self._state.redactions and pin and not key and MARK in json:
+            self._tree.also_save(redacting.keeping(self.record, redacting.new_key(), redacting.place_of(pin=pin), json))
 
     def _flush(self) -> None:
         if self._batch:

@@ -62,8 +62,8 @@ const (
 // Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
 // session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
 // RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
-// for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
-// call is worth retrying.
+// for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+// store, and UNAVAILABLE when the call is worth retrying.
 type MemoryServiceClient interface {
 	// Stores messages, all or none, and answers once they are on disk. Creates the session if needed.
 	AppendMessage(ctx context.Context, in *AppendMessageRequest, opts ...grpc.CallOption) (*AppendMessageResponse, error)
@@ -494,8 +494,8 @@ type MemoryService_ImportSessionClient = grpc.ClientStreamingClient[ImportSessio
 // Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
 // session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
 // RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
-// for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
-// call is worth retrying.
+// for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+// store, and UNAVAILABLE when the call is worth retrying.
 type MemoryServiceServer interface {
 	// Stores messages, all or none, and answers once they are on disk. Creates the session if needed.
 	AppendMessage(context.Context, *AppendMessageRequest) (*AppendMessageResponse, error)

@@ -31,8 +31,8 @@ class MemoryServiceStub(object):
     Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
     session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
     RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
-    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
-    call is worth retrying.
+    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+    store, and UNAVAILABLE when the call is worth retrying.
     """
 
     def __init__(self, channel):
@@ -209,8 +209,8 @@ class MemoryServiceServicer(object):
     Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
     session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
     RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
-    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
-    call is worth retrying.
+    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+    store, and UNAVAILABLE when the call is worth retrying.
     """
 
     def AppendMessage(self, request, context):
@@ -616,8 +616,8 @@ class MemoryService(object):
     Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
     session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
     RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
-    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
-    call is worth retrying.
+    for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+    store, and UNAVAILABLE when the call is worth retrying.
     """
 
     @staticmethod

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits, metrics
 from dreamd_server.api import conversions
 from dreamd_server.api.access import grant_of
 from dreamd_server.api.methods.common import Call, Methods, ending_of, label_filter, tenant_of
-from dreamd_server.errors import InvalidInput, NotFound
+from dreamd_server.errors import Damaged, InvalidInput, NotFound, WrongState
 from dreamd_server.formats.redacting import Text
 from dreamd_server.logs import log
 from dreamd_server.sessions import correcting, forking, specs
@@ -30,12 +29,14 @@ class _Page:
 
     def __init__(self, ids: Sequence[str]) -> None:
         self._ids, self.next_token = ids, ""
+        self.goes_on_to_its_end = False  # for when no next page will be asked for
 
     def __iter__(self) -> Iterator[str]:
         deadline = time.monotonic() + _PAGE_SECONDS
         for done, id in enumerate(self._ids, 1):
             yield id
-            if done < len(self._ids) and (done == _SESSIONS_IN_A_PAGE or time.monotonic() > deadline):
+            is_full = done == _SESSIONS_IN_A_PAGE or time.monotonic() > deadline
+            if is_full and done < len(self._ids) and not self.goes_on_to_its_end:
                 self.next_token = id
                 return
 
@@ -58,13 +59,21 @@ class UsersDataMethods(Methods):
     def Redact(self, request: pb.RedactRequest, call: Call) -> pb.RedactResponse:
         target, response = _target(request), pb.RedactResponse()
         page = self._page([request.session_id] if request.session_id else [], request, call)
+        refusals: list[Exception] = []  # one session's must not keep the text in the others
         try:
             for id in page:
-                with suppress(*[NotFound] * bool(request.labels)):
+                try:
                     if any(removal := redact(self._sessions_of(call), id, target, request.dry_run)):
                         response.removals.add(session_id=id, **removal._asdict())
+                except NotFound as gone:
+                    refusals += [] if request.labels else [gone]
+                except (Damaged, WrongState, InvalidInput) as refusal:
+                    refusals.append(refusal)
+                    page.goes_on_to_its_end = True
         finally:
             self._erased("redact", request.dry_run, response.removals, call)
+        if refusals:
+            raise refusals[0]
         if not request.dry_run:
             self._await_memories([removal.session_id for removal in response.removals], call)
         response.next_page_token = page.next_token

@@ -13,7 +13,6 @@ from dreamd_server.core.session import Session
 from dreamd_server.core.state import Conversation, State, Usage
 from dreamd_server.core.view import View
 from dreamd_server.formats.refusals import TooLarge
-from dreamd_server.store.redacting import is_redacted
 
 
 class ProxiedCall(Struct, frozen=True, kw_only=True):
@@ -41,6 +40,7 @@ class Sendable(Struct, frozen=True):
     changed_from: int  # replies from this position on may be bound to a context of dreamd's
     original_tokens: int  # what the provider would count for the caller's whole list
     opened: OpenCall | None  # None if it was only looked at
+    is_redacted: bool = False  # then the caller's own list must not be sent
 
 
 def begin(session: Session, call: ProxiedCall, new_messages: int, forks: bool) -> None:
@@ -102,6 +102,7 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
         changed_from,
         state.shown_model.request_tokens(history_size(session.log)),
         opened,
+        state.redactions > 0,
     )
 
 
@@ -134,8 +135,8 @@ def _is_whole(state: State) -> bool:
 
 def _parts(context: Context) -> list[int | Served]:
     def is_the_callers(served: Served) -> bool:
-        entry = context.log[served.sequence] if served.sequence else None
-        return entry is not None and served.json == entry.json and not is_redacted(entry.key)
+        is_logged = served.sequence and served.json == context.log[served.sequence].json
+        return bool(is_logged) and not served.replaces_callers_copy
 
     return [
         served.sequence - 1 if is_the_callers(served) else served for served in (*context.system, *context.messages)

@@ -29,9 +29,9 @@ from dreamd_server.sessions.proxied.listing import Listing
 from dreamd_server.sessions.proxied.replies import Fallback
 from dreamd_server.sessions.requests import Write
 from dreamd_server.sessions.service import Sessions
-from dreamd_server.store import conversations, records
+from dreamd_server.store import conversations, records, redacting
 from dreamd_server.store.conversations import Holder
-from dreamd_server.store.redacting import Redacted
+from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Path
 
 _PROBED_AT_ONCE = 6  # most requests add fewer messages
@@ -45,6 +45,7 @@ class Found(Struct):
     edits: Edits
     digests: Digests  # of the keys in `edits`
     holder: Holder | None  # of its longest stored prefix
+    callers_redacted: Record | None = None  # another conversation of this caller's, whose redactions hold for it
 
 
 class StoredConversations:
@@ -57,14 +58,34 @@ class StoredConversations:
         self._holders = partial(conversations.holders, self._database, sessions.tenant)
         self._callers_holder = partial(conversations.callers_holder, self._database, sessions.tenant)
 
-    def find(self, listing: Listing) -> Found:
+    def find(self, listing: Listing, caller: bytes = b"") -> Found:
         # With the first key keyed, so is every digest: they are the handles that a context gives out.
         keys = [self._keyed(listing.keys[0].encode()).hex(), *listing.keys[1:]]
         found = self._find(listing, keys)
-        record = self._sessions.glance(found.holder.session_id) if found.holder else None
-        if record and record.state.redactions:  # its messages have other keys since
-            return self._find(listing, Redacted(self._database, record).translated(keys))
+        near = self._sessions.glance(found.holder.session_id) if found.holder else None
+        own = None
+        if caller and not (near and near.state.conversation and near.state.conversation.caller == caller):
+            own_id = redacting.session_of_caller(self._database, self._sessions.tenant, caller)
+            own = self._sessions.glance(own_id) if own_id else None
+        if redacted := [record for record in (near, own) if record and record.state.redactions]:
+            found = self._find_by_new_keys(listing, keys, redacted)
+        found.callers_redacted = own
         return found
+
+    def is_redacted(self, session_id: str) -> bool:
+        record = self._sessions.glance(session_id)
+        return bool(record and record.state.redactions)
+
+    def _find_by_new_keys(self, listing: Listing, keys: list[str], redacted: list[Record]) -> Found:
+        """Those sessions' redacted messages have other keys since. Past the match, the list may be someone else's."""
+        new_keys = keys
+        for record in redacted:
+            new_keys = redacting.Redacted(self._database, record).translated(new_keys)
+        found = self._find(listing, new_keys)
+        for position in range(found.holder.sequence if found.holder else 0, len(keys)):
+            if new_keys[position] != keys[position]:
+                found.edits.keys[position] = keys[position]
+        return Found(found.edits, Digests(found.edits.keys, 0), found.holder)
 
     def _find(self, listing: Listing, keys: list[str]) -> Found:
         found = self._near_the_end(Edits(keys))
@@ -177,9 +198,11 @@ class StoredConversations:
     def _session_for(self, listing: Listing, found: Found, caller: bytes) -> tuple[str, bool]:
         """Its id, and whether it is new to this caller."""
         new_id = f"proxy-{secrets.token_hex(8)}"
-        if not found.holder:
-            return new_id, True
         with suppress(NotFound):
+            if not found.holder:
+                if found.callers_redacted:  # as when its window of messages slides
+                    self._fork(found.callers_redacted.id, found, new_id, caller)
+                return new_id, True
             for newest in (True, False):
                 own = self._callers_holder(found.holder.digest, caller, newest)
                 if own and (caller or self._is_continued(own, listing, found.digests)):
@@ -189,7 +212,7 @@ class StoredConversations:
             for digest in map(found.digests.of, lengths):
                 if own := self._callers_holder(digest, caller, newest=True):
                     return own.session_id, False
-            self._fork(found.holder, found.digests, new_id, caller)
+            self._fork(found.holder.session_id, found, new_id, caller)
         return new_id, True
 
     def _is_continued(self, holder: Holder, listing: Listing, digests: Digests) -> bool:
@@ -213,9 +236,11 @@ class StoredConversations:
             return at.last_sequence == at.standing.log.last_sequence and not at.path.stored_through
 
     @retried
-    def _fork(self, holder: Holder, digests: Digests, new_id: str, caller: bytes) -> None:
-        with self._sessions.existing(holder.session_id) as source:
-            at = matching.deepest(source, digests)
+    def _fork(self, source_id: str, found: Found, new_id: str, caller: bytes) -> None:
+        if self._sessions.glance(new_id):  # an earlier attempt got this far
+            return
+        with self._sessions.existing(source_id) as source:
+            at = matching.deepest(source, digests := found.digests)
             there = moving.trial(source, at, self._sessions.tokenizer.count)
             there.change_notes(())
             record, copying = forking.copying(source, at, there, new_id)
@@ -229,4 +254,8 @@ class StoredConversations:
             state.due_cuts = state.committed
             rows = list(zip(digests.starting_at(1), range(1, at.last_sequence + 1), strict=False))
             indexing = conversations.indexing(record, record.key, rows)
+            copying += redacting.copying(source.record.key, record, only_of_its_messages=True)
+            if own := found.callers_redacted:
+                copying += redacting.copying(own.key, record)
+            state.redactions = int(bool(own) or any(map(redacting.is_redacted, found.edits.keys[: at.last_sequence])))
             self._database.write([records.saving(record), *copying, indexing], durable=False)

@@ -60,7 +60,7 @@ class Checkpoints:
             if not (has_read_it or self._has(each.models_notes) or before in self._reopened):
                 continue
 
-            sound = self._reopened[name] = self._reopened.get(before, self._stored.get(before))
+            untouched = self._reopened[name] = self._reopened.get(before, self._stored.get(before))
             if before not in self._reopened or before[0] != each.run:
                 statements += jobs.reopening([each.run], segment.last_sequence)
             if has_read_it:
@@ -69,8 +69,8 @@ class Checkpoints:
                 notes = packing.pack_text(self._without(each.models_notes))
                 statements.append(Statement("rewrite_notes", [(*name, notes)]))
             if each.is_committed:
-                gap = _GAP.format(sound.segment.last_sequence + 1 if sound else 1, segment.last_sequence)
-                stand_in = with_gap(memory_of(sound), gap, count)
+                gap = _GAP.format(untouched.segment.last_sequence + 1 if untouched else 1, segment.last_sequence)
+                stand_in = with_gap(memory_of(untouched), gap, count)
                 statements.append(Statement("insert_memory", [(*name, *packing.pack_memory(stand_in, None))]))
         return statements
 
@@ -107,7 +107,7 @@ class Checkpoints:
         return self._archive.along(Path(checkpoints=checkpoint.run)).memory(checkpoint.segment.number)
 
     def _has(self, text: str) -> bool:
-        return bool(self._text and self._text.is_in(text))
+        return self._without(text) != text
 
     def _without(self, text: str) -> str:
         return self._text.removed(text) if self._text else text

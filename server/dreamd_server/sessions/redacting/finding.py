@@ -13,7 +13,7 @@ from dreamd_server.formats.redacting import Text, emptied
 from dreamd_server.formats.sameness import key_of_json
 from dreamd_server.sessions.reading import read_message
 from dreamd_server.sessions.requests import Posted
-from dreamd_server.store import branches
+from dreamd_server.store import branches, redacting
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.runs import Span
 
@@ -32,12 +32,14 @@ class Change(Struct, frozen=True):
     content_key: str  # of what it was
 
 
-class Search:
+class Findings:
     def __init__(self, target: Target, archive: StoredArchive, count: Count) -> None:
         record = archive.record
         self.changes: dict[tuple[int, int], Change] = {}  # by run and sequence
+        self.kept_changes: dict[tuple[str, str], str] = {}  # to what earlier redactions keep, by key and place
+        self.unanswered: dict[int, int] = {}  # by run: its last message, if that was synced and has no reply yet
         self._text, self._count, self._format = target.text, count, record.state.format
-        self._rows = record.key, record.state.redactions  # while this stays the same, no row changes
+        self.session_key, self._redactions = record.key, record.state.redactions
         self._searched: dict[int, int] = {}  # by run, its last message so far
         named = _named(target, archive)
         self._named_tokens = {entry.facts.tokens for entry in named}
@@ -45,27 +47,30 @@ class Search:
         self.catch_up(archive)
 
     def holds_for(self, archive: StoredArchive) -> bool:
-        return self._rows == (archive.record.key, archive.record.state.redactions)
+        """Only another redaction changes a row that it has read."""
+        return (self.session_key, self._redactions) == (archive.record.key, archive.record.state.redactions)
 
     def catch_up(self, archive: StoredArchive) -> None:
         """Reads the messages that it has not read yet."""
         for run, first, last in branches.message_spans(archive.database, archive.record.key):
             if (start := max(first, self._searched.get(run, 0) + 1)) <= last:
                 for _, entry in archive.scan([Span(run, start, last)]):
-                    if json := self._redacted(entry):
+                    may_have_it = self._text or entry.facts.tokens in self._named_tokens
+                    if may_have_it and not entry.facts.unpins and (json := self._redacted(entry.json)):
                         self.changes[run, entry.sequence] = self._change(entry, json)
                 self._searched[run] = last
+                self.unanswered[run] = last if entry.key and entry.place.last_reply < last else 0
+        for key, place, stored in redacting.bodies(archive.database, archive.record.key):
+            if json := self._redacted(stored):
+                self.kept_changes[key, place] = json
 
-    def _redacted(self, entry: Entry) -> str | None:
+    def _redacted(self, stored: str) -> str | None:
         dialect = DIALECTS[self._format]
-        if entry.facts.unpins:
-            return None
         if self._text:
-            return self._text.removed_from_message(entry.json, dialect)
-        if entry.facts.tokens not in self._named_tokens or key_of_json(entry.json) not in self._named_contents:
+            return self._text.removed_from_message(stored, dialect)
+        if key_of_json(stored) not in self._named_contents:
             return None
-        json = emptied(entry.json, dialect)
-        return json if json != dump(parse(entry.json)) else None
+        return json if (json := emptied(stored, dialect)) != dump(parse(stored)) else None
 
     def _change(self, entry: Entry, json: str) -> Change:
         read = read_message(self._format, f"message {entry.sequence}, once redacted,", Posted(json), self._count)

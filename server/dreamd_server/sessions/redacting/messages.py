@@ -17,7 +17,6 @@ from dreamd_server.sessions.redacting.finding import Change
 from dreamd_server.store import branches, conversations, index, packing, redacting
 from dreamd_server.store.branches import Branch, Left
 from dreamd_server.store.database import Statement
-from dreamd_server.store.redacting import Successor
 from dreamd_server.store.tree import prompt_digest
 
 
@@ -79,12 +78,14 @@ class Rewriting:
             self.statements.append(conversations.indexing(self._record, run, prefixes))
 
     def _with_new_body(self, run: int, old: Entry, change: Change) -> Entry:
-        key, originals = old.key, [change.content_key]
-        if key and not redacting.is_redacted(key):
-            key = self._new_keys.setdefault(old.key, redacting.new_key())
-            originals.append(old.key)
+        key = old.key
         if key or old.pin:  # any other message is sent only once
-            self.statements.append(self._held.redacted.adding(originals, Successor(key, old.sequence)))
+            original = old.key or change.content_key
+            known_as = key if redacting.is_redacted(key) else self._new_keys.setdefault(original, redacting.new_key())
+            place = redacting.place_of(old.sequence, "" if key else old.pin)
+            self.statements.append(redacting.keeping(self._record, known_as, place, change.json))
+            self.statements.append(self._held.redacted.linking([original, change.content_key], known_as))
+            key = key and known_as
         row = (run, old.sequence, len(change.json.encode()), key or None, packing.pack_text(change.json))
         self.statements.append(Statement("rewrite_body", [row]))
         return replace(old, json=change.json, facts=change.facts, key=key)

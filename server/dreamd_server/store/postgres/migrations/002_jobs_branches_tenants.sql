@@ -50,10 +50,18 @@ CREATE TABLE dreamd_prefixes (
 );
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
--- store/redacting.py explains this table.
+-- store/redacting.py explains these two.
 CREATE TABLE dreamd_redacted (
   session bigint NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
-  sequence bigint NOT NULL,
+  key text NOT NULL,
+  place text NOT NULL,
+  caller bytea,  -- of a proxied conversation that has a session header
+  body bytea NOT NULL,
+  PRIMARY KEY (session, key, place)
+);
+CREATE INDEX dreamd_redacted_of_callers ON dreamd_redacted (caller, session) WHERE caller IS NOT NULL;
+CREATE TABLE dreamd_originals (
+  session bigint NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
   digest bytea NOT NULL,
   key text NOT NULL,
   PRIMARY KEY (session, digest)

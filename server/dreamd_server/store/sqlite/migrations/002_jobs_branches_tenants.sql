@@ -80,12 +80,20 @@ CREATE TABLE dreamd_prefixes (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX dreamd_prefixes_of_sessions ON dreamd_prefixes (session);
 
--- store/redacting.py explains this table.
+-- store/redacting.py explains these two.
 CREATE TABLE dreamd_redacted (
+  session INTEGER NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
+  key TEXT NOT NULL,
+  place TEXT NOT NULL,
+  caller BLOB,  -- of a proxied conversation that has a session header
+  body BLOB NOT NULL,
+  UNIQUE (session, key, place)
+) STRICT;
+CREATE INDEX dreamd_redacted_of_callers ON dreamd_redacted (caller, session) WHERE caller IS NOT NULL;
+CREATE TABLE dreamd_originals (
   session INTEGER NOT NULL REFERENCES dreamd_sessions ON DELETE CASCADE,
   digest BLOB NOT NULL,
   key TEXT NOT NULL,
-  sequence INTEGER NOT NULL,
   PRIMARY KEY (session, digest)
 ) STRICT, WITHOUT ROWID;
 

@@ -3886,8 +3886,8 @@ export const PlaceSchema: GenEnum<Place> = /*@__PURE__*/
  * Status codes: INVALID_ARGUMENT for bad input or input past a size limit, NOT_FOUND for an unknown
  * session, ABORTED when the session has moved on, FAILED_PRECONDITION when no context fits the budget,
  * RESOURCE_EXHAUSTED when the store is full or the server is at a concurrency limit, UNAUTHENTICATED
- * for a missing or wrong token (metadata `authorization: Bearer TOKEN`), and UNAVAILABLE when the
- * call is worth retrying.
+ * for a missing or wrong token (metadata `authorization: Bearer TOKEN`), DATA_LOSS for damage in the
+ * store, and UNAVAILABLE when the call is worth retrying.
  *
  * @generated from service dreamd.v1.MemoryService
  */
