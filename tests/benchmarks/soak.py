@@ -61,7 +61,7 @@ class Load:
         """Each one's name and steps. No two share their first message."""
         while self.goes_on():
             (first,), *rest = self.scripts[(number := next(self.numbers)) % len(self.scripts)]
-            yield f"s{number}", [[first | {"content": f"Ticket T-{number}. {first['content']}"}], *rest]
+            yield f"s{number}", [[first | {"content": f"Ticket TCK-{number:05}. {first['content']}"}], *rest]
 
     def grpc_agent(self, syncs):
         for name, steps in self.sessions():
@@ -108,7 +108,8 @@ class Load:
                 return
             if finished := [name for name in list(self.expected) if name.startswith("s")]:
                 name = random.choice(finished)
-                assert client.search(f"T-{name[1:]}", labels={"team": "a"})[0].session_id == name
+                hits = client.search(f"TCK-{name[1:]:0>5}", labels={"team": "a"})
+                assert name in [hit.session_id for hit in hits if hit.exact], f"a search missed {name}"
                 self.note("searches")
                 time.sleep(0.5)
 
@@ -120,8 +121,8 @@ class Load:
             if finished := list(self.expected):
                 source = client.session(random.choice([name for name in finished if name.startswith("s")] or finished))
                 fork = source.fork(f"fork-{next(self.numbers)}")
-                fork.redact("Ticket T-")
-                assert "Ticket T-" not in str(fork.context().messages)
+                fork.redact("TCK-")
+                assert "TCK-" not in str(fork.context().messages), f"a redaction left its text in {fork.id}"
                 fork.delete()
                 self.note("forks, redacted and deleted")
             time.sleep(3)
@@ -133,7 +134,8 @@ class Load:
                     return
                 if finished := list(self.expected):
                     error = page.ask(view, session=random.choice(finished)).get("error", "")
-                    self.note(f"inspector errors ({error[:24]})" if error else "inspector views")
+                    self.note("inspector views" + " that met a dead sidecar" * bool(error))
+                    assert not error or error.startswith("dreamd at"), error
                 time.sleep(0.3)
 
     def differences(self):
