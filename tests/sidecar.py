@@ -58,8 +58,12 @@ class Sidecar:
         assert listening, f"dreamd did not start: {self.log}"
         self.address, self.ops_url = listening.groups()
         self.variables["DREAMD_LISTEN"] = self.address
+        return self.connect(self.address)
+
+    def connect(self, address):
+        """Enough to call one that another process has started."""
         options = [*CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
-        self.channel = grpc.insecure_channel(self.address, options)
+        self.channel = grpc.insecure_channel(address, options)
         self.stub = MemoryServiceStub(self.channel)
         return self
 

@@ -8,8 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from dreamd_server.compactor.child import Child, ChildFailed
+from dreamd_server.compactor.child import ChildFailed, Children
 from dreamd_server.errors import Unavailable
+from dreamd_server.limits import MIB
 from dreamd_server.logs import described
 from tests.faults.processes import is_running, require_linux
 from tests.faults.rig import Rig, tasks
@@ -18,7 +19,7 @@ from tests.sidecar import eventually
 
 @pytest.fixture
 def child():
-    with closing(Child()) as running:
+    with closing(Children()) as running:
         yield running
 
 
@@ -27,6 +28,16 @@ def test_it_is_one_process_of_lower_priority(child):
         assert list(threads.map(lambda number: child(abs, -number), range(100))) == list(range(100))
     assert child(os.getpid) == child(os.getpid) != os.getpid()
     assert child(os.nice, 0) > os.nice(0) or os.nice(0) == 19
+
+
+def test_a_bulky_call_holds_up_no_usual_one(child, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    with ThreadPoolExecutor() as threads:
+        bulky = threads.submit(child, eval, f"open({str(gate)!r}).read()", {"ballast": bytes(2 * MIB)})
+        with open(gate, "w") as held:  # opens once the call has begun
+            assert threads.submit(child, abs, -1).result(timeout=60) == 1
+            held.write("done")
+        assert bulky.result() == "done"
 
 
 def test_a_call_that_kills_it_fails_alone(child):
@@ -42,7 +53,7 @@ def test_an_exception_comes_back_with_its_place(child):
 
 
 def test_a_call_that_hangs_is_ended():
-    with closing(Child(call_seconds=0.01)) as child, pytest.raises(ChildFailed, match="did not answer"):
+    with closing(Children(call_seconds=0.01)) as child, pytest.raises(ChildFailed, match="did not answer"):
         child(signal.pause)
 
 
@@ -60,7 +71,7 @@ def test_a_busy_child_exits_with_a_killed_parent():
     require_linux()
     work = "import os\\nos.kill(os.getppid(), 9)\\nwhile True: pass"
     script = (
-        "import os; from dreamd_server.compactor.child import Child; child = Child();"
+        "import os; from dreamd_server.compactor.child import Children; child = Children();"
         f"print(child(os.getpid), flush=True); child(exec, '{work}', {{}})"
     )
     parent = subprocess.run([sys.executable, "-c", script], capture_output=True)

@@ -14,7 +14,7 @@ from dreamd_server.api.listener import Listener
 from dreamd_server.api.proxy_listener import LazyProxy, ProxyListener
 from dreamd_server.api.servicer import MemoryService
 from dreamd_server.compactor.backoff import Backoff
-from dreamd_server.compactor.child import Child
+from dreamd_server.compactor.child import Children
 from dreamd_server.compactor.pool import Pool
 from dreamd_server.compactor.shares import SPARE_WORKERS, Shares
 from dreamd_server.compactor.work import Compactor
@@ -83,7 +83,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
     with ExitStack() as held:
         held.enter_context(tracing.exporting())
         tokenizer = _tokenizer(settings.tokenizer)
-        child = held.enter_context(closing(Child()))
+        child = held.enter_context(closing(Children()))
         summarizer = summarizers.configured(settings, tokenizer, child)
         database = held.enter_context(closing(open_database(settings)))
         cache = SessionCache(database, tokenizer.count, settings.cache_mb * limits.MIB, on_work=pool.wake)

@@ -1,10 +1,11 @@
-"""One low-priority child process for work that is heavy in pure Python, which would hold the GIL against requests.
+"""Low-priority child processes for work that is heavy in pure Python, which would hold the GIL against requests.
 
-It is a bare interpreter on a socket. The executors of multiprocessing and loky would each add a tracker process,
+Each is a bare interpreter on a socket. The executors of multiprocessing and loky would each add a tracker process,
 need /dev/shm, and have no way to end a call that hangs.
 """
 
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -14,11 +15,14 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, ParamSpec, TypeVar
 
 from dreamd_server.errors import Unavailable
+from dreamd_server.limits import MIB
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _IDLE_SECONDS = 60  # after which it exits, and gives its RAM back
+_BULKY_BYTES = MIB  # of arguments: about half a second of work, and more than a usual segment has
+_BULKY_IDLE_SECONDS = 2
 _CALL_SECONDS = 600
 _NICENESS = 5  # a third of the usual share; any less, and a busy host would leave it hardly any time
 
@@ -27,26 +31,42 @@ class ChildFailed(Exception):
     """The child process died or hung during this call."""
 
 
-class Child:
-    """An Offload, for functions that are safe to repeat. The process starts on first use, and again if it dies.
+class Children:
+    """An Offload, for functions that are safe to repeat. Bulky calls have their own process, and hold up no others.
 
     Unavailable means that there is no process to be had, whatever the call.
     """
 
     def __init__(self, call_seconds: float = _CALL_SECONDS) -> None:
-        self._call_seconds = call_seconds
+        self._usual, self._bulky = _Child(call_seconds, _IDLE_SECONDS), _Child(call_seconds, _BULKY_IDLE_SECONDS)
+
+    def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = pickle.dumps((function, args, kwargs))
+        result: T = (self._bulky if len(call) > _BULKY_BYTES else self._usual).run(call)
+        return result
+
+    def close(self) -> None:
+        self._usual.close()
+        self._bulky.close()
+
+
+class _Child:
+    """Runs one call at a time. The process starts on first use, and again if it dies."""
+
+    def __init__(self, call_seconds: float, idle_seconds: int) -> None:
+        self._call_seconds, self._idle_seconds = call_seconds, idle_seconds
         self._calling = threading.Lock()
         self._changing = threading.Lock()  # of the process; `close` must not wait for a call
         self._process: subprocess.Popen[bytes] | None = None
         self._connection: Connection | None = None
         self._is_closed = False
 
-    def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def run(self, call: bytes) -> Any:
         with self._calling:
             for _ in range(2):  # it may have left just now, for being idle
                 connection = self._connected()
                 try:
-                    connection.send((function, args, kwargs))
+                    connection.send_bytes(call)
                     if not connection.poll(self._call_seconds):
                         self._discard(connection)
                         raise ChildFailed(f"the child process did not answer within {self._call_seconds:g} s")
@@ -56,8 +76,7 @@ class Child:
                     continue
                 if error:
                     raise error
-                result: T = outcome
-                return result
+                return outcome
         self._check_open()
         raise ChildFailed("the child process died twice; it may be short of memory")
 
@@ -81,7 +100,13 @@ class Child:
             ours, theirs = Pipe()
             with theirs:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+                    [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        __name__,
+                        *map(str, (theirs.fileno(), os.getpid(), self._idle_seconds)),
+                    ],
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
@@ -122,12 +147,12 @@ def _answer(connection: Connection, niceness: int) -> tuple[Exception | None, An
         return remember_place(error), None
 
 
-def _serve(connection: Connection, parent: int) -> None:
+def _serve(connection: Connection, parent: int, idle_seconds: int) -> None:
     niceness = os.nice(0) + _NICENESS
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    while connection.poll(_IDLE_SECONDS):
+    while connection.poll(idle_seconds):
         connection.send(_answer(connection, niceness))
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3]))
