@@ -22,5 +22,6 @@ LATE_CALLS = 128  # how many abandoned calls can still take a late result
 STREAMS = 1000  # with calls that wait for compaction
 APPEND_STREAMS = 256  # kept open; any more are ended after one answer
 CONCURRENT_REQUESTS = 256
+SILENCE_SECONDS = 60  # how long a caller may leave a request unsent
 PROXY_REQUEST_BYTES = 256 * MIB  # a model call's body, as sent and after decompression
 PROXY_REPLY_BYTES = 64 * MIB  # a longer reply passes, but is not read

@@ -87,7 +87,7 @@ class World(Rig):
         attempt, bodies, errors = await exchange.first(), [], []
         first = attempt
         while attempt:
-            bodies.append(sent := json.loads(attempt.body or body.with_messages(body.messages)))
+            bodies.append(sent := json.loads(b"".join(attempt.body or body.with_messages(body.messages))))
             tokens = self.tokens(sent)
             if not (error := self.refuse(sent) or rules.refusal(APIS[body.format], sent, tokens, self.window)):
                 messages = reply(sent)

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import apsw
@@ -5,6 +6,7 @@ import grpc
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
+from dreamd_server.caching import cached_property
 from tests.chat import user
 from tests.faults.rig import tasks
 from tests.model_server import ModelServer
@@ -64,3 +66,17 @@ def test_calls_that_wait_for_a_model_do_not_crowd_out_appends(start_sidecar):
             assert sidecar.append("other", [user("Hello.")]).last_sequence == number
         model.release()
         assert {call.code() for call in waiting} == {grpc.StatusCode.OK}
+
+
+def test_a_cached_value_that_is_slow_to_make_holds_up_no_other_instance():
+    class Holder:
+        def __init__(self, make):
+            self.make = make
+
+        @cached_property
+        def value(self):
+            return self.make()
+
+    quick = Holder(object)
+    with ThreadPoolExecutor() as threads:
+        assert Holder(lambda: threads.submit(lambda: quick.value).result(timeout=60)).value is quick.value

@@ -11,6 +11,7 @@ import pytest
 import trustme
 from yarl import URL
 
+from dreamd_server import limits
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats import Format
 from dreamd_server.proxy.server import Door, Proxy
@@ -131,3 +132,18 @@ def test_loopback_and_no_proxy_are_reached_directly(monkeypatch):
     monkeypatch.setenv("no_proxy", ".inside.invalid")
     hosts = ("models.invalid", "a.inside.invalid", "localhost", "127.0.0.1:8443", "[::1]")
     assert [proxy_for(URL(f"https://{host}")) for host in hosts] == [f"http://{relay}", None, None, None, None]
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
+@pytest.mark.parametrize("length", [100, 10 * limits.MIB])
+def test_a_body_that_stops_coming_times_out(proxy, monkeypatch, path, length):
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.05)
+    response = proxy.send("POST", path, b"{", {"Content-Length": str(length), "anthropic-version": "1"})
+    assert (response.status, b"no more of the body came" in response.data) == (408, True)
+
+
+def test_a_connection_that_never_asks_is_closed(open_door, monkeypatch):
+    monkeypatch.setattr("dreamd_server.proxy.server._IDLE_SECONDS", 0.05)
+    host, port = open_door().address.split(":")
+    with socket.create_connection((host, int(port)), timeout=60) as connection:
+        assert connection.recv(1) == b""

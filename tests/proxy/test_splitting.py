@@ -31,7 +31,7 @@ def test_the_pieces_are_the_messages_and_only_their_list_can_change(fields, mess
     assert [json.loads(bytes(piece)) for piece in body.messages] == json.loads(data)["messages"]
     assert json.loads(bytes(body.tools)) == json.loads(data)["tools"]
     assert data.startswith(body.before) and data.endswith(body.after)
-    assert json.loads(body.with_messages([b"{}"])) == json.loads(written([{}]))
+    assert json.loads(b"".join(body.with_messages([b"{}"]))) == json.loads(written([{}]))
 
 
 def test_a_lone_surrogate_keeps_its_bytes():
@@ -41,12 +41,14 @@ def test_a_lone_surrogate_keeps_its_bytes():
 
 def test_a_nested_list_of_the_same_name_is_not_taken_for_the_messages():
     body = split(RESPONSES, b'{"a":{"input":[{"n":1},{"n":3}]},"input":[{"n":1},{"n":2}]}')
-    assert body.with_messages([b"{}"]) == b'{"a":{"input":[{"n":1},{"n":3}]},"input":[{}]}'
+    assert b"".join(body.with_messages([b"{}"])) == b'{"a":{"input":[{"n":1},{"n":3}]},"input":[{}]}'
 
 
 def test_a_nested_copy_of_the_messages_is_never_the_one_that_changes():
     body = split(CHAT, b'{"metadata":{"messages":[{"n":1}]},"messages":[{"n":1}]}')
-    assert body is None or body.with_messages([b"{}"]) == b'{"metadata":{"messages":[{"n":1}]},"messages":[{}]}'
+    assert (
+        body is None or b"".join(body.with_messages([b"{}"])) == b'{"metadata":{"messages":[{"n":1}]},"messages":[{}]}'
+    )
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ def start(address: str, why_not_ready: Callable[[], str], held: ExitStack) -> st
 
     class Server(ThreadingHTTPServer):
         address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        request_queue_size = 128  # past the default of 5, a probe would wait a second to connect
         server_bind = TCPServer.server_bind  # HTTPServer's own looks up a name, which can take seconds
 
         def handle_error(self, request: Any, client_address: Any) -> None:

@@ -1,6 +1,7 @@
 """Reads a request's body, up to the limit. Work on a large one is done off the event loop."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from io import BytesIO
 
 from aiohttp import web
@@ -19,11 +20,24 @@ def _too_large() -> Fault:
     return Fault("too_large", f"the body is over the limit of {limits.PROXY_REQUEST_BYTES:,} bytes, once decompressed")
 
 
+async def chunks(request: web.BaseRequest) -> AsyncIterator[bytes]:
+    """A body may take any time, as long as it keeps coming."""
+    while True:
+        try:
+            async with asyncio.timeout(limits.SILENCE_SECONDS):
+                chunk = await request.content.readany()
+        except TimeoutError:
+            raise Fault("silent_caller", f"no more of the body came for {limits.SILENCE_SECONDS} s") from None
+        if not chunk:
+            return
+        yield chunk
+
+
 async def read(request: web.BaseRequest) -> bytes:
     if (request.content_length or 0) > limits.PROXY_REQUEST_BYTES:
         raise _too_large()
     body = BytesIO()  # grows in place, where joining would hold it all twice
-    async for chunk in request.content.iter_any():
+    async for chunk in chunks(request):
         body.write(chunk)
         if body.tell() > limits.PROXY_REQUEST_BYTES:
             raise _too_large()

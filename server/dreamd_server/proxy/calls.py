@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from dreamd_server.formats.wire.values import Body, Reply
+from dreamd_server.formats.wire.values import Body, Piece, Reply
 
 
 class Call(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Outcome(StrEnum):
 
 class Attempt(Struct, frozen=True):
     outcome: Outcome
-    body: bytes | None = None  # None for the caller's own bytes
+    body: list[Piece] | None = None  # None for the caller's own bytes
     session_id: str = ""
     history_tokens: int = 0  # of the caller's messages, by dreamd's count; 0 if they were not counted
     context_tokens: int = 0  # of those that are sent

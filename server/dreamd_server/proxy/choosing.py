@@ -3,11 +3,11 @@
 import re
 from contextlib import suppress
 from enum import Enum, auto
-from functools import cached_property
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dreamd_server.caching import cached_property
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.room import least_default_window, usual_reply_tokens
 from dreamd_server.errors import Exhausted, InvalidInput, NotFound

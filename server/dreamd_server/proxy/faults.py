@@ -8,6 +8,7 @@ STATUSES = {
     "bad_token": 401,
     "foreign_caller": 403,
     "no_upstream": 404,
+    "silent_caller": 408,
     "too_large": 413,
     "websocket": 426,  # at this status Codex turns to HTTP at once
     "internal": 500,

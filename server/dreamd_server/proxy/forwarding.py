@@ -10,7 +10,7 @@ from aiohttp import web
 from dreamd_server import metrics, tracing
 from dreamd_server.formats import Format
 from dreamd_server.formats.wire.replies import ReplyReader
-from dreamd_server.formats.wire.values import Reply
+from dreamd_server.formats.wire.values import Piece, Reply
 from dreamd_server.logs import described, log
 from dreamd_server.proxy import bodies, headers
 from dreamd_server.proxy.calls import Attempt, Call, Conversations, Exchange, Outcome
@@ -101,9 +101,9 @@ class Forwarder:
         if route.format:
             return await self._model_call(request, route, route.format, tenant)
         metrics.PROXY_CALLS.labels("other", Outcome.PASSED).inc()
-        body: bytes | AsyncIterable[bytes] = request.content.iter_any()  # an upload may have any size
+        body: list[Piece] | AsyncIterable[bytes] = bodies.chunks(request)  # an upload may have any size
         if not request.body_exists or 0 < (request.content_length or 0) <= bodies.SMALL_BYTES:
-            body = await bodies.read(request)
+            body = [await bodies.read(request)]
         response = await self._upstreams.send(request.method, route, headers.passing(request.headers), body)
         with closing(Answer(Attempt(Outcome.PASSED), response)) as answer:
             return await answer.relay(request)
@@ -162,7 +162,7 @@ class Forwarder:
         answers = []
         for _ in range(_MOST_ATTEMPTS):
             if attempt.body is None:
-                response = await self._upstreams.send("POST", route, passing, original)
+                response = await self._upstreams.send("POST", route, passing, [original])
             else:
                 response = await self._upstreams.send("POST", route, headers.for_changed_body(passing), attempt.body)
             answers.append(answer := held.enter_context(closing(Answer(attempt, response))))

@@ -15,6 +15,7 @@ from mcp.server.transport_security import TransportSecuritySettings
 from dreamd_server import limits
 from dreamd_server.errors import Refusal
 from dreamd_server.formats import Format, dump, parse
+from dreamd_server.proxy import bodies
 from dreamd_server.proxy.calls import Conversations
 from dreamd_server.proxy.faults import note_refusal
 from dreamd_server.proxy.forwarding import note_internal_error
@@ -73,13 +74,13 @@ def _server(conversations: Conversations, tenant: str) -> Server[Any]:
 async def answer(request: web.Request, conversations: Conversations, tenant: str) -> web.StreamResponse:
     """Hands one request to the SDK, which speaks ASGI. It keeps no state, so each request has a server of its own."""
     reply = web.StreamResponse()
-    has_body_ended = False
+    chunks, has_body_ended = bodies.chunks(request), False
 
     async def receive() -> MutableMapping[str, Any]:
         nonlocal has_body_ended
         if has_body_ended:
             await asyncio.Future()  # a disconnect cancels this
-        chunk = await request.content.readany()
+        chunk = await anext(chunks, b"")
         has_body_ended = not chunk
         return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 

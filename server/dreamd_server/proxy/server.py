@@ -29,6 +29,7 @@ __all__ = ["Door", "OpenDoor", "Proxy", "Tally"]
 _T = TypeVar("_T")
 _DRAIN_SECONDS = 2
 _BACKLOG = 1024
+_IDLE_SECONDS = 620  # longer than clients and load balancers keep a connection, so that none is closed as they reuse it
 
 
 def _check(listening: socket.socket, door: Door, tenants: Tenants) -> None:
@@ -163,6 +164,7 @@ class Proxy:
                 app,
                 shutdown_timeout=_DRAIN_SECONDS / 2,  # aiohttp waits this long twice
                 handler_cancellation=True,
+                keepalive_timeout=_IDLE_SECONDS,
                 access_log=None,
                 auto_decompress=False,
                 read_bufsize=limits.MIB,

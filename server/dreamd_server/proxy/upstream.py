@@ -17,6 +17,7 @@ from yarl import URL
 
 from dreamd_server import limits, tracing
 from dreamd_server.errors import CannotStart
+from dreamd_server.formats.wire.values import Piece
 from dreamd_server.proxy.door import EXTRA_AUTHORITIES, is_loopback
 from dreamd_server.proxy.faults import Fault
 from dreamd_server.proxy.headers import Headers
@@ -66,11 +67,23 @@ def proxy_for(url: URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-async def _slices(data: bytes) -> AsyncIterator[memoryview]:
+async def _slices(pieces: list[Piece]) -> AsyncIterator[bytes]:
     """One write would copy or encrypt it all, while other callers wait."""
-    for start in range(0, len(data), _SLICE_BYTES):
-        yield memoryview(data)[start : start + _SLICE_BYTES]
-        await asyncio.sleep(0)
+    gathered = bytearray()
+    for piece in pieces:
+        for start in range(0, len(piece), _SLICE_BYTES):
+            gathered += memoryview(piece)[start : start + _SLICE_BYTES]
+            if len(gathered) >= _SLICE_BYTES:
+                yield bytes(gathered)
+                gathered.clear()
+                await asyncio.sleep(0)
+    yield bytes(gathered)
+
+
+def _payload(body: list[Piece] | AsyncIterable[bytes]) -> bytes | AsyncIterable[bytes] | None:
+    if not isinstance(body, list):
+        return body
+    return _slices(body) if sum(map(len, body)) > _SLICE_BYTES else b"".join(body) or None
 
 
 async def _note_reuse(_: object, trace: SimpleNamespace, __: object) -> None:
@@ -107,13 +120,14 @@ class Upstreams:
         await self._fresh.close()
 
     async def send(
-        self, method: str, route: Route, headers: Headers, body: bytes | AsyncIterable[bytes]
+        self, method: str, route: Route, headers: Headers, body: list[Piece] | AsyncIterable[bytes]
     ) -> aiohttp.ClientResponse:
         """Returns when the reply's headers have come."""
         base, trace = self._bases[route.upstream], SimpleNamespace(is_reused=False)
         url = URL(str(base).rstrip("/") + route.path, encoded=True)
-        if body and isinstance(body, bytes) and not any(name.lower() == "content-length" for name, _ in headers):
-            headers = [*headers, ("Content-Length", str(len(body)))]
+        size = sum(map(len, body)) if isinstance(body, list) else 0
+        if size and not any(name.lower() == "content-length" for name, _ in headers):
+            headers = [*headers, ("Content-Length", str(size))]
 
         async def through(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
             with tracing.calling("upstream call", headers) as traced:
@@ -121,7 +135,7 @@ class Upstreams:
                     method,
                     url,
                     headers=traced,
-                    data=_slices(body) if isinstance(body, bytes) and len(body) > _SLICE_BYTES else body or None,
+                    data=_payload(body),
                     proxy=self._proxies[route.upstream],
                     allow_redirects=False,
                     trace_request_ctx=trace,
@@ -130,7 +144,7 @@ class Upstreams:
                 return response
 
         try:
-            if isinstance(body, bytes):  # a streamed body could not be sent twice
+            if isinstance(body, list):  # a streamed body could not be sent twice
                 try:
                     return await through(self._kept)
                 except aiohttp.ClientConnectionError:
@@ -138,4 +152,6 @@ class Upstreams:
                         raise
             return await through(self._fresh)
         except (aiohttp.ClientError, OSError) as error:  # its text may quote the query or the headers
+            if isinstance(error.__cause__, Fault):  # from the caller's body
+                raise error.__cause__ from None
             raise Fault("upstream_unreachable", f"no answer from {base.origin()} ({type(error).__name__})") from None

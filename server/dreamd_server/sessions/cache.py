@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
@@ -11,6 +10,7 @@ import tenacity
 from cachetools import LRUCache
 
 from dreamd_server import metrics, tracing
+from dreamd_server.caching import cached_property
 from dreamd_server.core.incoming import Count
 from dreamd_server.core.session import Session
 from dreamd_server.errors import Unavailable

@@ -5,10 +5,10 @@ Each synced message has the digest of the keys up to it, so the search reads few
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from hashlib import sha256
 from itertools import takewhile
 
+from dreamd_server.caching import cached_property
 from dreamd_server.core.log import is_prompt_pin
 from dreamd_server.sessions import moving
 from dreamd_server.sessions.cache import Held

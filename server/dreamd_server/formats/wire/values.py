@@ -21,8 +21,10 @@ class Body(Struct, frozen=True):
     reply_tokens: int = 0  # the most that it allows the reply; 0 if it does not say
     tools: Piece = b""
 
-    def with_messages(self, messages: Sequence[Piece]) -> bytes:
-        return b"".join((self.before, b",".join(messages), self.after))
+    def with_messages(self, messages: Sequence[Piece]) -> list[Piece]:
+        """In pieces, since joining them would copy every image."""
+        with_commas = [piece for message in messages for piece in (b",", message)]
+        return [self.before, *with_commas[1:], self.after]
 
 
 class Reply(Struct, frozen=True):

@@ -1,12 +1,13 @@
 """Reads a request's list of messages. Nearly all have been seen before, and those are only hashed."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from hashlib import sha256
 from itertools import accumulate
 
 from msgspec import Struct
 
+from dreamd_server.caching import cached_property
 from dreamd_server.core import harnesses
 from dreamd_server.core.harnesses import Use
 from dreamd_server.core.incoming import Author, Count, size_of
