@@ -67,3 +67,10 @@ def test_one_of_many_parallel_results_costs_one_message(start, touched_by):
     agent, ids = start(), [f"c{number}" for number in range(500)]
     agent.append([user("Go."), calls(*ids), *map(result, ids[:-1])])
     assert touched_by(lambda: agent.append([result(ids[-1])])) == 1
+
+
+def test_most_tasks_only_extend_the_context_when_the_kept_tasks_are_far_over_the_budget(start, touched_by):
+    agent = start(max_context_tokens=10_000, keep_tasks=1_000)
+    agent.append(task("a", 100) * 300)
+    costs = sorted(touched_by(lambda: agent.append(task("b", 100))) for _ in range(20))
+    assert costs[15] < 20

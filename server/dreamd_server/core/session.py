@@ -244,10 +244,13 @@ class Session:
 
     def _shortens_the_kept_tasks(self) -> bool:
         """In the proxy, to undo an adoption would never pay."""
-        view = self.state.view
+        view, log = self.state.view, self.log
         if self.state.conversation and not view.left_out:
             view = replace(view, checkpoint=Segment(), start=1)
-        return view.shortens_from(self.log.kept_start(self.state.policy.keep_tasks))
+        kept_start = log.kept_start(self.state.policy.keep_tasks)
+        # Tasks that cannot all be whole would only be shortened anew after each one, and the provider's cache lost.
+        are_far_too_large = log.tokens_from(kept_start) > 2 * self.context.room.tokens
+        return view.shortens_from(log.kept_start(1) if are_far_too_large else kept_start)
 
     def _cut(self, segment: Segment | None) -> None:
         if segment:
