@@ -167,11 +167,35 @@ def delete(sidecar, _):
     sidecar.call("DeleteSession", SESSION)
 
 
+def redact(sidecar, _):
+    long_session(sidecar)
+    yield
+    sidecar.call("Redact", SESSION, text="Look it up")
+    digest(sidecar, SESSION)
+
+
+def fork(sidecar, _):
+    long_session(sidecar)
+    yield
+    sidecar.call("ForkSession", SESSION, new_session_id="fork")
+    await_index(sidecar)
+
+
+def burst(sidecar, _):
+    request = pb.AppendMessageRequest(session_id=SESSION, messages=[as_message(user("Hello."))])
+    yield
+    for append in [sidecar.stub.AppendMessage.future(request) for _ in range(2_000)]:
+        append.result()
+
+
 CASES = {
     **{name: partial(appended, make) for name, make in LISTS.items()},
     "four agents with 70 screenshots of 750 kB": screenshots,
     **{f"proxied: {name}": partial(proxied, make) for name, make in LISTS.items()},
     "proxied: four agents with 70 screenshots of 750 kB": proxied_screenshots,
+    "2,000 appends at once": burst,
+    "redact": redact,
+    "fork": fork,
     "export": export,
     "import": import_,
     "delete": delete,

@@ -1,12 +1,15 @@
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from types import SimpleNamespace
 
-import apsw
 import grpc
+import pytest
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
+from dreamd_server.api.admission import Turns
 from dreamd_server.caching import cached_property
+from dreamd_server.errors import Unavailable
 from tests.chat import user
 from tests.faults.rig import tasks
 from tests.model_server import ModelServer
@@ -38,20 +41,38 @@ def test_one_stream_too_many_is_refused_and_appends_go_on(start_sidecar):
     eventually(lambda: succeeds(lambda: next(watch())))
 
 
-def test_one_request_too_many_is_refused_and_the_rest_succeed(start_sidecar):
+def test_thousands_of_appends_at_once_all_succeed(start_sidecar):
     sidecar = start_sidecar(tokenizer="estimate")
-    with closing(apsw.Connection(str(sidecar.folder / "dreamd.db"))) as other:
-        other.set_busy_timeout(60_000)
-        other.execute("BEGIN IMMEDIATE")  # holds up every write, as a stalled disk would
-        request = pb.AppendMessageRequest(session_id="s", messages=[as_message(user("Hello."))])
-        appends = [sidecar.stub.AppendMessage.future(request) for _ in range(limits.CONCURRENT_REQUESTS + 20)]
-        full = grpc.StatusCode.RESOURCE_EXHAUSTED
-        eventually(lambda: any(append.done() and append.code() == full for append in appends))
-    assert {append.details() for append in appends if append.code() == full} == {
-        "the server is at its limit of 256 concurrent requests"
-    }
-    stored = sum(append.code() == grpc.StatusCode.OK for append in appends)
-    assert len(sidecar.history("s")) == stored > 200
+    request = pb.AppendMessageRequest(session_id="s", messages=[as_message(user("Hello."))])
+    appends = [sidecar.stub.AppendMessage.future(request) for _ in range(2_000)]
+    assert sorted(append.result().last_sequence for append in appends) == list(range(1, 2_001))
+
+
+def test_a_session_with_many_requests_under_way_leaves_turns_for_others(monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_BYTES", 0)  # so that a request which would wait is refused
+    turns, admitted = Turns(), 0
+    with ExitStack() as held:
+        with pytest.raises(Unavailable):
+            while True:
+                held.enter_context(turns.admitted(("t", "busy"), 1, None))
+                admitted += 1
+        held.enter_context(turns.admitted(("t", "other"), 1, None))
+    assert admitted == 16
+
+
+def test_requests_wait_only_while_they_hold_little_and_are_dropped_if_their_caller_has_left(monkeypatch):
+    monkeypatch.setattr(limits, "CONCURRENT_REQUESTS", 1)
+    turns, gone = Turns(), SimpleNamespace(is_active=lambda: False)
+
+    def wait():
+        with turns.admitted(("t", "b"), limits.WAITING_BYTES, gone):
+            pass
+
+    with ThreadPoolExecutor() as threads, turns.admitted(("t", "a"), 0, gone):
+        calls = as_completed([threads.submit(wait), threads.submit(wait)])
+        assert isinstance(next(calls).exception(), Unavailable)
+    assert isinstance(next(calls).exception(), grpc.RpcError)
+    wait()
 
 
 def test_calls_that_wait_for_a_model_do_not_crowd_out_appends(start_sidecar):

@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha import reflection
 from dreamd_server import limits
 from dreamd_server.api import access
 from dreamd_server.api.handlers import SERVICE
+from dreamd_server.api.silence import Silence
 from dreamd_server.api.tls import tls_credentials
 from dreamd_server.errors import CannotStart
 from dreamd_server.logs import log
@@ -25,13 +26,15 @@ from dreamd_server.tenants.registry import Tenants
 
 _DRAIN_SECONDS = 2
 _SOCKET_PATH_BYTES = 107 if sys.platform == "linux" else 103
-# Each call holds one; they start on demand.
-_THREADS = limits.STREAMS + limits.APPEND_STREAMS + limits.CONCURRENT_REQUESTS + 64
+# Each call holds one; they start on demand. Silent calls count twice: new streams of appends, and all others.
+_THREADS = limits.STREAMS + limits.APPEND_STREAMS + limits.CONCURRENT_REQUESTS + 2 * limits.SILENT_CALLS
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
     ("grpc.max_receive_message_length", 2 * limits.REQUEST_BYTES),  # up to here, the refusal is in our words
     ("grpc.max_send_message_length", -1),
     ("grpc.keepalive_time_ms", 60_000),  # finds watchers that vanished without a word
+    ("grpc.server.max_pending_requests", limits.OPEN_RPCS),  # or it would cancel some calls of a burst at random
+    ("grpc.server.max_pending_requests_hard_limit", limits.OPEN_RPCS),
 ]
 
 
@@ -70,6 +73,7 @@ class Listener:
 
     def __init__(self, settings: Settings, tenants: Tenants) -> None:
         self.address = settings.listen
+        self.silence = Silence()
         self._tenants = tenants
         self._credentials = tls_credentials(settings)
         self._path: str | None = None
@@ -83,9 +87,9 @@ class Listener:
     def start(self, handlers: "dict[str, grpc.RpcMethodHandler[Any, Any]]", held: ExitStack) -> None:
         server = grpc.server(
             ThreadPoolExecutor(_THREADS, "request"),
-            interceptors=[access.TokenCheck(self._tenants)],
+            interceptors=[self.silence, access.TokenCheck(self._tenants)],
             options=_OPTIONS,
-            maximum_concurrent_rpcs=_THREADS,
+            maximum_concurrent_rpcs=limits.OPEN_RPCS,
         )
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
         status = health.HealthServicer()

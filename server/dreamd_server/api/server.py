@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import prometheus_client
 
 from dreamd_server import limits, metrics, tokens, tracing
-from dreamd_server.api import allocator, ops
-from dreamd_server.api.handlers import KeptStreams, Slots, method_handlers
+from dreamd_server.api import allocator, ops, silence
+from dreamd_server.api.admission import KeptStreams, Slots, Turns
+from dreamd_server.api.handlers import method_handlers
 from dreamd_server.api.listener import Listener
 from dreamd_server.api.proxy_listener import LazyProxy, ProxyListener
 from dreamd_server.api.servicer import MemoryService
@@ -93,11 +94,12 @@ def serving(settings: Settings) -> Iterator[Serving]:
         prometheus_client.REGISTRY.register(gauges)
         held.callback(prometheus_client.REGISTRY.unregister, gauges)
 
-        requests, streams = Slots("concurrent requests", limits.CONCURRENT_REQUESTS), Slots("streams", limits.STREAMS)
+        requests, streams = Turns(), Slots()
         service = MemoryService(sessions, backoff.error_for, lambda: streams.taken)
         appends = KeptStreams()
         listener.start(method_handlers(service, requests, streams, appends), held)
         held.callback(appends.close)
+        pool.repeat(listener.silence.sweep, silence.SWEEP_SECONDS)
 
         shares = Shares(tenants.served, settings.workers)
         compactor = Compactor(sessions, summarizer, child, backoff, settings.lease_seconds, shares)

@@ -1,0 +1,109 @@
+"""How many calls run at once, and what becomes of one more."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import grpc
+
+from dreamd_server import errors, limits
+from dreamd_server.sessions.cache import Name
+
+Call = grpc.ServicerContext
+
+_SESSIONS_SHARE = 16  # of the turns; its writes run one at a time anyway
+
+
+class Turns:
+    """For calls that end soon. One too many waits, unless those that wait already hold too much RAM."""
+
+    def __init__(self) -> None:
+        self._of_all = threading.Semaphore(limits.CONCURRENT_REQUESTS)
+        self._of_session: WeakValueDictionary[Name, threading.Semaphore] = WeakValueDictionary()
+        self._waiting_bytes = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def admitted(self, session: Name, size: int, call: Call) -> Iterator[None]:
+        """Calls that name no session have one share between them, in each tenant."""
+        with self._lock:
+            share = self._of_session.setdefault(session, threading.Semaphore(_SESSIONS_SHARE))
+        with self._turn(share, size, call), self._turn(self._of_all, size, call):
+            yield
+
+    @contextmanager
+    def _turn(self, turns: threading.Semaphore, size: int, call: Call) -> Iterator[None]:
+        if must_wait := not turns.acquire(blocking=False):
+            self._wait(turns, size)
+        try:
+            if must_wait and not call.is_active():  # its caller has given up meanwhile
+                raise grpc.RpcError
+            yield
+        finally:
+            turns.release()
+
+    def _wait(self, turns: threading.Semaphore, size: int) -> None:
+        with self._lock:
+            if self._waiting_bytes + size > limits.WAITING_BYTES:
+                most = limits.WAITING_BYTES // limits.MIB
+                raise errors.Unavailable(f"the server is at its limit of {most} MiB of waiting requests; try again")
+            self._waiting_bytes += size
+        turns.acquire()
+        with self._lock:
+            self._waiting_bytes -= size
+
+
+class Slots:
+    """For calls that may last. One too many is refused."""
+
+    def __init__(self) -> None:
+        self.taken = 0
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def admitted(self, session: Name, size: int, call: Call) -> Iterator[None]:
+        with self._lock:
+            if self.taken >= limits.STREAMS:
+                raise errors.Busy(f"the server is at its limit of {limits.STREAMS:,} streams")
+            self.taken += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.taken -= 1
+
+
+class KeptStreams:
+    """Streams of appends. Each holds a thread, so only so many are kept, and a server that stops ends them."""
+
+    def __init__(self) -> None:
+        self._unused: set[Call] = set()  # apart, so that streams which never send take no place from those that do
+        self._idle: set[Call] = set()
+        self._most = limits.APPEND_STREAMS
+
+    def serve(self, append: Callable[[bytes, Call], Any], requests: Iterator[bytes], call: Call) -> Iterator[Any]:
+        if len(self._unused) >= limits.SILENT_CALLS:
+            call.abort(grpc.StatusCode.UNAVAILABLE, "too many streams have yet to send an append; try again")
+        self._unused.add(call)
+        try:
+            for data in requests:
+                self._forget(call)
+                response = append(data, call)
+                yield response
+                # An idle stream holds on to its last request and response.
+                if len(self._idle) >= self._most or len(data) + response.ByteSize() > limits.MIB:
+                    return
+                self._idle.add(call)
+        finally:
+            self._forget(call)
+
+    def close(self) -> None:
+        self._most = 0
+        for call in self._unused | self._idle:
+            call.cancel()
+
+    def _forget(self, call: Call) -> None:
+        self._unused.discard(call)
+        self._idle.discard(call)
