@@ -53,6 +53,10 @@ class NotServing(Unavailable):
     """The store is not open, and has logged why."""
 
 
+class Crowded(Unavailable):
+    """Too many requests are waiting, which soon passes."""
+
+
 class Damaged(Refusal):
     """Something in the store is not what was written. No retry helps."""
 

@@ -162,6 +162,8 @@ def import_(sidecar, _):
 
 
 def delete(sidecar, _):
+    for page in range(300):
+        sidecar.append(SESSION, screenshot(SESSION, page))
     long_session(sidecar)
     yield
     sidecar.call("DeleteSession", SESSION)

@@ -7,6 +7,7 @@ import pytest
 from dreamd_server import tokens
 from dreamd_server.core.policy import Policy
 from dreamd_server.errors import CannotStart
+from dreamd_server.formats import Format
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.cache import SessionCache
 from dreamd_server.sessions.requests import Posted, Write
@@ -15,7 +16,9 @@ from dreamd_server.store import records
 from dreamd_server.store.database import Statement
 from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_in_memory
+from tests import media
 from tests.chat import answer, task, user
+from tests.faults.rig import write
 from tests.sidecar import eventually
 
 MARKER = "plantedmarker7431"
@@ -78,6 +81,22 @@ def test_a_damaged_session_can_be_deleted(sessions):
     restarted = Sessions(SessionCache(sessions.database, len, 1 << 20, lambda: None), sessions.tokenizer, Policy())
     assert restarted.delete("s")
     assert sessions.database.read("last_sequence", key) == [(0,)]
+
+
+def test_large_messages_are_erased_a_few_at_a_time(sessions, monkeypatch):
+    database, left = sessions.database, []
+    shot = user([media.image(Format.OPENAI_CHAT, media.png(size=750_000))])
+    sessions.write(write("s", [shot, answer("Seen.")] * 10))
+    key, store = records.find(database, DEFAULT_TENANT, "s").key, database.write
+
+    def noting(*arguments):
+        rows = store(*arguments)
+        left.append(database.read("last_sequence", key)[0][0])
+        return rows
+
+    monkeypatch.setattr(database, "write", noting)
+    assert sessions.delete("s")
+    assert list(dict.fromkeys(left)) == [20, 11, 3, 0]
 
 
 def test_a_running_sidecar_applies_its_ttl(start_sidecar):

@@ -127,6 +127,26 @@ def test_a_delete_leaves_no_row_of_any_branch_and_no_key_to_reuse(pod):
     assert pod.record("a").key > max(runs)
 
 
+def test_a_long_conversations_prefixes_are_erased_in_several_writes(pod, monkeypatch):
+    database, counts = pod.database, []
+    for session_id in ("long", "kept"):
+        pod.append(session_id, [chat.user("Hi.")])
+    long, kept = pod.record("long").key, pod.record("kept").key
+    rows = [(b"%d" % number, b"", key, key, 1) for number in range(4_100) for key in (long, kept)]
+    database.write([Statement("insert_prefix", rows)])
+    write = database.write
+
+    def noting(statements, *durable):
+        counts.append(sum(bool(database.read("has_more_prefixes", long, many)) for many in (0, 2_000, 4_000)))
+        return write(statements, *durable)
+
+    monkeypatch.setattr(database, "write", noting)
+    assert pod.sessions.delete("long")
+    assert list(dict.fromkeys(counts)) == [3, 2, 1]
+    assert not database.read("has_more_prefixes", long, 0)
+    assert database.read("has_more_prefixes", kept, 4_099)
+
+
 def test_tenants_with_the_same_id_have_sessions_of_their_own(pod):
     other = Pod(pod.database)
     other.sessions = pod.sessions.of("other")

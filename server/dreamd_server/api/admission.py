@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import grpc
 
 from dreamd_server import errors, limits
+from dreamd_server.api import reporting
 from dreamd_server.sessions.cache import Name
 
 Call = grpc.ServicerContext
@@ -48,7 +49,7 @@ class Turns:
         with self._lock:
             if self._waiting_bytes + size > limits.WAITING_BYTES:
                 most = limits.WAITING_BYTES // limits.MIB
-                raise errors.Unavailable(f"the server is at its limit of {most} MiB of waiting requests; try again")
+                raise errors.Crowded(f"the server is at its limit of {most} MiB of waiting requests; try again")
             self._waiting_bytes += size
         turns.acquire()
         with self._lock:
@@ -85,6 +86,7 @@ class KeptStreams:
 
     def serve(self, append: Callable[[bytes, Call], Any], requests: Iterator[bytes], call: Call) -> Iterator[Any]:
         if len(self._unused) >= limits.SILENT_CALLS:
+            reporting.note_turned_away("busy", method="StreamAppends")
             call.abort(grpc.StatusCode.UNAVAILABLE, "too many streams have yet to send an append; try again")
         self._unused.add(call)
         try:

@@ -45,7 +45,7 @@ _bulky_turn = threading.Semaphore(2)  # such a request takes several times its s
 
 
 def _session_of(request: Any, call: Call) -> tuple[str, str]:
-    return grant_of(call).tenant, getattr(getattr(request, "append", request), "session_id", "")
+    return grant_of(call).tenant, reporting.session_id(request)
 
 
 class _Method:

@@ -13,6 +13,7 @@ _CAUSES: dict[type[Exception], str] = {
     errors.MovedOn: "conflict",
     errors.WrongState: "wrong_state",
     errors.Busy: "busy",
+    errors.Crowded: "busy",
     errors.Exhausted: "store_full",
     errors.Unavailable: "store_unavailable",
     errors.Damaged: "damaged",

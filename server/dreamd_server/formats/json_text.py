@@ -25,7 +25,7 @@ def _finite(digits: str) -> float:
 
 
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_refuse_constant).decode
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 _TOO_DEEP = f"is nested deeper than the limit of {limits.JSON_DEPTH}"
 
 

@@ -15,7 +15,7 @@ _SEAL_KEYS = ("signature", "encrypted_content")
 _RANDOM = re.compile(r"(?=[A-Za-z+/]{0,40}\d)[A-Za-z0-9+/]{16}|[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}")
 _OPENING_CHARS = 200
 
-_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+_canonical = json.JSONEncoder(sort_keys=True, check_circular=False, separators=(",", ":")).encode
 
 
 def content_key(message: Json) -> str:

@@ -6,6 +6,7 @@ provider was seen to give, under its mark. Both kinds of digest are keyed with t
 
 import secrets
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 from dreamd_server.store import index
@@ -39,10 +40,11 @@ def callers_holder(database: Database, tenant: str, digest: bytes, caller: bytes
 
 
 def indexing(record: Record, run: int, digests: Sequence[tuple[bytes, int]]) -> Statement:
-    """Each digest comes with its sequence."""
+    """Each digest comes with its sequence. In the index's order, a long list is stored in far less time."""
     assert record.state.conversation
     caller = record.state.conversation.caller
-    return Statement("insert_prefix", [(digest, caller, record.key, run, sequence) for digest, sequence in digests])
+    rows = [(digest, caller, record.key, run, sequence) for digest, sequence in sorted(digests, key=itemgetter(0))]
+    return Statement("insert_prefix", rows)
 
 
 def dropping_branch(record: Record, run: int) -> list[Statement]:

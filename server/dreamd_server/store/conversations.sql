@@ -27,6 +27,13 @@ ORDER BY p.session LIMIT 1;
 -- name: delete_prefixes
 DELETE FROM dreamd_prefixes WHERE session = $1;
 
+-- name: has_more_prefixes
+SELECT 1 FROM dreamd_prefixes WHERE session = $1 LIMIT 1 OFFSET $2;
+
+-- name: delete_some_prefixes
+DELETE FROM dreamd_prefixes
+WHERE (digest, caller, session) IN (SELECT digest, caller, session FROM dreamd_prefixes WHERE session = $1 LIMIT $2);
+
 -- name: delete_prefixes_of_run
 DELETE FROM dreamd_prefixes WHERE session = $1 AND run = $2;
 
