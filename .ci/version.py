@@ -14,7 +14,8 @@ COPIES = {
     "deploy/helm/dreamd/Chart.yaml": r"^(?:version|appVersion): ",
     "deploy/compose.yaml": _IMAGE,
     "deploy/kubernetes/**/*.yaml": rf"{_IMAGE}|newTag: ",
-    "docs/*.md": rf"{_IMAGE}|dreamd(?:-client|_client|_server)?-|name: dreamd, version: ",
+    "docs/deploying.md": rf"{_IMAGE}|name: dreamd, version: ",
+    "docs/typescript.md": "dreamd-client-",
 }
 
 
