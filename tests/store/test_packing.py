@@ -3,10 +3,12 @@
 import msgspec
 import pytest
 
+from dreamd_server.core import notes
 from dreamd_server.core.entry import Entry, Facts, Output, Place
+from dreamd_server.core.log import LogState
 from dreamd_server.core.memory_text import Memory
 from dreamd_server.core.policy import Policy
-from dreamd_server.core.state import VERSION, State
+from dreamd_server.core.state import VERSION, Conversation, State
 from dreamd_server.formats import Format, Role
 from dreamd_server.store import packing
 from dreamd_server.store.runs import Path
@@ -46,6 +48,24 @@ def test_no_flipped_bit_reads_as_another_value(blob, unpack):
 def test_facts_belong_to_their_sequence_and_pin(sequence, pin):
     with pytest.raises(packing.Corrupt):
         packing.unpack_facts(packing.pack_facts(ENTRY), sequence, pin)
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_of_default_tenant"),
+    [
+        ({"redactions": 1}, True),
+        ({"notes": notes.with_added((), "A note.", 0, 0)}, True),
+        ({"log": LogState(last_unpin=1)}, True),
+        ({"conversation": Conversation(b"")}, True),
+        ({"fed_back_digest": b"d"}, True),
+        ({}, False),
+    ],
+)
+def test_schema_1_cannot_read_a_state_that_it_would_harm(fields, is_of_default_tenant):
+    packed = packing.pack_state(state := msgspec.structs.replace(STATE, **fields), Path(), 0, is_of_default_tenant)
+    assert packing.unpack_state(packed) == (state, Path(), 0)
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.msgpack.decode(packed, type=State)
 
 
 def test_a_merge_state_may_be_empty():

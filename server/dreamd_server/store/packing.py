@@ -31,7 +31,7 @@ _CHECKSUM_BYTES = 4
 _SLOT = bytes(_CHECKSUM_BYTES)
 # Schema 1 wrote MessagePack's shortest headers, so a longer one marks a blob that has a checksum.
 _UNCHECKED_FACTS, _CHECKED_FACTS = b"\x93", b"\xdc\x00\x03"
-_CHECKED_STATE, _BRANCHED_STATE = b"\xdf", b"\x94"
+_CHECKED_STATE, _FENCED_STATE = b"\xdf", b"\x94"
 _UNREADABLE = (ValueError, TypeError, AttributeError, msgspec.DecodeError, zstandard.ZstdError)
 
 encode = msgspec.msgpack.Encoder().encode
@@ -96,7 +96,7 @@ def mended(data: bytes, unpack: Callable[[bytes], T]) -> T:
         for bit in range(8 * len(data)):
             candidate = (number ^ 1 << bit).to_bytes(len(data))
             with suppress(Corrupt):
-                if candidate.startswith((_CHECKED_FACTS, _CHECKED_STATE, _BRANCHED_STATE)):
+                if candidate.startswith((_CHECKED_FACTS, _CHECKED_STATE, _FENCED_STATE)):
                     return unpack(candidate)
     raise Corrupt
 
@@ -147,15 +147,24 @@ def unpack_memory(data: bytes) -> Memory:
     return _decode_memory(decompress(data))
 
 
-def pack_state(state: State, path: Path, branches: int) -> bytes:
-    """A server of schema 1 cannot read the state of a session that has branched, and so cannot damage that session."""
-    data = encode((state, path, branches, _SLOT)) if branches else _STATE_HEADER + encode(state)[3:] + _STATE_SLOT
+def pack_state(state: State, path: Path, branches: int, is_of_default_tenant: bool = True) -> bytes:
+    """A server of schema 1 drops what it does not know. Where that would do harm, it gets a form it cannot read."""
+    is_open_to_schema_1 = is_of_default_tenant and not (branches or _has_what_schema_1_would_undo(state))
+    data = (
+        _STATE_HEADER + encode(state)[3:] + _STATE_SLOT
+        if is_open_to_schema_1
+        else encode((state, path, branches, _SLOT))
+    )
     return with_checksum(data[:-_CHECKSUM_BYTES])
+
+
+def _has_what_schema_1_would_undo(state: State) -> bool:
+    return any((state.redactions, state.notes, state.log.last_unpin, state.conversation, state.fed_back_digest))
 
 
 def unpack_state(data: bytes) -> tuple[State, Path, int]:
     try:
-        if data.startswith((_CHECKED_STATE, _BRANCHED_STATE)):
+        if data.startswith((_CHECKED_STATE, _FENCED_STATE)):
             without_checksum(data)
         found: State | tuple[State, Path, int, bytes] = _decode_state(data)
     except _UNREADABLE:

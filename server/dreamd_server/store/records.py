@@ -179,7 +179,7 @@ def saving(record: Record, next_jobs: Span | None = None) -> Statement:
     job_columns = (state.due, state.committed, left_out_through, state.is_live, record.is_outdated)
     job_run = (next_jobs.run, next_jobs.last) if next_jobs else (None, None)
     is_extended = state.conversation.is_extended if state.conversation else None
-    packed = packing.pack_state(state, record.path, record.branches)
+    packed = packing.pack_state(state, record.path, record.branches, record.tenant == DEFAULT_TENANT)
     row = (record.key, record.version, packed, record.updated_at, *job_columns, *job_run, is_extended)
     return Statement("save_session", [row], must_match=True)
 

@@ -1,6 +1,6 @@
 -- Rows take the new columns' defaults without being rewritten. Only those of pending checkpoints are.
--- Servers of schema 1 that are still running go on serving, except a session that has branched, whose state they cannot
--- read. They lose their leases, and without `delays` take no more.
+-- Servers of schema 1 that are still running go on serving, except the sessions that `pack_state` in store/packing.py
+-- keeps from them. They lose their leases, and without `delays` take no more.
 
 -- store/versions.py explains this column. Servers of every later version read it, so it must stay as it is.
 ALTER TABLE dreamd_migrations ADD oldest integer;
@@ -148,6 +148,18 @@ CREATE TABLE dreamd_calls (
   scene bytea,
   PRIMARY KEY (session, number)
 ) WITH (fillfactor = 90);
+-- A state from those servers, which starts with this byte, has lost its count of calls, so their numbers start over.
+-- Nor do those servers queue a session for the index, or erase its calls with it.
+CREATE FUNCTION dreamd_forget_calls() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  DELETE FROM dreamd_calls WHERE session = old.key;
+  new.is_indexed = false;
+  RETURN new;
+END
+$$;
+CREATE TRIGGER dreamd_saved_by_schema_1 BEFORE UPDATE OF state ON dreamd_sessions FOR EACH ROW
+WHEN (substr(new.state, 1, 1) = decode('8f', 'hex')) EXECUTE FUNCTION dreamd_forget_calls();
+CREATE TRIGGER dreamd_deleted AFTER DELETE ON dreamd_sessions FOR EACH ROW EXECUTE FUNCTION dreamd_forget_calls();
 
 -- `session_key` now names a run in these tables. A NULL in `ends_in` or `run` stands for the session's own.
 ALTER TABLE dreamd_messages DROP CONSTRAINT dreamd_messages_session_key_fkey,
