@@ -112,6 +112,7 @@ def test_a_database_that_only_reads_is_not_used(postgres, name, open_store):
         ("postgres://dreamd@{at}/postgres?password=hunter2", "password authentication failed"),
         ("postgresql://dreamd:" + PASSWORD + "@{at}/absent", '"absent" does not exist'),
         ("postgresql://dreamd:hunter2@{at}/postgres?sslmode=maybe", "invalid sslmode"),
+        ("postgresql://localhost:hunter2/postgres", "not a number"),
         ("postgresql://dreamd:a@hunter2@{at}/postgres", "percent-encode"),
         ("postgresql://dreamd:hunter2/a@{at}/postgres", "percent-encode"),
         ("postgresql://dreamd:hunter2%zz@{at}/postgres", "percent-encode"),

@@ -33,6 +33,10 @@ def open_url(url: str) -> PostgresDatabase:
     calls, and nothing ends the sidecar.
     """
     options = connection_options(url)
+    if not re.fullmatch(r"[\d,]*", str(options.get("port", ""))):  # libpq would quote it, and it may be the password
+        raise CannotStart(
+            "the port in the store's URL is not a number; write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+        )
     database = PostgresDatabase(options)
     first_attempt: SimpleQueue[Exception | None] = SimpleQueue()
     threading.Thread(target=_keep_trying, args=(database, options, first_attempt), daemon=True).start()
