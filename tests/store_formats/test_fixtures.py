@@ -1,6 +1,7 @@
 """What any version has stored or exported opens whole, and goes on compacting."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -18,6 +19,7 @@ def from_sqlite(fixture, start, request):
 def from_postgres(fixture, start, request):
     server = request.getfixturevalue("postgres")
     server.restore(name := server.emptied_database(), unpacked(fixture, "postgres.sql"))
+    server.sql("UPDATE dreamd_checkpoints SET leased_until = 0, not_before = 0", name)  # whatever the date is now
     return start(store=server.url(name)), "postgres.served.json"
 
 
@@ -71,7 +73,7 @@ def _last_committed(served):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_a_fixture_opens_whole_and_goes_on(fixture, opened, start_sidecar, model, request):
     model.hold()
-    sidecar, served_file = opened(fixture, lambda **store: start_sidecar(**store, **model.environment), request)
+    sidecar, served_file = opened(fixture, partial(start_sidecar, proxy_ttl="99999d", **model.environment), request)
     then = json.loads(unpacked(fixture, served_file))
     for session_id in then.keys() - {"pending"}:
         sidecar.settle(session_id)
