@@ -1,4 +1,4 @@
-"""Measures the proxy's added time, bill, disk and RAM: python -m tests.benchmarks.proxy"""
+"""Measures the proxy's added time, bill, disk, throughput and RAM: python -m tests.benchmarks.proxy"""
 
 import argparse
 import json
@@ -26,7 +26,7 @@ CACHE_READ, CACHE_WRITE = 0.1, 1.25  # as multiples of a plain input token's pri
 LEAST_TOKENS, LONG_TOKENS, CONVERSATION_TOKENS = 32_000, 80_000, 150_000
 LARGE_BYTES, LARGE_CALLS = 5_000_000, 40
 STREAMS, STREAM_ROUNDS = 32, 20
-PARTS = ("calls", "large", "disk", "rss")
+PARTS = ("calls", "large", "disk", "rate", "rss")
 
 
 def table(headings, rows):
@@ -170,13 +170,41 @@ def disk(conversation, upstream, headers):
     return [name, f"{raw:,}", sessions, f"{stopped / raw:.2f}x", f"{running / raw:.2f}x"]
 
 
-def live_streams(steps, upstream):
-    """No two conversations share a message. Each round, no reply ends until all are open."""
-    all_open = threading.Barrier(STREAMS, timeout=300)
+def last_calls(steps, agent):
+    """No two agents share a message."""
+    tagged = [[message | {"content": f"{message['content']} [{agent}]"} for message in step] for step in steps]
+    return [messages for messages, _ in Conversation.of_steps("", tagged).calls()][-STREAM_ROUNDS - 1 :]
 
-    def calls_of(agent):
-        tagged = [[message | {"content": f"{message['content']} [{agent}]"} for message in step] for step in steps]
-        return [messages for messages, _ in Conversation.of_steps("", tagged).calls()][-STREAM_ROUNDS - 1 :]
+
+def throughput(steps, upstream, litellm):
+    """Each agent calls again as soon as its reply has ended. Its first calls, which store and compact, do not count."""
+    bodies = [[body_of(CHAT, messages) for messages in last_calls(steps, agent)] for agent in range(STREAMS)]
+    warming = 4
+
+    def work(way, own_bodies):
+        return [(way.first_byte(CHAT, body), upstream.received.clear(), way.outcome)[-1] for body in own_bodies]
+
+    peer = rig.litellm_before(upstream, litellm) if litellm else nullcontext({})
+    with rig.dreamd_before(upstream) as (sidecar, address), peer as peers, ThreadPoolExecutor(STREAMS) as threads:
+        upstream.will_say(CHAT, [chat.calls("call_8f2a91c4d7e05b36")])
+        kinds, rates = {"Direct": Way(upstream.url.removeprefix("http://")), "dreamd": Way(address), **peers}, {}
+        for name, kind in kinds.items():
+            ways = [Way(kind.address, kind.prefixes) for _ in bodies]
+            for number in range(warming):
+                for way, own in zip(ways, bodies, strict=True):
+                    work(way, own[number : number + 1])
+                settle(sidecar)
+            started = time.perf_counter()
+            outcomes = [each for done in threads.map(work, ways, (own[warming:] for own in bodies)) for each in done]
+            rates[f"{name} ({tally(outcomes)})" if any(outcomes) else name] = len(outcomes) / (
+                time.perf_counter() - started
+            )
+    table([f"{STREAMS} long conversations", "Calls a second"], [[name, f"{rate:.0f}"] for name, rate in rates.items()])
+
+
+def live_streams(steps, upstream):
+    """Each round, no reply ends until all are open."""
+    all_open = threading.Barrier(STREAMS, timeout=300)
 
     def held(got):
         first, *rest = events(CHAT, said(CHAT, chat.bulk(500)), len(got.raw) // 4)
@@ -191,7 +219,7 @@ def live_streams(steps, upstream):
 
     with rig.dreamd_before(upstream) as (sidecar, address), ThreadPoolExecutor(STREAMS) as threads:
         rss = partial(rig.rss_mib, sidecar.process.pid)
-        idle, agents = rss(), [(Way(address), calls_of(agent)) for agent in range(STREAMS)]
+        idle, agents = rss(), [(Way(address), last_calls(steps, agent)) for agent in range(STREAMS)]
         for way, calls in agents:  # resumed one by one; their compaction starts with the first live round
             upstream.will_say(CHAT)
             work(way, calls[:1])
@@ -241,6 +269,8 @@ def main():
                 headings,
                 [disk(each, upstream, headers) for each in conversations for headers in ({"x-session-id": "s"}, {})],
             )
+        if "rate" in options.parts:
+            throughput(steps_of(CONVERSATION_TOKENS), upstream, options.litellm)
         if "rss" in options.parts:
             live_streams(steps_of(CONVERSATION_TOKENS), upstream)
 

@@ -137,6 +137,7 @@ def isolate():
     if _ISOLATED not in os.environ:
         unshare = ["unshare", "--net", *["--map-root-user"] * (os.geteuid() != 0)]
         environment = ["env", "-i", f"PATH={os.environ['PATH']}:/usr/sbin:/sbin", f"{_ISOLATED}=1"]
+        environment += [f"PYTHONPATH={os.environ.get('PYTHONPATH', '')}"]
         shell = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
         sys.exit(subprocess.call([*unshare, *environment, *shell, sys.executable, *sys.orig_argv[1:]]))
 
