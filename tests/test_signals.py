@@ -2,8 +2,10 @@
 # ruff: noqa: F811
 
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from importlib.util import find_spec
 
+import apsw
 import grpc
 import pytest
 
@@ -14,6 +16,8 @@ from tests import chat
 from tests.access.callers import Holder, tenants_file
 from tests.access.test_withdrawal import appending
 from tests.model_server import failure
+from tests.needs import require
+from tests.ports import free_port
 from tests.proxy.conftest import provider, start_proxy  # noqa: F401
 from tests.proxy.provider import AWAIT_HANG_UP, PATHS, refusal, reply_to, request, stream
 from tests.proxy.test_recall_server import recall
@@ -67,7 +71,7 @@ def test_refusals_over_grpc_are_told_apart(start_sidecar):
     assert (line["cause"], line["session_id"]) == ("clip", "clipped")
 
 
-def test_a_full_store_is_signalled_at_both_doors_and_so_is_slowness(start_proxy):
+def test_a_full_store_is_signalled_at_both_doors_and_so_is_a_slow_write(start_proxy):
     sidecar = start_proxy(store="memory", memory_store_mb=1)
     heavy = [chat.user(PRIVATE + os.urandom(3_000_000).hex())]  # its four million tokens take over a second to count
     with (
@@ -77,12 +81,30 @@ def test_a_full_store_is_signalled_at_both_doors_and_so_is_slowness(start_proxy)
     ):
         sidecar.append("s", heavy)
     assert (slow["method"], slow["session_id"]) == ("AppendMessage", "s")
-    with (
-        signalled(sidecar, "dreamd_slow_requests_total", "slow request", door="proxy"),
-        signalled(sidecar, PROXY_FAULTS, WENT_ON, cause="store") as line,
-    ):
-        assert sidecar.proxy.call(CHAT, heavy).status == 200
+    with signalled(sidecar, PROXY_FAULTS, WENT_ON, cause="store") as line:
+        assert sidecar.proxy.call(CHAT, [chat.user(os.urandom(1_200_000).hex())]).status == 200
     assert "full" in line["error"]
+
+
+def test_a_store_that_is_away(start_proxy):
+    require(find_spec("psycopg"), "needs the extra `postgres`")
+    sidecar = start_proxy(store=f"postgresql://dreamd:{PRIVATE}@127.0.0.1:{free_port()}/dreamd")
+    with signalled(sidecar, RPC_ERRORS, "request failed", cause="store_unavailable"), refused("UNAVAILABLE"):
+        sidecar.context("s")
+    with signalled(sidecar, PROXY_ERRORS, "the proxy refused a request", cause="recall_failed"):
+        recall(sidecar.proxy, {"handle": "0" * 32, "query": PRIVATE})
+
+
+def test_a_store_that_hangs_holds_up_a_proxied_call(start_proxy):
+    sidecar = start_proxy()
+    with (
+        closing(apsw.Connection(str(sidecar.folder / "dreamd.db"))) as other,
+        signalled(sidecar, "dreamd_slow_requests_total", "slow request", door="proxy"),
+        signalled(sidecar, PROXY_FAULTS, WENT_ON, cause="slow_store"),
+    ):
+        other.set_busy_timeout(10_000)
+        other.execute("BEGIN IMMEDIATE")
+        assert sidecar.proxy.call(CHAT, [chat.user(PRIVATE + chat.bulk(33_000))]).status == 200
 
 
 def test_one_stream_too_many_is_not_taken_for_a_full_store(start_sidecar, tmp_path):
@@ -170,6 +192,9 @@ def test_built_in_notes_count_as_a_fallback_only_in_place_of_a_models(start_side
     with signalled(with_model, "dreamd_fallback_notes_total", "built-in notes committed") as line:
         with_model.append("s", history)
     assert "3 rejected drafts" in line["error"]
+    with_model.call("Redact", "s", text="check a")  # which builds the checkpoint again
+    eventually(lambda: len(lines(with_model, "checkpoint committed")) == 2)
+    assert total(with_model, "dreamd_fallback_notes_total") == 1
     sidecar.append(session_id, history)
     sidecar.settle(session_id)
     assert not total(sidecar, "dreamd_fallback_notes_total")

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from structlog.testing import capture_logs
 
 from dreamd_server.memory.protocol import Outage, Rejected
 from dreamd_server.store import jobs
@@ -300,6 +301,18 @@ def test_old_notes_wait_out_an_outage_and_are_then_merged():
         assert [checkpoint.error for checkpoint in committed(rig, name)] == [""] * 7
         memory = look_at(rig.sessions, name, lambda held: held.session.context.memory)
         assert all(f"Notes on {name}{number}." in memory for number in range(7))
+
+
+def test_notes_that_the_model_fails_to_condense_are_logged():
+    def reject(notes, tokens):
+        raise Rejected("invalid_draft", "too long")
+
+    rig, model = throttled_while_merging()
+    rig.clock.now += 100
+    model.condense = reject
+    with capture_logs() as logged:
+        rig.drain()
+    assert {line["cause"] for line in logged if line["event"] == "notes cut instead of condensed"} == {"invalid_draft"}
 
 
 def test_a_merge_does_not_wait_for_the_model_once_the_context_leaves_its_segment_out():

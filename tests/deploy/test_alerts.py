@@ -12,6 +12,7 @@ from tests.faults.test_damage import flip
 from tests.proxy.caller import done
 from tests.proxy.conftest import provider, start_proxy  # noqa: F401
 from tests.sidecar import eventually, refused
+from tests.test_metrics import total
 
 CASES = Path(__file__).with_name("alert_cases.yaml")
 (GROUP,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yaml").read_text())["groups"]
@@ -44,6 +45,7 @@ def damage_a_message(sidecar):
     flip(sidecar.folder / "dreamd.db", "messages", "body", "sequence = 1")
     with refused("DATA_LOSS"):
         sidecar.history("damaged")
+    assert total(sidecar, "dreamd_rpc_errors_total", cause="damaged") == 1
 
 
 def raise_the_bill(sidecar):

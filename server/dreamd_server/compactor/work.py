@@ -155,7 +155,7 @@ class Compactor:
         if job.failure:
             metrics.DEGRADED_CHECKPOINTS.inc()
             log.error("plain memory committed", **log_fields(job), error=job.failure)
-        if job.fallback:
+        if job.fallback and segment.number > state.reopened_through:  # a rebuild only reuses them
             metrics.FALLBACK_NOTES.inc()
             log.warning("built-in notes committed", **log_fields(job), error=job.fallback)
         metrics.COMPACTION_TOKENS.labels("input").inc(segment.tokens)

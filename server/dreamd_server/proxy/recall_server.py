@@ -87,6 +87,8 @@ async def answer(request: web.Request, conversations: Conversations, tenant: str
     async def send(message: MutableMapping[str, Any]) -> None:
         if message["type"] == "http.response.start":
             reply.set_status(message["status"])
+            if reply.status >= 400 and request.method == "POST":  # clients try GET and DELETE as a matter of course
+                note_refusal("bad_mcp", reason=reply.reason, tenant=tenant)
             reply.headers.extend([(name.decode(), value.decode()) for name, value in message.get("headers", ())])
             await reply.prepare(request)
         else:
@@ -108,6 +110,4 @@ async def answer(request: web.Request, conversations: Conversations, tenant: str
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)
-    if reply.status >= 400 and request.method == "POST":  # clients try GET and DELETE as a matter of course
-        note_refusal("bad_mcp", reason=reply.reason, tenant=tenant)
     return reply
