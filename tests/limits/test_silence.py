@@ -2,9 +2,11 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import pytest
+from prometheus_client import REGISTRY
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
@@ -69,8 +71,10 @@ def echo():
 
 @pytest.mark.parametrize("method", ["One", "Watch", "Import", "StreamAppends"])
 def test_a_call_whose_request_never_comes_times_out(echo, silent, method):
+    counted = partial(REGISTRY.get_sample_value, "dreamd_rpc_errors_total", {"cause": "silent_caller"})
+    before = counted()
     echo.pass_time_until_ended(call := echo.open(method, silent()))
-    assert call.code() == CANCELLED
+    assert call.code() == CANCELLED and counted() > before
 
 
 def test_an_import_must_keep_sending_but_a_stream_of_appends_may_idle(echo, silent):

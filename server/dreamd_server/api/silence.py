@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
-from dreamd_server import limits
+from dreamd_server import limits, metrics
 from dreamd_server.logs import log
 
 Call = grpc.ServicerContext
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 SWEEP_SECONDS = 1
 _GRACE_SECONDS = 5  # in a burst, a message that was sent at once can take a while to be read
 _APPENDS = "/StreamAppends"  # idle between steps by design, and limited by KeptStreams
+
+_SILENT = metrics.RPC_ERRORS.labels("silent_caller")
 
 
 class Silence(grpc.ServerInterceptor):
@@ -60,6 +62,7 @@ class Silence(grpc.ServerInterceptor):
         for call in ended:
             call.cancel()
         if ended:
+            _SILENT.inc(len(ended))
             log.warning("silent calls cancelled", calls=len(ended))
 
     def _only(self, requests: Iterator[Any], call: Call) -> Any:
