@@ -3,7 +3,7 @@ package dreamd_test
 import (
 	"testing"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 func TestWhatARewindSetsAsideCanBeFoundReadAndRestored(t *testing.T) {

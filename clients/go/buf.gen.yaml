@@ -4,7 +4,7 @@ clean: true
 plugins:
   - local: [go, -C, tools, tool, protoc-gen-go]
     out: gen
-    opt: module=dreamd/gen
+    opt: module=example.com/dreamd/gen
   - local: [go, -C, tools, tool, protoc-gen-go-grpc]
     out: gen
-    opt: module=dreamd/gen
+    opt: module=example.com/dreamd/gen

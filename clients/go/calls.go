@@ -10,7 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"dreamd"
-	"dreamd/internal/sidecar"
+	"example.com/dreamd"
+	"example.com/dreamd/internal/sidecar"
 )
 
 var losses = map[string]bool{"request": false, "answer": true}

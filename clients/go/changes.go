@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"time"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 const compactionTimeout = 10 * time.Minute

@@ -16,8 +16,8 @@ import (
 	"testing"
 	"time"
 
-	"dreamd"
-	"dreamd/internal/sidecar"
+	"example.com/dreamd"
+	"example.com/dreamd/internal/sidecar"
 )
 
 func write(t *testing.T, content string) string {

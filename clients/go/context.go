@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // Context is what to send to the model. Its slices are its own: edit them freely, and no other context changes.

@@ -1,4 +1,4 @@
-module dreamd
+module example.com/dreamd
 
 go 1.26.0
 

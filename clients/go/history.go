@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // Info returns the session's size, policy, labels and memory.

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 func TestTwoThousandAppendsAtOnceAllSucceed(t *testing.T) {

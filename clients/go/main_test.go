@@ -14,8 +14,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"dreamd"
-	"dreamd/internal/sidecar"
+	"example.com/dreamd"
+	"example.com/dreamd/internal/sidecar"
 )
 
 var shared *sidecar.Sidecar

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // encodeAll takes one message, a slice of them, or nil.

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"strings"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // RecallToolName is the name by which a model calls the tool of [RecallTool].

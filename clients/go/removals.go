@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 const removalTimeout = 10 * time.Minute // a redaction rewrites a whole session, and then waits for its memories

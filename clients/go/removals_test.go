@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"testing"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 func TestRedactAndDeleteGoThroughAllPages(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // Session is one conversation. Keep it for as long as you can: only what changed since its last context crosses the

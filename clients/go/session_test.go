@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"dreamd"
-	pb "dreamd/gen/dreamdv1"
+	"example.com/dreamd"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 func TestOnlyTheDifferenceCrossesTheWire(t *testing.T) {

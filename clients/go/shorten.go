@@ -12,7 +12,7 @@ import (
 	"reflect"
 	"strings"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 const (

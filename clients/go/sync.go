@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // With no earlier sync to go by, guess one step's worth: a reply and a few results.

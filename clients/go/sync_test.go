@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 func syncAll(t *testing.T, session *dreamd.Session, list ...json.RawMessage) (*dreamd.Context, error) {

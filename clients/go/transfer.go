@@ -8,7 +8,7 @@ import (
 	"io"
 	"strings"
 
-	pb "dreamd/gen/dreamdv1"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 const importPartBytes = 1 << 20

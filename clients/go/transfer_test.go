@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 // exported returns a deleted session and its export, which is several parts long.

@@ -1,6 +1,6 @@
 package dreamd
 
-import pb "dreamd/gen/dreamdv1"
+import pb "example.com/dreamd/gen/dreamdv1"
 
 // These are the proto's own types, whose fields are described in package dreamdv1.
 type (

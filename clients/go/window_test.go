@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"dreamd"
-	pb "dreamd/gen/dreamdv1"
+	"example.com/dreamd"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 // wantPrediction allows for the short reply that the context has gained since the provider counted.

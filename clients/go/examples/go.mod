@@ -1,9 +1,9 @@
-module dreamd/examples
+module example.com/dreamd/examples
 
 go 1.26.0
 
 require (
-	dreamd v0.0.0
+	example.com/dreamd v0.0.0
 	github.com/openai/openai-go/v3 v3.111.0
 	github.com/tidwall/gjson v1.22.1
 	google.golang.org/grpc v1.86.0
@@ -21,4 +21,4 @@ require (
 	google.golang.org/protobuf v1.36.12 // indirect
 )
 
-replace dreamd => ../
+replace example.com/dreamd => ../

@@ -1,4 +1,4 @@
-module dreamd/tools
+module example.com/dreamd/tools
 
 go 1.26.0
 

@@ -13,7 +13,7 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/packages/param"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 const mostSteps = 20

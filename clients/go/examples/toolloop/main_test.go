@@ -15,8 +15,8 @@ import (
 	"github.com/openai/openai-go/v3/responses"
 	"github.com/tidwall/gjson"
 
-	"dreamd"
-	"dreamd/internal/sidecar"
+	"example.com/dreamd"
+	"example.com/dreamd/internal/sidecar"
 )
 
 var client *dreamd.Client

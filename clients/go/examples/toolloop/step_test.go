@@ -13,9 +13,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"dreamd"
-	pb "dreamd/gen/dreamdv1"
-	"dreamd/internal/sidecar"
+	"example.com/dreamd"
+	pb "example.com/dreamd/gen/dreamdv1"
+	"example.com/dreamd/internal/sidecar"
 )
 
 // With these, nothing is compacted, so the whole session is in each context.

@@ -16,7 +16,7 @@ import (
 	"github.com/openai/openai-go/v3/responses"
 	"github.com/tidwall/gjson"
 
-	"dreamd"
+	"example.com/dreamd"
 )
 
 const (

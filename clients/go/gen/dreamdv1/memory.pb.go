@@ -7285,8 +7285,8 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\x0eDeleteSessions\x12 .dreamd.v1.DeleteSessionsRequest\x1a!.dreamd.v1.DeleteSessionsResponse\x12Q\n" +
 	"\fWatchSession\x12\x1e.dreamd.v1.WatchSessionRequest\x1a\x1f.dreamd.v1.WatchSessionResponse0\x01\x12T\n" +
 	"\rExportSession\x12\x1f.dreamd.v1.ExportSessionRequest\x1a .dreamd.v1.ExportSessionResponse0\x01\x12T\n" +
-	"\rImportSession\x12\x1f.dreamd.v1.ImportSessionRequest\x1a .dreamd.v1.ImportSessionResponse(\x01BD\n" +
-	"\tdreamd.v1B\vMemoryProtoP\x01Z\x1cdreamd/gen/dreamdv1;dreamdv1\xaa\x02\tDreamd.V1b\x06proto3"
+	"\rImportSession\x12\x1f.dreamd.v1.ImportSessionRequest\x1a .dreamd.v1.ImportSessionResponse(\x01BP\n" +
+	"\tdreamd.v1B\vMemoryProtoP\x01Z(example.com/dreamd/gen/dreamdv1;dreamdv1\xaa\x02\tDreamd.V1b\x06proto3"
 
 var (
 	file_dreamd_v1_memory_proto_rawDescOnce sync.Once

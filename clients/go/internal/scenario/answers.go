@@ -7,8 +7,8 @@ import (
 	"log"
 	"strings"
 
-	"dreamd"
-	pb "dreamd/gen/dreamdv1"
+	"example.com/dreamd"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 type object = map[string]any

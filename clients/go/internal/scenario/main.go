@@ -13,8 +13,8 @@ import (
 	"os"
 	"slices"
 
-	"dreamd"
-	pb "dreamd/gen/dreamdv1"
+	"example.com/dreamd"
+	pb "example.com/dreamd/gen/dreamdv1"
 )
 
 type step struct {
