@@ -1,7 +1,6 @@
 """Appends are refused, reads go on, a delete works, and no restart is needed."""
 
 import base64
-import gzip
 import json
 import os
 import random
@@ -22,7 +21,7 @@ from tests.faults.processes import require_linux
 from tests.faults.rig import Rig, tasks
 from tests.needs import require
 from tests.sidecar import Sidecar, refused
-from tests.store_formats.test_released_formats import VERSIONS
+from tests.store_formats.test_first_release import unpacked
 
 _random = random.Random(0)
 
@@ -142,7 +141,7 @@ def test_a_message_larger_than_the_room_left_is_overwritten_when_deleted(small_d
 
 
 def test_a_store_that_cannot_be_migrated_for_lack_of_room_says_so_and_stays_whole(small_disk):
-    old = gzip.decompress((VERSIONS[0] / "store.db.gz").read_bytes())
+    old = unpacked("store.db")
     (path := small_disk / "dreamd.db").write_bytes(old)
     take_all_space(other := small_disk / "other")
     for freed in (0, 40_000):

@@ -12,7 +12,7 @@ from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, result, user
 from tests.faults.rig import Rig, tasks
 from tests.faults.test_damage import exported, imported
-from tests.store_formats.test_released_formats import VERSIONS, unpacked
+from tests.store_formats.test_first_release import unpacked
 from tests.transfer.test_transfer import run
 
 
@@ -47,11 +47,10 @@ def test_a_memory_too_large_for_an_import_is_built_again(monkeypatch):
     assert imported(texts).state("s").view.checkpoint == rig.state("s").view.checkpoint
 
 
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_the_sessions_that_a_release_stored(version, tmp_path):
-    (path := tmp_path / "old.db").write_bytes(unpacked(version, "store.db"))
+def test_the_sessions_that_a_release_stored(tmp_path):
+    (path := tmp_path / "old.db").write_bytes(unpacked("store.db"))
     rig, copy = Rig(open_file(path)), Rig()
-    for session_id in json.loads(unpacked(version, "expected.json")):
+    for session_id in json.loads(unpacked("expected.json")):
         import_session(copy.sessions, exported(rig, session_id), dry_run=False)
         assert copy.history(session_id) == rig.history(session_id)
     rig.database.close()
