@@ -1,16 +1,15 @@
 """Times a step through each Python adapter, beside the bare client: python -m tests.benchmarks.adapters
 
 A step stores a call with its result and makes the model's next input. The real framework runs around a scripted model,
-and only the time inside the adapter counts. A first step is that of a run on a new adapter, as on another pod.
+and only the time inside the adapter counts. A new session and a long one take their steps in turn, so the machine's
+drift falls on both alike. A first step is that of a run on a new adapter, as on another pod.
 """
 
 import asyncio
 import os
-import statistics
-import tempfile
 import time
 import uuid
-from pathlib import Path
+from statistics import median
 
 os.environ.update(OPENAI_AGENTS_DISABLE_TRACING="1", LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false")
 
@@ -20,10 +19,10 @@ from langchain_core.messages import convert_to_messages
 import dreamd
 from tests import chat, vocabulary
 from tests.adapters import agents_rig, langchain_rig
-from tests.sidecar import Sidecar
+from tests.benchmarks.timing import running
 
 SESSION_TOKENS = (2_000, 200_000)
-RUNS, STEPS = 5, 10
+RUNS, STEPS = 10, 10
 OUTPUT_TOKENS = 20
 POLICY = {"max_context_tokens": 128_000, "dream_tokens": 8_000}
 
@@ -47,17 +46,17 @@ def as_item(message):
 
 
 def bare_client(sidecar, session_id, tokens):
+    """This and the other adapters give the seconds of each step, and do nothing between two."""
     with dreamd.Client(sidecar.address) as client:
         client.session(session_id, **POLICY).append(*history(tokens))
         for _ in range(RUNS):
             sidecar.settle(session_id)
-            session, seconds = client.session(session_id, **POLICY), []
+            session = client.session(session_id, **POLICY)
             for messages in [[chat.user("Go on.")]] + [chat.tool_round(OUTPUT_TOKENS)] * STEPS:
                 started = time.perf_counter()
                 assert session.append(*messages).messages
-                seconds.append(time.perf_counter() - started)
+                yield time.perf_counter() - started
             session.append(chat.answer("Done."))
-            yield seconds
 
 
 def langchain(sidecar, session_id, tokens):
@@ -69,64 +68,66 @@ def langchain(sidecar, session_id, tokens):
         )
 
     with dreamd.Client(sidecar.address) as client:
-        around = {"before": [marking("before")], "after": [marking("after")]}
+        around = {"before": [marking("before")], "after": [marking("after")], "policy": POLICY, "checkpointer": None}
         messages = convert_to_messages(history(tokens))
-        for run in range(RUNS + 1):  # the first fills the session
-            marks.clear()
-            rig = langchain_rig.Rig(client, session_id, policy=POLICY, checkpointer=None, **around)
-            calls = [langchain_rig.call(tokens=OUTPUT_TOKENS) for _ in range(STEPS if run else 0)]
-            messages = rig.run([*messages, "Go on."], *calls, "Done.")
+        messages = langchain_rig.Rig(client, session_id, **around).run([*messages, "Go on."], "Done.")
+        for _ in range(RUNS):
             sidecar.settle(session_id)
-            if run:
-                yield [after - before for before, after in zip(marks[::2], marks[1::2], strict=True)]
+            rig = langchain_rig.Rig(client, session_id, **around)
+            rig.script(*(langchain_rig.call(tokens=OUTPUT_TOKENS) for _ in range(STEPS)), "Done.")
+            for state in rig.agent.stream({"messages": [*messages, "Go on."]}, rig.config, stream_mode="values"):
+                if (messages := state["messages"])[-1].type == "ai" and marks:
+                    yield marks[-1] - marks[-2]
+                    marks.clear()
 
 
 def openai_agents(sidecar, session_id, tokens):
-    def timed(session, name, seconds):
+    seconds, steps = [], asyncio.Queue()
+
+    def timed(session, name):
         method = getattr(session, name)
 
         async def call(*arguments, wrapper=None):
             started = time.perf_counter()
             result = await (method(*arguments) if name == "_filter" else method(*arguments, wrapper=wrapper))
-            seconds[-1] += time.perf_counter() - started
+            seconds.append(time.perf_counter() - started)
             if name == "_filter":
-                seconds.append(0)
+                steps.put_nowait(sum(seconds))
+                seconds.clear()
+                await steps.join()
             return result
 
         setattr(session, name, call)
 
-    async def run(client):
-        sidecar.settle(session_id)
-        rig, seconds = agents_rig.Rig(client, session_id, **POLICY), [0]
-        for name in ("get_items", "add_items", "_filter"):
-            timed(rig.session, name, seconds)
-        calls = [[agents_rig.call(tokens=OUTPUT_TOKENS)] for _ in range(STEPS)]
-        await rig.run("Go on.", *calls, [agents_rig.say("Done.")])
-        return seconds[:-1]
-
-    async def runs():
-        async with dreamd.AsyncClient(sidecar.address) as client:
-            await client.session(session_id, format="openai_responses").append(*map(as_item, history(tokens)))
-            return [await run(client) for _ in range(RUNS)]
-
-    return asyncio.run(runs())
+    with asyncio.Runner() as loop:
+        client = dreamd.AsyncClient(sidecar.address)
+        loop.run(client.session(session_id, format="openai_responses").append(*map(as_item, history(tokens))))
+        for _ in range(RUNS):
+            sidecar.settle(session_id)
+            seconds.clear()
+            rig = agents_rig.Rig(client, session_id, **POLICY)
+            for name in ("get_items", "add_items", "_filter"):
+                timed(rig.session, name)
+            calls = [[agents_rig.call(tokens=OUTPUT_TOKENS)] for _ in range(STEPS)]
+            run = loop.get_loop().create_task(rig.run("Go on.", *calls, [agents_rig.say("Done.")]))
+            for _ in range(STEPS + 1):
+                yield loop.run(steps.get())
+                steps.task_done()
+            loop.get_loop().run_until_complete(run)
+        loop.run(client.close())
 
 
 def main():
     vocabulary.provide()
-    with tempfile.TemporaryDirectory() as folder:
-        sidecar = Sidecar(Path(folder)).start()
-        try:
-            print(f"{'milliseconds':14} {'tokens':>8} {'step: median':>13} {'least':>6} {'first step: median':>19}")
-            for measure in (bare_client, langchain, openai_agents):
-                for tokens in SESSION_TOKENS:
-                    runs = [[1_000 * step for step in run] for run in measure(sidecar, uuid.uuid4().hex, tokens)]
-                    steps = [step for run in runs for step in run[1:]]
-                    first = statistics.median(run[0] for run in runs)
-                    figures = f"{statistics.median(steps):13.2f} {min(steps):6.2f} {first:19.2f}"
-                    print(f"{measure.__name__:14} {tokens:8,} {figures}", flush=True)
-        finally:
-            sidecar.kill()
+    print("| Median milliseconds | New session | 200,000 tokens | Ratio | The same, first step |\n|---|---|---|---|---|")
+    with running() as sidecar:
+        for adapter in (bare_client, langchain, openai_agents):
+            rows = list(zip(*(adapter(sidecar, uuid.uuid4().hex, tokens) for tokens in SESSION_TOKENS), strict=True))
+            first = median(long for _, long in rows[:: STEPS + 1])
+            del rows[:: STEPS + 1]
+            new, long = map(median, zip(*rows, strict=True))
+            figures = f"{new * 1e3:.2f} | {long * 1e3:.2f} | {long / new:.2f}x | {first * 1e3:.1f}"
+            print(f"| {adapter.__name__} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-/** Times one step of a tool loop, on a short and on a 200k-token session, against a sidecar of its own. */
+/** Times one step of a tool loop, on a new and on a 200k-token session, against a sidecar of its own. */
 
 import type { ModelMessage } from "ai";
 import { Client } from "dreamd-client";
@@ -6,10 +6,10 @@ import { dreamdMemory } from "dreamd-client/ai-sdk";
 import { Sidecar } from "../test/sidecar.js";
 
 const WARM_UP = 20;
-const SAMPLES = 60;
+const SAMPLES = 100;
 // Nothing is compacted, so the whole session is in every context.
 const POLICY = { maxContextTokens: 1_000_000, windowTokens: 500_000, dreamTokens: 500_000 };
-const ROUNDS = { short: 2, long: 400 };
+const [FEW_ROUNDS, MANY_ROUNDS] = [2, 400];
 const OUTPUT = 'Line of a tool\'s output, with "quotes" and a path /srv/app/main.py.\n'.repeat(21);
 
 type Step = () => Promise<unknown>;
@@ -59,37 +59,31 @@ async function adapterStep(id: string, rounds: number, isStateless: boolean): Pr
   };
 }
 
-async function measure(step: Step) {
-  for (let n = 0; n < WARM_UP; n++) await step();
-  const times: number[] = [];
-  const before = process.cpuUsage();
-  for (let n = 0; n < SAMPLES; n++) {
-    const start = performance.now();
-    await step();
-    times.push(performance.now() - start);
+/** All take each step before any takes the next, so the machine's drift falls on all alike. */
+async function mediansInTurn(steps: Step[]): Promise<number[]> {
+  const columns = steps.map((step) => ({ step, times: [] as number[] }));
+  for (let n = -WARM_UP; n < SAMPLES; n++) {
+    for (const { step, times } of columns) {
+      const start = performance.now();
+      await step();
+      if (n >= 0) times.push(performance.now() - start);
+    }
   }
-  const { user, system } = process.cpuUsage(before);
-  times.sort((a, b) => a - b);
-  const rounded = (ms = NaN) => Number(ms.toFixed(2));
-  return {
-    "median ms": rounded(times[SAMPLES / 2]),
-    "p95 ms": rounded(times[Math.ceil(SAMPLES * 0.95) - 1]),
-    "client CPU ms": rounded((user + system) / 1000 / SAMPLES),
-  };
+  return columns.map(({ times }) => times.sort((a, b) => a - b)[SAMPLES / 2] ?? NaN);
 }
 
 const warmUp = await adapterStep("warm-up", 1, false);
 for (let n = 0; n < 10 * WARM_UP; n++) await warmUp();
 
-const rows: Record<string, object> = {};
+console.log("| Median milliseconds | New session | 200,000 tokens | Ratio |\n|---|---|---|---|");
 for (const [way, prepare] of Object.entries({ append: clientStep, prepareStep: adapterStep })) {
   for (const isStateless of [false, true]) {
-    for (const [size, rounds] of Object.entries(ROUNDS)) {
-      const name = `${way}, ${isStateless ? "new" : "kept"} object, ${size}`;
-      const timings = await measure(await prepare(name, rounds, isStateless));
-      rows[name] = { "final tokens": (await client.session(name).info()).usage.contextTokens, ...timings };
-    }
+    const name = `${way}, ${isStateless ? "new" : "kept"} object`;
+    const [short = NaN, long = NaN] = await mediansInTurn([
+      await prepare(`${name}, short`, FEW_ROUNDS, isStateless),
+      await prepare(`${name}, long`, MANY_ROUNDS, isStateless),
+    ]);
+    console.log(`| ${name} | ${short.toFixed(2)} | ${long.toFixed(2)} | ${(long / short).toFixed(2)}x |`);
   }
 }
-console.table(rows);
 await sidecar.remove();
