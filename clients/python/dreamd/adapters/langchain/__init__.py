@@ -51,7 +51,7 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         scope = dict(recall_labels or {})
 
         def recall(runtime: ToolRuntime[Any, Any], **arguments: object) -> str:
-            return self._conversation(history_of(runtime.state["messages"])).recall(arguments, scope)
+            return self._conversation(runtime.state["messages"]).recall(arguments, scope)
 
         tool = recall_tool(across_sessions=bool(scope))["function"]
         self.tools = [
@@ -88,22 +88,21 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
 
     def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         """Stores the last reply and finishes the task, so that compaction runs before the user's next message."""
-        history = history_of(state["messages"])
-        self._conversation(history).sync(history, task_state="finished")
+        conversation = self._conversation(state["messages"])
+        conversation.sync(conversation.keyed(state["messages"]), task_state="finished")
 
     async def aafter_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
         await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _call(self, request: ModelRequest[Any]) -> ModelCall:
         _require_the_graphs_list(request.messages, request.state["messages"])
-        history = history_of(request.messages)
-        conversation = self._conversation(history)
+        conversation = self._conversation(request.messages)
         if self._budget is not None:
             system = request.system_message and request.system_message.content
             conversation.keep_within(budget_beside(system, self._budget, "the system prompt"))
-        return ModelCall(request, conversation, history)
+        return ModelCall(request, conversation)
 
-    def _conversation(self, history: list[AnyMessage]) -> Conversation:
+    def _conversation(self, messages: list[AnyMessage]) -> Conversation:
         configurable = get_config().get("configurable", {})
         if configurable.get("thread_id") in (None, ""):
             raise InvalidInput(
@@ -116,7 +115,8 @@ class DreamdMiddleware(AgentMiddleware[AgentState[Any], Any, Any]):
         # An agent inside another graph inherits its thread. As a node it goes on with the same list, under a new
         # task id each time; inside a tool, each call is a conversation of its own.
         path = [parent if parent.startswith("tools:") else parent.partition(":")[0] for parent in parents]
-        return self._conversation_named(f"{thread}/{digest([path, history[0].id if history else None])}", thread)
+        first_id = next((message.id for message in history_of(messages)), None)
+        return self._conversation_named(f"{thread}/{digest([path, first_id])}", thread)
 
 
 def _require_the_graphs_list(messages: list[AnyMessage], in_state: list[AnyMessage]) -> None:

@@ -1,6 +1,7 @@
 """LangChain's messages as Chat messages, one for one. The model gets the originals, so little has to come back."""
 
 import json
+from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -27,9 +28,9 @@ def digest(value: object, text: str = "") -> str:
     return sha256((_dump(value) + text).encode(errors="surrogatepass")).hexdigest()[:20]
 
 
-def history_of(messages: list[AnyMessage]) -> list[AnyMessage]:
+def history_of(messages: list[AnyMessage]) -> Iterator[AnyMessage]:
     """Without dreamd's own messages, should something have written them into the graph's state."""
-    return [message for message in messages if not (message.id or "").startswith(_OWN_ID)]
+    return (message for message in messages if not (message.id or "").startswith(_OWN_ID))
 
 
 def to_chat(message: AnyMessage) -> Json:

@@ -49,10 +49,13 @@ class Conversation:
         """The next sync reports it, if that is still the last context. In an outage the model gets something else."""
         self._usage = sent, usage
 
-    def sync(self, history: list[AnyMessage], task_state: TaskState | None = None) -> list[Line]:
+    def keyed(self, messages: list[AnyMessage]) -> Keyed:
+        keyed = self._keyed = self._keyed.followed_by(messages)
+        return keyed
+
+    def sync(self, keyed: Keyed, task_state: TaskState | None = None) -> list[Line]:
         """What to send to the model. In an outage, the nearest thing to a context."""
-        keyed = self._keyed = self._keyed.followed_by(history)
-        keys = keyed.keys
+        history, keys = keyed.history, keyed.keys
         (sent, usage), self._usage = self._usage, ([], None)
         usage = usage if sent is self._latest[1] else None
 

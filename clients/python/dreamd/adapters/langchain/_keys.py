@@ -1,45 +1,53 @@
 """Each message's key. An edit keeps a message's id, and a checkpointer makes new objects, so only content will do."""
 
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import zip_longest
+from operator import is_
 from typing import Any
 
 from langchain_core.messages import AnyMessage
 
-from ._chat import digest
+from ._chat import digest, history_of
 
 _FIELDS = ("content", "type", "role", "tool_calls", "invalid_tool_calls", "tool_call_id")
 
 
 @dataclass(frozen=True, slots=True)
 class Keyed:
-    """A list's keys, with all that its Chat messages are made from.
-
-    That is kept a field to a column, sharing the messages' strings, so that checking thousands of old messages runs
-    no Python code for each.
-    """
-
+    history: list[AnyMessage] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
-    columns: list[list[Any]] = field(default_factory=list)
+    copies: list[dict[str, Any]] = field(default_factory=list)  # of their fields, since a hook may edit one in place
 
-    def followed_by(self, history: list[AnyMessage]) -> "Keyed":
-        """Hashes only from the first message that differs."""
-        fields = [message.__dict__ for message in history]
-        columns = [_column(fields, name) for name in _FIELDS]
-        columns.append(_column(_column(fields, "additional_kwargs"), "reasoning_content"))
-        same = min(map(_common_length, self.columns, columns), default=0)
-        new = zip(*(column[same:] for column in columns), strict=True)
-        return Keyed([*self.keys[:same], *map(_key, new)], columns)
+    def followed_by(self, messages: list[AnyMessage]) -> "Keyed":
+        """Hashes only the messages that differ."""
+        if self._is_start_of(messages):
+            added = Keyed()._replaced_by(messages[len(self.history) :])
+            return Keyed(self.history + added.history, self.keys + added.keys, self.copies + added.copies)
+        return self._replaced_by(messages)
+
+    def _is_start_of(self, messages: list[AnyMessage]) -> bool:
+        """Runs no Python code for each message, since it looks at thousands in every step."""
+        if len(messages) < len(self.history) or not all(map(is_, messages, self.history)):
+            return False
+        try:
+            return list(map(vars, self.history)) == self.copies
+        except Exception:  # an artifact was replaced by one that refuses to be compared, as arrays do
+            return False
+
+    def _replaced_by(self, messages: list[AnyMessage]) -> "Keyed":
+        history = list(history_of(messages))
+        copies = list(map(_copy, history))
+        rows = zip_longest(map(_row, copies), map(_row, self.copies), self.keys)
+        return Keyed(history, [key if row == old else _key(row) for row, old, key in rows if row], copies)
 
 
-def _column(rows: list[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, rows, repeat(name)))
+def _copy(message: AnyMessage) -> dict[str, Any]:
+    return vars(message) | {"additional_kwargs": message.additional_kwargs.copy()}
 
 
-def _common_length(old: list[Any], new: list[Any]) -> int:
-    if new[: len(old)] == old:
-        return len(old)
-    return next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), len(new))
+def _row(fields: dict[str, Any]) -> tuple[Any, ...]:
+    """All that a Chat message is made from."""
+    return *map(fields.get, _FIELDS), fields["additional_kwargs"].get("reasoning_content")
 
 
 def _key(row: tuple[Any, ...]) -> str:

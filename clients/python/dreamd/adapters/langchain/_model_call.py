@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, AnyMessage
+from langchain_core.messages import AIMessage
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphBubbleUp
 
@@ -42,10 +42,11 @@ register_configure_hook(_watcher, inheritable=True)
 
 
 class ModelCall:
-    def __init__(self, request: ModelRequest[Any], conversation: Conversation, history: list[AnyMessage]) -> None:
-        self._original, self._conversation, self._history = request, conversation, history
+    def __init__(self, request: ModelRequest[Any], conversation: Conversation) -> None:
+        keyed = conversation.keyed(request.messages)
+        self._original, self._conversation, self._history = request, conversation, keyed.history
         self._watcher = _OutputWatcher()
-        self._prepare(conversation.sync(history))
+        self._prepare(conversation.sync(keyed))
 
     def _prepare(self, lines: list[Line]) -> None:
         self._lines = lines
