@@ -487,3 +487,29 @@ for (const [toolName, input, value, expected] of [
     assert.ok(!sent.includes(long));
   });
 }
+
+test("a list that grows and is edited within a run is stored as it would be at first sight", async (t) => {
+  const call = (toolCallId: string) => ({ type: "tool-call" as const, toolCallId, toolName: "read", input: {} });
+  const result = (toolCallId: string): ai7.ModelMessage => ({
+    role: "tool",
+    content: [{ type: "tool-result", toolCallId, toolName: "read", output: { type: "text", value: toolCallId } }],
+  });
+  const whole: ai7.ModelMessage[] = [
+    { role: "user", content: "Read." },
+    { role: "assistant", content: [call("a"), call("b"), call("late")] },
+    ...["a", "b"].map(result),
+    { role: "user", content: "Go on." },
+    { role: "assistant", content: [call("c")] },
+    ...["c", "late", "stray"].map(result),
+  ];
+  const lists = [1, 3, 4, 5, 9].map((length) => whole.slice(0, length));
+  lists.push(whole.with(4, { role: "user", content: "Stop." }));
+  const logOf = async (id: string) => (await all(client.session(id).log())).map(({ json }) => json);
+  const kept = dreamdMemory(client, t.name);
+  const steps: [] = [];
+  for (const [at, messages] of lists.entries()) {
+    const fresh = await dreamdMemory(client, `${t.name} ${at}`).prepareStep({ messages, steps });
+    assert.deepEqual(await kept.prepareStep({ messages, steps }), fresh);
+    assert.deepEqual(await logOf(t.name), await logOf(`${t.name} ${at}`));
+  }
+});

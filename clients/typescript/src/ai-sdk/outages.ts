@@ -6,10 +6,10 @@ import type { CallOptions } from "../connection.js";
 import { RECENT_LIMITS, sizeOf, type Context } from "../context.js";
 import { DeadlineExceededError, ExhaustedError, UnavailableError } from "../errors.js";
 
-/** A context, and the digest of the items that it was made from. */
+/** A context, and the keys of the items that it was made from. */
 export interface Served {
   context: Context<unknown>;
-  digest: string;
+  keys: readonly string[];
 }
 
 const BRIEFLY = { retryMs: 0, timeoutMs: 1000 };

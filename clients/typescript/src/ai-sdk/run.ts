@@ -1,5 +1,6 @@
 /** One call of `generateText` or `streamText`: its history as the log's items, and its contexts as messages. */
 
+import { isDeepStrictEqual } from "node:util";
 import type { Context, ContextEntry } from "../context.js";
 import { InvalidInputError, NotFoundError } from "../errors.js";
 import type { Session } from "../session.js";
@@ -10,7 +11,7 @@ import type { Outages, Served } from "./outages.js";
 import { loggedItems, mark, returnedContext, withOriginals, type Returned } from "./returning.js";
 import { served, withParts } from "./serving.js";
 import { partsOf, signatureOf, type ModelMessage, type Step, type StoredMessage } from "./shapes.js";
-import { digestOfAll, ItemCache, unbound, type Item } from "./storing.js";
+import { ItemCache, keysOf, unbound, type Item } from "./storing.js";
 import { reportedUsageOf } from "./usage.js";
 
 export interface Chat {
@@ -24,6 +25,7 @@ export class Run {
   readonly #historyItems = new ItemCache();
   readonly #contextItems = new ItemCache();
   readonly #changed = new WeakMap<ContextEntry, ModelMessage[]>();
+  readonly #verbatim = new WeakMap<ContextEntry, Item>(); // or each step would compare all of the context's text
   readonly #stale: ReadonlySet<ModelMessage>; // their thinking was not made from what this run would put before them
   #hasSynced = false;
   #last?: Served;
@@ -88,7 +90,7 @@ export class Run {
       const isFollowing = this.#hasSynced && !outages.isDown;
       const items = isFollowing ? this.#itemsOf(history) : await this.#takeOver(history);
       const context = await session.sync(items, { taskState, reportedUsage: this.#usageIn(steps), signal });
-      this.#last = { context, digest: digestOfAll(items) };
+      this.#last = { context, keys: keysOf(items) };
       outages.lastServed.set(session.id, this.#last);
       [this.#hasSynced, outages.isDown] = [true, false];
       if (context.lastSequence !== items.length) {
@@ -112,8 +114,7 @@ export class Run {
     if (this.#hasSynced) return this.#itemsOf(history);
     this.#returned = await returnedContext(session, history, signal);
     const items = this.#itemsOf(history);
-    const keys = items.map(({ key }) => key);
-    const matched = await session.matching(keys, { signal });
+    const matched = await session.matching(keysOf(items), { signal });
     if (matched < end) await checkDeparture(session, items, { matched, end, mayRestart, signal });
     // The sidecar takes new thinking to be made from the context that it last served. Only the next reply can be.
     const bound = matched && matched === end && !outages.isDown ? matched + 1 : matched;
@@ -137,7 +138,9 @@ export class Run {
 
   #lastContextOf(items: readonly Item[]): Context<unknown> | undefined {
     const last = this.#last;
-    return last && digestOfAll(items.slice(0, last.context.lastSequence)) === last.digest ? last.context : undefined;
+    return last && isDeepStrictEqual(keysOf(items.slice(0, last.context.lastSequence)), last.keys)
+      ? last.context
+      : undefined;
   }
 
   #itemsOf(history: readonly ModelMessage[]): Item[] {
@@ -155,8 +158,13 @@ export class Run {
     let firstChanged: number | undefined;
     for (const entry of entries) {
       const item = items[entry.sequence - 1];
+      if (item && this.#verbatim.get(entry) === item) {
+        messages.push(...item.originals);
+        continue;
+      }
       const own = this.#changed.get(entry) ?? served(entry, items, messages);
-      if (own !== item?.originals) {
+      if (own === item?.originals) this.#verbatim.set(entry, item);
+      else {
         this.#changed.set(entry, own);
         const changed = own.findIndex((message) => !item?.originals.includes(message));
         firstChanged ??= messages.length + Math.max(0, changed);

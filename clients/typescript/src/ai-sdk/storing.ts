@@ -36,8 +36,12 @@ export function itemOf(message: string, originals: ModelMessage[], key = digestO
   return { key, message, originals };
 }
 
+export function keysOf(items: readonly Item[]): string[] {
+  return items.map(({ key }) => key);
+}
+
 export function digestOfAll(items: readonly Item[]): string {
-  return digestOf(items.map(({ key }) => key).join());
+  return digestOf(keysOf(items).join());
 }
 
 /** For a reply whose context the sidecar cannot know: its thinking is stored as text, and never sent back. */
@@ -161,22 +165,33 @@ function roundsOf(messages: readonly ModelMessage[], unanswered: Set<string | un
   return rounds;
 }
 
+function noList() {
+  return { messages: [] as ModelMessage[], items: [] as Item[], unanswered: new Set<string | undefined>() };
+}
+
 /** Turns a growing list into items, each message once. It trusts that none is edited in place, so it lasts one run. */
 export class ItemCache {
   readonly #known = new WeakMap<ModelMessage, { tools: ModelMessage[]; items: Item[] }>();
+  #last = noList();
 
   itemsOf(messages: readonly ModelMessage[]): Item[] {
-    const items: Item[] = [];
-    for (const round of roundsOf(messages, new Set())) {
-      const { lead, tools } = round;
-      let known = this.#known.get(lead);
-      if (known?.tools.length !== tools.length || known.tools.some((tool, at) => tool !== tools[at])) {
-        known = { tools, items: itemsOfRound(round) };
-        this.#known.set(lead, known);
-      }
-      items.push(...known.items);
+    const { messages: before } = this.#last;
+    const addsRounds = messages[before.length]?.role !== "tool" && before.every((one, at) => one === messages[at]);
+    const start = addsRounds ? this.#last : noList();
+    const unanswered = new Set(start.unanswered);
+    const added = roundsOf(messages.slice(start.messages.length), unanswered).flatMap((one) => this.#itemsOf(one));
+    this.#last = { messages: messages.slice(), items: start.items.concat(added), unanswered };
+    return this.#last.items;
+  }
+
+  #itemsOf(round: Round): Item[] {
+    const { lead, tools } = round;
+    let known = this.#known.get(lead);
+    if (known?.tools.length !== tools.length || known.tools.some((tool, at) => tool !== tools[at])) {
+      known = { tools, items: itemsOfRound(round) };
+      this.#known.set(lead, known);
     }
-    return items;
+    return known.items;
   }
 }
 
