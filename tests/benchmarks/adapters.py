@@ -119,7 +119,7 @@ def openai_agents(sidecar, session_id, tokens):
 
 def main():
     vocabulary.provide()
-    print("| Median milliseconds | New session | 200,000 tokens | Ratio | The same, first step |\n|---|---|---|---|---|")
+    print("| Median milliseconds | New session | 200,000 tokens | Ratio | Its first step |\n|---|---|---|---|---|")
     with running() as sidecar:
         for adapter in (bare_client, langchain, openai_agents):
             rows = list(zip(*(adapter(sidecar, uuid.uuid4().hex, tokens) for tokens in SESSION_TOKENS), strict=True))

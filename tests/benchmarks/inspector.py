@@ -9,9 +9,8 @@ import apsw
 
 from tests import chat, vocabulary
 from tests.benchmarks import workload
-from tests.benchmarks.timing import running
+from tests.benchmarks.timing import play, running
 from tests.inspector.running import chromium, inspecting
-from tests.sidecar import eventually
 
 _KEYS = {"sessions": "key", "messages": "session_key", "calls": "session", "labels": "session"}
 # Resolves to the milliseconds from the start of the navigation until the element is there and nothing is loading.
@@ -38,13 +37,6 @@ def copy_session(store, count):
             database.execute(
                 f"{numbers} INSERT INTO dreamd_{table} SELECT {columns} FROM numbers, dreamd_{table}", [count]
             )
-
-
-def play(sidecar, session_id, steps):
-    cursor = ""
-    for step in steps:
-        cursor = sidecar.append(session_id, step, return_context=True, cursor=cursor).context.cursor
-    eventually(lambda: not sidecar.session(session_id).pending_checkpoints, seconds=900)
 
 
 def views(calls, word):

@@ -46,4 +46,18 @@ def load(sidecar, session_id, steps, settle=True):
     for first in range(0, len(steps), 50):
         sidecar.append(session_id, [message for step in steps[first : first + 50] for message in step])
     if settle:
-        eventually(lambda: not sidecar.session(session_id).pending_checkpoints, seconds=900)
+        await_compaction(sidecar, session_id)
+
+
+def play(sidecar, session_id, steps):
+    """Unlike `load`, it makes each step a model call with a bill."""
+    fields = {}
+    for step in steps:
+        context = sidecar.append(session_id, step, return_context=True, **fields).context
+        usage = {"input_tokens": context.usage.context_tokens, "output_tokens": 100}
+        fields = {"cursor": context.cursor, "reported_usage": usage}
+    await_compaction(sidecar, session_id)
+
+
+def await_compaction(sidecar, session_id):
+    eventually(lambda: not sidecar.session(session_id).pending_checkpoints, seconds=900)

@@ -4,23 +4,16 @@ import functools
 import itertools
 import json
 import re
-import shutil
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
 
 from tests.needs import require
 from tests.polyglot.expectations import ROOT, narrowed
-from tests.sidecar import Sidecar, clean_environment
+from tests.polyglot.runners import RUNNERS, is_installed, started
+from tests.sidecar import Sidecar
 
 SESSION_ID, FORK_ID = "story", "fork"
-RUNNERS = {
-    "python": (ROOT, [sys.executable, "-m", "tests.polyglot.runner"]),
-    "typescript": (ROOT / "clients/typescript", ["npm", "run", "--silent", "scenario"]),
-    "go": (ROOT / "clients/go", ["go", "run", "./internal/scenario"]),
-}
 STORIES = json.loads(
     re.sub(
         r"\{\{(\d+)\*(.*?)\}\}",
@@ -28,18 +21,6 @@ STORIES = json.loads(
         (ROOT / "clients/scenario.json").read_text(encoding="utf-8"),
     )
 )
-
-
-def is_installed(client):
-    """Whether the runner starts without a download."""
-    folder, (program, *_) = RUNNERS[client]
-    if not shutil.which(program):
-        return False
-    if client == "go":
-        listing = ["go", "list", "-deps", "./internal/scenario"]
-        offline = clean_environment(GOPROXY="off", GOTOOLCHAIN="local")
-        return subprocess.run(listing, cwd=folder, env=offline, capture_output=True).returncode == 0
-    return client == "python" or (folder / "node_modules").is_dir()
 
 
 @pytest.fixture(scope="module")
@@ -57,10 +38,7 @@ def play(own_sidecar):
     @functools.cache
     def runner(client):
         require(is_installed(client), f"the {client} client's toolchain or dependencies are not installed")
-        folder, command = RUNNERS[client]
-        environment = clean_environment(DREAMD_ADDRESS=own_sidecar.address)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return processes.enter_context(subprocess.Popen(command, cwd=folder, env=environment, **pipes))
+        return processes.enter_context(started(client, own_sidecar.address))
 
     @functools.cache
     def play(story, *clients):
