@@ -11,6 +11,7 @@ from dreamd_server.sessions.redacting.finding import Target
 from dreamd_server.sessions.redacting.service import redact
 from dreamd_server.sessions.requests import Posted, Spec, Write
 from dreamd_server.store.records import DEFAULT_TENANT
+from dreamd_server.store.redacting import Redacted
 from dreamd_server.transfer.exporting import export
 from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, calls, result, system, user
@@ -133,6 +134,24 @@ def test_a_sync_goes_on_without_storing_it_again(database):
     assert session.sync([*CHAT, user("More.")], bodies=1).matched == len(CHAT)
     assert session.sync([*CHAT, user("More."), answer("Yes.")]).matched == len(CHAT) + 1
     assert session.branches() == [] and SECRET not in all_that_is_shown(session)
+
+
+def test_a_long_list_is_not_looked_up_again_at_each_sync_until_the_next_redaction(database, monkeypatch):
+    session, chat = Branching(database), [*CHAT, *tasks(150, first=5)]
+    session.sync(chat)
+    remove(session)
+    session.sync(chat, bodies=1)
+    looked_up, key_for = [], Redacted.key_for
+    monkeypatch.setattr(Redacted, "key_for", lambda self, key: looked_up.append(key) or key_for(self, key))
+    assert session.sync([*chat, user("More.")], bodies=1).matched == len(chat)
+    assert 0 < len(looked_up) < len(chat) / 2
+
+    marked = [message | {"cache_control": {"type": "ephemeral"}} if message is SAID else message for message in chat]
+    session.sync(marked)  # its new key leads to the redacted message from now on
+    assert session.sync(marked, bodies=1).matched == len(chat)
+    remove(session, "Noted")
+    assert session.sync(chat, bodies=1).matched == len(chat)
+    assert HIDDEN in session.log() and answer(f"{MARK}.") in session.log()
 
 
 @pytest.mark.parametrize(

@@ -8,13 +8,17 @@ hashes' key is the tenant's secret. Neither it nor they are ever served or expor
 
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable
-from hashlib import blake2b
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b, sha256
+
+from cachetools import LRUCache
 
 from dreamd_server.core.entry import REDACTED_KEY_PREFIX
 from dreamd_server.store import conversations, packing
 from dreamd_server.store.database import Database, StaleRead, Statement
 from dreamd_server.store.records import Record
+
+_BLOCK_KEYS, _MOST_BLOCKS = 128, 1_000
 
 
 def new_key() -> str:
@@ -63,6 +67,7 @@ class Redacted:
         self._database, self._session_key = database, record.key
         self._hasher = blake2b(key=conversations.secret(database, record.tenant), digest_size=16, person=b"redacted")
         self._keys = {bytes(digest): key for digest, key in database.read("originals", record.key)}
+        self._blocks: LRUCache[bytes, list[tuple[int, str]]] = LRUCache(_MOST_BLOCKS)
         self.by_place: defaultdict[str, list[str]] = defaultdict(list)
         for key, place in database.read("redacted_places", record.key):
             self.by_place[place].append(key)
@@ -70,8 +75,19 @@ class Redacted:
     def key_for(self, original: str) -> str | None:
         return self._keys.get(self._digest(original))
 
-    def translated(self, keys: Iterable[str]) -> list[str]:
-        return [self.key_for(key) or key for key in keys]
+    def translated(self, keys: Sequence[str]) -> list[str]:
+        """A sync repeats its whole list at each step, so the outcome is kept for each whole block of keys."""
+        translated = list(keys)
+        for start in range(0, len(keys), _BLOCK_KEYS):
+            block = keys[start : start + _BLOCK_KEYS]
+            name = sha256(packing.encode(block)).digest()
+            if (changes := self._blocks.get(name)) is None:
+                changes = [(at, key) for at, key in enumerate(map(self.key_for, block)) if key]
+                if len(block) == _BLOCK_KEYS:
+                    self._blocks[name] = changes
+            for at, key in changes:
+                translated[start + at] = key
+        return translated
 
     def has_original(self, key: str) -> bool:
         """An import brings none."""
@@ -85,6 +101,7 @@ class Redacted:
     def linking(self, originals: Iterable[str], key: str) -> Statement:
         digests = {self._digest(original) for original in originals}
         self._keys.update((digest, key) for digest in digests if digest not in self._keys)
+        self._blocks.clear()
         return Statement("insert_original", [(self._session_key, digest, key) for digest in digests])
 
     def _digest(self, original: str) -> bytes:
