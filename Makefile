@@ -51,10 +51,7 @@ lint: install-ci
 	$(BIN)/buf format --diff --exit-code protos
 
 bench: install-ci
-	$(BIN)/python -m tests.benchmarks.speed $(if $(FOLDER),--folder $(FOLDER))
-	$(BIN)/python -m tests.benchmarks.search
-	$(BIN)/python -m tests.benchmarks.wide $(if $(FOLDER),--folder $(FOLDER))
-	$(BIN)/python -m tests.benchmarks.proxy $(if $(FOLDER),--folder $(FOLDER))
+	$(BIN)/python -m tests.benchmarks $(ONLY) $(if $(FOLDER),--folder "$(FOLDER)") $(if $(LOGS),--logs "$(LOGS)")
 
 # An old generator, because generated code refuses runtimes older than itself and frameworks pin protobuf.
 .venv/protoc/ready: | install

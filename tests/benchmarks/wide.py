@@ -131,7 +131,7 @@ def changes(sidecar, steps):
     for what, text in (("no match", ABSENT), ("a recent message", LATE), ("the first message", EARLY)):
         answered, rebuilt = once(redact, sidecar, "s", text=text), once(settle, sidecar, "s")
         yield f"Redact, {what}", answered
-    yield "Rebuilding memory and index after that", rebuilt
+    yield "What is left to rebuild after that", rebuilt
     yield "Redact, a recent message by its number", once(call, "Redact", "s", sequences=[end])
     yield "UpdateSession", once(call, "UpdateSession", "s", policy={"memory_tokens": 5_000})
     sidecar.append("s", [*chat.task("one", 3_000), *chat.task("two")])

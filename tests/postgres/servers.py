@@ -38,8 +38,12 @@ server_idle_timeout = 5
 """
 
 
+def has_postgres():
+    return find_spec("psycopg_pool") and all(_PROGRAMS.values())
+
+
 def require_postgres():
-    require(find_spec("psycopg_pool") and all(_PROGRAMS.values()), "needs the postgres extra, and .ci/postgres.sh")
+    require(has_postgres(), "needs the postgres extra, and .ci/postgres.sh")
 
 
 class Postgres:
