@@ -83,6 +83,15 @@ def test_update_outlasts_the_settings_that_the_session_was_opened_with(client):
     assert session.info().labels == {"b": "2"}
 
 
+@pytest.mark.parametrize("arguments", [(), (None,)])
+def test_rewind_without_a_target_is_refused_and_keeps_the_log(client, arguments):
+    session = client.session("s")
+    session.append(user("Hi"))
+    with pytest.raises(dreamd.InvalidInput, match="the last sequence to keep"):
+        session.rewind(*arguments)
+    assert logged(session) == [user("Hi")]
+
+
 def test_system_prompt_comes_back_after_a_rewind_or_a_delete(client):
     session, expected = client.session("s", system="Be brief."), [system("Be brief."), user("Hi")]
     session.append(user("Hi"))

@@ -245,11 +245,13 @@ class SessionSteps:
             raise OverBudget(str(error)) from None
         return context or Context(pb.Context()), response
 
-    def rewind(self, last_sequence: int = 0, *, branch: int = 0, cursor: str = "") -> Steps[int]:
+    def rewind(self, last_sequence: int | None = None, *, branch: int = 0, cursor: str = "") -> Steps[int]:
         """Sets the messages after `last_sequence` aside, or goes back to a branch. Returns the new end of the log.
 
         With the `cursor` of a context, raises Conflict if the log has changed since.
         """
+        if last_sequence is None and not branch:  # it would be sent as 0, and empty the log
+            raise InvalidInput("rewind needs the last sequence to keep, or a branch")
         request = pb.RewindSessionRequest(session_id=self._id, last_sequence=last_sequence, branch=branch)
         request.cursor, request.request_id = cursor, os.urandom(16).hex()
         return int((yield from self._call("RewindSession", request)).last_sequence)
