@@ -44,6 +44,12 @@ func TestAppendIsStoredOnceWhateverWasLost(t *testing.T) {
 	}
 }
 
+func TestRequestTooLargeForGRPCIsInvalidInputNotAFullStore(t *testing.T) {
+	_, err := connect(t).Search(t.Context(), strings.Repeat("x", 129<<20), nil, 0)
+	wantError(t, err, dreamd.ErrInvalidInput)
+	wantEqual(t, strings.Contains(err.Error(), "the request is too large"), true)
+}
+
 func TestOwnRequestIDCanBeRepeatedFromAnySession(t *testing.T) {
 	client, id, brief := connect(t), newID(), dreamd.WithSystem("Be brief.")
 	first := client.Session(id, brief)

@@ -18,7 +18,7 @@ var (
 	// ErrNotFound means that there is no such session, branch or call. After a session has expired or was deleted
 	// elsewhere, a [Session]'s next append or context fails so, once, and stores nothing.
 	ErrNotFound = errors.New("dreamd: not found")
-	// ErrAlreadyExists means that an import would overwrite other messages.
+	// ErrAlreadyExists means that an import would overwrite other messages, or that a fork's id is taken.
 	ErrAlreadyExists = errors.New("dreamd: already exists")
 	// ErrConflict means that the session is no longer where the caller thinks: someone else wrote to it.
 	ErrConflict = errors.New("dreamd: conflict")
@@ -88,6 +88,8 @@ func (c *Client) translate(ctx context.Context, err error) error {
 	answer := status.Convert(err)
 	code, text := answer.Code(), answer.Message()
 	switch {
+	case code == codes.ResourceExhausted && strings.Contains(text, "message larger than max"): // not a full store
+		return invalid("the request is too large: %s", text)
 	case kindOfCode[code] != nil:
 		return fail(kindOfCode[code], "%s", text)
 	case c.closed.Load():

@@ -15,7 +15,7 @@ export class NotFoundError extends DreamdError {
   override name = "NotFoundError";
 }
 
-/** An import would overwrite other messages. */
+/** An import would overwrite other messages, or a fork's id is taken. */
 export class AlreadyExistsError extends DreamdError {
   override name = "AlreadyExistsError";
 }

@@ -24,6 +24,10 @@ export function errorOf({ code, details }: ServiceError, address: string): error
   if (code === status.DEADLINE_EXCEEDED) {
     return new errors.DeadlineExceededError(`dreamd at ${address} did not answer in time`);
   }
+  // gRPC's own refusal has the code of a full store, which the adapter would take for an outage.
+  if (code === status.RESOURCE_EXHAUSTED && details.includes("message larger than max")) {
+    return new errors.InvalidInputError(`the request is too large: ${details}`);
+  }
   const Known = ERROR_OF_CODE[code];
   return Known
     ? new Known(details)

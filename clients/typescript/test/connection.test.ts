@@ -39,6 +39,16 @@ test("calls and a watch ride out a restart on a Unix socket", async (t) => {
   await assert.rejects(session.info(), /the client is closed/);
 });
 
+test("a request too large for gRPC is invalid input, not a full store", async (t) => {
+  sidecar.address = "127.0.0.1:0";
+  t.after(() => sidecar.stop());
+  const client = new Client((await sidecar.start()).address);
+  await assert.rejects(client.search("x".repeat(129 << 20)), {
+    name: "InvalidInputError",
+    message: /the request is too large/,
+  });
+});
+
 test("a client that is dropped without close gives up its socket", { timeout: 60_000 }, async (t) => {
   sidecar.address = "127.0.0.1:0";
   t.after(() => sidecar.stop());
