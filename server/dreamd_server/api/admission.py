@@ -18,7 +18,7 @@ _SESSIONS_SHARE = 16  # of the turns; its writes run one at a time anyway
 
 
 class Turns:
-    """For calls that end soon. One too many waits, unless those that wait already hold too much RAM."""
+    """Limits the calls that end soon. One too many waits, unless those that wait already hold too much RAM."""
 
     def __init__(self) -> None:
         self._of_all = threading.Semaphore(limits.CONCURRENT_REQUESTS)
@@ -57,7 +57,7 @@ class Turns:
 
 
 class Slots:
-    """For calls that may last. One too many is refused."""
+    """Limits the calls that may last. One too many is refused."""
 
     def __init__(self) -> None:
         self.taken = 0

@@ -24,7 +24,7 @@ _CHECKPOINTS_IN_A_REPLY = 100
 
 
 def _cut(numbers: range, record: Record) -> range:
-    """Those that the log has."""
+    """Those of the checkpoint numbers that the log has cut."""
     return range(numbers.start, min(numbers.stop, record.state.last_cut.number + 1))
 
 
@@ -35,7 +35,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         return response
 
     def StreamAppends(self, request: pb.StreamAppendsRequest, call: Call) -> pb.StreamAppendsResponse:
-        """One append of the stream."""
+        """Answers one append of the stream; `handlers` runs the loop."""
         response, answer = pb.StreamAppendsResponse(), self._sessions_of(call).write(conversions.write(request.append))
         conversions.fill_written(response.append, answer, self._tokenizer)
         return response

@@ -14,7 +14,7 @@ _RECENT_TOKENS = 8_000
 
 
 def adopting(checkpoint: Segment, view: View, log: Log) -> View:
-    """Inside a task, the checkpoint's last round stays in the tail."""
+    """The view with that checkpoint. Inside a task, the checkpoint's last round stays in the tail."""
     start = checkpoint.last_sequence + 1 if checkpoint.ends_task else log.place(checkpoint.last_sequence).round
     return with_pins_leading(replace(view, checkpoint=checkpoint, start=max(start, view.start)), log)
 
@@ -24,7 +24,7 @@ def unadopted(view: View, committed: int) -> range:
 
 
 def adopting_before(sequence: int, view: View, log: Log, committed: int) -> View:
-    """With the newest committed checkpoint that ends before that message."""
+    """The view with the newest committed checkpoint that ends before that message."""
     newest = _newest(sequence, view, log, committed, ending_task=False)
     return adopting(newest, view, log) if newest else view
 
@@ -44,7 +44,10 @@ def rebuilt(log: Log, policy: Policy, committed: int, compacted_through: int) ->
 
 
 def between_tasks(view: View, log: Log, policy: Policy, committed: int) -> View:
-    """Prepare early, adopt late: only here does a context change of its own accord."""
+    """Adopts the newest checkpoint before the kept tasks, if that is worth a cold prompt cache.
+
+    Only here does a context that fits change without being asked to.
+    """
     view = with_pins_leading(view, log)
     before = kept_start = log.kept_start(policy.keep_tasks)
     mends_a_gap = bool(view.left_out) or not view.checkpoint.ends_task

@@ -16,8 +16,8 @@ class Segment(Struct, frozen=True, array_like=True):
     first_sequence: int = 1
     last_sequence: int = 0
     ends_task: bool = True  # the next message starts a task
-    tokens: int = 0  # pins aside
-    covered_tokens: int = 0  # likewise, from the start of the log
+    tokens: int = 0  # not counting pins
+    covered_tokens: int = 0  # from the start of the log to its end, not counting pins
 
 
 class Archive(Protocol):
@@ -34,6 +34,6 @@ class Archive(Protocol):
     def newest_segment(self, numbers: range, before_sequence: int, ending_task: bool = False) -> Segment | None: ...
 
     def newest_built(self, numbers: range, and_not_reopened: bool = False) -> Segment | None:
-        """The newest that has a memory."""
+        """The newest of those checkpoints that has a memory."""
 
     def memory(self, number: int) -> Memory: ...

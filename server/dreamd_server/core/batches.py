@@ -21,7 +21,7 @@ class TaskState(IntEnum):
 
 
 class Batch:
-    """It is used up as it is added to a log. A shallow copy goes on by itself from the same message."""
+    """Adding a batch to a log uses it up. A shallow copy continues independently from the same message."""
 
     def __init__(self, messages: Sequence[Incoming], task_state: TaskState, log: Log, basis: bytes) -> None:
         """A reply was generated from the context with the digest `basis`, and whatever precedes it in the batch."""

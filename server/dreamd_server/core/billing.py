@@ -16,7 +16,7 @@ _LEAST_CACHED_TOKENS = 1_024  # providers cache nothing shorter
 
 
 class Cause(IntEnum):
-    """Of a break in the provider's cache. Numbered as in the proto."""
+    """Why the provider's cache broke. Numbered as in the proto."""
 
     NONE = 0
     DREAMD = 1
@@ -63,7 +63,7 @@ def bill(call: Call, format: Format, account: Account, usage: ReportedUsage | No
 
 
 def replayed_bill(call: Call, format: Format, account: Account, usage: ReportedUsage) -> Bill:
-    """For usage from a run without dreamd, as in a tool's own log: that is the baseline."""
+    """Bills a call whose usage comes from a run without dreamd, as in an agent's log. That usage is the baseline."""
     scale = call.scale_percent / 100
     sent = baseline = Side(usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
     real_read, unread = baseline.cache_read_tokens, baseline.input_tokens - baseline.cache_read_tokens
@@ -88,7 +88,7 @@ def _warm_read(call: Call) -> int:
 
 
 def _like(known: Side, total: int, read: int) -> Side:
-    """It writes the same share of what it does not read."""
+    """An estimated bill that writes the same share of its unread tokens to the cache as the known bill did."""
     total = max(total, 0)
     read, unread = min(max(read, 0), total), known.input_tokens - known.cache_read_tokens
     share = min(known.cache_write_tokens / unread, 1) if unread > 0 else 0

@@ -43,7 +43,7 @@ STEPS = (
 
 
 def within_reach(view: View, log: Log, room: Room) -> View:
-    """Without the rounds and media that no step could keep, so that a long session costs as little as a short one."""
+    """The view without the rounds and media that no step could keep, so that long sessions stay cheap to fit."""
 
     def is_near(sequence: int) -> bool:
         return log.end.firm_tokens - log.place(sequence - 1).firm_tokens <= 2 * room.tokens
@@ -87,7 +87,10 @@ def _within_budget(context: Context, committed: int) -> tuple[Context, list[str]
 
 
 def _attempt(context: Context, committed: int, pastes: Collection[int]) -> tuple[Context, list[str]]:
-    """Those user messages may be clipped, beside any that could never fit."""
+    """Runs the steps, giving up bridge and tool loads only if it must. Returns the context and the steps taken.
+
+    It may clip the user messages in `pastes`, and any that could never fit.
+    """
     view = with_pins_leading(within_reach(context.view, context.log, context.room), context.log)
     recollection = Recollection(context.log, context.count)
     for keeps_tool_loads, bridge in product((True, False) if context.log.end.tool_load_end else (True,), Bridge):
@@ -96,11 +99,12 @@ def _attempt(context: Context, committed: int, pastes: Collection[int]) -> tuple
         fitting.run(pastes)
         if fitting.context.fits:
             break
-    return fitting.context, [
-        *fitting.taken,
-        *["thin_bridge"] * bool(bridge),
-        *["unload_tools"] * (not keeps_tool_loads),
-    ]
+    steps = list(fitting.taken)
+    if bridge is not Bridge.WHOLE:
+        steps.append("thin_bridge")
+    if not keeps_tool_loads:
+        steps.append("unload_tools")
+    return fitting.context, steps
 
 
 def last_that_fits(latest: int, context: Context, committed: int, compacted_through: int) -> int:
@@ -137,9 +141,8 @@ class _Fitting:
         self._take("clip_paste", self._clip_pastes(new, at_least=self._room // 3))
         outputs = [output for entry in log.newest_round() for output in entry.facts.outputs]
         originals = sum(output_tokens(output, self.context.view, log) - output.tokens for output in outputs)
-        if (
-            log.tokens_from(log.end.round) + originals > self._room
-        ):  # no sacrifice of history could keep this round whole
+        # No sacrifice of history could keep so large a round whole.
+        if log.tokens_from(log.end.round) + originals > self._room:
             self._take("clip", self._clip(at_least=self._room // 3))
         for limit in (log.kept_start(self.context.policy.keep_tasks), log.end.round):
             if not self.context.fits:
@@ -189,7 +192,7 @@ class _Fitting:
 
     @property
     def _newest_outputs(self) -> int:
-        """These can become one line each as soon as the model has read them."""
+        """The tokens of the newest round's outputs, which can be stubbed as soon as the model has read them."""
         newest = self._log.end.round
         return sum(s.tokens for s in self.context.history if s.sequence >= newest and s.role is Role.TOOL)
 
@@ -283,5 +286,5 @@ class _Fitting:
         return replace(self.context.view, carried_limit=self._cut_size(self.context.carried_tokens))
 
     def _cut_size(self, tokens: int) -> int:
-        """For a part that has so many tokens now: two thirds of what the rest leaves."""
+        """The limit for a part that has so many tokens now: two thirds of what the rest leaves."""
         return max((self._budget - (self.context.tokens - tokens)) * 2 // 3, 0)

@@ -23,9 +23,9 @@ class Call(Struct, frozen=True, array_like=True):
     digest: bytes
     context_tokens: int
     history_tokens: int  # what the caller would have sent: the log, less the pins that have been replaced
-    stood_tokens: int  # the start of the context that the previous model call had too
-    history_stood_tokens: int  # likewise of the history
-    lost_tokens: int  # of the previous call's context, beyond what stood
+    stood_tokens: int  # the prefix that the context shares with the previous model call's
+    history_stood_tokens: int  # the prefix that the history shares with the previous model call's
+    lost_tokens: int  # the rest of the previous call's context, after the shared prefix
     is_callers_change: bool  # the caller has edited the history or changed the system prompt since
     idle_seconds: int  # since the previous model call
     fixed_tokens: int
@@ -52,7 +52,7 @@ class Cached(Struct, frozen=True, array_like=True):
 
 
 class OpenCall(Struct, frozen=True, array_like=True):
-    """One that has no bill yet."""
+    """A call that has no bill yet."""
 
     call: Call
     cursor: Cursor
@@ -91,7 +91,10 @@ def history_size(log: Log) -> Size:
 
 
 def stood_tokens(context: Context, cursor: Cursor, cached: Cursor) -> int:
-    """All of the cached context, or only its pins: a provider does not cache up to just any point."""
+    """How much of the cached context this one starts with: all, only its pins, or nothing.
+
+    A provider does not cache up to just any point.
+    """
     if context.reused(cached) == cached.messages > 0:
         return cached.tokens
     return context.pinned_tokens - context.carried_tokens if cursor.pins_digest == cached.pins_digest else 0

@@ -67,9 +67,9 @@ def _size(item: Carried) -> int:
 def _parts(
     items: Sequence[Carried], given: Shares, text_of: Callable[[Carried], str], view: View, log: Log, count: Count
 ) -> tuple[list[str | Json], int]:
-    """In an order that does not depend on the claims, so that the provider's cache outlasts a checkpoint.
+    """The parts of the carried message, and the tokens of their media.
 
-    Also returns the tokens of their media.
+    Their order does not depend on the claims, so that the provider's cache outlasts a checkpoint.
     """
     parts: list[str | Json] = []
     with_media: dict[int, int] = {}

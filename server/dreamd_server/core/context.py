@@ -62,7 +62,7 @@ class Context:
         return self if view == self.view else Context(self.log, view, self.policy, self.room, self.count, recollection)
 
     def caught_up(self) -> "Context":
-        """With what the log has gained."""
+        """This context, with the messages that the log has gained since it was laid out."""
         entries = self._unlaid()
         has_unpinned = self.log.state.last_unpin > self._laid_through
         lacks_notes = self.log.notes and not self.memory  # as that of an empty log does
@@ -143,7 +143,7 @@ class Context:
         return sum(pin.tokens for pin in pins)
 
     def _lay_states(self) -> int:
-        """Those whose place has left the context. The provider's summary has the changes to tools before it."""
+        """Adds the provider state whose place has left the context, less the tool changes that its summary covers."""
         log = self.log
         states = [
             state

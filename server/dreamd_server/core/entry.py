@@ -70,7 +70,7 @@ class Facts(Struct, frozen=True, array_like=True, gc=False):
     summary_tokens: int = 0  # of the provider's own summary in it
     replaced_pin: int = 0  # the message that had its pin's name before
     media: tuple[Medium, ...] = ()
-    knows_media: bool = False  # only schema 1 did not
+    knows_media: bool = False  # False only for a message that schema 1 stored
     summary_is_signed: bool = False
     is_approval: bool = False
     unpins: bool = False  # it only records that the pin of its name was removed
@@ -95,7 +95,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     """Where the log stood after a message, so that any point can be resumed without reading what came before."""
 
     round: int = 0  # the sequence at which its round starts
-    task: int = 0  # likewise its task; 0 before the first
+    task: int = 0  # the sequence at which its task starts; 0 before the first task
     asks: tuple[int, ...] = ()  # the task's first three user messages and its latest one
     history_tokens: int = 0
     unpinned_tokens: int = 0

@@ -22,7 +22,7 @@ _DOUBTFUL_SHARE = 0.25  # of the forecast
 
 
 class Size(NamedTuple):
-    """By dreamd's count."""
+    """The size of a context, by dreamd's count."""
 
     tokens: int
     media_tokens: int = 0  # a part of them
@@ -92,7 +92,7 @@ class Gauge(Struct, frozen=True, array_like=True):
         return replace(self, unmeasured=self.unmeasured + tokens) if self.reported and tokens else self
 
     def text_scale(self, format: Format) -> float:
-        """From the steps alone."""
+        """The provider's tokens for each of dreamd's in text, judged only by the growth between reports."""
         return self.text.scale(_ASSUMED_SCALES.get(format, 1.0))
 
     def rates(self, format: Format, assumed_fixed: int = ASSUMED_FIXED_TOKENS) -> Rates:

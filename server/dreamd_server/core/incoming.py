@@ -87,7 +87,7 @@ def size_without_media(reading: Reading, count: Count) -> int:
 
 
 def media_of(reading: Reading, tokens_of: Callable[[Payload], int]) -> tuple[Medium, ...]:
-    """In the order of `all_media`."""
+    """The message's media, in the order of `Reading.all_media`."""
     outputs = [at for at, result in enumerate(reading.results) for _ in result.media] + [NO_OUTPUT] * len(reading.media)
     is_sent = reading.role is not Role.ASSISTANT  # of a reply's images, the provider keeps those that have no data
     return tuple(

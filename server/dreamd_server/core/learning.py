@@ -20,7 +20,7 @@ _LEAST_BYTES_TO_BLAME = 300_000  # the strictest gateways take a megabyte
 def from_usage(
     session: Session, usage: ReportedUsage, cursor: Cursor | None, with_reply: Sequence[Incoming] = ()
 ) -> None:
-    """Of that context, or else of the one at the previous append.
+    """Calibrates the gauge by the usage of the cursor's context, or else of the context at the previous append.
 
     If the usage came with a reply among these messages, it covers those ahead of the reply too.
     """
@@ -37,7 +37,10 @@ def from_usage(
 
 
 def from_refusal(session: Session, refusal: TooLarge, cursor: Cursor | None) -> None:
-    """Of that context. The context may then not fit at all, or be the same."""
+    """Lowers the limits after the provider refused the cursor's context.
+
+    The new context may not fit at all, or may be the same as before.
+    """
     state, refused = session.state, cursor.digest if cursor else session.context.digest
     if refusal.excess is not Excess.TOKENS and session.context.digest == refused:
         state.limits = _with_fewer_media(session, refusal)

@@ -41,7 +41,10 @@ class LogState(Struct):
 
 
 class Log:
-    """The entries that it gives may lack their JSON: that of replaced pins, and of media that no context shows."""
+    """A session's messages. Reading one that is not at hand loads it from the archive, which may query the store.
+
+    An entry may lack its JSON, if it is a replaced pin or has media that no context shows. `whole` loads that.
+    """
 
     def __init__(
         self, state: LogState, dialect: Dialect, archive: Archive, at_hand: Iterable[Entry] = (), notes: Notes = ()
@@ -66,14 +69,14 @@ class Log:
         return [self.at_hand[sequence] for sequence in wanted]
 
     def whole(self, entry: Entry) -> Entry:
-        """With its JSON, which then stays at hand."""
+        """The entry with its JSON, which then stays at hand."""
         if not (entry.json or (entry := self[entry.sequence]).json):
             ((stored,),) = self.archive.pages(entry.sequence, entry.sequence)
             self._hold([entry := structs.replace(entry, json=stored.json, outline="")])
         return entry
 
     def tail(self, first: int, pins_through: int, last: int = 0) -> list[Entry]:
-        """From that message to `last` or the end, less the pins that lead or were replaced, which go in runs."""
+        """The entries from `first` to `last` or the end, without the pins that lead the context or were replaced."""
         found, sequence = [], last or self.state.last_sequence
         pins = [pin for pin in self.state.pins.values() if pin > pins_through and first <= pin <= sequence]
         while sequence >= first:
@@ -101,7 +104,7 @@ class Log:
         return [self[pin] for pin in sorted(found)]
 
     def newest_round(self) -> list[Entry]:
-        """Pins aside."""
+        """The entries of the newest round, without pins."""
         return self.unpinned(self.end.round or 1, self.last_sequence)
 
     def keep_at_hand(self, first: int, others: Iterable[int], with_media: Container[int] = ()) -> None:
@@ -138,7 +141,7 @@ class Log:
         return self._round.open_calls
 
     def tokens_from(self, sequence: int) -> int:
-        """From that message to the end, pins aside."""
+        """The tokens from that message to the end, not counting pins."""
         return self.end.unpinned_tokens - self.place(sequence - 1).unpinned_tokens
 
     def kept_start(self, keep_tasks: int) -> int:
@@ -319,7 +322,7 @@ class Log:
         return structs.replace(entry, facts=structs.replace(entry.facts, outputs=outputs))
 
     def newest_first(self, most: int) -> Iterator[Entry]:
-        """Keeps none of what it has to load."""
+        """The last `most` entries, backwards. Those that it has to load are not kept at hand."""
         loaded: dict[int, Entry] = {}
         for sequence in range(self.last_sequence, max(self.last_sequence - most, 0), -1):
             if sequence not in self.at_hand and sequence not in loaded:
@@ -377,7 +380,7 @@ def is_prompt_pin(name: str) -> bool:
 
 
 def as_text_output(facts: Facts) -> Facts:
-    """For a user message that is really a tool's output."""
+    """The facts of a user message, recast as those of the tool output that it really is."""
     output = Output("", facts.tokens - MESSAGE_TOKENS)
     media = tuple(structs.replace(medium, output=0) for medium in facts.media)
     return structs.replace(facts, role=Role.TOOL, has_text=False, outputs=(output,), media=media, is_text_output=True)

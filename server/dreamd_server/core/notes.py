@@ -63,7 +63,7 @@ def check_room(notes: Notes, policy: Policy, count: Count) -> None:
 
 
 def checked(notes: Notes, count: Count) -> Notes:
-    """Those of an import, whose tokens another tokenizer may have counted."""
+    """Checks imported notes. The size limit is generous, since another tokenizer may have counted them."""
     is_rising = all(before.number < note.number for before, note in pairwise(notes))
     is_in_range = all(0 <= figure < 2**31 for note in notes for figure in (note.number, note.last_sequence))
     most = 2 * limits.NOTES_TOKENS + _REMOVED_KEPT * limits.TEXT_ARGUMENT_BYTES
@@ -73,7 +73,7 @@ def checked(notes: Notes, count: Count) -> Notes:
 
 
 def shown(notes: Sequence[Note], policy: Policy, count: Count) -> str:
-    """They outgrow their room only if the policy has changed since."""
+    """The notes as a context shows them. They need clipping only if the policy has changed since they were added."""
     text = _section(notes)
     return text if count(text) <= _room(policy) else clip_middle(text, _room(policy), _CLIPPED, count)
 

@@ -12,7 +12,7 @@ _FLAT_MEDIA_TOKENS = 1_600  # what schema 1 counted for any medium
 
 
 def outlined(entry: Entry, dialect: Dialect) -> Entry:
-    """With an outline in place of its JSON, if that saves much."""
+    """The entry with an outline in place of its JSON, if that saves much."""
     if not entry.json or entry.pin or sum(medium.size for medium in entry.facts.media) < _WORTH_DROPPING_BYTES:
         return entry
     message = parse(entry.json)

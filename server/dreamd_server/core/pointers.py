@@ -98,7 +98,7 @@ def _call_of(output: Output, calls: dict[str, Call]) -> Call | None:
 
 
 def _asked(call: Call) -> tuple[object, str]:
-    """Its arguments, whatever their order and spacing, and the path among them."""
+    """The call's arguments, parsed so that order and spacing do not matter, and the path among them."""
     with suppress(InvalidInput):
         arguments = parse(call.arguments)
         paths = (value for key, value in arguments.items() if isinstance(value, str) and _PATH_KEY.search(key))

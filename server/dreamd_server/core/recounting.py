@@ -39,21 +39,23 @@ class Recount:
         self._changed: dict[int, Entry] = {}
 
     def before(self, sequence: int) -> "Recount":
-        """For a path that parts from this one at that message."""
+        """A copy with only the changes ahead of that message, for a path that forks there."""
         other, count = Recount(), bisect_right(self._sequences, sequence - 1)
         other._sequences, other._totals = self._sequences[:count], self._totals[: count + 1]
         other._changed = self._changed.copy()
         return other
 
     def add(self, old: Entry, facts: Facts) -> None:
-        """In the order of the log."""
+        """Notes a message's new facts. Call it in the order of the log."""
         total, grown = self._totals[-1], facts.tokens - old.facts.tokens
         if old.pin:
-            total = replace(total, history=total.history + grown, firm=total.firm + grown * old.keeps_its_place)
+            firm = grown if old.keeps_its_place else 0
+            total = replace(total, history=total.history + grown, firm=total.firm + firm)
         else:
             firm = firm_tokens(facts) - firm_tokens(old.facts)
             media = sum(medium.tokens for medium in facts.media) - sum(medium.tokens for medium in old.facts.media)
-            media *= old.facts.knows_media
+            if not old.facts.knows_media:
+                media = 0
             total = _Growth(total.history + grown, total.unpinned + grown, total.firm + firm, total.media + media)
         self._sequences.append(old.sequence)
         self._totals.append(total)

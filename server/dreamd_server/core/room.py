@@ -52,7 +52,7 @@ class Model(Struct, frozen=True):
     limits: Limits
 
     def within(self, policy: Policy) -> "Model":
-        """With the policy's limits, where the provider has shown no smaller ones."""
+        """The model with the policy's limits, where the provider has shown no smaller ones."""
         known = self.limits
         limits = Limits(
             min(policy_window(policy, self.format), known.window or UNLIMITED),
@@ -80,12 +80,12 @@ class Model(Struct, frozen=True):
         return round(rates.fixed + rates.of(size))
 
     def told(self, size: Size, reported: int) -> "Model":
-        """After the provider has taken a request, and counted so many."""
+        """The model after its provider has accepted a request of that size, and counted `reported` tokens."""
         limits = replace(self.limits, window=0) if reported > self.limits.window else self.limits
         return Model(self.format, self.gauge.told_unless_doubtful(size, reported, self.format), limits)
 
     def refused(self, refusal: TooLarge, size: Size) -> "Model":
-        """Leaves clearly less room than that context took, unless the messages cannot have been the cause.
+        """The model after a refusal, with clearly less room than that context took, unless it was too small to blame.
 
         A window that the provider names is kept as it is. One that must be guessed is a quarter less.
         """

@@ -151,7 +151,10 @@ def is_quoted(entry: Entry, view: View) -> bool:
 
 
 def with_media_stubs(message: Json, entry: Entry, view: View, log: Log, count: Count) -> tuple[Json, int]:
-    """Also returns the tokens that this saves. Outputs that are rewritten lose their media anyway."""
+    """The message with stubs for the media that the view hides, and the tokens that this saves.
+
+    Outputs that are rewritten lose their media anyway.
+    """
     facts = entry.facts
     gone = [
         number
@@ -194,7 +197,7 @@ def _rewritten(text: str, index: int, entry: Entry, view: View, log: Log, count:
             text += "\n" + media.STUB.format(log.where(entry.sequence))
     if original and limit > STUB_TOKENS:
         result = result_of(log[original.sequence], original.position, log.dialect)
-        text = _ORIGINAL.format(text, original.sequence, result.text) + _WITHOUT_MEDIA * bool(result.media)
+        text = _ORIGINAL.format(text, original.sequence, result.text) + (_WITHOUT_MEDIA if result.media else "")
     whole = f"{(original or output).tokens} tokens in {log.where((original or entry).sequence)}"
     if tokens > limit > STUB_TOKENS:
         text = clip_middle(text, int(limit), f"[Clipped here; all {whole}.]", count)

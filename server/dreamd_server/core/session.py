@@ -82,7 +82,7 @@ class Session:
         self._note_served()
 
     def fit_again(self) -> None:
-        """For a context that is handed out after the model's limits have changed."""
+        """Lays out the context anew, after the model's limits have changed."""
         self._lay_out()
         self._note_served()
 
@@ -93,12 +93,13 @@ class Session:
             self._rebuild()
 
     def use(self, view: View) -> None:
-        """Likewise, with another view. It stays as it was if only that would overflow."""
+        """Switches to another view, unless the context fits now and would overflow with that one."""
         self.state.view = view
         self._lay_out_if_it_fits()
         self._note_served()
 
     def give_handles(self, names_recall: bool) -> None:
+        """Makes each pointer into the log carry a recall handle, for an agent that knows no session id."""
         marks = self.state.log
         if not marks.gives_handles or marks.names_recall != names_recall:
             marks.gives_handles, marks.names_recall = True, names_recall
@@ -124,7 +125,7 @@ class Session:
         self._lay_out_if_it_fits()
 
     def take_up(self, number: int) -> None:
-        """The newest cuts up to that one turn out to be stored already, and may have been committed."""
+        """Takes over the checkpoints up to that number, which another branch has stored and may have committed."""
         state, archive = self.state, self.log.archive
         was_just_appended, was_committed = state.appended_digest == self.context.digest, state.committed
         state.count_built(archive, number)
@@ -243,9 +244,9 @@ class Session:
             state.view = views.with_pins_leading(state.view, log)
 
     def _shortens_the_kept_tasks(self) -> bool:
-        """In the proxy, to undo an adoption would never pay."""
+        """Whether the view shortens the kept tasks, so that it is worth rebuilding now that a task has ended."""
         view, log = self.state.view, self.log
-        if self.state.conversation and not view.left_out:
+        if self.state.conversation and not view.left_out:  # in the proxy, undoing an adoption would never pay
             view = replace(view, checkpoint=Segment(), start=1)
         kept_start = log.kept_start(self.state.policy.keep_tasks)
         # Tasks that cannot all be whole would only be shortened anew after each one, and the provider's cache lost.
@@ -268,7 +269,10 @@ class Session:
         self._find_way_back()
 
     def _find_way_back(self) -> None:
-        """A rewind may have to rebuild the view, so a context that fitted at some point may not fit there again."""
+        """If the context overflows, finds the latest message to which a rewind would make it fit.
+
+        A rewind may have to rebuild the view, so a context that once fitted at some point may not fit there again.
+        """
         state, log = self.state, self.log
         if not self.context.fits:
             latest = min(state.fits_through, log.last_sequence)
@@ -279,7 +283,10 @@ class Session:
         return Context(self.log, within_reach(self.state.view, self.log, room), policy, room, self._count)
 
     def _lay_out_if_it_fits(self) -> None:
-        """A memory can be larger than the little that it replaces, and no append is there to report the overflow."""
+        """Lays out the new view, but goes back to the old one if only the old one fits.
+
+        A memory can be larger than the little that it replaces, and no append is there to report the overflow.
+        """
         before = self.context
         self._lay_out()
         if before.fits and not self.context.fits:

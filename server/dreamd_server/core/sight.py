@@ -21,7 +21,7 @@ class Sight(IntEnum):
 
 
 def sights(context: Context, sequences: list[int]) -> dict[int, Sight]:
-    """For messages of the context's own log."""
+    """What the context has of each of these messages, which must be from its own log."""
     log, view = context.log, context.view
     # A merged message has the number of only one of its parts, so `history` has the last word.
     kinds = {served.sequence: served.kind for served in (*context.system, *context.messages, *context.history)}

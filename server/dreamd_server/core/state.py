@@ -42,7 +42,7 @@ class Conversation(Struct):
 
 
 class State(Struct):
-    """Its size is bounded."""
+    """It is saved with every write, so nothing in it may grow with the log."""
 
     format: Format
     policy: Policy
@@ -51,7 +51,7 @@ class State(Struct):
     is_live: bool = True  # not just imported; such sessions are compacted first
     log: LogState = field(default_factory=LogState)
     last_cut: Segment = Segment()
-    committed: int = 0  # how many checkpoints
+    committed: int = 0  # how many checkpoints are committed
     committed_through: int = 0  # the last message of any checkpoint that has been committed
     view: View = View()
     adopt_through: int = 0  # checkpoints up to this message are adopted at commit
@@ -92,11 +92,11 @@ class State(Struct):
 
     @property
     def shown_model(self) -> Model:
-        """With only the limits that the provider has shown."""
+        """The model, with only the limits that the provider has shown."""
         return Model(self.format, self.gauge, self.limits)
 
     def model(self, policy: Policy) -> Model:
-        """The proxy's user chose no limits, so only the provider's own hold there."""
+        """The model within the policy's limits. A proxied conversation's user chose none, so the provider's hold."""
         return self.shown_model if self.conversation else self.shown_model.within(policy)
 
     def room(self, policy: Policy) -> Room:

@@ -13,7 +13,7 @@ MOST_ROUNDS = 64
 
 
 def kept_rounds(view: View, log: Log, policy: Policy, count: Count) -> list[list[Entry]]:
-    """Those from before the tail, in the log's order. The newest have the room first."""
+    """The rounds ahead of the tail that loaded a tool, in the log's order. If room is short, the newest stay."""
     rounds: list[list[Entry]] = []
     room, start = policy.tool_loads_limit, view.start
     for _ in range(MOST_ROUNDS if view.keeps_tool_loads else 0):
@@ -30,7 +30,7 @@ def kept_rounds(view: View, log: Log, policy: Policy, count: Count) -> list[list
 
 
 def layout_of(entries: list[Entry], view: View, log: Log, count: Count) -> RoundLayout:
-    """For such a round: its other outputs are stubs, and the provider's work that never finished is gone."""
+    """Lays out a round that loaded a tool, with its other outputs stubbed and unfinished provider work dropped."""
     unfinished = {span for entry in entries for span in entry.facts.opens_spans}
     unfinished.difference_update(span for entry in entries for span in entry.facts.closes_spans)
     stubbing = replace(view, stubbed_through=entries[-1].sequence)

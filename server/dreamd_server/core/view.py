@@ -87,12 +87,12 @@ _decode_packed = msgpack.Decoder(tuple[int, View]).decode
 
 
 def packed(view: View, policy: Policy) -> bytes:
-    """To be stored, so that the same context can be served again."""
+    """The view as it is stored, so that the same context can be served again."""
     return msgpack.encode((crc32(msgpack.encode(policy)), view))
 
 
 def unpacked(data: bytes, log: Log, policy: Policy, remembered: int) -> View | None:
-    """None unless it was made under this policy, from messages and a checkpoint that the log has."""
+    """The stored view, or None unless it was made under this policy, from messages and a checkpoint of this log."""
     try:
         policy_digest, view = _decode_packed(data)
     except DecodeError:
@@ -101,7 +101,10 @@ def unpacked(data: bytes, log: Log, policy: Policy, remembered: int) -> View | N
 
 
 def matched(view: View, log: Log, remembered: int) -> View | None:
-    """With the log's own checkpoint, whose tokens an import has counted anew. None if the view is not of this log."""
+    """The view with the log's own copy of its checkpoint, or None if the view is not of this log.
+
+    The copies differ after an import, which counts tokens anew.
+    """
     wanted = view.checkpoint
     if not 0 <= wanted.number <= remembered:
         return None
@@ -123,7 +126,7 @@ def bridged(view: View, log: Log) -> tuple[int, ...]:
 
 
 def full_tokens(output: Output) -> int:
-    """With the earlier output that it points at, if any."""
+    """The tokens of an output, with those of the earlier output that it points at, if any."""
     return output.tokens + (_LABEL_TOKENS + output.original.tokens if output.original else 0)
 
 

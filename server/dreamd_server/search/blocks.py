@@ -95,7 +95,7 @@ class Addition(Struct, frozen=True):
 
 
 def built(additions: Sequence[Addition]) -> list[list[tuple[int, int, bytes]]]:
-    """For each, the blocks that are new or have grown, with their first and last sequences."""
+    """For each addition, the blocks that are new or have grown, with their first and last sequences."""
     return [_built(addition) for addition in additions]
 
 

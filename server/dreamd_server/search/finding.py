@@ -47,7 +47,7 @@ class Hit(Struct, frozen=True):
 
 
 def search(record: Record, archive: StoredArchive, query: str, limit: int, set_aside: bool = False) -> list[Hit]:
-    """Of one session."""
+    """Searches one session."""
     one = Search(archive.database, query)
     one.cover_home(archive, set_aside)
     return one.best(limit)
@@ -183,7 +183,7 @@ class Search:
 
 
 def _without_calls(reading: Reading, ids: set[str]) -> str:
-    """Its text, less those calls and their results."""
+    """The message's text, less those calls and their results."""
     calls = [call for call in reading.calls if call.id not in ids]
     results = [result for result in reading.results if result.call_id not in ids]
     return terms.readable(replace(reading, calls=calls, results=results).full_text)

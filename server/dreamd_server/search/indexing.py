@@ -82,7 +82,7 @@ class Indexer:
         return again + sessions[len(batch) :]
 
     def _additions(self, session: Queued, room: int) -> Iterator[tuple[int, Addition]]:
-        """For each run in turn, all that it lacks, or enough to fill the room."""
+        """The messages that each run's index lacks, until they fill `room` characters."""
         record = session.record
         for last_block, span in index.gaps(self._database, record):
             messages = []

@@ -22,7 +22,7 @@ class Exactness(IntEnum):
 
 
 class Phrase:
-    """Any white space in it stands for any other."""
+    """A query to be found as a whole. Any white space in it matches any other."""
 
     def __init__(self, query: str) -> None:
         self._typed, self._words = query, terms.folded(query).split()
@@ -37,7 +37,7 @@ class Phrase:
         return self._find(text, terms.folded(text))[0]
 
     def match(self, text: str, rarities: Mapping[str, float]) -> tuple[Exactness, str]:
-        """With the snippet."""
+        """How exactly the text has the phrase, and a snippet to show."""
         exactness, at = self._find(text, plain := terms.folded(text))
         if exactness:
             return exactness, _snippet(text, at, len(self._typed))

@@ -126,7 +126,7 @@ def answer_by_handle(database: Database, tenant: str, handle: str, arguments: st
 
 
 def _prefix(archive: StoredArchive, holder: Holder) -> tuple[Record, StoredArchive]:
-    """As a session whose log ends there."""
+    """The holder's session, as if its log ended at the holder's message."""
     state, along = archive.record.state, archive.along(Path(holder.run))
     along.record.state = replace(state, log=replace(state.log, last_sequence=holder.sequence))
     return along.record, along

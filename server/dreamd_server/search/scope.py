@@ -41,7 +41,7 @@ class Scope:
         return self.strands[-(position >> _SEQUENCE_BITS)]
 
     def span(self, position: Position) -> Span | None:
-        """Of that one message. None if it is not covered."""
+        """Where the message at that position is stored. None if the search does not cover it."""
         number, sequence = divmod(position, 1 << _SEQUENCE_BITS)
         spans = self.strands[-number].spans if -number < len(self.strands) else []
         return next((Span(run, sequence, sequence) for run, first, last in spans if first <= sequence <= last), None)

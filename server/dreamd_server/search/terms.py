@@ -133,7 +133,7 @@ def counted(text: str) -> dict[str, int]:
 
 
 def weights(query: str) -> dict[str, float]:
-    """Its terms. Those of a compound word share one word's weight, or it would outvote the rest of a question."""
+    """The query's terms. Those of a compound word share one word's weight, or it would outvote the other words."""
     found = dict.fromkeys(_pairs(query), 1.0)
     for word in _word_counts(query):
         of_word = _word_terms(word) if len(word) <= _LONGEST_WORD else ()

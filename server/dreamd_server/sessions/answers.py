@@ -12,13 +12,13 @@ from dreamd_server.sessions.requests import Answer, Difference, Write
 
 
 def answer(held: Held, write: Write, ledger: Ledger | None = None) -> Answer:
-    """With a ledger, the context that it hands out is recorded as a call."""
+    """Describes the session as it now stands. With a ledger, the context that is handed out is recorded as a call."""
     state, context = held.record.state, held.session.within(write.max_tokens)
     answer = Answer(last_sequence=state.log.last_sequence, usage=state.usage)
     answer.policy_differs = any(getattr(state.policy, name) != value for name, value in write.policy.items())
     if write.spec or write.spec_digest:
         answer.spec_digest = specs.digest(held.record)
-    if write.proxied and ledger:  # the provider is the judge of what does not fit
+    if write.proxied and ledger:  # no overflow here: the proxy sends the context, and lets the provider refuse it
         opened = ledger.record(context, write.at, write.proxied.listed_window)
         answer.sendable = calls.sendable(held.session, held.record.id, opened)
     elif not context.fits:

@@ -12,14 +12,15 @@ from dreamd_server.sessions.syncing import Plan
 
 
 def apply(write: Write, plan: Plan, reader: Reader, held: Held, ledger: Ledger) -> int:
-    """Returns the last message that was in the log before, and still is."""
+    """Changes the locked session, without saving it. Returns the sequence through which the old log was kept."""
     record, session, state = held.record, held.session, held.record.state
     end, prompt = session.log.last_sequence, reader.prompt(state.format)
-    if write.messages and end == int(state.spec_prompt == 1):  # the caller's first messages choose the form
+    spec_prompts = 1 if state.spec_prompt == 1 else 0
+    if write.messages and end == spec_prompts:  # the caller's first messages decide between typed and JSON replies
         state.is_typed = write.is_typed
 
-    # How the previous call went. The proxy sees that for itself, as the reply passes.
-    # A sync that adds nothing is a retry, and its usage is old.
+    # Learn from the previous model call, and bill it. The proxy does that itself, as the provider's reply passes.
+    # A sync that adds nothing is a retry, whose usage has been counted already.
     if not write.proxied and (plan.new or write.keys is None):
         if usage := write.usage or reader.usage(write.length - len(plan.new) if write.keys else 0):
             learning.from_usage(session, usage, write.cursor, () if write.usage else plan.new)

@@ -29,7 +29,7 @@ _CHECKPOINTS_PER_EVENT = 100
 
 
 def browse(database: Database, tenant: str, session_id: str, action: Callable[[Record, StoredArchive], T]) -> T:
-    """Runs the action again if a delete or a change of branch got in its way."""
+    """Runs a reading action on a session without its lock, and again if a delete or a change of branch interferes."""
     check_name("session_id", session_id)
     for _ in range(_ATTEMPTS):
         record = records.find(database, tenant, session_id)
@@ -79,7 +79,7 @@ def pause_seconds(watchers: int) -> float:
 
 
 def _ever_committed(state: State, archive: StoredArchive) -> int:
-    """How many checkpoints, with those that are being built again."""
+    """How many checkpoints have been committed, including any that are now being built again."""
     newest = archive.newest_segment(range(1, state.last_cut.number + 1), state.committed_through + 1)
     return newest.number if newest else 0
 

@@ -48,7 +48,7 @@ def unpin(sessions: Sessions, session_id: str, name: str) -> bool:
 
 
 def _log_removal(sessions: Sessions, held: Held, name: str) -> None:
-    """As a message, so that a rewind brings the pin back and an export keeps both."""
+    """Appends the pin's removal as a message, so that a rewind brings the pin back and an export keeps both."""
     session, log = held.session, held.session.log
     if log[log.last_sequence].key:
         raise WrongState(f"pin {name!r} comes from the caller's own list; leave it out of the next one")

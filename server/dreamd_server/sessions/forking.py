@@ -25,7 +25,7 @@ def fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int | 
     """The fork gets the labels too, so that whatever is done to a label's sessions reaches it."""
     check_name("new_session_id", new_id)
     check_name("request_id", request_id, may_be_empty=True)
-    # Even without a caller's id, a second attempt must know the first one's work.
+    # Even without a caller's id, a second attempt must recognise the first one's work.
     request = Request(request_id or secrets.token_hex(16), branches.digest("fork", session_id, last_sequence), 0)
     return _fork(sessions, session_id, new_id, last_sequence, request)
 

@@ -22,11 +22,11 @@ from dreamd_server.store import packing
 from dreamd_server.store.calls import Billed, Scene
 from dreamd_server.store.database import Statement
 
-_LEAST_LACKING = 1_000  # tokens; less says nothing of what kind they are
+_LEAST_LACKING = 1_000  # tokens that a context lacks of its history; fewer are too few to take a rate from
 
 
 class Ledger:
-    """For one write. Save `statements` with it, and then `count` it."""
+    """The calls and bills of one write. Save its `statements` with the write, and then call `count`."""
 
     def __init__(self, held: Held) -> None:
         self._held, self._state = held, held.record.state
@@ -36,12 +36,15 @@ class Ledger:
         self._final: list[Bill] = []
 
     def settle(self, cursor: Cursor | None, usage: ReportedUsage | None, has_reply: bool, at: float) -> None:
-        """Before the write changes anything. Usage may come later than the reply, but not later than the next reply."""
+        """Bills the previous call, if this write brings its reply or its usage. Call it before the session changes.
+
+        Usage may come later than the reply, but not later than the next reply.
+        """
         account, context = self._state.account, self._held.session.context
         is_of_the_answered = account.answered and cursor and cursor.digest == account.answered.call.digest
         is_of_this_context = cursor and cursor.digest == context.digest and context.log.last_sequence
         if (usage or has_reply) and is_of_this_context and not is_of_the_answered:
-            self.record(context, at)  # it is new if the model was called with what a read gave
+            self.record(context, at)  # not yet recorded if the caller took its context from GetContext
             self._placed = list(self._rows_of_new_calls())  # before the write can take the log elsewhere
         latest = account.latest
         is_of_the_latest = latest and latest.is_models_turn and (not cursor or cursor.digest == latest.call.digest)
@@ -57,7 +60,7 @@ class Ledger:
     def bill(
         self, opened: OpenCall, usage: ReportedUsage | None, is_replayed: bool = False, is_final: bool = True
     ) -> None:
-        """The metrics count a call once, so not while its usage is expected."""
+        """Bills a call. It is not final while its usage is still expected, so that the metrics count it only once."""
         account, call = self._state.account, opened.call
         if usage:
             account.model = usage.model or account.model
@@ -68,14 +71,16 @@ class Ledger:
         else:
             figures = bill(call, self._state.format, account, usage)
         self._billed.append((call, Billed(figures, account.model, account.is_long_lived)))
-        self._final += [figures] * is_final
+        if is_final:
+            self._final.append(figures)
 
     def moved(self) -> None:
+        """Call it after a rewind or a change of branch: the latest call will never be answered."""
         account = self._state.account
         account.latest, account.cached = None, account.cached and account.cached.moved_to(self._held.session.context)
 
     def record(self, context: Context, at: float, listed_window: int = 0) -> OpenCall:
-        """A context that is handed out again, with nothing in between, is the same call."""
+        """Records a context as a call. One that is handed out again, with nothing in between, is the same call."""
         account, log = self._state.account, context.log
         cursor = context.cursor(0)
         if account.latest and account.latest.cursor == cursor and not self._state.conversation:
@@ -112,7 +117,7 @@ class Ledger:
         return account.latest
 
     def statements(self) -> Iterator[Statement]:
-        """To be read once the new messages have their run, which a call's scene names."""
+        """Read these only once the new messages have been given a run, because a call's scene names that run."""
         key = self._held.record.key
         yield from self._placed
         yield from self._rows_of_new_calls()

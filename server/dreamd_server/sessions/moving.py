@@ -40,9 +40,10 @@ def on_branch(branch: Branch, last_sequence: int) -> Destination:
 
 
 def for_rewind(held: Held, number: int, last_sequence: int) -> Destination:
-    """On the log if `number` is 0. On a branch, a `last_sequence` of 0 stands for its end.
+    """Where a rewind leads: to that message of branch `number`, or of the log if `number` is 0.
 
-    A branch that holds only a replaced system prompt has no end of its own, so the log keeps its messages.
+    On a branch, a `last_sequence` of 0 stands for its end. A branch that holds only a replaced system prompt has no end
+    of its own, so the log keeps its messages.
     """
     branch = branches.by_number(held.archive, number) if number else None
     if branch and branch.is_prompt and not last_sequence and branch.last <= shared_with_log(held, branch.path):
@@ -73,7 +74,10 @@ def shared_with_log(held: Held, path: Path) -> int:
 def move(
     held: Held, to: Destination, new_prompt: Sequence[tuple[int, Incoming]] = (), phase: Phase | None = None
 ) -> int:
-    """`new_prompt` has system messages to put at those sequences. Returns the last message that stays in the log."""
+    """Takes the log to that destination. Returns the sequence through which the old log is kept.
+
+    `new_prompt` has system messages to put in place of those at the given sequences.
+    """
     record, session, tree = held.record, held.session, held.tree
     shared, branch_end = shared_with_log(held, to.path), to.standing.log.last_sequence
     if min(shared, to.last_sequence) < session.log.last_sequence:
@@ -93,7 +97,7 @@ def move(
 
 
 def trial(held: Held, to: Destination, count: Count) -> Session:
-    """The session as it would be there. Nothing of it is saved."""
+    """A throwaway copy of the session, moved to that destination. Nothing of it is saved."""
     archive = held.archive.along(held.record.path)
     archive.record.state = deepcopy(held.record.state)
     session = Session(archive.record.state, archive, count, held.session.log.at_hand.values())
@@ -125,7 +129,7 @@ def retrace(held: Held, batch: Batch) -> Batch:
 
 
 def _stored_after(held: Held, run: int, sequence: int, run_end: int) -> Iterator[Entry]:
-    """In pages that start small, since most appends after a rewind differ at once."""
+    """The run's messages after that one. Pages start small, since most appends after a rewind differ at once."""
     size = 1
     while sequence < run_end:
         yield from (entry for _, entry in held.archive.scan([Span(run, sequence + 1, min(sequence + size, run_end))]))

@@ -20,7 +20,10 @@ from dreamd_server.store.records import Record
 def context_at(
     record: Record, archive: StoredArchive, number: int, count: Count
 ) -> tuple[StoredCall, Difference, bool]:
-    """Also says whether it is exactly what was served, which it is unless its memory has been built again since."""
+    """A past call, its context, and whether that is exactly what was served.
+
+    It is, unless the memory has been built again since.
+    """
     stored, log, view = sources_of(record, archive, number)
     call, policy = stored.call, stored.scene.whole_policy
     system: list[Served] = []
@@ -68,7 +71,7 @@ def _log_at(stored: StoredCall, record: Record, archive: StoredArchive) -> Log |
 
 
 def _view_on(log: Log, view: View) -> View | None:
-    """After an import, a call has the checkpoints that its branch has now."""
+    """The view with today's version of its checkpoint, which an import may have changed. None if that is gone."""
     number = view.checkpoint.number
     is_built = not number or log.archive.newest_built(range(number, number + 1))
     return matched(view, log, number) if is_built else None

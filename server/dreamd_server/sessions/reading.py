@@ -71,18 +71,21 @@ class Reader:
         return self._messages[format, position]
 
     def usage(self, first_new: int) -> ReportedUsage | None:
-        """That of the first whole response from that position on."""
+        """The usage in the first whole provider response from that position on."""
         messages = self._write.messages[max(first_new - self._write.first_body, 0) :]
         responses = (message.json for message in messages if message.is_response and '"usage"' in message.json)
         return next(filter(None, (usage_in(parse(response)) for response in responses)), None)
 
     def prompt_of(self, format: Format, text: str) -> Incoming:
-        """For a first message less its memory. Under the caller's key, a later list's memory would go unseen."""
+        """A system prompt from the text that is left of a first message once dreamd's memory is taken out.
+
+        It gets a key of its own: under the caller's key, a later list would match it and its memory would go unnoticed.
+        """
         json = dump(DIALECTS[format].text_message(Role.SYSTEM, text))
         return read_message(format, "message 1", Posted(json, key=sha256(json.encode()).hexdigest()), self._count)
 
     def is_prompt(self, format: Format, position: int) -> bool:
-        """Whether it can be part of the system prompt that opens a list. It is not counted for that."""
+        """Whether that message can be part of the system prompt that opens a list. Its tokens are not counted."""
         text = self.texts(format, position)[0]
         with _naming(f"message {position + 1}", format):
             reading = read(format, text)

@@ -22,6 +22,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 class Posted(Struct, frozen=True, gc=False):
+    """A message as the caller sent it, not yet parsed or checked."""
+
     json: str
     pin: str = ""
     key: str = ""
@@ -30,7 +32,7 @@ class Posted(Struct, frozen=True, gc=False):
 
 
 class Spec(Struct, frozen=True, kw_only=True):
-    """What a session should be, beside its format."""
+    """The policy, labels and system prompt that a caller wants its session to have."""
 
     policy: dict[str, int] = {}
     labels: dict[str, str] = {}
@@ -38,32 +40,32 @@ class Spec(Struct, frozen=True, kw_only=True):
 
 
 class Write(Struct, kw_only=True):
-    """An append, or with `keys` a sync."""
+    """An append, a sync (which has `keys`), or a request for the context (which has no messages)."""
 
     session_id: str
     messages: list[Posted]
-    keys: list[str] | None = None  # of the caller's whole list, whose last ones `messages` are
+    keys: list[str] | None = None  # one for each message of the caller's whole list; `messages` is the end of that list
     format: Format | None = None
     is_typed: bool = False
     task_state: TaskState = TaskState.UNSPECIFIED
     spec: Spec | None = None
     spec_digest: str = ""
-    policy: dict[str, int] = {}  # of a caller without a spec; only a new session takes it
-    labels: dict[str, str] = {}  # likewise; any session takes them
+    policy: dict[str, int] = {}  # from a caller without a spec; only a new session takes it
+    labels: dict[str, str] = {}  # from a caller without a spec; an existing session takes them too
     request_id: str = ""
     expected_sequence: int | None = None
     cursor: Cursor | None = None
     return_context: bool = False
     max_tokens: int = 0  # a smaller budget for the context that is returned
     usage: ReportedUsage | None = None  # for the context that `cursor` names
-    refusal: TooLarge | None = None  # of that context
+    refusal: TooLarge | None = None  # the provider's, of the context that `cursor` names
     proxied: ProxiedCall | None = None
     at: float = field(default_factory=lambda: time.time())
-    is_a_call: bool = True  # if not, the context is only looked at
+    is_a_call: bool = True  # whether the returned context is recorded as a model call
 
     @property
     def length(self) -> int:
-        """Of the caller's list."""
+        """How many messages the caller's list has. A sync may send only the last of them."""
         return len(self.messages if self.keys is None else self.keys)
 
     @property
@@ -98,7 +100,7 @@ class Difference(Struct):
 
 
 class Answer(Struct, kw_only=True):
-    """To a write, or to a request for the context."""
+    """The outcome of a `Write`."""
 
     last_sequence: int = 0
     usage: Usage = Usage()

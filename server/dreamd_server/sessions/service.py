@@ -35,13 +35,13 @@ from dreamd_server.tokens import Tokenizer
 
 
 class Sessions:
-    """Those of one tenant. `of` gives another's."""
+    """The operations on one tenant's sessions. `of` gives those of another tenant."""
 
     def __init__(self, cache: SessionCache, tokenizer: Tokenizer, default_policy: Policy) -> None:
         self.database = cache.database
         self.tokenizer = tokenizer
         self.default_policy = default_policy
-        self.outdated_in_use: set[Name] = set()  # for the upgrade to take first
+        self.outdated_in_use: set[Name] = set()  # `Upgrade` rebuilds these ahead of idle sessions
         self.tenant = DEFAULT_TENANT
         self.late_replies = LateReplies()
         self._cache = cache
@@ -54,14 +54,14 @@ class Sessions:
         return other
 
     def write(self, write: Write) -> Answer:
-        """An append or a sync, in one transaction."""
+        """Carries out an append or a sync, in one transaction."""
         write.check()
         reader = Reader(write, self.tokenizer.count)
-        # Before the lock, so that nobody waits for it.
+        # Parsing and counting happen before the lock is taken, so that no other request waits for them.
         reader.read_ahead(self.glance(write.session_id))
         if write.request_id and not all(message.pin for message in write.messages):
-            # Looking up the id costs 6% of a step, and repeats are rare. Taken for new, a repeat breaks the store's
-            # unique key or is refused sooner, and is then recognised below.
+            # Looking up the request id costs 6% of a step, and repeats are rare, so the first attempt assumes a new id.
+            # A repeat then fails, at the latest on the store's unique key, and the second attempt recognises it.
             with suppress(Conflict, StaleRead, InvalidInput, MovedOn, Exhausted):
                 return self._write(write, reader, expects_new_id=True)
         return self._write_with_retries(write, reader, expects_new_id=False)
@@ -122,7 +122,7 @@ class Sessions:
     _write_with_retries = retried(_write)
 
     def context(self, request: Write) -> Answer:
-        """For a request without messages. Only a spec that asks for something makes it a write."""
+        """Reads a session's context. It writes only if the request changes the spec or hands back a refusal."""
         if request.max_tokens and request.max_tokens < (least := RANGES["max_context_tokens"][0]):
             raise InvalidInput(f"max_tokens is {request.max_tokens}, but must be at least {least}")
         request.is_a_call = False
@@ -137,7 +137,7 @@ class Sessions:
     def rewind(
         self, session_id: str, last_sequence: int, cursor: str = "", request_id: str = "", branch: int = 0
     ) -> int:
-        """Returns where that left the log."""
+        """Takes the log back to a message, or to another branch. Returns the sequence at which the log then ends."""
         check_name("request_id", request_id, may_be_empty=True)
         digest = repeats.rewind_digest(branch, last_sequence)
         with self.existing(session_id) as held:
@@ -167,7 +167,7 @@ class Sessions:
 
     @retried
     def compact(self, session_id: str, instructions: str = "") -> range:
-        """The numbers of the checkpoints that are then pending."""
+        """Cuts a checkpoint from the history before the kept tasks. Returns the numbers of all pending checkpoints."""
         check_size("instructions", instructions, limits.TEXT_ARGUMENT_BYTES)
         with self.existing(session_id) as held:
             state = held.record.state
@@ -177,13 +177,13 @@ class Sessions:
             return range(state.committed + 1, state.last_cut.number + 1)
 
     def delete(self, session_id: str, unchanged_since: float = float("inf")) -> bool:
-        """Its bytes may linger in the database's files until `scrub`."""
+        """Returns whether a session was deleted. Its bytes may linger in the database's files until `scrub`."""
         check_name("session_id", session_id)
         return self._cache.erase((self.tenant, session_id), unchanged_since)
 
     @retried
     def rebuild(self, session_id: str, from_sequence: int) -> None:
-        """Has the memories from that message on built again from the log, without the model.
+        """Queues the memories from that message on to be built again from the log, without the model.
 
         Each stays in use until its replacement commits.
         """
@@ -193,7 +193,7 @@ class Sessions:
 
     @retried
     def upgrade(self, session_id: str, is_in_use: bool) -> None:
-        """Rebuilds the whole session if it is still outdated. An idle one then waits behind the live ones."""
+        """Queues a rebuild if an older dreamd wrote the session's memories. Idle sessions wait behind live ones."""
         with self._cache.locked((self.tenant, session_id)) as held:
             if held and held.record.is_outdated:
                 state = held.record.state
@@ -203,7 +203,10 @@ class Sessions:
 
     @retried
     def commit(self, job: jobs.Job, built: Built) -> None:
-        """Raises LeaseLost or SetAside for a stale job. The store checks its lease again in the same transaction."""
+        """Stores the memory that a job has built, and lets the session adopt it.
+
+        Raises LeaseLost or SetAside for a stale job. The store checks the lease again in the same transaction.
+        """
         with self._cache.locked((job.tenant, job.session_id)) as held:
             if not held or held.record.key != job.session_key:
                 raise jobs.LeaseLost
@@ -214,7 +217,7 @@ class Sessions:
 
     @contextmanager
     def existing(self, session_id: str) -> Iterator[Held]:
-        """`SessionCache.locked`, for a session that must exist."""
+        """Locks and loads a session, or raises NotFound. The rules of `SessionCache.locked` apply."""
         check_name("session_id", session_id)
         with self._cache.locked((self.tenant, session_id)) as held:
             if not held:
@@ -257,7 +260,10 @@ class Sessions:
 
     @retried
     def _shorten(self, request: Write, refusal: TooLarge) -> Answer:
-        """A lesson that would leave the session without any context is not learnt."""
+        """Learns a smaller limit from the provider's refusal, and answers with a context within it.
+
+        If no such context exists, it raises WrongState and the session keeps its old limits.
+        """
         with self.existing(request.session_id) as held:
             learning.from_refusal(held.session, refusal, request.cursor)
             context = held.session.context

@@ -21,12 +21,12 @@ def digest(record: Record) -> str:
 
 
 def stale_digest(record: Record) -> str:
-    """Names the session, but has the caller's next call bring its spec."""
+    """A digest that names the session but matches no revision, so that the caller's next call brings its spec."""
     return f"{_identity(record)}.stale"
 
 
 def digest_in_fork(given_digest: str, fork: Record) -> str:
-    """A fork starts with its source's revision, so the digest is stale in it if it was there."""
+    """Translates a digest for a fork. The revision is kept, so a stale digest stays stale."""
     return f"{_identity(fork)}.{given_digest.partition('.')[2]}"
 
 
@@ -53,7 +53,7 @@ def differs(spec: Spec, prompt: Incoming | None, held: Held) -> bool:
 
 
 def apply(spec: Spec, prompt: Incoming | None, held: Held) -> None:
-    """All but the prompt, which must be the next message that is appended."""
+    """Applies the spec's policy and labels. The caller must then append the prompt, as the very next message."""
     record, session = held.record, held.session
     if record.key and not differs(spec, prompt, held):
         return
@@ -71,5 +71,5 @@ def note_rewind(state: State, kept: int, had_prompt: bool) -> None:
 
 
 def _identity(record: Record) -> str:
-    """From the moment of creation, which an export keeps."""
+    """Derived from the time of creation, which survives an export and import."""
     return sha256(float(record.created_at).hex().encode()).hexdigest()[:16]

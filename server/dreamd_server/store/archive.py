@@ -50,9 +50,10 @@ def row_segment(row: Row) -> Segment:
 
 
 class StoredArchive:
-    """It follows the record's path as that changes. What lies past the log's end is set aside, so callers stop there.
+    """Reads along the record's path, and follows that as it changes.
 
-    Each read stands alone, so it raises StaleRead if a delete has taken a row that must be there.
+    Rows past the log's end are set aside, so callers must stop there. Each read is its own transaction, so it raises
+    StaleRead if a delete has taken a row that must be there.
     """
 
     def __init__(self, database: Database, record: Record, near: "StoredArchive | None" = None) -> None:
@@ -60,11 +61,11 @@ class StoredArchive:
         self.database, self.record = database, record
         self._messages: Chain | None = near._messages if near else None
         self._checkpoints: Chain | None = near._checkpoints if near else None
-        # None unless it is `salvaging`. Then, the part and the number of all that was damaged.
+        # A `salvaging` archive lists here the part and number of each damaged row that it has met.
         self.salvaged: list[tuple[str, int]] | None = near.salvaged if near else None
 
     def salvaging(self) -> "StoredArchive":
-        """One that does not raise Damaged. It gives a marked stand-in for a message, and empty notes and memories."""
+        """A copy that never raises Damaged. It gives a marked stand-in for a message, and empty notes and memories."""
         archive = StoredArchive(self.database, self.record, near=self)
         archive.salvaged = []
         return archive
@@ -119,7 +120,7 @@ class StoredArchive:
         return ((row[0], self._entry(row)) for rows in self._row_pages(spans) for row in rows)
 
     def scan_for_words(self, spans: Sequence[Span]) -> Iterator[tuple[int, Entry]]:
-        """The same, but a damaged message is blank, so that it stops no search."""
+        """Like `scan`, but a damaged message is blank, so that it stops no search."""
         for row in (row for rows in self._row_pages(spans) for row in rows):
             try:
                 yield row[0], packing.row_entry(row)
@@ -159,7 +160,7 @@ class StoredArchive:
         return self._newest("newest_built", numbers, and_not_reopened)
 
     def checkpoints(self, numbers: range) -> list[Checkpoint]:
-        """By number, each after its scraps."""
+        """Those checkpoints by number, each after its scrapped attempts."""
         scraps: dict[int, list[Row]] = {}
         for number, *scrap in self._about_checkpoints("scraps", numbers):
             scraps.setdefault(number, []).append(scrap)

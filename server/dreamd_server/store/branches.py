@@ -74,7 +74,7 @@ def by_digest(archive: StoredArchive, first: int, digest: bytes) -> Branch | Non
 
 
 def by_number(archive: StoredArchive, number: int) -> Branch | None:
-    """None if the log is that branch."""
+    """The branch with that number, or None if the log is on it."""
     record = archive.record
     if not (branch := _first(archive.database.read("branch_by_number", record.key, number))):
         raise NotFound(f"session {record.id!r} has no branch {number}")
@@ -97,7 +97,7 @@ def message_spans(database: Database, session_key: int) -> list[Span]:
 
 
 def checkpoint_runs(database: Database, session_key: int) -> list[int]:
-    """Parents first."""
+    """The keys of the session's runs of checkpoints, parents first."""
     others = (run for run, _, holds_checkpoints in database.read("runs", session_key) if holds_checkpoints)
     return [session_key, *sorted(others)]
 
@@ -108,20 +108,20 @@ def starts(archive: StoredArchive, first: int, last: int) -> list[int]:
 
 
 def starting_with(archive: StoredArchive, digests: Iterable[tuple[int, bytes]]) -> list[Branch]:
-    """Those whose first message has one of these sequences, with its digest."""
+    """The branches whose first message has one of these pairs of sequence and digest."""
     rows = archive.database.read_each("run_by_digest", [(archive.record.key, *pair) for pair in digests])
     return [Branch(*row) for row in rows]
 
 
 def every(archive: StoredArchive) -> list[Branch]:
-    """By number, with the log's own. Any that is newer than the record is left out."""
+    """All branches by number, the log's own included. Any that is newer than the record is left out."""
     record = archive.record
     found = (Branch(*row) for row in archive.database.read("branches", record.key)) if record.branches else ()
     return [branch for branch in found if branch.number <= record.branches]
 
 
 def set_aside(archive: StoredArchive) -> list[SideBranch]:
-    """By number."""
+    """The branches that the log is not on, by number."""
     record, branches = archive.record, every(archive)
     end = record.state.log.last_sequence
     shared = {record.key: 0} | {span.run: span.last for span in archive.message_runs.spans(1, end)}
@@ -132,7 +132,8 @@ def set_aside(archive: StoredArchive) -> list[SideBranch]:
     found = []
     for branch in branches:
         if not branch.is_prompt:
-            found += [] if _is_log(branch, archive) else [SideBranch(branch, shared[branch.run] + 1)]
+            if not _is_log(branch, archive):
+                found.append(SideBranch(branch, shared[branch.run] + 1))
         elif branch.last > end or archive.spans(branch.last, branch.last)[0].run != branch.prompt_holder:
             found.append(SideBranch(branch, min(shared[branch.run] + 1, branch.last)))
     return found

@@ -22,7 +22,7 @@ GONE = Path(messages=-1)  # for a call whose branch had expired before its impor
 
 
 class Scene(Struct, frozen=True, array_like=True):
-    """With the end of the log, all that a context is made from."""
+    """Everything that a call's context was made from, apart from where the log ended."""
 
     path: Path
     view: View
@@ -48,7 +48,7 @@ class StoredCall(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """Of one session's billed calls on one day, that have one price."""
+    """The totals of one session's billed calls on one day, at one price."""
 
     session_key: int
     day: int  # since 1970, in UTC
@@ -101,7 +101,7 @@ def sums(database: Database, keys: Iterable[int], first_day: int = 0) -> list[Su
 
 
 def sums_of_all(database: Database, tenant: str, labels: Mapping[str, str]) -> list[Sums]:
-    """Of the sessions with those labels, together. Their `session_key` is 0."""
+    """The totals over all sessions with those labels. Their `session_key` is 0."""
     return _sums(database.read("sums_of_all_calls", tenant, labels_text(labels)))
 
 

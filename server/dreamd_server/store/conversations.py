@@ -30,7 +30,7 @@ def secret(database: Database, tenant: str) -> bytes:
 
 
 def holders(database: Database, tenant: str, digests: Iterable[bytes]) -> list[Holder]:
-    """One for each digest that the tenant has, in their order. A caller may have overheard another's, as a handle."""
+    """A holder for each digest that the tenant has, in the digests' order. It may be another caller's session."""
     return [Holder(*row) for row in database.read_each("any_holder", [(tenant, digest) for digest in digests])]
 
 

@@ -39,7 +39,7 @@ def report_in_run(database: Database, run: int, part: str, number: int = 0) -> D
 
 
 def blank(row: Row) -> Entry:
-    """It has no words in any format."""
+    """A stand-in for a damaged message, in which no format finds any words."""
     return Entry(row[1], '{"role":"user","content":""}', Facts(Role.USER, 0), Place(row[1]))
 
 

@@ -11,11 +11,15 @@ Row = Sequence[Any]
 
 
 class Conflict(Exception):
-    """Another write got there first, so this one wrote nothing."""
+    """A write was rolled back whole, because a `must_match` statement matched no row or a constraint was broken.
+
+    The store cannot know why; its caller does. The session's version has moved on, a job's lease is lost, or an id (of
+    a session or a request) is taken.
+    """
 
 
 class StaleRead(Exception):
-    """What the caller goes by is not what the store holds now. It must read again."""
+    """The store has changed since the caller read the session's row, so the caller must start again."""
 
 
 class Statement(Struct, frozen=True):

@@ -15,8 +15,8 @@ from dreamd_server.store.archive import StoredArchive, row_segment
 from dreamd_server.store.database import Conflict, Database, Row, Statement
 from dreamd_server.store.records import DEFAULT_TENANT
 
-_DRAFTED_AHEAD = 16  # of one session's last commit
-_FEW_TENANTS = 16  # the query searches their list for each job, while writes wait
+_DRAFTED_AHEAD = 16  # how many checkpoints past a session's last commit may be drafted
+_FEW_TENANTS = 16  # more are first narrowed to those with work: `claim_job` scans their list per job, blocking writes
 
 
 class JobState(StrEnum):
@@ -24,8 +24,8 @@ class JobState(StrEnum):
 
     DRAFT = auto()  # notes from the model
     BUILD = auto()  # its memory, for which the model may be asked to condense old notes
-    CONDENSE = auto()  # the same, once it is known that the model is needed
-    BUILD_WITHOUT_MODEL = auto()  # there is none, it cannot be waited for, or the checkpoint was reopened
+    CONDENSE = auto()  # its memory, once it is known that the model must condense old notes
+    BUILD_WITHOUT_MODEL = auto()  # its memory, if there is no model, no time to wait for it, or this is a rebuild
 
 
 class Model(StrEnum):
@@ -47,7 +47,7 @@ class Job(Struct):
     lease: bytes
     state: JobState
     instructions: str
-    notes: str | None  # a model's
+    notes: str | None  # the model's draft, once there is one
     was_abandoned: bool  # by its previous holder
     session_key: int
     tenant: str
@@ -89,7 +89,7 @@ def _spaced(tenants: Iterable[str]) -> str:
 
 
 def _text(database: Database, run: int, number: int, packed: bytes | None) -> str | None:
-    """A job goes on without what is damaged."""
+    """Unpacks a job's notes or instructions. Damaged ones give None, and the job goes on without them."""
     try:
         return None if packed is None else packing.unpack_text(packed)
     except packing.Corrupt:

@@ -88,7 +88,7 @@ def without_checksum(data: bytes) -> bytes:
 
 
 def mended(data: bytes, unpack: Callable[[bytes], T]) -> T:
-    """For facts or a state. Their checksum is strong enough to tell which bit has flipped, if only one has."""
+    """Unpacks facts or a state, and repairs a single flipped bit: their checksum is strong enough to tell which."""
     with suppress(Corrupt):
         return unpack(data)
     if isinstance(data, bytes) and len(data) <= _MOST_MENDED_BYTES:
@@ -184,7 +184,7 @@ def pack_facts(entry: Entry) -> bytes:
 
 
 def unpack_facts(data: bytes, sequence: int, pin: str) -> tuple[Facts, Place, bytes]:
-    """With the place and the basis."""
+    """A message's facts, place and basis."""
     try:
         found: tuple[Facts, Place, bytes] = _decode_facts(data)
     except _UNREADABLE:

@@ -16,7 +16,7 @@ _EVERY_NTH_STATE_KEPT = 8
 
 
 def requests(record: Record, now: float) -> list[Statement]:
-    """For a caller's write. The first in each hour prunes the ids that are both old and not among the latest."""
+    """Once an hour, with a caller's write, prunes the request ids that are both old and not among the latest."""
     if record.updated_at // _HOUR == now // _HOUR:
         return []
     return [Statement("prune_requests", [(record.key, int(now) - _REQUEST_SECONDS, _REQUESTS_KEPT - 1)])]

@@ -100,7 +100,7 @@ def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, st
 
 
 def labelled_ids(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[str]:
-    """It unpacks no state, so that a damaged session is among them."""
+    """A page of the ids of sessions with those labels. It unpacks no state, so damaged sessions are included."""
     return [row[2] for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
 
 
@@ -113,12 +113,12 @@ def log_length(database: Database, tenant: str, session_id: str) -> int | None:
 def newest(
     database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
 ) -> list[Record]:
-    """By their last change and their key, both falling."""
+    """A page of the sessions with those labels, by time of last change and then by key, both descending."""
     return [_listed_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
 
 
 def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most: int) -> list[int]:
-    """Of the sessions that have all those labels, starting with the one that changed last."""
+    """The keys of the sessions that have all those labels, starting with the one that changed last."""
     if not labels:
         return [key for (key,) in database.read("recent_sessions", tenant, most)]
     pairs = list(labels.items())
@@ -129,13 +129,13 @@ def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most
 
 
 def by_keys(database: Database, keys: Sequence[int]) -> list[Record]:
-    """In their order, less any that have been deleted."""
+    """The records of those sessions in the same order, without any that have been deleted."""
     rows = {row[0]: row for row in database.read("listed_sessions", key_list(keys))}
     return [_listed_record(rows[key]) for key in keys if key in rows]
 
 
 def key_list(keys: Iterable[int]) -> str:
-    """As the macro `is_listed` takes it."""
+    """The keys as one argument for the SQL macro `is_listed`."""
     return msgspec.json.encode(sorted(keys)).decode()
 
 
@@ -159,7 +159,7 @@ def naming(record: Record) -> Statement:
 
 
 def releasing_key(key: int) -> Statement:
-    """Leaves the key to a run. No session will get it."""
+    """Deletes the hidden session that reserved this key, so that a run can have it. No session will get it again."""
     return Statement("delete_session", [(key,)])
 
 
@@ -173,7 +173,7 @@ def remembering_request(record: Record, request: Request) -> Statement:
 
 
 def saving(record: Record, next_jobs: Span | None = None) -> Statement:
-    """It must come first in a write: its lock and its version guard the rest."""
+    """Saves the session's row. It must come first in a write: its lock and its version guard the rest."""
     state = record.state
     left_out_through = state.view.left_out[-1] if state.view.left_out else 0
     job_columns = (state.due, state.committed, left_out_through, state.is_live, record.is_outdated)
@@ -185,7 +185,7 @@ def saving(record: Record, next_jobs: Span | None = None) -> Statement:
 
 
 def hide(database: Database, record: Record) -> None:
-    """The moment of deletion. If `erase` is then cut short, `hidden_keys` finds what is left."""
+    """Deletes the session for all readers. If `erase` is then cut short, `hidden_keys` finds the rows that are left."""
     database.write([Statement("hide_session", [(record.key, record.version)], must_match=True)])
 
 

@@ -41,7 +41,7 @@ def keeping(record: Record, key: str, place: str, json: str) -> Statement:
 
 
 def copying(source_key: int, record: Record, only_of_its_messages: bool = False) -> list[Statement]:
-    """To follow the copying of any messages."""
+    """Copies a session's redactions to another. These statements must come after those that copy its messages."""
     conversation = record.state.conversation
     caller = conversation.caller if conversation else b""
     return [
@@ -61,7 +61,7 @@ def session_of_caller(database: Database, tenant: str, caller: bytes) -> str | N
 
 
 class Redacted:
-    """One session's. An original is a caller's key, or the key of a message's content."""
+    """One session's redactions, by original: a caller's key, or the key of a message's content."""
 
     def __init__(self, database: Database, record: Record) -> None:
         self._database, self._session_key = database, record.key

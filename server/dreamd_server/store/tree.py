@@ -19,14 +19,14 @@ def prompt_digest(key: str) -> bytes:
 
 
 class Tree:
-    """It keeps the record's path, and collects statements until `saving`. An exception ends its use."""
+    """Updates the record's path, and collects statements until `saving`. After an exception it must be thrown away."""
 
     def __init__(self, archive: StoredArchive) -> None:
         self.archive, self._record, self._database = archive, archive.record, archive.database
         self._unsaved: list[Statement] = []
 
     def leave(self, standing: Standing, at: float) -> None:
-        """Keeps where the log stands, for a return. In the middle of a run, its branch already has that."""
+        """Saves where the log stands, so that it can return. In the middle of a run, that is saved already."""
         record = self._record
         if record.path.stored_through or not standing.log.last_sequence:
             return
@@ -36,7 +36,7 @@ class Tree:
         self._unsaved.append(Statement("leave_branch", [row]))
 
     def run_end(self, run: int, log_end: int) -> int:
-        """For a run on the path of a log that ends at `log_end`."""
+        """The last message of a run on the path of a log that ends at `log_end`."""
         if run == self.archive.message_runs.tip:
             return self._record.path.stored_through or log_end
         return branches.by_run(self.archive, run).last
@@ -50,13 +50,13 @@ class Tree:
         record.path = Path(run, checkpoints, prompt, run_end if run_end > last_sequence else 0)
 
     def message_digest(self, parent: int, entry: Entry) -> bytes:
-        """For the first message of a run. A synced one is known by the keys up to it, and any other by what it is."""
+        """Names a run by its first message: by the keys up to it if it was synced, and otherwise by its content."""
         return entry.digest or branches.digest(
             self._record.salt, parent, entry.json, entry.pin, entry.place.phase_before
         )
 
     def prompt_version(self, sequence: int, key: str) -> Branch | None:
-        """Only a message that has ever been replaced has versions."""
+        """The version of that system message with this key. Only a message that has been replaced has versions."""
         if not self._record.branches:
             return None
         found = branches.starting_with(self.archive, [(at, prompt_digest(key)) for at in (sequence, sequence + 1)])
@@ -65,13 +65,14 @@ class Tree:
     def add_prompt_version(self, parent: int, entry: Entry, is_first: bool = False, number: int = 0) -> int:
         """Returns the run that holds its text. `parent` is the run with the first version."""
         sequence = entry.sequence
-        run = self._add_run(parent, sequence + is_first, prompt_digest(entry.key), self._number(number), sequence)
+        first = sequence + 1 if is_first else sequence  # the first version stays in `parent`, so its own run is empty
+        run = self._add_run(parent, first, prompt_digest(entry.key), self._number(number), sequence)
         if not is_first:
             self._unsaved.append(Statement("insert_message", [packing.entry_row(run, entry, 0)]))
         return parent if is_first else run
 
     def add_messages(self, entries: Sequence[Entry], number: int = 0, at: float = 0) -> None:
-        """In the middle of a run they start a branch, which gets that number or else the next."""
+        """Appends to the path. In the middle of a run that starts a branch, which gets `number` or else the next."""
         if not entries:
             return
         archive, first = self.archive, entries[0].sequence
@@ -87,7 +88,7 @@ class Tree:
             self._unsaved.append(conversations.indexing(self._record, run, digests))
 
     def add_checkpoints(self, segments: Sequence[Segment], instructions: str = "", may_share: bool = True) -> int:
-        """Those that another branch has cut alike are shared. Returns the number of the last such, or 0."""
+        """Adds checkpoints, sharing any that another branch has cut alike. Returns the last shared number, or 0."""
         shared = 0
         while shared < len(segments) and self._record.branches and self._joins(segments[shared], may_share):
             shared += 1
@@ -99,7 +100,7 @@ class Tree:
         return segments[shared - 1].number if shared else 0
 
     def reopen(self, from_sequence: int) -> None:
-        """On every branch, since each memory is made from the one before it. Only the log's are then built."""
+        """Reopens checkpoints on every branch, as each memory is made from the one before. Only the log's are built."""
         self._unsaved += jobs.reopening(branches.checkpoint_runs(self._database, self._record.key), from_sequence)
 
     def also_save(self, statement: Statement) -> None:

@@ -86,7 +86,7 @@ def read(source: Source, remarks: list[str]) -> list[Recording]:
 
 
 def export_lines(source: Source) -> Iterator[str]:
-    """They are read only as they are asked for."""
+    """The export's lines, read only as they are asked for."""
     with source.path.open("rb") as file:
         file.seek(source.start)
         while file.tell() < source.start + source.size and (raw := file.readline()):
@@ -175,7 +175,7 @@ def _of_transcript(path: Path) -> Recording:
 
 
 def _of_export(source: Source) -> Recording:
-    """Its log, without the branches that are set aside."""
+    """The export's log as a recording, without the branches that are set aside."""
     body = checked(export_lines(source))
     heading = next(body)
     assert isinstance(heading, lines.SessionLine)

@@ -125,7 +125,7 @@ class BranchLine(_Line, tag="branch"):
 
 
 class CallLine(_Line, tag="call"):
-    """These come last, in the order of their numbers."""
+    """One model call. Calls come last in an export, in the order of their numbers."""
 
     call: Call
     view: View

@@ -82,7 +82,7 @@ class Staging(ABC):
         return read_message(self._state.format, f"message {sequence}", posted, self._count)
 
     def _keep_if_redacted(self, key: str, sequence: int, pin: str, json: str) -> None:
-        """So that its original is recognised when the caller sends it again."""
+        """Records a redacted message, so that its original is recognised when the caller sends it again."""
         if redacting.is_redacted(key):
             self._state.redactions = 1
             self._tree.also_save(redacting.keeping(self.record, key, redacting.place_of(sequence), json))

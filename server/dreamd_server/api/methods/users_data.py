@@ -113,7 +113,7 @@ class UsersDataMethods(Methods):
         return _Page(records.labelled_ids(self._database, tenant_of(call), after, labels, _SESSIONS_IN_A_PAGE + 1))
 
     def _erased(self, cause: str, dry_run: bool, removals: Sequence[pb.Removal], call: Call) -> None:
-        """It scrubs even if nothing was found, which finishes an attempt that failed there."""
+        """Counts and logs an erasure. It scrubs even if nothing was found, to finish an earlier scrub that failed."""
         if dry_run:
             return
         if removals:

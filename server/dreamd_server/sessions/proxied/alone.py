@@ -16,7 +16,7 @@ _MOST_MB = 1_024
 
 
 def fitted_alone(listing: Listing, tokens: int, tokenizer: Tokenizer) -> tuple[list[Part], int] | None:
-    """By the usual steps, in a store that lasts for this call. Also returns its tokens; None if nothing fits."""
+    """The fitted list and its tokens, or None if nothing fits. The usual steps run on a throwaway store."""
     least, most = RANGES["max_context_tokens"]
     policy = Policy(max_context_tokens=max(tokens, least), model_window_tokens=most)
     posted = [listing.posted(position) for position in range(len(listing))]

@@ -14,7 +14,11 @@ _CHANGED_INSTRUCTIONS = "These instructions replace any older ones from the same
 
 
 def assembled(listing: Listing, parts: Sequence[Part], instructions: Mapping[int, str]) -> list[Piece]:
-    """`instructions` are what edited messages now say. The store has the old text, so the memory does too."""
+    """The messages to send, as bytes.
+
+    `instructions` are what edited messages now say. The store and the memory have their old text, so the new text
+    follows the memory.
+    """
     pieces = [listing.pieces[part] if isinstance(part, int) else _marked(listing, part) for part in parts]
     memory = next((at for at, part in enumerate(parts) if isinstance(part, Served) and part.kind is Kind.MEMORY), None)
     if memory is not None:
@@ -24,13 +28,14 @@ def assembled(listing: Listing, parts: Sequence[Part], instructions: Mapping[int
             pieces.insert(memory := memory + 1, dump(listing.dialect.text_message(Role.USER, text)).encode())
         marked = [position for position, known in enumerate(listing.known) if known.markers]
         if not shown.issuperset(marked):
-            # One marker that was lost with its message. The list's first lives longest, so it may stand ahead of all.
+            # A cache marker left with its message, so the memory gets one. Longer-lived markers must come first, and
+            # the list's first marker is its longest-lived.
             pieces[memory] = _with_marker(listing, str(pieces[memory], "utf-8"), listing.known[marked[0]].markers[0])
     return [*listing.head, *pieces]
 
 
 def without_thinking(listing: Listing, parts: Iterable[Part], positions: range) -> list[Part]:
-    """Less the thinking at those positions that is bound to what came before it."""
+    """The parts, with thinking that is bound to earlier messages taken out of those at these positions."""
     kept: list[Part] = []
     for part in parts:
         if not (isinstance(part, int) and part in positions and listing.known[part].has_bound_thinking):

@@ -18,14 +18,14 @@ from dreamd_server.formats.refusals import TooLarge
 class ProxiedCall(Struct, frozen=True, kw_only=True):
     caller: bytes = b""  # a hash of its session header
     at: float = 0
-    is_long_lived: bool = False  # it asks the provider to cache for an hour
+    is_long_lived: bool = False  # the request asks the provider to cache for an hour
     model: bytes = b""  # tells apart what may have different limits
-    reply_tokens: int = 0  # what it asks for
+    reply_tokens: int = 0  # the most that the request allows its reply
     listed_window: int = 0  # a guess, which only has checkpoints adopted sooner
     names_recall: bool = False
     refusal: TooLarge | None = None  # of the context that this very list was given
     drops_thinking: bool = False  # the provider has refused that context's thinking
-    limits_before: Limits | None = None  # to go back to, since no shorter context was taken either
+    limits_before: Limits | None = None  # restores these, since the provider refused the shorter contexts too
 
 
 class Sendable(Struct, frozen=True):
@@ -44,7 +44,7 @@ class Sendable(Struct, frozen=True):
 
 
 def begin(session: Session, call: ProxiedCall, new_messages: int, forks: bool) -> None:
-    """With the log at the last message that the request shares."""
+    """Notes the call's model and limits, and which checkpoints are due. The log must end at the last shared message."""
     state, shared = session.state, session.log.last_sequence
     conversation = state.conversation = state.conversation or Conversation(call.caller)
     session.give_handles(call.names_recall)
@@ -69,7 +69,7 @@ def begin(session: Session, call: ProxiedCall, new_messages: int, forks: bool) -
 
 
 def finish(session: Session, call: ProxiedCall, cursor: Cursor | None) -> None:
-    """With the request's messages appended."""
+    """Adopts a checkpoint if that pays, and learns from any refusal. The request's messages must be in the log."""
     state, conversation = session.state, session.state.conversation
     assert conversation
     is_long_lived = call.is_long_lived or state.account.is_long_lived
@@ -107,7 +107,11 @@ def sendable(session: Session, session_id: str, opened: OpenCall | None = None) 
 
 
 def _with_reply(limits: Limits, call: ProxiedCall, counts_the_reply: bool) -> Limits:
-    """A provider that does not count it just ends the reply, and some agents ask for most of the window."""
+    """The limits, with room set aside for the reply.
+
+    Some agents ask for most of the window. A provider that does not count that request just ends the reply early, so
+    there a quarter of the window is the most that is set aside.
+    """
     asked = call.reply_tokens or (limits.reply if counts_the_reply else 0)
     return replace(limits, reply=asked if counts_the_reply else min(asked, limits.window // 4))
 

@@ -28,8 +28,8 @@ class Edits(Struct):
     instructions: dict[int, str] = {}  # by position: what an edited message now says, and the stored one does not
 
 
-# By the tenant, who can import a message under any key, and the two keys.
-# None for an edit of another kind; else the new instructions.
+# For a tenant, a new key and a stored key: the instructions that the edit brings, or None if no harness made it.
+# Tenants share no verdicts, because each can import any message under any key.
 _verdicts: LRUCache[tuple[str, str, str], str | None] = LRUCache(
     _MOST_VERDICT_BYTES, lambda text: 200 + len(text or "")
 )
@@ -69,7 +69,7 @@ def _verdict(listing: Listing, position: int, pair: tuple[str, str], archive: St
 
 
 def _is_a_harness_edit(old: Reading, new: Reading) -> bool:
-    """With media, a change could hide in what cannot be compared here."""
+    """Whether only reminders changed or outputs were blanked. Media cannot be compared, so they rule it out."""
     if old.media or new.media or len(old.results) != len(new.results):
         return False
     is_same_result = all(map(_is_same_or_blank, old.results, new.results))

@@ -31,7 +31,7 @@ def expiring(sessions: Sessions, ttl: float | None) -> Iterator[str]:
 
 @retried
 def _erase_branch(sessions: Sessions, session_id: str, run: int) -> bool:
-    """One that the log has come back to, or that another forks from, has been of use after all."""
+    """Returns False, and keeps the branch for good, if the log has come back to it or another forks from it."""
     with sessions.existing(session_id) as held:
         is_used = run in held.archive.message_runs.runs or sessions.database.read("child_run", held.record.key, run)
         kept = [Statement("keep_branch", [(run,)])]

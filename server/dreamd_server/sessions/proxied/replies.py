@@ -25,7 +25,7 @@ class Fallback(Enum):
 
 
 def read(reply: Reply, format: Format) -> tuple[list[tuple[bytes, bool]], bool]:
-    """Its marks, and whether it is an answer that ends the task."""
+    """The mark of each of the reply's messages, and whether the reply is an answer that ends the task."""
     try:
         readings = [DIALECTS[format].read(message) for message in reply.messages]
     except InvalidInput:

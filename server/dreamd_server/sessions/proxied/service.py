@@ -36,7 +36,7 @@ from dreamd_server.store.runs import Path
 
 _PROBED_AT_ONCE = 6  # most requests add fewer messages
 _PROOFS_TRIED = 8
-_REPLY_ITEMS = 8  # of a reply that is several messages, so many are looked at
+_REPLY_ITEMS = 8  # a reply may be several messages; at most so many of them are looked at
 
 
 class Found(Struct):
@@ -49,7 +49,7 @@ class Found(Struct):
 
 
 class StoredConversations:
-    """Those of one tenant."""
+    """One tenant's proxied conversations."""
 
     def __init__(self, sessions: Sessions) -> None:
         self._sessions, self._database = sessions, sessions.database
@@ -59,7 +59,8 @@ class StoredConversations:
         self._callers_holder = partial(conversations.callers_holder, self._database, sessions.tenant)
 
     def find(self, listing: Listing, caller: bytes = b"") -> Found:
-        # With the first key keyed, so is every digest: they are the handles that a context gives out.
+        # Digests serve as recall handles, so they must be unguessable. Each is chained from the first key, so mixing
+        # the tenant's secret into that one is enough.
         keys = [self._keyed(listing.keys[0].encode()).hex(), *listing.keys[1:]]
         found = self._find(listing, keys)
         near = self._sessions.glance(found.holder.session_id) if found.holder else None
@@ -77,7 +78,10 @@ class StoredConversations:
         return bool(record and record.state.redactions)
 
     def _find_by_new_keys(self, listing: Listing, keys: list[str], redacted: list[Record]) -> Found:
-        """Those sessions' redacted messages have other keys since. Past the match, the list may be someone else's."""
+        """Searches again, with the keys that redaction gave those sessions' messages.
+
+        Past the matched prefix the list may be another caller's, so there it keeps its own keys.
+        """
         new_keys = keys
         for record in redacted:
             new_keys = redacting.Redacted(self._database, record).translated(new_keys)
@@ -196,7 +200,7 @@ class StoredConversations:
         )
 
     def _session_for(self, listing: Listing, found: Found, caller: bytes) -> tuple[str, bool]:
-        """Its id, and whether it is new to this caller."""
+        """The id of the session that is to take the list, and whether it is new. Another caller's is forked."""
         new_id = f"proxy-{secrets.token_hex(8)}"
         with suppress(NotFound):
             if not found.holder:
@@ -208,7 +212,7 @@ class StoredConversations:
                 if own and (caller or self._is_continued(own, listing, found.digests)):
                     return own.session_id, False
             # Another caller may have sent this one's latest reply first, and so hold a little more of the list.
-            lengths = range(found.holder.sequence - 1, 0, -1)[: _REPLY_ITEMS * bool(caller)]
+            lengths = range(found.holder.sequence - 1, 0, -1)[:_REPLY_ITEMS] if caller else ()
             for digest in map(found.digests.of, lengths):
                 if own := self._callers_holder(digest, caller, newest=True):
                     return own.session_id, False
@@ -216,9 +220,10 @@ class StoredConversations:
         return new_id, True
 
     def _is_continued(self, holder: Holder, listing: Listing, digests: Digests) -> bool:
-        """Without a session header, a list is another caller's if it parts before any reply that dreamd saw.
+        """For a list without a session header: whether it continues that session, and is not another caller's.
 
-        It is not if it holds that reply all the same, as after a side request or a changed last message.
+        It does if it holds the first reply that dreamd saw there, even after a side request or a changed last message,
+        or if it goes on from the end of a branch.
         """
         record = self._sessions.glance(holder.session_id)
         if record and (conversation := record.state.conversation) and conversation.first_reply:
@@ -249,7 +254,7 @@ class StoredConversations:
             source_conversation, changed_from = state.conversation, state.conversation.changed_from
             state.conversation = Conversation(caller, model=source_conversation.model)
             state.conversation.changed_from = changed_from if changed_from <= at.last_sequence else 0
-            # So a caller who changes the last message each time, and was taken for another, is not again.
+            # A caller who changes its last message each time looks like a new caller. This keeps it to one fork.
             state.conversation.first_reply = max(source_conversation.first_reply, at.last_sequence + 1)
             state.due_cuts = state.committed
             rows = list(zip(digests.starting_at(1), range(1, at.last_sequence + 1), strict=False))

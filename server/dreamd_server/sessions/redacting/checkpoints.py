@@ -37,7 +37,7 @@ class _Stored(Struct, frozen=True):
 
 
 class Checkpoints:
-    """Those of all branches."""
+    """The checkpoints of all of a session's branches."""
 
     def __init__(self, archive: StoredArchive, text: Text | None) -> None:
         self._archive, self._text = archive, text

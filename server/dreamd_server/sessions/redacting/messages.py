@@ -44,7 +44,7 @@ class Rewriting:
         self.statements += index.forgetting(held.record.key, [(run, first - 1) for run, first in firsts.items()])
 
     def without_ids(self, log: LogState) -> LogState:
-        """Less the calls that could still take a late result, if their ids have changed."""
+        """The log's state, no longer waiting for late results of calls whose ids the redaction has changed."""
         abandoned = [(id, sequence) for id, sequence in log.abandoned if self._id(id) == id]
         return replace(log, abandoned=abandoned, running=[call for call in log.running if self._id(call.id) == call.id])
 

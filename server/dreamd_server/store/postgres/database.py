@@ -109,7 +109,7 @@ class PostgresDatabase:
         return [row for rows in self._transact(calls)[len(calls) - len(statements[-1].arguments) :] for row in rows]
 
     def scrub(self) -> None:
-        """That is left to autovacuum, and to how long the operator keeps WAL and backups."""
+        """Does nothing: erasing is left to autovacuum, and to how long the operator keeps WAL and backups."""
 
     def close(self) -> None:
         self.closed.set()

@@ -202,7 +202,7 @@ class SqliteDatabase:
         self._measure_at = 0
 
     def _delete_without_overwriting(self, write: _Write) -> None:
-        """That is left to `scrub`."""
+        """Leaves the freed pages for `scrub` to overwrite."""
         with suppress(apsw.Error), free_pages.left_as_they_are(self._writer):
             self._commit([marked := _Write([*write.statements, Statement("add_filler", [()])], write.durable)], True)
             write.outcome = marked.outcome

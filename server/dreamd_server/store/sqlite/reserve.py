@@ -33,7 +33,7 @@ class Reserve:
             self.refill()
 
     def refill(self) -> None:
-        """As far as there is room."""
+        """Grows the file back to its full size, as far as the disk has room."""
         if self._is_whole:
             return
         with suppress(OSError):

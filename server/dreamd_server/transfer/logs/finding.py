@@ -47,7 +47,7 @@ def opened(path: Path) -> BinaryIO:
 
 
 def kind_of(path: Path) -> Kind:
-    """By its content. The reader of transcripts says what is wrong with a file that is none of these."""
+    """Tells a file's kind by its content. An unknown one counts as a transcript, whose reader says what is wrong."""
     with opened(path) as file:
         head = file.read(_HEAD_BYTES).removeprefix(BOM_UTF8)
     if head.startswith(b"SQLite format 3\0"):
@@ -68,7 +68,7 @@ def kind_of(path: Path) -> Kind:
 
 
 def files_in(folder: Path, errors: list[str]) -> Iterator[Path]:
-    """Those that may hold conversations, at any depth."""
+    """The files that may hold conversations, at any depth."""
 
     def unreadable(error: OSError) -> None:
         errors.append(f"{error.filename}: cannot be read: {error.strerror}")
@@ -88,7 +88,7 @@ def files_in(folder: Path, errors: list[str]) -> Iterator[Path]:
 
 
 def is_a_bystander(path: Path) -> bool:
-    """For a file in a folder that no tool wrote as its log: whether it is no attempt at a transcript either."""
+    """Whether a file that is no agent's log can be skipped in silence, since it is not meant as a transcript."""
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).replace(b"\0", b"")  # so that UTF-16 is named as the fault
     if not head.strip() or path.suffix.lower() in _DATABASES:

@@ -79,7 +79,7 @@ def rows(lines: Iterable[bytes], remarks: list[str]) -> Iterator[Row]:
 
 
 def seconds(time: str | float | None) -> float:
-    """From ISO 8601 or milliseconds. 0 if it is no time."""
+    """Seconds since 1970, from ISO 8601 or from milliseconds. 0 if the value is no time."""
     try:
         if isinstance(time, str):
             moment = datetime.fromisoformat(time)
