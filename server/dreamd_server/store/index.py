@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from dreamd_server.store import damage, packing, records
+from dreamd_server.store import branches, damage, packing, records
 from dreamd_server.store.database import Database, Row, Statement
 from dreamd_server.store.records import Record
 from dreamd_server.store.runs import Span
@@ -37,7 +37,7 @@ class Queued(NamedTuple):
 
 
 def blocks(database: Database, session_keys: Iterable[int]) -> dict[int, list[StoredBlock]]:
-    """By run, in order. A run's blocks end before a damaged one, so a search reads the messages from there on."""
+    """Those sessions' blocks by run, in order, up to any damaged one. A search reads the messages from there on."""
     found, damaged = defaultdict(list), set()
     for row in database.read("index_blocks", records.key_list(session_keys)):
         if row[0] not in damaged and (block := _checked(database, row)):
@@ -57,7 +57,7 @@ def _checked(database: Database, row: Row) -> StoredBlock | None:
 
 
 def queued(database: Database, before_key: int, unchanged_since: float, most: int) -> list[Queued]:
-    """Newest first."""
+    """The sessions whose index is behind, newest first."""
     rows = database.read("unindexed_sessions", before_key, unchanged_since, most)
     return [Queued(row[0], row[2], row[3], row[-1], row[:-1]) for row in rows]
 
@@ -69,15 +69,13 @@ def lag(database: Database) -> int:
 
 def gaps(database: Database, record: Record) -> list[tuple[StoredBlock | None, Span]]:
     """For each run that has messages past its last block: that block, and those messages."""
-    others = database.read("runs", record.key) if record.branches else ()
-    runs = [(record.key, 1), *((run, first) for run, first, holds_checkpoints in others if not holds_checkpoints)]
-    lasts = database.read_each("last_sequence", [(run,) for run, _ in runs])
-    rows = database.read_each("last_index_block", [(record.key, run) for run, _ in runs])
+    spans = branches.message_spans(database, record.key)
+    rows = database.read_each("last_index_block", [(record.key, span.run) for span in spans])
     newest = {row[0]: row for row in rows}
     found = []
-    for (run, first), (last,) in zip(runs, lasts, strict=True):
+    for run, first, last in spans:
         block = _checked(database, newest[run]) if run in newest else None
-        if run in newest and not block:  # it is made again
+        if run in newest and not block:  # the block is damaged, so its messages are indexed again
             first = newest[run][1]
         if (start := block.last + 1 if block else first) <= last:
             found.append((block, Span(run, start, last)))
@@ -85,7 +83,7 @@ def gaps(database: Database, record: Record) -> list[tuple[StoredBlock | None, S
 
 
 def adding(session: Queued, new: Sequence[StoredBlock], is_complete: bool) -> list[Statement]:
-    """A block replaces one with the same start. A session that has changed meanwhile stays in the queue."""
+    """Stores blocks, replacing any with the same start. A session that has changed meanwhile stays in the queue."""
     statements = [Statement("advance_index", [(session.key, session.index_version)], must_match=True)]
     if new:
         rows = [(session.key, run, first, last, packing.with_checksum(packed)) for run, first, last, packed in new]
@@ -96,6 +94,6 @@ def adding(session: Queued, new: Sequence[StoredBlock], is_complete: bool) -> li
 
 
 def forgetting(session_key: int, kept: Iterable[tuple[int, int]]) -> list[Statement]:
-    """For the write that erases or rewrites messages. Each run comes with its last message that stays as it is."""
+    """Drops the blocks of messages that a write erases or rewrites. `kept` is each run's last unchanged message."""
     rows = [(session_key, run, last) for run, last in kept]
     return [Statement("void_index", [(session_key,)]), Statement("delete_index_after", rows)]
