@@ -104,7 +104,8 @@ def command(
     if removals:
         click.echo(f"{'Would redact' if dry_run else 'Redacted'} {_extent(removals)}.", err=dry_run)
     else:
-        click.echo("Found nothing to redact." + " Case and spaces count." * bool(text), err=dry_run)
+        hint = " Case and spaces count." if text else ""
+        click.echo(f"Found nothing to redact.{hint}", err=dry_run)
 
 
 def _asked_for() -> str:

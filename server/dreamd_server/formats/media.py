@@ -64,7 +64,7 @@ def with_stubs(message: Json, parts: Iterable[MediaPart], text: str, text_part_t
         if part.get("type") == "computer_screenshot" and not is_in_list:
             return blank_screen(text)
         if (found := payload(part)).family == "image" and found.text and not (is_in_list and takes_text_parts):
-            blank = blank_image.DATA_URL_START * bool(found.start) + blank_image.saying(text)
+            blank = (blank_image.DATA_URL_START if found.start else "") + blank_image.saying(text)
             return _replaced(part, lambda value, _: blank if value is found.text else None)
         marker = {key: part[key] for key in cache_markers.KEYS if key in part}
         return stub | marker if marker else stub

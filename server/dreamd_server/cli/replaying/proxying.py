@@ -75,7 +75,8 @@ def play(
             is_repeat = call.key in repeats
             if not (is_repeat and proxy.is_kept):  # a store that is kept has it from the other log
                 played = player.play(reply, call, replace(call.usage, model=model_name(call.model)))
-                calls += [played] * (not is_repeat)
+                if not is_repeat:
+                    calls.append(played)
             advance()
     states = [record.state for id in player.sessions if (record := proxy.sessions.glance(id))]
     return Playback(
@@ -87,7 +88,7 @@ def play(
         session_id=player.sessions[0] if player.sessions and proxy.is_kept else None,
         messages=sum(not said.is_copy for said in recording.said),
         checkpoints=sum(state.committed for state in states),
-        summarized_tokens=sum(state.last_cut.covered_tokens for state in states) * proxy.has_a_model,
+        summarized_tokens=sum(state.last_cut.covered_tokens for state in states) if proxy.has_a_model else 0,
         summarizer_error=proxy.backoff.error,
         calls_not_understood=player.not_understood,
         calls=calls,

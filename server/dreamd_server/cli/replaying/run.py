@@ -68,7 +68,8 @@ def replay(paths: Iterable[Path], options: Options, progress: Progress = _unseen
         report.errors += filter(None, [survey.error])
         report.remarks += survey.remarks
         report.repeated_calls += len(survey.repeats)
-        appended += [survey.source] * survey.has_calls_without_usage
+        if survey.has_calls_without_usage:
+            appended.append(survey.source)
     _append_all(appended, options, progress, report)
     if not (report.playbacks or report.errors):
         report.errors.append(f"{found.sources[0].name}: holds no model call, and nor does any other file")

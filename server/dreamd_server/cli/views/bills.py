@@ -81,7 +81,7 @@ def footnotes(totals: Totals, unpriced_models: Iterable[str]) -> Iterator[Text]:
         else:
             advice = "Fewer tokens can cost more if fewer are cached: see the cost with --price."
             yield one_line(f"There is no price for {which}. {advice}", "yellow")
-    measured = "With dreamd, unmarked figures are the provider's own. " * bool(totals.measured_calls)
+    measured = "With dreamd, unmarked figures are the provider's own. " if totals.measured_calls else ""
     yield Text(f"{measured}Those without dreamd are worked out from the whole history.", "dim")
 
 

@@ -111,7 +111,7 @@ def _listing(playbacks: list[Playback]) -> RenderableType:
     largest = sorted(playbacks, key=lambda each: -each.savings.tokens_sent.full_history)
     shown = playbacks if is_kept or len(playbacks) <= _MOST_ROWS else largest[:_MOST_ROWS]
     headers = ["Conversation", ">Calls", ">Tokens\nsent", ">Tokens\nsaved", ">Bill", ">Bill\nsaved"]
-    rows = table(*headers, *["Kept as"] * is_kept)
+    rows = table(*headers, "Kept as") if is_kept else table(*headers)
     for playback in shown:
         found, bill = playback.savings, playback.savings.bill_with_caching
         rows.add_row(
@@ -121,7 +121,7 @@ def _listing(playbacks: list[Playback]) -> RenderableType:
             _saved(found.tokens_sent),
             _dollars(bill.full_history, bill.full_history) if found.priced_calls else "",
             _saved(bill),
-            *[playback.session_id or ""] * is_kept,
+            *([playback.session_id or ""] if is_kept else []),
         )
     if len(shown) < len(playbacks):
         rows.add_row(Text(f"and {len(playbacks) - len(shown):,} smaller ones", "dim"))
@@ -155,6 +155,5 @@ def _verdict(total: Savings, is_estimated: bool) -> Text:
         amount = f"{_dollars(abs(cheaper), abs(cheaper))} ({abs(cheaper) / bill.full_history:.0%})"
         text += f" and saved {amount}" if cheaper >= 0 else f" and cost {amount} more"
     is_loss = cheaper < 0 if bill.full_history else fewer < 0
-    return Text(
-        f"{'By this estimate, ' * is_estimated}dreamd would have {text}.", "bold red" if is_loss else "bold green"
-    )
+    opening = "By this estimate, " if is_estimated else ""
+    return Text(f"{opening}dreamd would have {text}.", "bold red" if is_loss else "bold green")

@@ -145,7 +145,9 @@ class _Reader:
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] * bool(content) if isinstance(content, str) else content
+    if not isinstance(content, str):
+        return content
+    return [{"type": "text", "text": content}] if content else []
 
 
 def _input_blocks(row: Row, line: _Line) -> list[Json]:
