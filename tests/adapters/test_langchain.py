@@ -232,7 +232,7 @@ def test_a_merged_memory_keeps_the_users_image(client, sidecar, session_id):
     assert rig.inputs[-1][0].content[-2:] == [{"type": "text", "text": "See 2."}, IMAGE]
 
 
-def test_its_own_memory_is_not_stored_when_it_comes_back(rig, run_tasks, log):
+def test_dreamds_own_memory_is_not_stored_when_it_comes_back(rig, run_tasks, log):
     run_tasks(rig, 4)
     rig.run([rig.inputs[-1][0], HumanMessage("Go on.")], "Going.")
     assert len(memories(rig.inputs[-1])) == 1

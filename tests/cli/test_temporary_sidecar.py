@@ -44,7 +44,7 @@ def test_demo_runs_whatever_the_users_settings_and_leaves_nothing_behind(tmp_pat
     assert list(tmp_path.iterdir()) == []
 
 
-def test_it_refuses_others_and_stops_when_its_command_fails():
+def test_a_temporary_sidecar_refuses_others_and_stops_when_its_command_fails():
     with pytest.raises(ZeroDivisionError), temporary_sidecar() as client:
         other = dreamd.Client(client.address, retry_seconds=0)
         with pytest.raises(dreamd.Unauthenticated):
@@ -54,7 +54,7 @@ def test_it_refuses_others_and_stops_when_its_command_fails():
         list(other.sessions())
 
 
-def test_it_stops_when_its_command_is_killed():
+def test_a_temporary_sidecar_stops_when_its_command_is_killed():
     with subprocess.Popen(
         [sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as holder:

@@ -23,7 +23,7 @@ def child():
         yield running
 
 
-def test_it_is_one_process_of_lower_priority(child):
+def test_the_child_is_one_process_of_lower_priority(child):
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(lambda number: child(abs, -number), range(100))) == list(range(100))
     assert child(os.getpid) == child(os.getpid) != os.getpid()

@@ -66,7 +66,7 @@ def test_one_user_message_stands_between_the_pins_and_the_memory(start, speaker,
     assert context.usage.pinned_tokens - pinned == context.usage.carried_tokens == context.messages[1].tokens
 
 
-def test_its_bytes_outlast_a_checkpoint_and_a_change_of_claims(start, listed):
+def test_the_carried_messages_bytes_outlast_a_checkpoint_and_a_change_of_claims(start, listed):
     listed += [item(2, "second"), item(1, "first"), paste(1, "clipboard")]
     agent = start(dream_tokens=0)
     agent.play(task("a") + task("b"))
@@ -120,7 +120,7 @@ def test_instructions_without_room_or_text_are_named(start, listed):
     assert agent.context().usage.carried_tokens <= 250
 
 
-def test_it_merges_like_the_memory(start, listed):
+def test_the_carried_message_merges_like_the_memory(start, listed):
     listed.append(item(2, "rules"))
     agent = start(memory_role=MemoryRole.MERGED, dream_tokens=0)
     agent.play([system("Be brief."), *task("a"), *task("b"), user("Go.")])
@@ -128,7 +128,7 @@ def test_it_merges_like_the_memory(start, listed):
     assert "</carried>\n\n<memory>" in agent.request()[1]["content"]
 
 
-def test_it_shrinks_last_and_only_for_that_task(start, listed):
+def test_the_carried_message_shrinks_last_and_only_for_that_task(start, listed):
     listed.append(item(1, "rules", 900))
     agent = start(max_context_tokens=4_000, dream_tokens=0)
     agent.play([*task("a"), *task("b"), user(bulk(2_600))])
@@ -164,7 +164,7 @@ def holding(request, start, listed):
     return agent
 
 
-def test_such_a_paste_holds_back_its_checkpoint_for_a_window(holding):
+def test_a_paste_that_is_not_carried_holds_back_its_checkpoint_for_a_window(holding):
     assert holding.cuts() == [2, 4, 6]
     holding.play(task("d", 7_000))
     assert covered(holding) == 2 and 3 in holding.sequences()
@@ -172,12 +172,12 @@ def test_such_a_paste_holds_back_its_checkpoint_for_a_window(holding):
     assert covered(holding) > 6
 
 
-def test_it_is_still_held_back_after_a_rewind(holding):
+def test_a_paste_still_holds_back_its_checkpoint_after_a_rewind(holding):
     holding.rewind(7)
     assert covered(holding) == 2
 
 
-def test_a_call_to_compact_overrides_it_for_good(holding):
+def test_a_call_to_compact_overrides_a_pastes_hold_for_good(holding):
     holding.compact()
     assert covered(holding) == 6
     holding.play(task("d"))

@@ -41,7 +41,7 @@ def test_pointers_are_told_from_other_short_results(text, points):
     assert not pointers.is_pointer(text, 2_000)
 
 
-def test_it_stays_as_it_is_until_the_original_is_compacted(start, speaker):
+def test_a_pointer_stays_as_it_is_until_the_original_is_compacted(start, speaker):
     agent, again = start(speaker, dream_tokens=0), [*speaker.user("Again."), *speaker.round(UNCHANGED)]
     agent.play(speaker.task("a", "the tariff" + bulk(100)) + again)
     assert agent.request()[-3:] == again
@@ -73,7 +73,7 @@ def test_an_original_in_the_same_message_hides_an_older_one(start):
     assert agent.request()[-3:] == again
 
 
-def test_it_takes_over_from_an_original_that_is_stubbed(start):
+def test_a_pointer_takes_over_from_an_original_that_is_stubbed(start):
     agent = start(max_context_tokens=3_000)
     agent.append([user("Go."), *read("the tariff" + bulk(600)), *tool_round(900) * 2, *read(UNCHANGED)])
     agent.append(tool_round(700))

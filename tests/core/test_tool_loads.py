@@ -55,7 +55,7 @@ def test_a_search_that_the_provider_ran_stays_too(start, speaker):
     assert oracle.objection(speaker.format.name, agent.messages()) is None
 
 
-def test_its_other_outputs_are_stubs_its_thinking_goes_and_its_calls_are_all_answered(start):
+def test_a_kept_tool_load_has_other_outputs_stubbed_no_thinking_and_all_calls_answered(start):
     agent = start(ANTHROPIC, dream_tokens=0)
     outputs = {"a": [{"type": "tool_reference", "tool_name": "tracker"}], "b": bulk(500)}
     agent.play([*ANTHROPIC.user("Go."), *ANTHROPIC.calls("a", "b", "c", thinking="Hm."), *ANTHROPIC.results(outputs)])
@@ -64,7 +64,7 @@ def test_its_other_outputs_are_stubs_its_thinking_goes_and_its_calls_are_all_ans
     assert loaded(agent, "tracker") and "500 tokens in message #3" in request and "Hm." not in request
 
 
-def test_it_is_never_stubbed_and_stands_in_order_with_the_bridge(start, speaker):
+def test_a_tool_load_is_never_stubbed_and_stands_in_order_with_the_bridge(start, speaker):
     agent = start(speaker, max_context_tokens=2_000)
     opening = [*speaker.user("First."), *load(speaker, "tracker", 200), *speaker.user("Second.")]
     for message in [*opening, *speaker.round(bulk(300)) * 60]:
@@ -83,7 +83,7 @@ def test_the_newest_get_a_quarter_of_the_budget_and_a_rewind_brings_back_older_o
     assert loaded(agent, *names) == ["one", "two"]
 
 
-def test_it_gives_way_only_when_nothing_else_is_left_and_comes_back(start, speaker):
+def test_a_tool_load_gives_way_only_when_nothing_else_is_left_and_comes_back(start, speaker):
     agent = start(speaker, max_context_tokens=4_000, dream_tokens=0)
     agent.play([*loading_task(speaker, "tracker", 800), *speaker.task("b"), *speaker.user(bulk(2_900))])
     assert loaded(agent, "tracker")

@@ -195,7 +195,7 @@ def test_long_messages_and_contexts_unfold_on_request(page, inspector, sidecar, 
 
 
 @pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
-def test_it_fits_a_narrow_window_in_either_theme(page, inspector, trip, scheme, is_dark):
+def test_the_page_fits_a_narrow_window_in_either_theme(page, inspector, trip, scheme, is_dark):
     page.set_viewport_size({"width": 320, "height": 700})
     page.emulate_media(color_scheme=scheme)
     for route in ({"query": "lorem"}, {"session": trip, "message": 6}, {"session": trip, "tab": "memory"}):

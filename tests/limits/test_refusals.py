@@ -108,14 +108,14 @@ def test_a_full_request_of_tiny_messages_is_refused_before_it_is_decoded(capped,
     assert not capped.context(session_id).messages
 
 
-def test_so_is_one_of_tiny_keys(capped, session_id):
+def test_a_full_request_of_tiny_keys_is_refused(capped, session_id):
     with refused("INVALID_ARGUMENT", "limit of 1,000,000"):
         raw(
             capped, "SyncSession", filled(pb.SyncSessionRequest(session_id=session_id), pb.SyncSessionRequest(keys="k"))
         )
 
 
-def test_so_is_one_message_of_too_many_typed_calls(capped, session_id):
+def test_a_message_of_too_many_typed_calls_is_refused(capped, session_id):
     with refused("INVALID_ARGUMENT", "limit of 100,000"):
         capped.append(session_id, [pb.Message(role="assistant", tool_calls=[pb.ToolCall(id="c")] * 100_000)])
 

@@ -28,7 +28,7 @@ def why_not_ready(sidecar):
     return ""
 
 
-def test_it_forwards_and_says_why_it_cannot_serve_until_the_database_is_up(postgres, name, start_sidecar):
+def test_the_sidecar_forwards_and_says_why_it_cannot_serve_until_the_database_is_up(postgres, name, start_sidecar):
     with Provider() as provider:
         postgres.crash()
         try:
@@ -67,7 +67,7 @@ def test_a_database_that_is_silent_does_not_hold_up_the_start(postgres, name, op
         assert retried(lambda: pod.append("a", [chat.user("Hello.")])).last_sequence == 1
 
 
-def test_once_it_has_started_it_outwaits_a_wrong_setting_too(postgres, open_store, monkeypatch):
+def test_a_sidecar_that_has_started_outwaits_a_wrong_setting(postgres, open_store, monkeypatch):
     monkeypatch.setattr(f"{OPENING}.RETRY_SECONDS", 0.05)
     postgres.crash()
     try:

@@ -130,7 +130,7 @@ def test_a_changed_system_prompt_at_its_head_is_taken():
     assert framework.rig.history("s") == [system("Be bold."), *framework.said[1:], answer("This.")]
 
 
-def test_one_that_leads_to_no_point_of_the_session_is_refused():
+def test_a_fed_back_context_that_leads_to_no_point_of_the_session_is_refused():
     framework = Framework().compacted()
     framework.held[2] |= {"content": "Something else."}
     with pytest.raises(InvalidInput, match="message 2 was written by dreamd"):
@@ -227,7 +227,7 @@ def test_a_rewind_to_a_replaced_system_prompt_keeps_the_conversation():
         assert framework.rig.history("s") == [system(prompt), *chat]
 
 
-def test_it_cannot_refill_a_session_that_is_gone():
+def test_a_fed_back_context_cannot_refill_a_session_that_is_gone():
     framework = Framework().compacted()
     framework.rig.sessions.delete("s")
     with pytest.raises(InvalidInput, match="written by dreamd"):

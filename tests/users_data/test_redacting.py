@@ -53,7 +53,7 @@ def talked(database, how="append", chat=CHAT, **options):
 
 @pytest.mark.parametrize("how", ["append", "sync"])
 @pytest.mark.parametrize("target", [{}, {"sequences": [5]}])
-def test_it_is_gone_at_once_and_the_memory_is_then_built_again(database, how, target):
+def test_redacted_text_is_gone_at_once_and_the_memory_is_then_built_again(database, how, target):
     session = talked(database, how)
     assert SECRET in str(session.context())
     assert remove(session, **target).messages == 1
@@ -93,7 +93,7 @@ def test_a_draft_in_flight_cannot_bring_it_back(database):
     assert SECRET not in all_that_is_shown(session) and MARK in str(session.context())
 
 
-def test_it_leaves_every_branch_and_a_branch_is_built_again_when_the_log_returns(database):
+def test_redacted_text_is_gone_from_every_branch_and_a_branch_is_built_again_when_the_log_returns(database):
     session = talked(database)
     session.rewind(4)
     session.append([user(f"Another {SECRET}."), answer("Fine."), *tasks(2, first=7)])
@@ -247,7 +247,7 @@ def test_a_retried_append_is_still_a_repeat(database):
     assert session.log() == [HIDDEN]
 
 
-def test_it_leaves_notes_and_instructions(database):
+def test_redacted_text_is_gone_from_notes_and_instructions(database):
     session = Branching(database, dream_tokens=10**6)
     session.append(tasks(3))
     session.rig.sessions.compact("s", f"Keep {SECRET}.")
