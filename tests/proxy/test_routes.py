@@ -30,6 +30,24 @@ def reached(open_door, provider):
 
 
 @pytest.mark.parametrize(
+    ("is_anthropics_own", "path", "expected"),
+    [
+        (True, "/messages?beta=true", "/anthropic/v1/messages?beta=true"),
+        (True, "/files/f1", "/anthropic/v1/files/f1"),
+        (True, "/v1/messages", "/anthropic/v1/messages"),
+        (True, "/api/hello", "/anthropic/api/hello"),
+        (False, "/messages", "/anthropic/messages"),
+    ],
+)
+def test_a_path_without_a_version_gets_one_only_for_anthropics_own_api(
+    reached, provider, monkeypatch, is_anthropics_own, path, expected
+):
+    if is_anthropics_own:
+        monkeypatch.setattr("dreamd_server.proxy.routes.ANTHROPIC_URL", f"{provider.url}/anthropic")
+    assert reached(["anthropic"], path, {"anthropic-version": "2023-06-01"}) == expected
+
+
+@pytest.mark.parametrize(
     ("upstreams", "path", "headers", "expected"),
     [
         (BOTH, "/v1/responses/r%2F1?a=%20", KEY, "/openai/responses/r%2F1?a=%20"),

@@ -12,6 +12,7 @@ from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
 from dreamd_server.proxy.calls import Attempt, Outcome
 
+ANTHROPIC_URL, OPENAI_URL = "https://api.anthropic.com", "https://api.openai.com/v1"
 # With these, users have their agents trust a company's own certificates.
 EXTRA_AUTHORITIES = ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "REQUESTS_CA_BUNDLE")
 _BASE_URL = re.compile(r"https?://[^/?#@\\]+(/[^?#\\]*)?", re.IGNORECASE)

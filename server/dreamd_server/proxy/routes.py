@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from dreamd_server.formats import Format
 from dreamd_server.formats.wire.errors import Provider
-from dreamd_server.proxy.door import Door
+from dreamd_server.proxy.door import ANTHROPIC_URL, Door
 from dreamd_server.proxy.faults import Fault
 
 _MODEL_CALLS = {
@@ -24,6 +24,7 @@ _OWN_PATHS = {
         r"|batches|uploads|vector_stores|containers|fine_tuning)(/|$)"
     ),
 }
+_ANTHROPIC_WITHOUT_VERSION = re.compile(r"/(messages|files|skills)(/|$)")
 _OPENAI_SDK = re.compile(r"(Async)?OpenAI\w*/")
 _PARENT_SEGMENT = re.compile(r"[/\\]\.\.([/\\;]|$)")
 
@@ -67,5 +68,8 @@ def route(door: Door, provider: Provider | None, method: str, target: str) -> Ro
         if not path.startswith("/v1/"):
             raise Fault("no_upstream", "for OpenAI's API, the base URL that leads to the proxy must end in /v1")
         target = target.removeprefix("/v1")
+    elif upstream == ANTHROPIC_URL and _ANTHROPIC_WITHOUT_VERSION.match(path):
+        # The Vercel AI SDK adds /v1 to Anthropic's own URL, but not to the one that stands in for it.
+        path, target = f"/v1{path}", f"/v1{target}"
     format = (_MODEL_CALLS.get(path) or _COUNTS.get(path)) if method == "POST" else None
     return Route(upstream, target, format, only_counts=path in _COUNTS)

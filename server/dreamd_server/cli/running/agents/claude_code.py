@@ -8,7 +8,6 @@ from typing import Any
 
 from dreamd_server.cli.running import variables
 from dreamd_server.cli.running.agents.plan import (
-    ANTHROPIC_URL,
     Plan,
     folders_upward,
     has_option,
@@ -23,6 +22,7 @@ from dreamd_server.cli.running.doors import Doors
 from dreamd_server.cli.running.variables import Variables
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
+from dreamd_server.proxy.door import ANTHROPIC_URL
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from dreamd_server.cli.running.agents.plan import (
-    OPENAI_URL,
     Plan,
     dotenv_sets,
     has_option,
@@ -25,6 +24,7 @@ from dreamd_server.cli.running.doors import Doors
 from dreamd_server.cli.running.variables import NETWORK, Variables
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
+from dreamd_server.proxy.door import OPENAI_URL
 
 _CHATGPT_URL = "https://chatgpt.com/backend-api/codex"
 _SYSTEM_FOLDER = Path("/etc/codex")

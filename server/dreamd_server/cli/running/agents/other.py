@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from dreamd_server.cli.running.agents.plan import ANTHROPIC_URL, OPENAI_URL, Plan, dotenv_sets, folders_upward
+from dreamd_server.cli.running.agents.plan import Plan, dotenv_sets, folders_upward
 from dreamd_server.cli.running.doors import Doors
 from dreamd_server.cli.running.variables import Variables
 from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
+from dreamd_server.proxy.door import ANTHROPIC_URL, OPENAI_URL
 
 _FAMILIES = {
     Provider.OPENAI: (OPENAI_URL, ("OPENAI_BASE_URL", "OPENAI_API_BASE")),

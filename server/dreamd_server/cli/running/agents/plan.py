@@ -12,8 +12,6 @@ from dreamd_server.cli.running.doors import Doors
 from dreamd_server.cli.running.variables import Variables
 from dreamd_server.errors import CannotStart
 
-ANTHROPIC_URL, OPENAI_URL = "https://api.anthropic.com", "https://api.openai.com/v1"
-
 
 @dataclass(frozen=True)
 class Plan:
