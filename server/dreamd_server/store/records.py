@@ -2,6 +2,8 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from heapq import nlargest, nsmallest
+from operator import itemgetter
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +17,8 @@ from dreamd_server.store.database import Database, Row, Statement
 from dreamd_server.store.runs import Path, Span
 
 DEFAULT_TENANT = "default"
+_KEY, _ID, _UPDATED_AT = 0, 2, 7  # columns of a row
+_FEW = 500  # sessions with a label
 
 
 class Record(Struct):
@@ -96,12 +100,26 @@ def is_current(database: Database, record: Record) -> bool:
 
 
 def page(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[Record]:
-    return [_listed_record(row) for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+    return [_listed_record(row) for row in _rows_by_id(database, tenant, after_id, labels, most)]
 
 
 def labelled_ids(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> list[str]:
     """A page of the ids of sessions with those labels. It unpacks no state, so damaged sessions are included."""
-    return [row[2] for row in database.read("sessions", after_id, labels_text(labels), most, tenant)]
+    return [row[_ID] for row in _rows_by_id(database, tenant, after_id, labels, most)]
+
+
+def _rows_by_id(database: Database, tenant: str, after_id: str, labels: Mapping[str, str], most: int) -> Sequence[Row]:
+    if (rows := _rows_if_few(database, tenant, labels)) is None:
+        return database.read("sessions", after_id, labels_text(labels), most, tenant)
+    return nsmallest(most, (row for row in rows if row[_ID] > after_id), key=itemgetter(_ID))
+
+
+def _rows_if_few(database: Database, tenant: str, labels: Mapping[str, str]) -> Sequence[Row] | None:
+    """The rows of all sessions with those labels, if one label is rare. A scan would read the whole store for them."""
+    counts = database.read_each("label_count", [(*pair, _FEW + 1) for pair in labels.items()]) if labels else []
+    if all(count > _FEW for (count,) in counts):
+        return None
+    return database.read("listed_sessions", key_list(recent_keys(database, tenant, labels, _FEW + 1)))
 
 
 def log_length(database: Database, tenant: str, session_id: str) -> int | None:
@@ -114,7 +132,12 @@ def newest(
     database: Database, tenant: str, before: tuple[float, int], labels: Mapping[str, str], most: int
 ) -> list[Record]:
     """A page of the sessions with those labels, by time of last change and then by key, both descending."""
-    return [_listed_record(row) for row in database.read("newest_sessions", tenant, labels_text(labels), *before, most)]
+    if (rows := _rows_if_few(database, tenant, labels)) is None:
+        rows = database.read("newest_sessions", tenant, labels_text(labels), *before, most)
+    else:
+        recency = itemgetter(_UPDATED_AT, _KEY)
+        rows = nlargest(most, (row for row in rows if recency(row) < before), key=recency)
+    return [_listed_record(row) for row in rows]
 
 
 def recent_keys(database: Database, tenant: str, labels: Mapping[str, str], most: int) -> list[int]:
