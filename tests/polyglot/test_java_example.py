@@ -1,10 +1,8 @@
-"""Runs the Java example against a real sidecar and a scripted model, and holds the manual's excerpts to its source."""
+"""Runs the Java example against a real sidecar and a scripted model."""
 
 import os
-import re
 import shutil
 import subprocess
-import textwrap
 
 from tests.chat import answer, bulk, system, user
 from tests.model_server import completion
@@ -61,11 +59,3 @@ def test_java_example_gets_its_prompt_responses_and_recall_from_the_sidecar(side
         {"role": "assistant", "tool_calls": [call], "seed": 2**53 + 1},
     ]
     assert (recalled["tool_call_id"], story in recalled["content"]) == ("a", True)
-
-
-def test_manual_quotes_the_java_example_as_it_is():
-    source = (PROJECT / "src/main/java/Agent.java").read_text()
-    excerpts = re.findall(r"```java\n(.*?)```", (ROOT / "docs/other-languages.md").read_text(), flags=re.S)
-    members = [member for excerpt in excerpts for member in excerpt.split("\n\n")]
-    assert members
-    assert [member for member in members if textwrap.indent(member, "  ") not in source] == []

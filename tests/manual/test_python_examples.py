@@ -1,9 +1,7 @@
-"""Runs each snippet of docs/python.md, given only the names that the page leaves to its reader."""
+"""Runs the Python client's snippets in the manual, given only the names that a page leaves to its reader."""
 
 import json
-import re
 from functools import partial
-from pathlib import Path
 
 import openai
 import pytest
@@ -12,10 +10,11 @@ from openai import OpenAI
 import dreamd
 from tests.chat import bulk, user
 from tests.client.provider import Provider
+from tests.manual.snippets import snippets
 from tests.model_server import completion
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
-FIRST, SHORTEN, OPENING, RECALL, SYNC = re.findall(r"```python\n(.*?)```", PAGE, flags=re.S)
+(FIRST,) = snippets("python.md", "python")
+OPENING, SHORTEN, RECALL, SYNC = snippets("clients.md", "python")
 
 
 @pytest.fixture
