@@ -35,6 +35,7 @@ APPENDING, SYNCING, PROXIED = 4, 2, 4
 SESSION_TOKENS = 120_000
 PAUSE_SECONDS = 0.05  # stands in for the model
 KILL_SECONDS = 15
+CACHE_MB = 16  # the default would still be filling at the end
 
 
 def digest(messages):
@@ -199,7 +200,9 @@ def main():
                 settings = settings | {"store": server.url(server.create_database())}
                 title, number = "Two sidecars on PostgreSQL", 2
             addresses = (f"127.0.0.1:{free_port()}" for _ in range(number))
-            sidecars = [held.enter_context(running(proxy_listen=each, **settings)) for each in addresses]
+            sidecars = [
+                held.enter_context(running(proxy_listen=each, cache_mb=CACHE_MB, **settings)) for each in addresses
+            ]
             is_sound &= soak(title, sidecars, upstream, 60 * options.minutes)
     raise SystemExit(not is_sound)
 
