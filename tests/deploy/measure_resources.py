@@ -5,8 +5,9 @@ import itertools
 import os
 import sysconfig
 import tempfile
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from tests import chat, vocabulary
@@ -29,7 +30,17 @@ def family(pid):
 
 
 def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+    """0 for a process that has ended."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+    return 0
+
+
+def sample(pid, samples, is_done):
+    """Child processes exit when idle, so one look at the end would miss them."""
+    while not is_done.wait(0.25):
+        with suppress(OSError):  # a thread has just ended
+            samples.append([peak_mib(member) for member in family(pid)])
 
 
 def cpu_seconds(pid):
@@ -49,13 +60,15 @@ def step(number, outputs):
 def measure(sidecar, sessions, steps):
     pid, outputs, cursors = sidecar.process.pid, tool_outputs(), dict.fromkeys(map(str, range(sessions)), "")
     print(f"at start: {peak_mib(pid)} MiB")
-    before = cpu_seconds(pid)
+    before, samples, is_done = cpu_seconds(pid), [], threading.Event()
+    threading.Thread(target=sample, args=(pid, samples, is_done), daemon=True).start()
     for number, session in itertools.product(range(steps), cursors):
         reply = sidecar.append(session, step(number, outputs), cursor=cursors[session], return_context=True)
         cursors[session] = reply.context.cursor
     while "dreamd_pending_checkpoints 0.0" not in sidecar.get("/metrics"):
         time.sleep(2)
-    peaks = [peak_mib(member) for member in family(pid)]
+    is_done.set()
+    peaks = max(samples, key=sum)
     print(f"peak: {sum(peaks)} MiB (server {peaks[0]}, child processes {sum(peaks[1:])})")
     print(f"CPU for each step: {(sum(map(cpu_seconds, family(pid))) - before) / sessions / steps * 1000:.1f} ms")
 

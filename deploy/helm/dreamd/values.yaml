@@ -23,7 +23,7 @@ privateCA: {configMap: "", secret: "", key: ca.crt}
 
 # No CPU limit: throttling would stall appends whenever a checkpoint is being built.
 resources:
-  requests: {cpu: 100m, memory: 384Mi}
+  requests: {cpu: 100m, memory: 448Mi}
   limits: {memory: 1Gi}
 
 securityContext:

@@ -55,7 +55,7 @@ spec:
               memory: 1Gi
             requests:
               cpu: 100m
-              memory: 384Mi
+              memory: 448Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:
