@@ -6,7 +6,6 @@ import pytest
 
 from dreamd_server.errors import InvalidInput, NotFound
 from dreamd_server.formats import Format
-from dreamd_server.memory import building
 from dreamd_server.store import jobs
 from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.transfer import lines
@@ -126,8 +125,10 @@ def test_a_rebuild_reaches_a_branch_when_the_log_returns_to_it(session, monkeypa
     before = session.settled()
     session.sync(MAIN[:5] + tasks(2, 8)[1:])
     session.settled()
-    built, build = [], building.build
-    monkeypatch.setattr(building, "build", lambda *given: built.append(given[1].number) or build(*given))
+    built, committing = [], jobs.committing
+    monkeypatch.setattr(
+        jobs, "committing", lambda job, *rest: built.append(job.segment.number) or committing(job, *rest)
+    )
     session.rig.sessions.rebuild("s", 3)
     session.settled()
     assert built == [2, 3]
