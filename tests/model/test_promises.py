@@ -2,7 +2,7 @@ import pytest
 
 from dreamd_server.core import learning, markers, media, pointers, serving, tool_loads, view
 from dreamd_server.core.log import Log
-from dreamd_server.core.request import Request
+from dreamd_server.core.request import MessageList
 from dreamd_server.formats import cache_markers
 from dreamd_server.sessions import past
 from dreamd_server.store.sqlite import database as sqlite
@@ -81,7 +81,13 @@ BUGS = {  # what is replaced and by what; the story that brings it out, if one i
         *("window in ANTHROPIC", "no shorter context|passes the model's window"),
     ),
     "state is lost with its place": (Log, "states_before", lambda *_: [], "state in ANTHROPIC", "other settings"),
-    "a summary stands behind the memory": (Request, "add_first", Request.add, "summaries in ANTHROPIC", "summary"),
+    "a summary stands behind the memory": (
+        MessageList,
+        "add_first",
+        MessageList.add,
+        "summaries in ANTHROPIC",
+        "summary",
+    ),
     "an approval outlasts its request": (
         *(view.View, "has_round", lambda *_: True),
         *("approvals in OPENAI_RESPONSES", "lacks its request"),

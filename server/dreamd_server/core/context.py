@@ -14,7 +14,7 @@ from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import frame_tokens
 from dreamd_server.core.policy import MemoryRole, Policy
 from dreamd_server.core.recollection import Recollection
-from dreamd_server.core.request import Request
+from dreamd_server.core.request import MessageList
 from dreamd_server.core.room import Room
 from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.serving import Kind, Served
@@ -37,8 +37,8 @@ class Context:
         self.log, self.view, self.policy, self.count = log, view, policy, count
         self.room = room  # no layout depends on it, so it may change
         self._summary = leading_summary(view, log)
-        self._request = Request(log.dialect, count, has_summary=bool(self._summary))
-        self.system, self.messages = self._request.system, self._request.messages
+        self._list = MessageList(log.dialect, count, has_summary=bool(self._summary))
+        self.system, self.messages = self._list.system, self._list.messages
         self.history: list[Served] = []  # all that follows the memory, before any merging
         self._is_merging = policy.memory_role == MemoryRole.MERGED  # up to the first message of the tail
         self._round = RoundLayout(0, view, log, count)
@@ -74,7 +74,7 @@ class Context:
 
     @property
     def tokens(self) -> int:
-        return self._request.tokens
+        return self._list.tokens
 
     @property
     def images(self) -> int:
@@ -94,22 +94,22 @@ class Context:
 
     @property
     def fits(self) -> bool:
-        return self._request.tokens <= self.room.tokens
+        return self._list.tokens <= self.room.tokens
 
     @property
     def digest(self) -> bytes:
-        return self._request.digests[-1]
+        return self._list.digests[-1]
 
     def cursor(self, epoch: int) -> Cursor:
-        pins, digests = self._leading_pins, self._request.digests
+        pins, digests = self._leading_pins, self._list.digests
         return Cursor(epoch, self.log.last_sequence, len(self.messages), self.digest, pins, digests[pins], *self.size)
 
     def reused(self, cursor: Cursor) -> int:
         """How many leading messages of that context still stand."""
-        digests = self._request.digests
+        digests = self._list.digests
         for length, digest in ((cursor.messages, cursor.digest), (cursor.pins, cursor.pins_digest)):
             if 0 <= length < len(digests) and digests[length] == digest:
-                return self._request.unchanged_since(length)
+                return self._list.unchanged_since(length)
         return 0
 
     def cost_of_leaving_out(self) -> int:
@@ -121,13 +121,13 @@ class Context:
 
     def _add(self, served: Served) -> None:
         if self._is_merging:
-            self._request.merge(served)
+            self._list.merge(served)
         else:
-            self._request.add(served)
+            self._list.add(served)
 
     def _add_to_head(self, served: Served) -> None:
         if served.role is Role.SYSTEM and self.log.dialect.takes_system_apart:
-            self._request.add_to_system(served)
+            self._list.add_to_system(served)
         else:
             self._add(served)
 
@@ -151,7 +151,7 @@ class Context:
             if state.sequence > self._summary or log.dialect.placing(parse(state.json)) is Placing.ANYWHERE
         ]
         for state in states:
-            self._request.add(state)
+            self._list.add(state)
         return sum(state.tokens for state in states)
 
     def _leading(self, pins: list[Entry]) -> list[Served]:
@@ -164,7 +164,7 @@ class Context:
             return False
         if not self.messages and sequence >= self.view.start and not log.place(sequence - 1).last_unpinned:
             return False
-        self._request.add_first(summary := serving.summary_of(log[sequence], log))
+        self._list.add_first(summary := serving.summary_of(log[sequence], log))
         self.pinned_tokens += summary.tokens
         return True
 
@@ -253,7 +253,7 @@ class Context:
                 self._round = RoundLayout(start, self.view, self.log, self.count, abandoned_spans.get(start, ()))
             # A reply that opens the context gets a filler ahead of it, which it was not generated from.
             is_stale = (
-                entry.basis != self.digest or self._request.needs_opener or entry.sequence <= self.view.stale_through
+                entry.basis != self.digest or self._list.needs_opener or entry.sequence <= self.view.stale_through
             )
             self._extend(self._round.add(entry, is_stale), is_tail=True)
         self._laid_through = self.log.last_sequence

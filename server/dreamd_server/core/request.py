@@ -15,7 +15,7 @@ OPENER = "[The conversation begins.]"
 SEPARATOR = "[The settings change again.]"
 
 
-class Request:
+class MessageList:
     """`system` and `messages` have only the cache markers that are kept.
 
     The digests are of the messages with all of their markers, since thinking stays valid when one is taken off.

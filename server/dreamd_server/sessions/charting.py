@@ -14,7 +14,7 @@ _READ_AT_ONCE = 2_000
 
 
 @dataclass
-class Span:
+class CallSpan:
     numbers: range
     peak: StoredCall
     least_context_tokens: int
@@ -22,19 +22,19 @@ class Span:
     breaks: Counter[Cause] = field(default_factory=Counter)
 
 
-def spans(database: Database, record: Record, first: int, last: int, most: int) -> list[Span]:
+def spans(database: Database, record: Record, first: int, last: int, most: int) -> list[CallSpan]:
     """A `last` of 0 is the newest call."""
     end = record.state.account.calls
     numbers = range(max(first, 1), min(last or end, end) + 1)
     width, checkpoint = -(-len(numbers) // most), 0
-    found: list[Span] = []
+    found: list[CallSpan] = []
     for stored in _stored(database, record, range(max(numbers.start - 1, 1), numbers.stop)):
         call = stored.call
         before, checkpoint = checkpoint, 0 if call.is_whole_list else stored.scene.view.checkpoint.number
         if call.number not in numbers:  # it was read only for its checkpoint
             continue
         if not (offset := call.number - numbers.start) % width:
-            found.append(Span(numbers[offset : offset + width], stored, call.context_tokens))
+            found.append(CallSpan(numbers[offset : offset + width], stored, call.context_tokens))
         span = found[-1]
         if call.context_tokens > span.peak.call.context_tokens:
             span.peak = stored

@@ -57,8 +57,8 @@ class CallMethods(Methods):
     def LocateMessages(self, request: pb.LocateMessagesRequest, call: Call) -> pb.LocateMessagesResponse:
         if len(request.messages) > _LOCATED_AT_ONCE:
             raise OverLimit(f"at most {_LOCATED_AT_ONCE:,} messages can be located at once")
-        names = [locating.Name(message.sequence, message.branch) for message in request.messages]
-        locate = partial(locating.locate, names=names, call=request.call, count=self._sessions.tokenizer.count)
+        names = [locating.MessageRef(message.sequence, message.branch) for message in request.messages]
+        locate = partial(locating.locate, messages=names, call=request.call, count=self._sessions.tokenizer.count)
         found = browse(self._database, tenant_of(call), request.session_id, locate)
         return pb.LocateMessagesResponse(
             locations=[pb.Location(place=f"PLACE_{sight.name}", checkpoint=checkpoint) for sight, checkpoint in found]

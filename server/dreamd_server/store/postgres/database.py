@@ -15,7 +15,7 @@ from dreamd_server.errors import CannotStart, Exhausted, NotServing, Refusal, Un
 from dreamd_server.logs import log
 from dreamd_server.store.database import Conflict, Row, Statement
 from dreamd_server.store.postgres import schema
-from dreamd_server.store.postgres.link import QUERIES, Call, Link
+from dreamd_server.store.postgres.link import QUERIES, Link, Query
 from dreamd_server.store.versions import Version
 
 CONNECTIONS = 8
@@ -29,7 +29,7 @@ logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # its warnings are no
 
 @cache
 def _matching(query: str) -> bytes:
-    """A LIMIT is worked out even where there are no rows."""
+    """Wraps a query so that it fails if it returns no row. PostgreSQL evaluates a LIMIT even without rows."""
     sql = QUERIES[query].rstrip(b";")
     return b"WITH found AS (%b) SELECT * FROM found LIMIT (SELECT dreamd_at_least_one(count(*)) FROM found)" % sql
 
@@ -94,19 +94,19 @@ class PostgresDatabase:
         return self._transact([(QUERIES[query], arguments)])[0]
 
     def read_each(self, query: str, arguments: Sequence[Row]) -> Sequence[Row]:
-        calls = [(QUERIES[query], row) for row in arguments]
-        return [row for rows in self._transact(calls) for row in rows] if calls else ()
+        queries = [(QUERIES[query], row) for row in arguments]
+        return [row for rows in self._transact(queries) for row in rows] if queries else ()
 
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
         """Every write is durable: a crash that took back a session's key would let two servers hold the same one."""
-        calls = [
+        queries = [
             (_matching(statement.query) if statement.must_match else QUERIES[statement.query], row)
             for statement in statements
             for row in statement.arguments
         ]
-        if not calls:
+        if not queries:
             return ()
-        return [row for rows in self._transact(calls)[len(calls) - len(statements[-1].arguments) :] for row in rows]
+        return [row for rows in self._transact(queries)[len(queries) - len(statements[-1].arguments) :] for row in rows]
 
     def scrub(self) -> None:
         """Does nothing: erasing is left to autovacuum, and to how long the operator keeps WAL and backups."""
@@ -115,16 +115,16 @@ class PostgresDatabase:
         self.closed.set()
         self._pool.close(timeout=0)
 
-    def _transact(self, calls: Sequence[Call]) -> list[list[Row]]:
+    def _transact(self, queries: Sequence[Query]) -> list[list[Row]]:
         if refusal := self.refusal:
             raise NotServing(refusal)
-        return self._transact_even_if_refusing(calls)
+        return self._transact_even_if_refusing(queries)
 
-    def _transact_even_if_refusing(self, calls: Sequence[Call]) -> list[list[Row]]:
+    def _transact_even_if_refusing(self, queries: Sequence[Query]) -> list[list[Row]]:
         try:
             link = self._take()
             try:
-                return link.transact(calls)
+                return link.transact(queries)
             except errors.ReadOnlySqlTransaction:
                 link.close()  # it leads to what is now a standby
                 raise

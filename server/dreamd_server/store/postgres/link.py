@@ -24,7 +24,7 @@ QUERIES = {name: sql.encode() for name, sql in named_queries(__package__, _MACRO
 LOCK_SECONDS = 3.0
 SILENCE_SECONDS = 10.0
 
-Call = tuple[bytes, Row]  # a query's text and its arguments
+Query = tuple[bytes, Row]  # a query's text and its arguments
 
 
 def _encoded(value: Any) -> bytes | None:
@@ -65,25 +65,25 @@ class Link(psycopg.Connection[Row]):
         """An idle connection has nothing to read, except the server's goodbye."""
         return self._ready(select.POLLIN, 0)
 
-    def transact(self, calls: Sequence[Call]) -> list[list[Row]]:
+    def transact(self, queries: Sequence[Query]) -> list[list[Row]]:
         """Runs all or none, and returns the rows of each."""
         if self._is_pooled:
-            return self._send([self._configuring(for_one_transaction=True), *calls], {})[1:]
-        for sql, _ in calls:
+            return self._send([self._configuring(for_one_transaction=True), *queries], {})[1:]
+        for sql, _ in queries:
             if sql not in self._statements:
                 name = b"dreamd_%d" % len(self._statements)
                 self.pgconn.enter_pipeline_mode()
                 self.pgconn.send_prepare(name, sql)
                 self._finish()
                 self._statements[sql] = name
-        return self._send(calls, self._statements)
+        return self._send(queries, self._statements)
 
-    def _configuring(self, for_one_transaction: bool) -> Call:
+    def _configuring(self, for_one_transaction: bool) -> Query:
         return QUERIES["configure"], (for_one_transaction, f"{LOCK_SECONDS}s", f"{SILENCE_SECONDS}s", self._schema)
 
-    def _send(self, calls: Sequence[Call], names: dict[bytes, bytes]) -> list[list[Row]]:
+    def _send(self, queries: Sequence[Query], names: dict[bytes, bytes]) -> list[list[Row]]:
         wire = self.pgconn
-        encoded = [(sql, list(map(_encoded, row)), [isinstance(value, bytes) for value in row]) for sql, row in calls]
+        encoded = [(sql, list(map(_encoded, row)), [isinstance(value, bytes) for value in row]) for sql, row in queries]
         wire.enter_pipeline_mode()
         for sql, values, are_binary in encoded:
             if name := names.get(sql):
