@@ -74,12 +74,12 @@ class Totals:
         """`prices` are the user's own, by model or for ANY_MODEL. They go before the bundled table's."""
         bill = savings.bill
         self.calls += bill.calls
-        self.measured_calls += bill.calls * bill.is_measured
+        self.measured_calls += bill.calls if bill.is_measured else 0
         self.output_tokens += bill.output_tokens
         for cause in self.breaks:
             self.breaks[cause] += getattr(savings, f"breaks_by_{cause}")
         costs = [cost(bill, tokens, savings.day.seconds, prices) for tokens in (bill.sent, bill.baseline)]
-        self.priced_calls += bill.calls * (None not in costs)
+        self.priced_calls += 0 if None in costs else bill.calls
         for side, tokens, amount in zip((self.sent, self.baseline), (bill.sent, bill.baseline), costs, strict=True):
             side.input_tokens += tokens.total
             side.cache_read_tokens += tokens.cache_read
@@ -101,7 +101,7 @@ def cost(bill: pb.Bill, tokens: pb.InputTokens, at: float, prices: Mapping[str, 
         input_tokens=tokens.total // bill.calls,
         cache_read_tokens=tokens.cache_read // bill.calls,
         cache_write_tokens=written,
-        cache_write_1h_tokens=written * bill.is_long_lived,
+        cache_write_1h_tokens=written if bill.is_long_lived else 0,
         output_tokens=bill.output_tokens // bill.calls,
     )
     provider, model = listed

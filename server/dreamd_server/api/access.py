@@ -42,7 +42,7 @@ def on_withdrawal(call: Call, ending: Callable[[], None]) -> None:
 
 
 class TokenCheck(grpc.ServerInterceptor):
-    """It runs in the one thread that takes all calls, so it leaves anything that may block to the call's own."""
+    """Runs in the one thread that accepts all calls, so it leaves anything that may block to the call's thread."""
 
     def __init__(self, tenants: Tenants) -> None:
         self._tenants = tenants
@@ -104,7 +104,7 @@ def _responses(handler: "Handler", requests: Iterator[Any], call: Call) -> Itera
 
 
 def _while_allowed(messages: Iterator[Any], call: Call) -> Iterator[Any]:
-    """The end is checked too, or a stream that was cut short would seem whole."""
+    """Checks the token before each message, and at the end, or a stream that was cut short would seem whole."""
     for message in messages:
         tenant_of(call)
         yield message

@@ -55,7 +55,7 @@ def _run(words: Sequence[str], held: ExitStack) -> int:
     if was_apart := doors.why_apart:
         _say(_apart(doors))
     code = run(*proxied)
-    _say(closing_line(doors.close(), name) + f" {_apart(doors)}" * (doors.why_apart != was_apart))
+    _say(closing_line(doors.close(), name) + (f" {_apart(doors)}" if doors.why_apart != was_apart else ""))
     return code
 
 

@@ -89,5 +89,5 @@ def _parts(
                 parts.append(media.STUB.format(log.where(item.sequence)))
     if left_out := sorted({item.sequence for item in items if item.is_instruction and item not in given}):
         names = ", ".join(f"#{sequence}" for sequence in left_out[:_MOST_NAMED])
-        parts.append(_LEFT_OUT.format(names + " and later messages" * (len(left_out) > _MOST_NAMED)))
+        parts.append(_LEFT_OUT.format(names + (" and later messages" if len(left_out) > _MOST_NAMED else "")))
     return [OPENING, *parts, CLOSING] if parts else [], sum(with_media.values())

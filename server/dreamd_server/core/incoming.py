@@ -125,7 +125,7 @@ def _facts(reading: Reading, media: tuple[Medium, ...], count: Count) -> Facts:
     )
     # What can be read of it is the same reasoning, or a summary of it.
     thinking = max(count(reading.thinking), reading.hidden_reasoning_chars // _SEALED_CHARS_A_TOKEN)
-    thinking += reading.has_unseen_reasoning * _UNSEEN_REASONING_TOKENS
+    thinking += _UNSEEN_REASONING_TOKENS if reading.has_unseen_reasoning else 0
     sealed = reading.sealed_chars // _SEALED_CHARS_A_TOKEN
     calls = sum(count(f"{call.name} {call.arguments}") for call in reading.calls)
     rest = count(text) + count(reading.attached) + media_tokens.get(NO_OUTPUT, 0) + sealed

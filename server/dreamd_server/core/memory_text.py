@@ -73,4 +73,4 @@ def _text(memory: Memory, kept: set[int], notice: str) -> str:
         if lines := [line.text for line in section.lines if id(line) in kept]:
             parts += _framed(section, lines)
     is_cut = len(kept) < sum(len(section.lines) for section in memory.sections)
-    return "\n".join([OPENING, *parts, *filter(None, [_CUT * is_cut, notice]), CLOSING])
+    return "\n".join([OPENING, *parts, *filter(None, [_CUT if is_cut else "", notice]), CLOSING])

@@ -60,7 +60,8 @@ def _read_generated_image(item: Json) -> Reading:
 def _read_call(item: Json, kind: str) -> Reading:
     arguments = next((as_text(item[key]) for key in _ARGUMENT_KEYS if item.get(key)), "")
     call = Call(string(item, "call_id"), as_text(item.get("name")) or kind, arguments, kind)
-    return Reading(role=Role.ASSISTANT, calls=[call], leaves_running=[call.id] * (item.get("async") is True))
+    running = [call.id] if item.get("async") is True else []
+    return Reading(role=Role.ASSISTANT, calls=[call], leaves_running=running)
 
 
 def _loads_tools(item: Json) -> bool:

@@ -28,14 +28,15 @@ def key_of_json(text: str) -> str:
 
 
 def reply_mark(message: Json, reading: Reading) -> tuple[bytes, bool]:
-    """The same for a reply and for a harness's copy of it, and whether the provider gave it something random."""
+    """A hash that a reply shares with a harness's copy of it, and whether it holds something random."""
     content = message.get("content")
     blocks = [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     seals = [holder[key] for holder in (message, *blocks) for key in _SEAL_KEYS if holder.get(key)]
     given: list[object] = [*(call.id for call in reading.calls)] or seals or [message.get("id")]
     is_random = any(isinstance(value, str) and _RANDOM.search(value[:_OPENING_CHARS]) for value in given)
     calls = [(call.name, _parsed(call.arguments)) for call in reading.calls]
-    return sha256(_canonical([given * is_random, reading.text.strip(), calls]).encode()).digest()[:16], is_random
+    identity = [given if is_random else [], reading.text.strip(), calls]
+    return sha256(_canonical(identity).encode()).digest()[:16], is_random
 
 
 def _plain(holder: Json) -> Json:

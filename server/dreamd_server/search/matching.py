@@ -117,4 +117,4 @@ def _snippet(text: str, at: int, length: int) -> str:
     margin = max((_SNIPPET_CHARS - length) // 2, 20)
     start = max(at - margin, 0)
     end = min(max(at + length + margin, start + _SNIPPET_CHARS), len(text))
-    return "…" * (start > 0) + text[start:end].strip() + "…" * (end < len(text))
+    return ("…" if start > 0 else "") + text[start:end].strip() + ("…" if end < len(text) else "")

@@ -90,7 +90,7 @@ def answer(
     def in_scope(asked: _Asked) -> str:
         if labels and not asked.sequence:
             found = search_sessions(database, tenant, labels, asked.query, _HITS, home_id=session_id)
-            return _listing(found.hits, session_id) + _ONLY_THE_LATEST * found.is_partial
+            return _listing(found.hits, session_id) + (_ONLY_THE_LATEST if found.is_partial else "")
         if asked.sequence and asked.session not in ("", session_id):
             return _read_related(database, tenant, labels or {}, asked)
         return browse(database, tenant, session_id, partial(_within, asked))

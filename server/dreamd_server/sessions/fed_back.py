@@ -124,14 +124,16 @@ def _has_own(line: _Line, point: Alignment) -> bool:
         return True
     if not (filler := line.first_of(Origin.FILLER)):
         return False
-    if filler.position > _last_served(line, point) and filler.role is not Role.SYSTEM:  # which parts two settings
+    if (
+        filler.position > _last_served(line, point) and filler.role is not Role.SYSTEM
+    ):  # a system filler only separates two settings
         return False
     skipped = range(line.kept + 1, point.tail_start)  # without a memory, a context leaves nothing out
     return not any(origins.logged_gist(line.log[sequence], line.log) for sequence in skipped)
 
 
 def _last_served(line: _Line, point: Alignment) -> int:
-    """A position in the list."""
+    """The position in the caller's list of the last message that dreamd served."""
     return line.comparable[point.served - 1].position if point.served else -1
 
 
@@ -184,7 +186,7 @@ def _unaligned(position: int) -> InvalidInput:
 
 
 def _likely_lengths(live: _Line, session: Session, cursor: Cursor | None) -> set[int]:
-    """Of the context that the caller was given. Its system messages may be left out, listed, or joined into one."""
+    """The lengths that the caller's copy of its context may have: system messages may be absent, apart or joined."""
     if cursor and session.is_as_seen(cursor):
         length = cursor.messages
     elif session.context.memory and any(

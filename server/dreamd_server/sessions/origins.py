@@ -63,7 +63,7 @@ def is_memory(format: Format, json: str) -> bool:
 
 
 def may_be_own(json: str) -> bool:
-    """A quick test. If it fails, the message is the caller's."""
+    """A quick test of whether dreamd may have written the message. If not, it is certainly the caller's."""
     return any(words in json for words in _TELLTALE_WORDS)
 
 
@@ -216,7 +216,7 @@ def _clipped_from(text: str, log: Log) -> Entry | None:
 
 
 def _gist(reading: Reading) -> Hashable:
-    """Without thinking and outputs, which serving changes, and without the role of a system message."""
+    """What identifies a message however it was served: without thinking, outputs, or a system message's role."""
     is_reply, text = reading.role is Role.ASSISTANT, "\n".join(filter(None, map(str.strip, reading.texts)))
     calls, results = tuple(reading.calls), tuple(result.call_id for result in reading.results)
     has_attachment = reading.role is Role.USER and bool(reading.media or reading.attached) and not reading.summary

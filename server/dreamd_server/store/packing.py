@@ -102,7 +102,7 @@ def mended(data: bytes, unpack: Callable[[bytes], T]) -> T:
 
 
 def pack_text(text: str) -> bytes:
-    """Even a short one is a zstd frame, for its checksum."""
+    """Packs even a short text as a zstd frame, for the sake of its checksum."""
     return compress(text.encode()) if text else b""
 
 
@@ -126,7 +126,7 @@ def unpack_body(data: bytes) -> str:
 
 
 def pack_memory(memory: Memory, merge_state: bytes | None) -> tuple[bytes, bytes]:
-    """The merge state has most of the memory's text again, so that is its dictionary."""
+    """Packs both. The merge state repeats most of the memory's text, so that is its compression dictionary."""
     plain = encode(memory)
     alone = zstandard.ZstdCompressor(_MEMORY_LEVEL, write_checksum=True)
     with_memory = zstandard.ZstdCompressor(_MEMORY_LEVEL, _dictionary(plain), write_checksum=True)
@@ -221,7 +221,7 @@ def row_entry(row: Row) -> Entry:
 
 
 def row_head(row: Row) -> Entry:
-    """Without its JSON, its view and its time."""
+    """The row's entry, without its JSON, its view and its time."""
     sequence, pin, key, packed_facts, digest = row
     facts, place, basis = unpack_facts(packed_facts, sequence, pin or "")
     return Entry(sequence, "", facts, place, pin or "", key or "", basis, digest or b"")

@@ -28,7 +28,7 @@ _MOST_COMMIT_BYTES = limits.IMPORT_PART_BYTES // 3  # before the last escaping
 
 
 def export(database: Database, tenant: str, session_id: str) -> Iterator[lines.Line]:
-    """Rows never move, so once it has the session's branches only a delete or a redaction can get in its way."""
+    """The session's lines. Rows never move, so only a delete or a redaction can disturb it once it has begun."""
     session, end = browse(database, tenant, session_id, _Export), lines.EndLine(messages=0)
     try:
         for line in session.all_lines():
@@ -164,7 +164,7 @@ class _Export:
         return {at: self._prompts[at][run].number for at, run in holders if run in self._prompts[at]}
 
     def _shared_checkpoints(self, archive: StoredArchive, count: int) -> tuple[int, int]:
-        """Which earlier branch has the most of these, and how many."""
+        """The branch, among those written so far, that shares the most of these checkpoints, and how many."""
         for span in reversed(archive.checkpoint_runs.spans(1, count)):
             if span.run in self._written:
                 last, branch = self._written[span.run]

@@ -57,7 +57,10 @@ def _erased_unless_published(database: Database, record: Record) -> Iterator[Non
 
 
 def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
-    """The heading, and then for the log and each branch its messages ahead of the rest, with none missing."""
+    """Parses an export's lines, and raises InvalidInput if any is missing or out of place.
+
+    The heading comes first. In the log and in each branch, messages come ahead of all other lines.
+    """
     counted, end = lines.EndLine(messages=0), None
     due, is_past_messages = 1, False
     for number, text in enumerate(texts, 1):
@@ -82,7 +85,7 @@ def checked(texts: Iterable[str]) -> Iterator[lines.Line]:
 
 
 def _compared(database: Database, existing: Record, body: Iterator[lines.Line]) -> int:
-    """How many messages there are, if the session starts with all those of the log."""
+    """Returns how many messages the export's log has. Raises AlreadyExists unless the session starts with them."""
     pages = StoredArchive(database, existing).pages(1, existing.state.log.last_sequence)
     stored = (entry.json for page in pages for entry in page)
     count, of_log = 0, takewhile(lambda line: not isinstance(line, lines.BranchLine), body)
@@ -91,5 +94,5 @@ def _compared(database: Database, existing: Record, body: Iterator[lines.Line]) 
             raise AlreadyExists(
                 f"session {existing.id!r} exists, and differs at message {count}; delete it to replace it"
             )
-    deque(body, maxlen=0)  # the rest must be whole too
+    deque(body, maxlen=0)  # reads the remaining lines, so that they are checked too
     return count

@@ -168,7 +168,7 @@ _decode_heading = msgspec.json.Decoder(_Heading).decode
 
 
 def written(line: Line) -> str:
-    """Some readers also end a line at three characters that JSON leaves as they are."""
+    """The line as JSON. It escapes three more characters than JSON must, since some readers end a line at them."""
     text = msgspec.json.encode(line).decode()
     return text.replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
 

@@ -49,8 +49,8 @@ class Restoring(Staging):
         self._branch: lines.BranchLine | None = None  # None for the log
         self._restored: dict[int, _Restored] = {}
         self._prompts: dict[int, tuple[int, int, int]] = {}  # by branch: the sequence, its run, and the text's run
-        self._calls: RestoredCalls | None = None  # from the first on
-        # Rounds may fall otherwise than they did, once a message was damaged, or was read by an older dreamd's rules.
+        self._calls: RestoredCalls | None = None  # None until the first call's line
+        # Set by a damaged message, or one that an older dreamd stored: rounds may then start elsewhere than they did.
         self._may_differ = False
         self._lacks_a_memory = False
         if heading.branch:
@@ -87,7 +87,7 @@ class Restoring(Staging):
             check_name("a key", line.key, limits.KEY_BYTES, may_be_empty=True)
             self._state.log.phase = Phase[line.phase_before.upper()]
             self._may_differ |= line.damaged or line.created_at is None
-            # As in the proxy, a result is then taken without its call.
+            # The proxy's flag is borrowed here, because it makes the log accept a result whose call it lacks.
             self._state.log.gives_handles = line.is_late or self._may_differ
             try:
                 entry = self._log.add(replace(message, digest=line.digest), line.basis, False, line.view_before)

@@ -29,7 +29,7 @@ def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def ending_of(call: Call) -> threading.Event:
-    """Is set when the caller leaves, or its token is withdrawn."""
+    """An event that is set when the caller leaves, or its token is withdrawn."""
     ended = threading.Event()
     on_withdrawal(call, ended.set)
     if not call.add_callback(ended.set):

@@ -136,7 +136,8 @@ class _Player:
         proxy.conversations.replied(sent, digest, self._reply(reply), usage, replayed=rates)
         proxy.catch_up()
         self._cursors[reply] = sent.cursor
-        self.sessions += [sent.session_id] * (sent.session_id not in self.sessions)
+        if sent.session_id not in self.sessions:
+            self.sessions.append(sent.session_id)
         return self._billed(sent)
 
     def _proxied_call(self, call: RecordedCall, usage: ReportedUsage) -> ProxiedCall:

@@ -6,7 +6,7 @@ from dreamd_server.cli.running.channel import Counts
 def closing_line(counts: Counts, program: str) -> str:
     if not counts.calls:
         return f"no model call came through. If {program} made any, they went straight to its provider."
-    calls = f"{counts.calls:,} model call{'s' * (counts.calls != 1)}"
+    calls = f"{counts.calls:,} model call{'' if counts.calls == 1 else 's'}"
     if counts.compacted and counts.tokens_left_out > 0:
         line = (
             f"compacted {counts.compacted:,} of {calls}; {counts.tokens_left_out:,} tokens of messages were not sent."

@@ -52,7 +52,7 @@ class Doors:
             Door(*upstreams)
         except CannotStart:
             raise CannotStart("its base URL is not a plain http:// or https:// one") from None
-        return self._url(upstreams) + "/v1" * (provider is Provider.OPENAI)
+        return self._url(upstreams) + ("/v1" if provider is Provider.OPENAI else "")
 
     def recall_url(self) -> str:
         return self._url(("", "")) + "/mcp"

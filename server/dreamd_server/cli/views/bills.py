@@ -15,7 +15,7 @@ _LEAST_DOLLARS = 0.00005  # what rounds to nothing is neither a saving nor a los
 
 
 def _tilde(totals: Totals) -> str:
-    return "~" * (totals.measured_calls < totals.calls)
+    return "~" if totals.measured_calls < totals.calls else ""
 
 
 def _tokens(totals: Totals, count: float) -> str:
@@ -24,7 +24,7 @@ def _tokens(totals: Totals, count: float) -> str:
 
 def _dollars(totals: Totals, amount: float) -> str:
     figure = f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
-    return _tilde(totals) + figure + "*" * (totals.priced_calls < totals.calls)
+    return _tilde(totals) + figure + ("*" if totals.priced_calls < totals.calls else "")
 
 
 def _change(figure: str, saved: float, baseline: float, verb: str) -> Text:
@@ -75,7 +75,7 @@ def footnotes(totals: Totals, unpriced_models: Iterable[str]) -> Iterator[Text]:
         yield Text(f"~ Estimated, with a guess for the tools: no usage was reported for {calls(estimated)}.", "yellow")
     if unpriced := totals.calls - totals.priced_calls:
         names = [name or "no model named" for name in sorted(unpriced_models)]
-        which = f"{calls(unpriced)} ({', '.join(names[:_MODELS_NAMED])}{', ...' * (len(names) > _MODELS_NAMED)})"
+        which = f"{calls(unpriced)} ({', '.join(names[:_MODELS_NAMED])}{', ...' if len(names) > _MODELS_NAMED else ''})"
         if totals.priced_calls:
             yield one_line(f"* Costs leave out {which}, for lack of a price. Give one with --price.", "yellow")
         else:

@@ -45,7 +45,7 @@ def _message(entry: dreamd.ContextEntry) -> Iterator[RenderableType]:
     """Its text is indented, so that none of it can pass for a heading."""
     fields = dict(entry.message)
     role = str(fields.pop("role", None) or fields.pop("type", ""))
-    facts = [entry.kind] * (entry.kind != "verbatim")
+    facts = [] if entry.kind == "verbatim" else [entry.kind]
     place = f"#{entry.sequence} " if entry.sequence else ""
     about = " · ".join([*facts, counted(entry.tokens, "token")])
     yield Text.assemble(one_line(place + role, "bold"), " ", one_line(f"· {about}", "dim"))

@@ -19,7 +19,7 @@ from dreamd_server.store.runs import Span
 
 
 class Target(Struct, frozen=True):
-    """A text, or else whole messages."""
+    """What to redact: a text, or else whole messages."""
 
     text: Text | None = None
     sequences: Sequence[int] = ()
@@ -47,7 +47,7 @@ class Findings:
         self.catch_up(archive)
 
     def holds_for(self, archive: StoredArchive) -> bool:
-        """Only another redaction changes a row that it has read."""
+        """Whether the findings are still true. Only another redaction can change a row that has been searched."""
         return (self.session_key, self._redactions) == (archive.record.key, archive.record.state.redactions)
 
     def catch_up(self, archive: StoredArchive) -> None:

@@ -111,7 +111,7 @@ class Rewriting:
             self.statements.append(Statement("rewrite_standing", [(run, packing.encode(left))]))
 
     def _digest_of_run(self, branch: Branch) -> bytes | None:
-        """What it is found by, if that has changed."""
+        """The digest by which the run is found, or None if the redaction leaves that as it is."""
         if branch.is_prompt:
             holder, heads = branch.prompt_holder, self._heads[branch.prompt_holder]
             is_changed = (holder, branch.last) in self._changes

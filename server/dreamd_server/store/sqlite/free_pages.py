@@ -25,7 +25,7 @@ def may_hold_data(writer: apsw.Connection) -> bool:
 
 
 def overwrite_some(writer: apsw.Connection) -> None:
-    """Takes them for rows of zeros, and frees them all again once none is left."""
+    """Fills some free pages with rows of zeros, and frees them all again once no free page is left."""
     if free := writer.pragma("freelist_count"):
         # Each row takes a page, and the table needs a few more to find them.
         rows = [(writer.pragma("page_size") - 100,)] * min(max(free // 2, 1), _PAGES_AT_ONCE)

@@ -22,7 +22,7 @@ class Reserve:
 
     @contextmanager
     def lent(self, even_with_room: bool = False) -> Iterator[None]:
-        """Frees it if the volume is full. What the WAL has not taken is then held again, before another program can."""
+        """Frees the reserve if the volume is full, and afterwards takes back what is left before others can."""
         if even_with_room or room.is_used_up(self._path.parent):
             self._is_whole = False
             with suppress(OSError):
