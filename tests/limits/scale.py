@@ -6,7 +6,6 @@ latency is the stall. CPU seconds are the server's own, and so hold on a busy ho
 
 import json
 import os
-import random
 import sys
 import tempfile
 import threading
@@ -19,6 +18,7 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.formats import Format
 from dreamd_server.limits import MIB, REQUEST_ITEMS
 from tests import media, vocabulary
+from tests.benchmarks.worst_inputs import log_lines
 from tests.chat import answer, bulk, calls, result, system, task, user
 from tests.core.speakers import ANTHROPIC
 from tests.faults.processes import children, size_bytes
@@ -50,12 +50,6 @@ def bystander(sidecar):
         finally:
             done.set()
     conversation.result()
-
-
-def log_lines(size):
-    chooser = random.Random(0)
-    lines = (f"{number} GET /orders/{chooser.getrandbits(32):08x} 200 in 3 ms" for number in range(size // 30))
-    return "\n".join(lines)[:size]
 
 
 def one_output(text):

@@ -17,7 +17,14 @@ from dreamd_server.settings import Settings
 
 STOP_SECONDS = 4  # Kubernetes may give a sidecar little more
 # A request takes the GIL dozens of times, and each time waits this long for a thread that is busy with a large one.
-SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.0005
+
+
+def share_the_gil() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Threads switch only in Python code. Parsing a million lists is one C call that spends most of its time in
+    # collections, so a callback, though it does nothing, lets others run between them.
+    gc.callbacks.append(lambda *_: None)
 
 
 def _finite(_: click.Context, __: click.Parameter, value: float) -> float:
@@ -70,7 +77,7 @@ def command(**values: Any) -> None:
     wakeup.setblocking(False)
     signal.set_wakeup_fd(wakeup.fileno())
     logs.configure()
-    sys.setswitchinterval(SWITCH_SECONDS)
+    share_the_gil()
     with serving(settings) as sidecar:
         _on_stop(lambda: None)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less

@@ -26,6 +26,7 @@ def _finite(digits: str) -> float:
 
 _decode = json.JSONDecoder(parse_float=_finite, parse_constant=_refuse_constant).decode
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_WORTH_COUNTING_CHARS = 65_536  # a longer text is mostly strings, and its few containers are quicker to walk
 _TOO_DEEP = f"is nested deeper than the limit of {limits.JSON_DEPTH}"
 
 
@@ -40,7 +41,7 @@ def parse(text: str) -> Json:
         raise InvalidInput(f"is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise InvalidInput("is not a JSON object")
-    if text.count("[") + text.count("{") > limits.JSON_DEPTH:
+    if len(text) > _WORTH_COUNTING_CHARS or text.count("[") + text.count("{") > limits.JSON_DEPTH:
         _check_depth(value)
     return value
 

@@ -91,7 +91,7 @@ def main(first: socket.socket, control: socket.socket, lock: int, flags: list[st
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # a run's threads block most signals
     os.write(lock, b"%d\n" % os.getpid())
     logs.configure()
-    sys.setswitchinterval(serve.SWITCH_SECONDS)
+    serve.share_the_gil()
     settings = variables.digests(os.environ)
     with ExitStack() as held:
         try:

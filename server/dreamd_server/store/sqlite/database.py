@@ -20,7 +20,7 @@ from msgspec import Struct
 from dreamd_server.errors import CannotStart, Damaged, Exhausted, Unavailable
 from dreamd_server.limits import MIB
 from dreamd_server.store.database import Conflict, Row, Statement, named_queries
-from dreamd_server.store.sqlite import free_pages, room, schema
+from dreamd_server.store.sqlite import bulk, free_pages, room, schema
 from dreamd_server.store.sqlite.reserve import Reserve
 
 # Looking for one value as text first spares most rows the parsing.
@@ -229,7 +229,11 @@ class SqliteDatabase:
     def _run(self, statements: Sequence[Statement]) -> Sequence[Row]:
         rows: Sequence[Row] = ()
         for statement in statements:
-            rows = self._writer.executemany(_QUERIES[statement.query], statement.arguments).fetchall()
+            sql, arguments = _QUERIES[statement.query], statement.arguments
+            if statement.query in bulk.QUERIES and len(arguments) > bulk.ROWS:
+                rows = [row for many in bulk.statements(sql, arguments) for row in self._writer.execute(*many)]
+            else:
+                rows = self._writer.executemany(sql, arguments).fetchall()
             if statement.must_match and not rows:
                 raise Conflict
         return rows
