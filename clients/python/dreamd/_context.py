@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,10 @@ class Parsed:
                     if type(child) is dict or type(child) is list:
                         rows.append((visited, key, child))
             facts.append((message.sequence, message.kind, message.tokens, visited))
+
+    def copy_of(self, index: int) -> Any:
+        """One message alone."""
+        return deepcopy(self._rows[self.facts[index - 1][3] if index else 0][2])
 
     def copy(self) -> list[Any]:
         messages: list[Any] = [None] * len(self.facts)

@@ -39,7 +39,7 @@ def lines_of(context: Context, history: list[AnyMessage], keys: list[str]) -> li
     return [
         Line(history[sequence - 1], keys[sequence - 1], sequence)
         if kind == "verbatim"
-        else changed(context.messages[index], kind, sequence)
+        else changed(context._parsed.copy_of(index), kind, sequence)
         for index, (sequence, kind) in enumerate(zip(context.sequences, context.kinds, strict=True))
     ]
 
