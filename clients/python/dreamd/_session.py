@@ -60,6 +60,14 @@ def _refuse(error: pb.ContextError, way_out: str) -> NoReturn:
     raise OverBudget(f"the messages are stored, but no context fits: {error.reason}. {advice}", error.last_sequence)
 
 
+def _first_unsynced(keys: list[str], known: list[str] | None) -> int:
+    if known is None:
+        return max(0, len(keys) - _GUESSED_NEW_MESSAGES)
+    if keys[: len(known)] == known:
+        return len(known)
+    return next((at for at, (key, old) in enumerate(zip(keys, known, strict=False)) if key != old), len(keys))
+
+
 class SessionSteps:
     """Needs no lock: each call builds on the one context whose cursor it sent."""
 
@@ -72,7 +80,7 @@ class SessionSteps:
     def forget(self) -> None:
         self._spec_digest = ""
         self._latest = Context(pb.Context())
-        self._synced_keys: list[str] | None = None
+        self._synced: tuple[list[str] | None, str] = None, ""  # the last sync's keys, and the sidecar's id for them
 
     def _noticing(self, steps: Generator[Step, Any, T]) -> Generator[Step, Any, T]:
         """Whichever call finds the session gone reports it, and the next write opens it anew."""
@@ -187,30 +195,30 @@ class SessionSteps:
     ) -> Steps[Context]:
         """For adapters: a sync that makes no object for each old message."""
         request = pb.SyncSessionRequest(
-            keys=keys,
             task_state=TASK_STATES.number(task_state),
             return_context=True,
             reported_usage=usage_message(reported_usage),
         )
         bodies: list[pb.Message] = []
-        first_new = self._first_unsynced(keys)
+        known, list_id = self._synced
+        first_new = _first_unsynced(keys, known)
+        if list_id and first_new < len(keys):  # with no bodies, a sidecar of 0.1.0 would take this for an empty list
+            request.changed_keys.CopyFrom(pb.ChangedKeys(list_id=list_id, kept=first_new, added=keys[first_new:]))
+        else:
+            request.keys.extend(keys)
         while True:
             bodies[:0] = encode(map(body_at, range(first_new, len(keys) - len(bodies))), first_new + 1)
             del request.messages[:]
             request.messages.extend(bodies)
             context, response = yield from self._exchange("SyncSession", request)
-            if not response.needs_messages:
-                self._synced_keys = keys
+            if response.needs_keys:
+                request.ClearField("changed_keys")
+                request.keys.extend(keys)
+            elif response.needs_messages:
+                first_new = response.matched
+            else:
+                self._synced = keys, response.list_id
                 return context or _refuse(response.context_error, "shorten the longest messages in the list")
-            first_new = response.matched
-
-    def _first_unsynced(self, keys: list[str]) -> int:
-        known = self._synced_keys
-        if known is None:
-            return max(0, len(keys) - _GUESSED_NEW_MESSAGES)
-        if keys[: len(known)] == known:
-            return len(known)
-        return next((at for at, (key, old) in enumerate(zip(keys, known, strict=False)) if key != old), len(keys))
 
     def context(self, *, max_tokens: int | None = None) -> Steps[Context]:
         """What to send to the model now. `max_tokens` is a smaller budget for this call alone."""

@@ -57,7 +57,7 @@ export class Writer<M> {
   readonly #spec: ReturnType<typeof specOf>;
   #specDigest = "";
   #latest?: Context<M>;
-  #syncedKeys?: readonly string[];
+  #synced?: { keys: readonly string[]; listId?: string };
 
   constructor(
     private readonly connection: Connection,
@@ -69,7 +69,7 @@ export class Writer<M> {
   }
 
   forgetContext(): void {
-    this.#latest = this.#syncedKeys = undefined;
+    this.#latest = this.#synced = undefined;
     this.recent.delete(this.sessionId);
   }
 
@@ -122,18 +122,23 @@ export class Writer<M> {
     const taskState = TASK_STATES.number(options.taskState);
     const reportedUsage = usageMessage(options.reportedUsage);
     let messages: Encoded[] = [];
-    for (let firstNew = this.#firstUnsynced(keys); ;) {
+    let firstNew = this.#firstUnsynced(keys);
+    // With no bodies, a sidecar of 0.1.0 would take a change for an empty list.
+    const listId = firstNew < keys.length ? this.#synced?.listId : undefined;
+    let listed = listId ? { changedKeys: { listId, kept: BigInt(firstNew), added: keys.slice(firstNew) } } : { keys };
+    for (;;) {
       const lacking = list.slice(firstNew, list.length - messages.length).map(({ message }, at) => {
         return encode(typeof message === "function" ? (message as () => MessageInput)() : message, firstNew + at + 1);
       });
       messages = lacking.concat(messages);
-      const request = { keys, messages, taskState, reportedUsage, returnContext: true };
+      const request = { ...listed, messages, taskState, reportedUsage, returnContext: true };
       const [response, base] = await this.#call(rpc.syncSession, request, options, messages);
-      if (!response.needsMessages) {
-        this.#syncedKeys = keys;
+      if (response.needsKeys) listed = { keys };
+      else if (response.needsMessages) firstNew = Number(response.matched);
+      else {
+        this.#synced = { keys, listId: response.listId };
         return this.#adopt(response, base);
       }
-      firstNew = Number(response.matched);
     }
   }
 
@@ -141,7 +146,7 @@ export class Writer<M> {
     // A last key that no log has, and that lacks its body, makes this sync a read.
     const request = { sessionId: this.sessionId, format: this.#spec.format, keys: [...keys, randomUUID()] };
     const matched = Number((await this.connection.call(rpc.syncSession, request, options)).matched);
-    this.#syncedKeys = keys.slice(0, matched);
+    this.#synced = { keys: keys.slice(0, matched) };
     return matched;
   }
 
@@ -192,7 +197,7 @@ export class Writer<M> {
   }
 
   #firstUnsynced(keys: string[]): number {
-    const known = this.#syncedKeys;
+    const known = this.#synced?.keys;
     if (!known) return Math.max(0, keys.length - GUESSED_NEW_MESSAGES);
     const first = keys.findIndex((key, at) => key !== known[at]);
     return first < 0 ? keys.length : first;

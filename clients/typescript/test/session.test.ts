@@ -40,6 +40,21 @@ test("a step neither fetches nor parses the old messages again, even on a new se
   assert.ok(seen.bytesDown < 1000);
 });
 
+test("a long sync sends only its new keys, and all of them once the sidecar has another list", async (t) => {
+  const { address, seen } = await relay(t, sidecar.address);
+  const session = new Client(address).session(t.name);
+  const keyed = (at: number) => ({ key: `key-${at}.`, message: (at % 2 ? answer : user)(`Message ${at}`) });
+  const list = (length: number) => Array.from({ length }, (_, at) => keyed(at));
+  const sendsOldKeys = async (length: number) => {
+    seen.chunksUp.length = 0;
+    assert.equal((await session.sync(list(length))).messages.length, length);
+    return Buffer.concat(seen.chunksUp).includes("key-7.");
+  };
+  assert.deepEqual([await sendsOldKeys(200), await sendsOldKeys(202)], [true, false]);
+  await client.session(t.name).sync(list(201));
+  assert.deepEqual([await sendsOldKeys(204), await sendsOldKeys(206)], [true, false]);
+});
+
 test("thinking is kept when its context was fetched by another process", async (t) => {
   const open = (on: Client) => on.session(t.name, { format: "anthropic" });
   await open(client).append([user("Hi"), answer("Hello")]);

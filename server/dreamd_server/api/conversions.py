@@ -77,8 +77,8 @@ def _reported(usage: pb.ReportedUsage) -> ReportedUsage | None:
     return structs.replace(reported, model=model_name(usage.model)) if reported.input_tokens else None
 
 
-def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest) -> Write:
-    keys = list(request.keys) if isinstance(request, pb.SyncSessionRequest) else None
+def write(request: pb.AppendMessageRequest | pb.SyncSessionRequest, keys: list[str] | None = None) -> Write:
+    """`keys` are those of a sync's whole list."""
     first_number = max(len(keys or ()) - len(request.messages), 0) + 1
     messages, any_is_typed = [], False
     for number, message in enumerate(request.messages, first_number):

@@ -41,10 +41,15 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         return response
 
     def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
-        answer = self._sessions_of(call).write(conversions.write(request))
+        session = tenant_of(call), request.session_id
+        if not (listed := self._synced_lists.whole_list(session, request)):
+            return pb.SyncSessionResponse(needs_keys=True, spec_digest=request.spec_digest)
+        answer = self._sessions_of(call).write(conversions.write(request, listed.keys))
         response = pb.SyncSessionResponse(
             matched=answer.matched, needs_messages=answer.needs_messages, set_aside=answer.set_aside
         )
+        if not (answer.needs_messages or answer.needs_spec):
+            response.list_id = self._synced_lists.remember(session, listed)
         conversions.fill_written(response, answer, self._tokenizer)
         return response
 

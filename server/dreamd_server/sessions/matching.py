@@ -26,7 +26,8 @@ class Digests:
     """Of each prefix of a list of keys. The system prompt counts only by how many messages it has."""
 
     def __init__(self, keys: Sequence[str], prompt_length: int) -> None:
-        self._keys = [*[_ANY_PROMPT] * prompt_length, *keys[prompt_length:]]
+        self._keys = list(keys)
+        self._keys[:prompt_length] = [_ANY_PROMPT] * prompt_length
         self._blocks = [sha256()]  # as they stand after each whole block
 
     def __len__(self) -> int:
@@ -48,7 +49,9 @@ class Digests:
             hasher.update(self._text(position, position + 1))
 
     def _text(self, start: int, stop: int) -> bytes:
-        return "\n".join([*self._keys[start:stop], ""]).encode()
+        keys = self._keys[start:stop]
+        keys.append("")
+        return "\n".join(keys).encode()
 
 
 def deepest(held: Held, wanted: Digests) -> Destination:

@@ -2183,6 +2183,8 @@ type SyncSessionRequest struct {
 	SpecDigest string `protobuf:"bytes,11,opt,name=spec_digest,json=specDigest,proto3" json:"spec_digest,omitempty"`
 	// For the context that `cursor` names. A new whole response in `messages` brings its own, unless this is set.
 	ReportedUsage *ReportedUsage `protobuf:"bytes,12,opt,name=reported_usage,json=reportedUsage,proto3" json:"reported_usage,omitempty"`
+	// In place of `keys`, which is quicker for a long list.
+	ChangedKeys   *ChangedKeys `protobuf:"bytes,13,opt,name=changed_keys,json=changedKeys,proto3" json:"changed_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2301,6 +2303,77 @@ func (x *SyncSessionRequest) GetReportedUsage() *ReportedUsage {
 	return nil
 }
 
+func (x *SyncSessionRequest) GetChangedKeys() *ChangedKeys {
+	if x != nil {
+		return x.ChangedKeys
+	}
+	return nil
+}
+
+// A list of keys, as its difference from that of the session's previous sync.
+type ChangedKeys struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From the answer to that sync.
+	ListId string `protobuf:"bytes,1,opt,name=list_id,json=listId,proto3" json:"list_id,omitempty"`
+	// How many of its leading keys stay.
+	Kept int64 `protobuf:"varint,2,opt,name=kept,proto3" json:"kept,omitempty"`
+	// The keys that follow those.
+	Added         []string `protobuf:"bytes,3,rep,name=added,proto3" json:"added,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangedKeys) Reset() {
+	*x = ChangedKeys{}
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangedKeys) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangedKeys) ProtoMessage() {}
+
+func (x *ChangedKeys) ProtoReflect() protoreflect.Message {
+	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangedKeys.ProtoReflect.Descriptor instead.
+func (*ChangedKeys) Descriptor() ([]byte, []int) {
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ChangedKeys) GetListId() string {
+	if x != nil {
+		return x.ListId
+	}
+	return ""
+}
+
+func (x *ChangedKeys) GetKept() int64 {
+	if x != nil {
+		return x.Kept
+	}
+	return 0
+}
+
+func (x *ChangedKeys) GetAdded() []string {
+	if x != nil {
+		return x.Added
+	}
+	return nil
+}
+
 // The outcome of a sync.
 type SyncSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2323,14 +2396,18 @@ type SyncSessionResponse struct {
 	// True if nothing was done, because the session no longer has that `spec_digest`: call again with the spec.
 	NeedsSpec bool `protobuf:"varint,9,opt,name=needs_spec,json=needsSpec,proto3" json:"needs_spec,omitempty"`
 	// How many messages this call took off the log and set aside.
-	SetAside      int64 `protobuf:"varint,10,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	SetAside int64 `protobuf:"varint,10,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// Names this call's keys, for the next call's `changed_keys`. Empty if the server does not keep them.
+	ListId string `protobuf:"bytes,11,opt,name=list_id,json=listId,proto3" json:"list_id,omitempty"`
+	// True if nothing was done, because this server does not have the list of `changed_keys`: call again with `keys`.
+	NeedsKeys     bool `protobuf:"varint,12,opt,name=needs_keys,json=needsKeys,proto3" json:"needs_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SyncSessionResponse) Reset() {
 	*x = SyncSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2342,7 +2419,7 @@ func (x *SyncSessionResponse) String() string {
 func (*SyncSessionResponse) ProtoMessage() {}
 
 func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[18]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2355,7 +2432,7 @@ func (x *SyncSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncSessionResponse.ProtoReflect.Descriptor instead.
 func (*SyncSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{18}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SyncSessionResponse) GetMatched() int64 {
@@ -2428,6 +2505,20 @@ func (x *SyncSessionResponse) GetSetAside() int64 {
 	return 0
 }
 
+func (x *SyncSessionResponse) GetListId() string {
+	if x != nil {
+		return x.ListId
+	}
+	return ""
+}
+
+func (x *SyncSessionResponse) GetNeedsKeys() bool {
+	if x != nil {
+		return x.NeedsKeys
+	}
+	return false
+}
+
 // Asks for compaction now.
 type CompactSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2443,7 +2534,7 @@ type CompactSessionRequest struct {
 
 func (x *CompactSessionRequest) Reset() {
 	*x = CompactSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2455,7 +2546,7 @@ func (x *CompactSessionRequest) String() string {
 func (*CompactSessionRequest) ProtoMessage() {}
 
 func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[19]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2468,7 +2559,7 @@ func (x *CompactSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionRequest.ProtoReflect.Descriptor instead.
 func (*CompactSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{19}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *CompactSessionRequest) GetSessionId() string {
@@ -2505,7 +2596,7 @@ type CompactSessionResponse struct {
 
 func (x *CompactSessionResponse) Reset() {
 	*x = CompactSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2517,7 +2608,7 @@ func (x *CompactSessionResponse) String() string {
 func (*CompactSessionResponse) ProtoMessage() {}
 
 func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[20]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2530,7 +2621,7 @@ func (x *CompactSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CompactSessionResponse.ProtoReflect.Descriptor instead.
 func (*CompactSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{20}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CompactSessionResponse) GetUsage() *Usage {
@@ -2566,7 +2657,7 @@ type RewindSessionRequest struct {
 
 func (x *RewindSessionRequest) Reset() {
 	*x = RewindSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2578,7 +2669,7 @@ func (x *RewindSessionRequest) String() string {
 func (*RewindSessionRequest) ProtoMessage() {}
 
 func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[21]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2591,7 +2682,7 @@ func (x *RewindSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionRequest.ProtoReflect.Descriptor instead.
 func (*RewindSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{21}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RewindSessionRequest) GetSessionId() string {
@@ -2640,7 +2731,7 @@ type RewindSessionResponse struct {
 
 func (x *RewindSessionResponse) Reset() {
 	*x = RewindSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2652,7 +2743,7 @@ func (x *RewindSessionResponse) String() string {
 func (*RewindSessionResponse) ProtoMessage() {}
 
 func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[22]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2665,7 +2756,7 @@ func (x *RewindSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RewindSessionResponse.ProtoReflect.Descriptor instead.
 func (*RewindSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{22}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RewindSessionResponse) GetLastSequence() int64 {
@@ -2694,7 +2785,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +2797,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[23]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2810,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{23}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -2770,7 +2861,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2782,7 +2873,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[24]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2795,7 +2886,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{24}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForkSessionResponse) GetSession() *Session {
@@ -2825,7 +2916,7 @@ type AddNoteRequest struct {
 
 func (x *AddNoteRequest) Reset() {
 	*x = AddNoteRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +2928,7 @@ func (x *AddNoteRequest) String() string {
 func (*AddNoteRequest) ProtoMessage() {}
 
 func (x *AddNoteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[25]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +2941,7 @@ func (x *AddNoteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddNoteRequest.ProtoReflect.Descriptor instead.
 func (*AddNoteRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{25}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AddNoteRequest) GetSessionId() string {
@@ -2878,7 +2969,7 @@ type AddNoteResponse struct {
 
 func (x *AddNoteResponse) Reset() {
 	*x = AddNoteResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2890,7 +2981,7 @@ func (x *AddNoteResponse) String() string {
 func (*AddNoteResponse) ProtoMessage() {}
 
 func (x *AddNoteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[26]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2903,7 +2994,7 @@ func (x *AddNoteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddNoteResponse.ProtoReflect.Descriptor instead.
 func (*AddNoteResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{26}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AddNoteResponse) GetNote() *Note {
@@ -2926,7 +3017,7 @@ type UnpinRequest struct {
 
 func (x *UnpinRequest) Reset() {
 	*x = UnpinRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2938,7 +3029,7 @@ func (x *UnpinRequest) String() string {
 func (*UnpinRequest) ProtoMessage() {}
 
 func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[27]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2951,7 +3042,7 @@ func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinRequest.ProtoReflect.Descriptor instead.
 func (*UnpinRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{27}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *UnpinRequest) GetSessionId() string {
@@ -2979,7 +3070,7 @@ type UnpinResponse struct {
 
 func (x *UnpinResponse) Reset() {
 	*x = UnpinResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2991,7 +3082,7 @@ func (x *UnpinResponse) String() string {
 func (*UnpinResponse) ProtoMessage() {}
 
 func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[28]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3004,7 +3095,7 @@ func (x *UnpinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinResponse.ProtoReflect.Descriptor instead.
 func (*UnpinResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{28}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *UnpinResponse) GetExisted() bool {
@@ -3037,7 +3128,7 @@ type RedactRequest struct {
 
 func (x *RedactRequest) Reset() {
 	*x = RedactRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3049,7 +3140,7 @@ func (x *RedactRequest) String() string {
 func (*RedactRequest) ProtoMessage() {}
 
 func (x *RedactRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[29]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3062,7 +3153,7 @@ func (x *RedactRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedactRequest.ProtoReflect.Descriptor instead.
 func (*RedactRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{29}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RedactRequest) GetSessionId() string {
@@ -3129,7 +3220,7 @@ type Removal struct {
 
 func (x *Removal) Reset() {
 	*x = Removal{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3141,7 +3232,7 @@ func (x *Removal) String() string {
 func (*Removal) ProtoMessage() {}
 
 func (x *Removal) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[30]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3154,7 +3245,7 @@ func (x *Removal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Removal.ProtoReflect.Descriptor instead.
 func (*Removal) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{30}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Removal) GetSessionId() string {
@@ -3191,7 +3282,7 @@ type RedactResponse struct {
 
 func (x *RedactResponse) Reset() {
 	*x = RedactResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3203,7 +3294,7 @@ func (x *RedactResponse) String() string {
 func (*RedactResponse) ProtoMessage() {}
 
 func (x *RedactResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[31]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3216,7 +3307,7 @@ func (x *RedactResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedactResponse.ProtoReflect.Descriptor instead.
 func (*RedactResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{31}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *RedactResponse) GetRemovals() []*Removal {
@@ -3250,7 +3341,7 @@ type Branch struct {
 
 func (x *Branch) Reset() {
 	*x = Branch{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3262,7 +3353,7 @@ func (x *Branch) String() string {
 func (*Branch) ProtoMessage() {}
 
 func (x *Branch) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[32]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3275,7 +3366,7 @@ func (x *Branch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Branch.ProtoReflect.Descriptor instead.
 func (*Branch) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{32}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Branch) GetBranch() int64 {
@@ -3321,7 +3412,7 @@ type ListBranchesRequest struct {
 
 func (x *ListBranchesRequest) Reset() {
 	*x = ListBranchesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3424,7 @@ func (x *ListBranchesRequest) String() string {
 func (*ListBranchesRequest) ProtoMessage() {}
 
 func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[33]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,7 +3437,7 @@ func (x *ListBranchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesRequest.ProtoReflect.Descriptor instead.
 func (*ListBranchesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{33}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListBranchesRequest) GetSessionId() string {
@@ -3383,7 +3474,7 @@ type ListBranchesResponse struct {
 
 func (x *ListBranchesResponse) Reset() {
 	*x = ListBranchesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3395,7 +3486,7 @@ func (x *ListBranchesResponse) String() string {
 func (*ListBranchesResponse) ProtoMessage() {}
 
 func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[34]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3408,7 +3499,7 @@ func (x *ListBranchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListBranchesResponse.ProtoReflect.Descriptor instead.
 func (*ListBranchesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{34}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListBranchesResponse) GetBranches() []*Branch {
@@ -3446,7 +3537,7 @@ type ListMessagesRequest struct {
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3458,7 +3549,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[35]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3471,7 +3562,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{35}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListMessagesRequest) GetSessionId() string {
@@ -3529,7 +3620,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3541,7 +3632,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[36]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3554,7 +3645,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{36}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -3588,7 +3679,7 @@ type SearchHistoryRequest struct {
 
 func (x *SearchHistoryRequest) Reset() {
 	*x = SearchHistoryRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3600,7 +3691,7 @@ func (x *SearchHistoryRequest) String() string {
 func (*SearchHistoryRequest) ProtoMessage() {}
 
 func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[37]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3613,7 +3704,7 @@ func (x *SearchHistoryRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryRequest.ProtoReflect.Descriptor instead.
 func (*SearchHistoryRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{37}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *SearchHistoryRequest) GetSessionId() string {
@@ -3667,7 +3758,7 @@ type Hit struct {
 
 func (x *Hit) Reset() {
 	*x = Hit{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3679,7 +3770,7 @@ func (x *Hit) String() string {
 func (*Hit) ProtoMessage() {}
 
 func (x *Hit) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[38]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3692,7 +3783,7 @@ func (x *Hit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hit.ProtoReflect.Descriptor instead.
 func (*Hit) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{38}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Hit) GetSequence() int64 {
@@ -3755,7 +3846,7 @@ type SearchHistoryResponse struct {
 
 func (x *SearchHistoryResponse) Reset() {
 	*x = SearchHistoryResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3767,7 +3858,7 @@ func (x *SearchHistoryResponse) String() string {
 func (*SearchHistoryResponse) ProtoMessage() {}
 
 func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[39]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3780,7 +3871,7 @@ func (x *SearchHistoryResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchHistoryResponse.ProtoReflect.Descriptor instead.
 func (*SearchHistoryResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{39}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *SearchHistoryResponse) GetHits() []*Hit {
@@ -3805,7 +3896,7 @@ type SearchSessionsRequest struct {
 
 func (x *SearchSessionsRequest) Reset() {
 	*x = SearchSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3817,7 +3908,7 @@ func (x *SearchSessionsRequest) String() string {
 func (*SearchSessionsRequest) ProtoMessage() {}
 
 func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[40]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3830,7 +3921,7 @@ func (x *SearchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*SearchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{40}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *SearchSessionsRequest) GetQuery() string {
@@ -3869,7 +3960,7 @@ type SearchSessionsResponse struct {
 
 func (x *SearchSessionsResponse) Reset() {
 	*x = SearchSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3881,7 +3972,7 @@ func (x *SearchSessionsResponse) String() string {
 func (*SearchSessionsResponse) ProtoMessage() {}
 
 func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[41]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3894,7 +3985,7 @@ func (x *SearchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SearchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*SearchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{41}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SearchSessionsResponse) GetHits() []*Hit {
@@ -3931,7 +4022,7 @@ type GetRecallToolRequest struct {
 
 func (x *GetRecallToolRequest) Reset() {
 	*x = GetRecallToolRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3943,7 +4034,7 @@ func (x *GetRecallToolRequest) String() string {
 func (*GetRecallToolRequest) ProtoMessage() {}
 
 func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[42]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3956,7 +4047,7 @@ func (x *GetRecallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolRequest.ProtoReflect.Descriptor instead.
 func (*GetRecallToolRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{42}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *GetRecallToolRequest) GetFormat() Format {
@@ -3984,7 +4075,7 @@ type GetRecallToolResponse struct {
 
 func (x *GetRecallToolResponse) Reset() {
 	*x = GetRecallToolResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3996,7 +4087,7 @@ func (x *GetRecallToolResponse) String() string {
 func (*GetRecallToolResponse) ProtoMessage() {}
 
 func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[43]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4009,7 +4100,7 @@ func (x *GetRecallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRecallToolResponse.ProtoReflect.Descriptor instead.
 func (*GetRecallToolResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{43}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetRecallToolResponse) GetJson() string {
@@ -4034,7 +4125,7 @@ type RecallRequest struct {
 
 func (x *RecallRequest) Reset() {
 	*x = RecallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4046,7 +4137,7 @@ func (x *RecallRequest) String() string {
 func (*RecallRequest) ProtoMessage() {}
 
 func (x *RecallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[44]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4059,7 +4150,7 @@ func (x *RecallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallRequest.ProtoReflect.Descriptor instead.
 func (*RecallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{44}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *RecallRequest) GetSessionId() string {
@@ -4094,7 +4185,7 @@ type RecallResponse struct {
 
 func (x *RecallResponse) Reset() {
 	*x = RecallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4106,7 +4197,7 @@ func (x *RecallResponse) String() string {
 func (*RecallResponse) ProtoMessage() {}
 
 func (x *RecallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[45]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4119,7 +4210,7 @@ func (x *RecallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecallResponse.ProtoReflect.Descriptor instead.
 func (*RecallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{45}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *RecallResponse) GetText() string {
@@ -4144,7 +4235,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4156,7 +4247,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[46]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4169,7 +4260,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{46}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListCheckpointsRequest) GetSessionId() string {
@@ -4206,7 +4297,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4218,7 +4309,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[47]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4231,7 +4322,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{47}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -4263,7 +4354,7 @@ type GetCheckpointRequest struct {
 
 func (x *GetCheckpointRequest) Reset() {
 	*x = GetCheckpointRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4275,7 +4366,7 @@ func (x *GetCheckpointRequest) String() string {
 func (*GetCheckpointRequest) ProtoMessage() {}
 
 func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[48]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4288,7 +4379,7 @@ func (x *GetCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*GetCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{48}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *GetCheckpointRequest) GetSessionId() string {
@@ -4327,7 +4418,7 @@ type GetCheckpointResponse struct {
 
 func (x *GetCheckpointResponse) Reset() {
 	*x = GetCheckpointResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4339,7 +4430,7 @@ func (x *GetCheckpointResponse) String() string {
 func (*GetCheckpointResponse) ProtoMessage() {}
 
 func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[49]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4352,7 +4443,7 @@ func (x *GetCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*GetCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{49}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GetCheckpointResponse) GetCheckpoint() *Checkpoint {
@@ -4391,7 +4482,7 @@ type InputTokens struct {
 
 func (x *InputTokens) Reset() {
 	*x = InputTokens{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4403,7 +4494,7 @@ func (x *InputTokens) String() string {
 func (*InputTokens) ProtoMessage() {}
 
 func (x *InputTokens) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[50]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4416,7 +4507,7 @@ func (x *InputTokens) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputTokens.ProtoReflect.Descriptor instead.
 func (*InputTokens) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{50}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *InputTokens) GetTotal() int64 {
@@ -4463,7 +4554,7 @@ type Bill struct {
 
 func (x *Bill) Reset() {
 	*x = Bill{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4475,7 +4566,7 @@ func (x *Bill) String() string {
 func (*Bill) ProtoMessage() {}
 
 func (x *Bill) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[51]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4488,7 +4579,7 @@ func (x *Bill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bill.ProtoReflect.Descriptor instead.
 func (*Bill) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{51}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Bill) GetSent() *InputTokens {
@@ -4575,7 +4666,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4587,7 +4678,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[52]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4600,7 +4691,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{52}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *Call) GetNumber() int64 {
@@ -4711,7 +4802,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4723,7 +4814,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[53]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4736,7 +4827,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{53}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -4780,7 +4871,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4792,7 +4883,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[54]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4805,7 +4896,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{54}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -4835,7 +4926,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4847,7 +4938,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[55]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4860,7 +4951,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{55}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *GetCallRequest) GetSessionId() string {
@@ -4892,7 +4983,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4904,7 +4995,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[56]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4917,7 +5008,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{56}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -4958,7 +5049,7 @@ type ChartCallsRequest struct {
 
 func (x *ChartCallsRequest) Reset() {
 	*x = ChartCallsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4970,7 +5061,7 @@ func (x *ChartCallsRequest) String() string {
 func (*ChartCallsRequest) ProtoMessage() {}
 
 func (x *ChartCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[57]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4983,7 +5074,7 @@ func (x *ChartCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChartCallsRequest.ProtoReflect.Descriptor instead.
 func (*ChartCallsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{57}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ChartCallsRequest) GetSessionId() string {
@@ -5039,7 +5130,7 @@ type CallSpan struct {
 
 func (x *CallSpan) Reset() {
 	*x = CallSpan{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5051,7 +5142,7 @@ func (x *CallSpan) String() string {
 func (*CallSpan) ProtoMessage() {}
 
 func (x *CallSpan) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[58]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5064,7 +5155,7 @@ func (x *CallSpan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallSpan.ProtoReflect.Descriptor instead.
 func (*CallSpan) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{58}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *CallSpan) GetFirstNumber() int64 {
@@ -5134,7 +5225,7 @@ type ChartCallsResponse struct {
 
 func (x *ChartCallsResponse) Reset() {
 	*x = ChartCallsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5146,7 +5237,7 @@ func (x *ChartCallsResponse) String() string {
 func (*ChartCallsResponse) ProtoMessage() {}
 
 func (x *ChartCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[59]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5159,7 +5250,7 @@ func (x *ChartCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChartCallsResponse.ProtoReflect.Descriptor instead.
 func (*ChartCallsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{59}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ChartCallsResponse) GetSpans() []*CallSpan {
@@ -5182,7 +5273,7 @@ type MessageName struct {
 
 func (x *MessageName) Reset() {
 	*x = MessageName{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5194,7 +5285,7 @@ func (x *MessageName) String() string {
 func (*MessageName) ProtoMessage() {}
 
 func (x *MessageName) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[60]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5207,7 +5298,7 @@ func (x *MessageName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageName.ProtoReflect.Descriptor instead.
 func (*MessageName) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{60}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *MessageName) GetSequence() int64 {
@@ -5239,7 +5330,7 @@ type LocateMessagesRequest struct {
 
 func (x *LocateMessagesRequest) Reset() {
 	*x = LocateMessagesRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5251,7 +5342,7 @@ func (x *LocateMessagesRequest) String() string {
 func (*LocateMessagesRequest) ProtoMessage() {}
 
 func (x *LocateMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[61]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5264,7 +5355,7 @@ func (x *LocateMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateMessagesRequest.ProtoReflect.Descriptor instead.
 func (*LocateMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{61}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *LocateMessagesRequest) GetSessionId() string {
@@ -5301,7 +5392,7 @@ type Location struct {
 
 func (x *Location) Reset() {
 	*x = Location{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5313,7 +5404,7 @@ func (x *Location) String() string {
 func (*Location) ProtoMessage() {}
 
 func (x *Location) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[62]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5326,7 +5417,7 @@ func (x *Location) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Location.ProtoReflect.Descriptor instead.
 func (*Location) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{62}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *Location) GetPlace() Place {
@@ -5354,7 +5445,7 @@ type LocateMessagesResponse struct {
 
 func (x *LocateMessagesResponse) Reset() {
 	*x = LocateMessagesResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5366,7 +5457,7 @@ func (x *LocateMessagesResponse) String() string {
 func (*LocateMessagesResponse) ProtoMessage() {}
 
 func (x *LocateMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[63]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5379,7 +5470,7 @@ func (x *LocateMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LocateMessagesResponse.ProtoReflect.Descriptor instead.
 func (*LocateMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{63}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *LocateMessagesResponse) GetLocations() []*Location {
@@ -5408,7 +5499,7 @@ type ListSavingsRequest struct {
 
 func (x *ListSavingsRequest) Reset() {
 	*x = ListSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5420,7 +5511,7 @@ func (x *ListSavingsRequest) String() string {
 func (*ListSavingsRequest) ProtoMessage() {}
 
 func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[64]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5433,7 +5524,7 @@ func (x *ListSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsRequest.ProtoReflect.Descriptor instead.
 func (*ListSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{64}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListSavingsRequest) GetSessionId() string {
@@ -5490,7 +5581,7 @@ type Savings struct {
 
 func (x *Savings) Reset() {
 	*x = Savings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5502,7 +5593,7 @@ func (x *Savings) String() string {
 func (*Savings) ProtoMessage() {}
 
 func (x *Savings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[65]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5515,7 +5606,7 @@ func (x *Savings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Savings.ProtoReflect.Descriptor instead.
 func (*Savings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{65}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *Savings) GetDay() *timestamppb.Timestamp {
@@ -5568,7 +5659,7 @@ type SessionSavings struct {
 
 func (x *SessionSavings) Reset() {
 	*x = SessionSavings{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5580,7 +5671,7 @@ func (x *SessionSavings) String() string {
 func (*SessionSavings) ProtoMessage() {}
 
 func (x *SessionSavings) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[66]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5593,7 +5684,7 @@ func (x *SessionSavings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionSavings.ProtoReflect.Descriptor instead.
 func (*SessionSavings) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{66}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *SessionSavings) GetSessionId() string {
@@ -5630,7 +5721,7 @@ type ListSavingsResponse struct {
 
 func (x *ListSavingsResponse) Reset() {
 	*x = ListSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5642,7 +5733,7 @@ func (x *ListSavingsResponse) String() string {
 func (*ListSavingsResponse) ProtoMessage() {}
 
 func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[67]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5655,7 +5746,7 @@ func (x *ListSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSavingsResponse.ProtoReflect.Descriptor instead.
 func (*ListSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{67}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *ListSavingsResponse) GetSessions() []*SessionSavings {
@@ -5683,7 +5774,7 @@ type SumSavingsRequest struct {
 
 func (x *SumSavingsRequest) Reset() {
 	*x = SumSavingsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5695,7 +5786,7 @@ func (x *SumSavingsRequest) String() string {
 func (*SumSavingsRequest) ProtoMessage() {}
 
 func (x *SumSavingsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[68]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5708,7 +5799,7 @@ func (x *SumSavingsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumSavingsRequest.ProtoReflect.Descriptor instead.
 func (*SumSavingsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{68}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *SumSavingsRequest) GetLabels() map[string]string {
@@ -5729,7 +5820,7 @@ type SumSavingsResponse struct {
 
 func (x *SumSavingsResponse) Reset() {
 	*x = SumSavingsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5741,7 +5832,7 @@ func (x *SumSavingsResponse) String() string {
 func (*SumSavingsResponse) ProtoMessage() {}
 
 func (x *SumSavingsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[69]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5754,7 +5845,7 @@ func (x *SumSavingsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SumSavingsResponse.ProtoReflect.Descriptor instead.
 func (*SumSavingsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{69}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *SumSavingsResponse) GetSavings() []*Savings {
@@ -5775,7 +5866,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5787,7 +5878,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[70]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5800,7 +5891,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{70}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -5821,7 +5912,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5833,7 +5924,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[71]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5846,7 +5937,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{71}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -5871,7 +5962,7 @@ type UpdateSessionRequest struct {
 
 func (x *UpdateSessionRequest) Reset() {
 	*x = UpdateSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5883,7 +5974,7 @@ func (x *UpdateSessionRequest) String() string {
 func (*UpdateSessionRequest) ProtoMessage() {}
 
 func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[72]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5896,7 +5987,7 @@ func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
 func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{72}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *UpdateSessionRequest) GetSessionId() string {
@@ -5931,7 +6022,7 @@ type UpdateSessionResponse struct {
 
 func (x *UpdateSessionResponse) Reset() {
 	*x = UpdateSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5943,7 +6034,7 @@ func (x *UpdateSessionResponse) String() string {
 func (*UpdateSessionResponse) ProtoMessage() {}
 
 func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[73]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5956,7 +6047,7 @@ func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
 func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{73}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *UpdateSessionResponse) GetSession() *Session {
@@ -5983,7 +6074,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5995,7 +6086,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[74]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6008,7 +6099,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{74}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *ListSessionsRequest) GetPageSize() int32 {
@@ -6052,7 +6143,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6064,7 +6155,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[75]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6077,7 +6168,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{75}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -6105,7 +6196,7 @@ type DeleteSessionRequest struct {
 
 func (x *DeleteSessionRequest) Reset() {
 	*x = DeleteSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6117,7 +6208,7 @@ func (x *DeleteSessionRequest) String() string {
 func (*DeleteSessionRequest) ProtoMessage() {}
 
 func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[76]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6130,7 +6221,7 @@ func (x *DeleteSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{76}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *DeleteSessionRequest) GetSessionId() string {
@@ -6151,7 +6242,7 @@ type DeleteSessionResponse struct {
 
 func (x *DeleteSessionResponse) Reset() {
 	*x = DeleteSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6163,7 +6254,7 @@ func (x *DeleteSessionResponse) String() string {
 func (*DeleteSessionResponse) ProtoMessage() {}
 
 func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[77]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6176,7 +6267,7 @@ func (x *DeleteSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{77}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *DeleteSessionResponse) GetExisted() bool {
@@ -6203,7 +6294,7 @@ type DeleteSessionsRequest struct {
 
 func (x *DeleteSessionsRequest) Reset() {
 	*x = DeleteSessionsRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6215,7 +6306,7 @@ func (x *DeleteSessionsRequest) String() string {
 func (*DeleteSessionsRequest) ProtoMessage() {}
 
 func (x *DeleteSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[78]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6228,7 +6319,7 @@ func (x *DeleteSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionsRequest.ProtoReflect.Descriptor instead.
 func (*DeleteSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{78}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *DeleteSessionsRequest) GetSessionIds() []string {
@@ -6272,7 +6363,7 @@ type DeleteSessionsResponse struct {
 
 func (x *DeleteSessionsResponse) Reset() {
 	*x = DeleteSessionsResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6284,7 +6375,7 @@ func (x *DeleteSessionsResponse) String() string {
 func (*DeleteSessionsResponse) ProtoMessage() {}
 
 func (x *DeleteSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[79]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6297,7 +6388,7 @@ func (x *DeleteSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteSessionsResponse.ProtoReflect.Descriptor instead.
 func (*DeleteSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{79}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *DeleteSessionsResponse) GetRemovals() []*Removal {
@@ -6325,7 +6416,7 @@ type WatchSessionRequest struct {
 
 func (x *WatchSessionRequest) Reset() {
 	*x = WatchSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6337,7 +6428,7 @@ func (x *WatchSessionRequest) String() string {
 func (*WatchSessionRequest) ProtoMessage() {}
 
 func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[80]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6350,7 +6441,7 @@ func (x *WatchSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{80}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *WatchSessionRequest) GetSessionId() string {
@@ -6375,7 +6466,7 @@ type WatchSessionResponse struct {
 
 func (x *WatchSessionResponse) Reset() {
 	*x = WatchSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6387,7 +6478,7 @@ func (x *WatchSessionResponse) String() string {
 func (*WatchSessionResponse) ProtoMessage() {}
 
 func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[81]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6400,7 +6491,7 @@ func (x *WatchSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{81}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *WatchSessionResponse) GetUsage() *Usage {
@@ -6435,7 +6526,7 @@ type ExportSessionRequest struct {
 
 func (x *ExportSessionRequest) Reset() {
 	*x = ExportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6447,7 +6538,7 @@ func (x *ExportSessionRequest) String() string {
 func (*ExportSessionRequest) ProtoMessage() {}
 
 func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[82]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6460,7 +6551,7 @@ func (x *ExportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{82}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *ExportSessionRequest) GetSessionId() string {
@@ -6481,7 +6572,7 @@ type ExportSessionResponse struct {
 
 func (x *ExportSessionResponse) Reset() {
 	*x = ExportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6493,7 +6584,7 @@ func (x *ExportSessionResponse) String() string {
 func (*ExportSessionResponse) ProtoMessage() {}
 
 func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[83]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6506,7 +6597,7 @@ func (x *ExportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{83}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *ExportSessionResponse) GetLines() []string {
@@ -6529,7 +6620,7 @@ type ImportSessionRequest struct {
 
 func (x *ImportSessionRequest) Reset() {
 	*x = ImportSessionRequest{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6541,7 +6632,7 @@ func (x *ImportSessionRequest) String() string {
 func (*ImportSessionRequest) ProtoMessage() {}
 
 func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[84]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6554,7 +6645,7 @@ func (x *ImportSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionRequest.ProtoReflect.Descriptor instead.
 func (*ImportSessionRequest) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{84}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *ImportSessionRequest) GetLines() []string {
@@ -6586,7 +6677,7 @@ type ImportSessionResponse struct {
 
 func (x *ImportSessionResponse) Reset() {
 	*x = ImportSessionResponse{}
-	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6598,7 +6689,7 @@ func (x *ImportSessionResponse) String() string {
 func (*ImportSessionResponse) ProtoMessage() {}
 
 func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_dreamd_v1_memory_proto_msgTypes[85]
+	mi := &file_dreamd_v1_memory_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6611,7 +6702,7 @@ func (x *ImportSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportSessionResponse.ProtoReflect.Descriptor instead.
 func (*ImportSessionResponse) Descriptor() ([]byte, []int) {
-	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{85}
+	return file_dreamd_v1_memory_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *ImportSessionResponse) GetSessionId() string {
@@ -6824,7 +6915,7 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"needs_spec\x18\x03 \x01(\bR\tneedsSpec\x12 \n" +
 	"\fwas_too_long\x18\x04 \x01(\bR\n" +
-	"wasTooLong\"\xcd\x04\n" +
+	"wasTooLong\"\x88\x05\n" +
 	"\x12SyncSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -6841,10 +6932,15 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	" \x01(\v2\x16.dreamd.v1.SessionSpecR\x04spec\x12\x1f\n" +
 	"\vspec_digest\x18\v \x01(\tR\n" +
 	"specDigest\x12?\n" +
-	"\x0ereported_usage\x18\f \x01(\v2\x18.dreamd.v1.ReportedUsageR\rreportedUsage\x1a9\n" +
+	"\x0ereported_usage\x18\f \x01(\v2\x18.dreamd.v1.ReportedUsageR\rreportedUsage\x129\n" +
+	"\fchanged_keys\x18\r \x01(\v2\x16.dreamd.v1.ChangedKeysR\vchangedKeys\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"P\n" +
+	"\vChangedKeys\x12\x17\n" +
+	"\alist_id\x18\x01 \x01(\tR\x06listId\x12\x12\n" +
+	"\x04kept\x18\x02 \x01(\x03R\x04kept\x12\x14\n" +
+	"\x05added\x18\x03 \x03(\tR\x05added\"\xcb\x03\n" +
 	"\x13SyncSessionResponse\x12\x18\n" +
 	"\amatched\x18\x01 \x01(\x03R\amatched\x12%\n" +
 	"\x0eneeds_messages\x18\x02 \x01(\bR\rneedsMessages\x12#\n" +
@@ -6858,7 +6954,10 @@ const file_dreamd_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"needs_spec\x18\t \x01(\bR\tneedsSpec\x12\x1b\n" +
 	"\tset_aside\x18\n" +
-	" \x01(\x03R\bsetAside\"n\n" +
+	" \x01(\x03R\bsetAside\x12\x17\n" +
+	"\alist_id\x18\v \x01(\tR\x06listId\x12\x1d\n" +
+	"\n" +
+	"needs_keys\x18\f \x01(\bR\tneedsKeys\"n\n" +
 	"\x15CompactSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -7301,7 +7400,7 @@ func file_dreamd_v1_memory_proto_rawDescGZIP() []byte {
 }
 
 var file_dreamd_v1_memory_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
-var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 99)
+var file_dreamd_v1_memory_proto_msgTypes = make([]protoimpl.MessageInfo, 100)
 var file_dreamd_v1_memory_proto_goTypes = []any{
 	(Format)(0),                     // 0: dreamd.v1.Format
 	(Kind)(0),                       // 1: dreamd.v1.Kind
@@ -7328,115 +7427,116 @@ var file_dreamd_v1_memory_proto_goTypes = []any{
 	(*GetContextRequest)(nil),       // 22: dreamd.v1.GetContextRequest
 	(*GetContextResponse)(nil),      // 23: dreamd.v1.GetContextResponse
 	(*SyncSessionRequest)(nil),      // 24: dreamd.v1.SyncSessionRequest
-	(*SyncSessionResponse)(nil),     // 25: dreamd.v1.SyncSessionResponse
-	(*CompactSessionRequest)(nil),   // 26: dreamd.v1.CompactSessionRequest
-	(*CompactSessionResponse)(nil),  // 27: dreamd.v1.CompactSessionResponse
-	(*RewindSessionRequest)(nil),    // 28: dreamd.v1.RewindSessionRequest
-	(*RewindSessionResponse)(nil),   // 29: dreamd.v1.RewindSessionResponse
-	(*ForkSessionRequest)(nil),      // 30: dreamd.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),     // 31: dreamd.v1.ForkSessionResponse
-	(*AddNoteRequest)(nil),          // 32: dreamd.v1.AddNoteRequest
-	(*AddNoteResponse)(nil),         // 33: dreamd.v1.AddNoteResponse
-	(*UnpinRequest)(nil),            // 34: dreamd.v1.UnpinRequest
-	(*UnpinResponse)(nil),           // 35: dreamd.v1.UnpinResponse
-	(*RedactRequest)(nil),           // 36: dreamd.v1.RedactRequest
-	(*Removal)(nil),                 // 37: dreamd.v1.Removal
-	(*RedactResponse)(nil),          // 38: dreamd.v1.RedactResponse
-	(*Branch)(nil),                  // 39: dreamd.v1.Branch
-	(*ListBranchesRequest)(nil),     // 40: dreamd.v1.ListBranchesRequest
-	(*ListBranchesResponse)(nil),    // 41: dreamd.v1.ListBranchesResponse
-	(*ListMessagesRequest)(nil),     // 42: dreamd.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),    // 43: dreamd.v1.ListMessagesResponse
-	(*SearchHistoryRequest)(nil),    // 44: dreamd.v1.SearchHistoryRequest
-	(*Hit)(nil),                     // 45: dreamd.v1.Hit
-	(*SearchHistoryResponse)(nil),   // 46: dreamd.v1.SearchHistoryResponse
-	(*SearchSessionsRequest)(nil),   // 47: dreamd.v1.SearchSessionsRequest
-	(*SearchSessionsResponse)(nil),  // 48: dreamd.v1.SearchSessionsResponse
-	(*GetRecallToolRequest)(nil),    // 49: dreamd.v1.GetRecallToolRequest
-	(*GetRecallToolResponse)(nil),   // 50: dreamd.v1.GetRecallToolResponse
-	(*RecallRequest)(nil),           // 51: dreamd.v1.RecallRequest
-	(*RecallResponse)(nil),          // 52: dreamd.v1.RecallResponse
-	(*ListCheckpointsRequest)(nil),  // 53: dreamd.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 54: dreamd.v1.ListCheckpointsResponse
-	(*GetCheckpointRequest)(nil),    // 55: dreamd.v1.GetCheckpointRequest
-	(*GetCheckpointResponse)(nil),   // 56: dreamd.v1.GetCheckpointResponse
-	(*InputTokens)(nil),             // 57: dreamd.v1.InputTokens
-	(*Bill)(nil),                    // 58: dreamd.v1.Bill
-	(*Call)(nil),                    // 59: dreamd.v1.Call
-	(*ListCallsRequest)(nil),        // 60: dreamd.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),       // 61: dreamd.v1.ListCallsResponse
-	(*GetCallRequest)(nil),          // 62: dreamd.v1.GetCallRequest
-	(*GetCallResponse)(nil),         // 63: dreamd.v1.GetCallResponse
-	(*ChartCallsRequest)(nil),       // 64: dreamd.v1.ChartCallsRequest
-	(*CallSpan)(nil),                // 65: dreamd.v1.CallSpan
-	(*ChartCallsResponse)(nil),      // 66: dreamd.v1.ChartCallsResponse
-	(*MessageName)(nil),             // 67: dreamd.v1.MessageName
-	(*LocateMessagesRequest)(nil),   // 68: dreamd.v1.LocateMessagesRequest
-	(*Location)(nil),                // 69: dreamd.v1.Location
-	(*LocateMessagesResponse)(nil),  // 70: dreamd.v1.LocateMessagesResponse
-	(*ListSavingsRequest)(nil),      // 71: dreamd.v1.ListSavingsRequest
-	(*Savings)(nil),                 // 72: dreamd.v1.Savings
-	(*SessionSavings)(nil),          // 73: dreamd.v1.SessionSavings
-	(*ListSavingsResponse)(nil),     // 74: dreamd.v1.ListSavingsResponse
-	(*SumSavingsRequest)(nil),       // 75: dreamd.v1.SumSavingsRequest
-	(*SumSavingsResponse)(nil),      // 76: dreamd.v1.SumSavingsResponse
-	(*GetSessionRequest)(nil),       // 77: dreamd.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),      // 78: dreamd.v1.GetSessionResponse
-	(*UpdateSessionRequest)(nil),    // 79: dreamd.v1.UpdateSessionRequest
-	(*UpdateSessionResponse)(nil),   // 80: dreamd.v1.UpdateSessionResponse
-	(*ListSessionsRequest)(nil),     // 81: dreamd.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),    // 82: dreamd.v1.ListSessionsResponse
-	(*DeleteSessionRequest)(nil),    // 83: dreamd.v1.DeleteSessionRequest
-	(*DeleteSessionResponse)(nil),   // 84: dreamd.v1.DeleteSessionResponse
-	(*DeleteSessionsRequest)(nil),   // 85: dreamd.v1.DeleteSessionsRequest
-	(*DeleteSessionsResponse)(nil),  // 86: dreamd.v1.DeleteSessionsResponse
-	(*WatchSessionRequest)(nil),     // 87: dreamd.v1.WatchSessionRequest
-	(*WatchSessionResponse)(nil),    // 88: dreamd.v1.WatchSessionResponse
-	(*ExportSessionRequest)(nil),    // 89: dreamd.v1.ExportSessionRequest
-	(*ExportSessionResponse)(nil),   // 90: dreamd.v1.ExportSessionResponse
-	(*ImportSessionRequest)(nil),    // 91: dreamd.v1.ImportSessionRequest
-	(*ImportSessionResponse)(nil),   // 92: dreamd.v1.ImportSessionResponse
-	nil,                             // 93: dreamd.v1.SessionSpec.LabelsEntry
-	nil,                             // 94: dreamd.v1.Session.LabelsEntry
-	nil,                             // 95: dreamd.v1.AppendMessageRequest.LabelsEntry
-	nil,                             // 96: dreamd.v1.SyncSessionRequest.LabelsEntry
-	nil,                             // 97: dreamd.v1.RedactRequest.LabelsEntry
-	nil,                             // 98: dreamd.v1.SearchSessionsRequest.LabelsEntry
-	nil,                             // 99: dreamd.v1.RecallRequest.LabelsEntry
-	nil,                             // 100: dreamd.v1.ListSavingsRequest.LabelsEntry
-	nil,                             // 101: dreamd.v1.SessionSavings.LabelsEntry
-	nil,                             // 102: dreamd.v1.SumSavingsRequest.LabelsEntry
-	nil,                             // 103: dreamd.v1.UpdateSessionRequest.LabelsEntry
-	nil,                             // 104: dreamd.v1.ListSessionsRequest.LabelsEntry
-	nil,                             // 105: dreamd.v1.DeleteSessionsRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),   // 106: google.protobuf.Timestamp
+	(*ChangedKeys)(nil),             // 25: dreamd.v1.ChangedKeys
+	(*SyncSessionResponse)(nil),     // 26: dreamd.v1.SyncSessionResponse
+	(*CompactSessionRequest)(nil),   // 27: dreamd.v1.CompactSessionRequest
+	(*CompactSessionResponse)(nil),  // 28: dreamd.v1.CompactSessionResponse
+	(*RewindSessionRequest)(nil),    // 29: dreamd.v1.RewindSessionRequest
+	(*RewindSessionResponse)(nil),   // 30: dreamd.v1.RewindSessionResponse
+	(*ForkSessionRequest)(nil),      // 31: dreamd.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),     // 32: dreamd.v1.ForkSessionResponse
+	(*AddNoteRequest)(nil),          // 33: dreamd.v1.AddNoteRequest
+	(*AddNoteResponse)(nil),         // 34: dreamd.v1.AddNoteResponse
+	(*UnpinRequest)(nil),            // 35: dreamd.v1.UnpinRequest
+	(*UnpinResponse)(nil),           // 36: dreamd.v1.UnpinResponse
+	(*RedactRequest)(nil),           // 37: dreamd.v1.RedactRequest
+	(*Removal)(nil),                 // 38: dreamd.v1.Removal
+	(*RedactResponse)(nil),          // 39: dreamd.v1.RedactResponse
+	(*Branch)(nil),                  // 40: dreamd.v1.Branch
+	(*ListBranchesRequest)(nil),     // 41: dreamd.v1.ListBranchesRequest
+	(*ListBranchesResponse)(nil),    // 42: dreamd.v1.ListBranchesResponse
+	(*ListMessagesRequest)(nil),     // 43: dreamd.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),    // 44: dreamd.v1.ListMessagesResponse
+	(*SearchHistoryRequest)(nil),    // 45: dreamd.v1.SearchHistoryRequest
+	(*Hit)(nil),                     // 46: dreamd.v1.Hit
+	(*SearchHistoryResponse)(nil),   // 47: dreamd.v1.SearchHistoryResponse
+	(*SearchSessionsRequest)(nil),   // 48: dreamd.v1.SearchSessionsRequest
+	(*SearchSessionsResponse)(nil),  // 49: dreamd.v1.SearchSessionsResponse
+	(*GetRecallToolRequest)(nil),    // 50: dreamd.v1.GetRecallToolRequest
+	(*GetRecallToolResponse)(nil),   // 51: dreamd.v1.GetRecallToolResponse
+	(*RecallRequest)(nil),           // 52: dreamd.v1.RecallRequest
+	(*RecallResponse)(nil),          // 53: dreamd.v1.RecallResponse
+	(*ListCheckpointsRequest)(nil),  // 54: dreamd.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 55: dreamd.v1.ListCheckpointsResponse
+	(*GetCheckpointRequest)(nil),    // 56: dreamd.v1.GetCheckpointRequest
+	(*GetCheckpointResponse)(nil),   // 57: dreamd.v1.GetCheckpointResponse
+	(*InputTokens)(nil),             // 58: dreamd.v1.InputTokens
+	(*Bill)(nil),                    // 59: dreamd.v1.Bill
+	(*Call)(nil),                    // 60: dreamd.v1.Call
+	(*ListCallsRequest)(nil),        // 61: dreamd.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),       // 62: dreamd.v1.ListCallsResponse
+	(*GetCallRequest)(nil),          // 63: dreamd.v1.GetCallRequest
+	(*GetCallResponse)(nil),         // 64: dreamd.v1.GetCallResponse
+	(*ChartCallsRequest)(nil),       // 65: dreamd.v1.ChartCallsRequest
+	(*CallSpan)(nil),                // 66: dreamd.v1.CallSpan
+	(*ChartCallsResponse)(nil),      // 67: dreamd.v1.ChartCallsResponse
+	(*MessageName)(nil),             // 68: dreamd.v1.MessageName
+	(*LocateMessagesRequest)(nil),   // 69: dreamd.v1.LocateMessagesRequest
+	(*Location)(nil),                // 70: dreamd.v1.Location
+	(*LocateMessagesResponse)(nil),  // 71: dreamd.v1.LocateMessagesResponse
+	(*ListSavingsRequest)(nil),      // 72: dreamd.v1.ListSavingsRequest
+	(*Savings)(nil),                 // 73: dreamd.v1.Savings
+	(*SessionSavings)(nil),          // 74: dreamd.v1.SessionSavings
+	(*ListSavingsResponse)(nil),     // 75: dreamd.v1.ListSavingsResponse
+	(*SumSavingsRequest)(nil),       // 76: dreamd.v1.SumSavingsRequest
+	(*SumSavingsResponse)(nil),      // 77: dreamd.v1.SumSavingsResponse
+	(*GetSessionRequest)(nil),       // 78: dreamd.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 79: dreamd.v1.GetSessionResponse
+	(*UpdateSessionRequest)(nil),    // 80: dreamd.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),   // 81: dreamd.v1.UpdateSessionResponse
+	(*ListSessionsRequest)(nil),     // 82: dreamd.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 83: dreamd.v1.ListSessionsResponse
+	(*DeleteSessionRequest)(nil),    // 84: dreamd.v1.DeleteSessionRequest
+	(*DeleteSessionResponse)(nil),   // 85: dreamd.v1.DeleteSessionResponse
+	(*DeleteSessionsRequest)(nil),   // 86: dreamd.v1.DeleteSessionsRequest
+	(*DeleteSessionsResponse)(nil),  // 87: dreamd.v1.DeleteSessionsResponse
+	(*WatchSessionRequest)(nil),     // 88: dreamd.v1.WatchSessionRequest
+	(*WatchSessionResponse)(nil),    // 89: dreamd.v1.WatchSessionResponse
+	(*ExportSessionRequest)(nil),    // 90: dreamd.v1.ExportSessionRequest
+	(*ExportSessionResponse)(nil),   // 91: dreamd.v1.ExportSessionResponse
+	(*ImportSessionRequest)(nil),    // 92: dreamd.v1.ImportSessionRequest
+	(*ImportSessionResponse)(nil),   // 93: dreamd.v1.ImportSessionResponse
+	nil,                             // 94: dreamd.v1.SessionSpec.LabelsEntry
+	nil,                             // 95: dreamd.v1.Session.LabelsEntry
+	nil,                             // 96: dreamd.v1.AppendMessageRequest.LabelsEntry
+	nil,                             // 97: dreamd.v1.SyncSessionRequest.LabelsEntry
+	nil,                             // 98: dreamd.v1.RedactRequest.LabelsEntry
+	nil,                             // 99: dreamd.v1.SearchSessionsRequest.LabelsEntry
+	nil,                             // 100: dreamd.v1.RecallRequest.LabelsEntry
+	nil,                             // 101: dreamd.v1.ListSavingsRequest.LabelsEntry
+	nil,                             // 102: dreamd.v1.SessionSavings.LabelsEntry
+	nil,                             // 103: dreamd.v1.SumSavingsRequest.LabelsEntry
+	nil,                             // 104: dreamd.v1.UpdateSessionRequest.LabelsEntry
+	nil,                             // 105: dreamd.v1.ListSessionsRequest.LabelsEntry
+	nil,                             // 106: dreamd.v1.DeleteSessionsRequest.LabelsEntry
+	(*timestamppb.Timestamp)(nil),   // 107: google.protobuf.Timestamp
 }
 var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	7,   // 0: dreamd.v1.Message.tool_calls:type_name -> dreamd.v1.ToolCall
 	1,   // 1: dreamd.v1.Message.kind:type_name -> dreamd.v1.Kind
-	106, // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
+	107, // 2: dreamd.v1.Message.create_time:type_name -> google.protobuf.Timestamp
 	3,   // 3: dreamd.v1.Policy.memory_role:type_name -> dreamd.v1.MemoryRole
 	0,   // 4: dreamd.v1.SessionSpec.format:type_name -> dreamd.v1.Format
 	9,   // 5: dreamd.v1.SessionSpec.policy:type_name -> dreamd.v1.Policy
-	93,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
+	94,  // 6: dreamd.v1.SessionSpec.labels:type_name -> dreamd.v1.SessionSpec.LabelsEntry
 	8,   // 7: dreamd.v1.Context.messages:type_name -> dreamd.v1.Message
 	8,   // 8: dreamd.v1.Context.system:type_name -> dreamd.v1.Message
 	12,  // 9: dreamd.v1.Context.usage:type_name -> dreamd.v1.Usage
 	12,  // 10: dreamd.v1.Session.usage:type_name -> dreamd.v1.Usage
 	9,   // 11: dreamd.v1.Session.policy:type_name -> dreamd.v1.Policy
-	94,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
-	106, // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	106, // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	95,  // 12: dreamd.v1.Session.labels:type_name -> dreamd.v1.Session.LabelsEntry
+	107, // 13: dreamd.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	107, // 14: dreamd.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	0,   // 15: dreamd.v1.Session.format:type_name -> dreamd.v1.Format
 	16,  // 16: dreamd.v1.Session.notes:type_name -> dreamd.v1.Note
 	4,   // 17: dreamd.v1.Checkpoint.state:type_name -> dreamd.v1.State
-	106, // 18: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	106, // 19: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
+	107, // 18: dreamd.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	107, // 19: dreamd.v1.Checkpoint.commit_time:type_name -> google.protobuf.Timestamp
 	8,   // 20: dreamd.v1.AppendMessageRequest.messages:type_name -> dreamd.v1.Message
 	0,   // 21: dreamd.v1.AppendMessageRequest.format:type_name -> dreamd.v1.Format
 	2,   // 22: dreamd.v1.AppendMessageRequest.task_state:type_name -> dreamd.v1.TaskState
 	9,   // 23: dreamd.v1.AppendMessageRequest.policy:type_name -> dreamd.v1.Policy
-	95,  // 24: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
+	96,  // 24: dreamd.v1.AppendMessageRequest.labels:type_name -> dreamd.v1.AppendMessageRequest.LabelsEntry
 	11,  // 25: dreamd.v1.AppendMessageRequest.spec:type_name -> dreamd.v1.SessionSpec
 	10,  // 26: dreamd.v1.AppendMessageRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
 	12,  // 27: dreamd.v1.AppendMessageResponse.usage:type_name -> dreamd.v1.Usage
@@ -7450,130 +7550,131 @@ var file_dreamd_v1_memory_proto_depIdxs = []int32{
 	0,   // 35: dreamd.v1.SyncSessionRequest.format:type_name -> dreamd.v1.Format
 	2,   // 36: dreamd.v1.SyncSessionRequest.task_state:type_name -> dreamd.v1.TaskState
 	9,   // 37: dreamd.v1.SyncSessionRequest.policy:type_name -> dreamd.v1.Policy
-	96,  // 38: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
+	97,  // 38: dreamd.v1.SyncSessionRequest.labels:type_name -> dreamd.v1.SyncSessionRequest.LabelsEntry
 	11,  // 39: dreamd.v1.SyncSessionRequest.spec:type_name -> dreamd.v1.SessionSpec
 	10,  // 40: dreamd.v1.SyncSessionRequest.reported_usage:type_name -> dreamd.v1.ReportedUsage
-	12,  // 41: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
-	13,  // 42: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
-	14,  // 43: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
-	12,  // 44: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
-	17,  // 45: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	15,  // 46: dreamd.v1.ForkSessionResponse.session:type_name -> dreamd.v1.Session
-	16,  // 47: dreamd.v1.AddNoteResponse.note:type_name -> dreamd.v1.Note
-	97,  // 48: dreamd.v1.RedactRequest.labels:type_name -> dreamd.v1.RedactRequest.LabelsEntry
-	37,  // 49: dreamd.v1.RedactResponse.removals:type_name -> dreamd.v1.Removal
-	106, // 50: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
-	39,  // 51: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
-	8,   // 52: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
-	106, // 53: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
-	45,  // 54: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
-	98,  // 55: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
-	45,  // 56: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
-	0,   // 57: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
-	99,  // 58: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
-	17,  // 59: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	17,  // 60: dreamd.v1.GetCheckpointResponse.checkpoint:type_name -> dreamd.v1.Checkpoint
-	57,  // 61: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
-	57,  // 62: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
-	106, // 63: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	58,  // 64: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
-	5,   // 65: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
-	59,  // 66: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
-	59,  // 67: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
-	13,  // 68: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
-	59,  // 69: dreamd.v1.CallSpan.peak:type_name -> dreamd.v1.Call
-	65,  // 70: dreamd.v1.ChartCallsResponse.spans:type_name -> dreamd.v1.CallSpan
-	67,  // 71: dreamd.v1.LocateMessagesRequest.messages:type_name -> dreamd.v1.MessageName
-	6,   // 72: dreamd.v1.Location.place:type_name -> dreamd.v1.Place
-	69,  // 73: dreamd.v1.LocateMessagesResponse.locations:type_name -> dreamd.v1.Location
-	100, // 74: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
-	106, // 75: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
-	106, // 76: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
-	58,  // 77: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
-	101, // 78: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
-	72,  // 79: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
-	73,  // 80: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
-	102, // 81: dreamd.v1.SumSavingsRequest.labels:type_name -> dreamd.v1.SumSavingsRequest.LabelsEntry
-	72,  // 82: dreamd.v1.SumSavingsResponse.savings:type_name -> dreamd.v1.Savings
-	15,  // 83: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
-	9,   // 84: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
-	103, // 85: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
-	15,  // 86: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
-	104, // 87: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
-	15,  // 88: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
-	105, // 89: dreamd.v1.DeleteSessionsRequest.labels:type_name -> dreamd.v1.DeleteSessionsRequest.LabelsEntry
-	37,  // 90: dreamd.v1.DeleteSessionsResponse.removals:type_name -> dreamd.v1.Removal
-	12,  // 91: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
-	17,  // 92: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
-	18,  // 93: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
-	20,  // 94: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
-	22,  // 95: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
-	24,  // 96: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
-	26,  // 97: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
-	28,  // 98: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
-	30,  // 99: dreamd.v1.MemoryService.ForkSession:input_type -> dreamd.v1.ForkSessionRequest
-	32,  // 100: dreamd.v1.MemoryService.AddNote:input_type -> dreamd.v1.AddNoteRequest
-	34,  // 101: dreamd.v1.MemoryService.Unpin:input_type -> dreamd.v1.UnpinRequest
-	36,  // 102: dreamd.v1.MemoryService.Redact:input_type -> dreamd.v1.RedactRequest
-	40,  // 103: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
-	42,  // 104: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
-	44,  // 105: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
-	47,  // 106: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
-	49,  // 107: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
-	51,  // 108: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
-	53,  // 109: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
-	55,  // 110: dreamd.v1.MemoryService.GetCheckpoint:input_type -> dreamd.v1.GetCheckpointRequest
-	60,  // 111: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
-	62,  // 112: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
-	64,  // 113: dreamd.v1.MemoryService.ChartCalls:input_type -> dreamd.v1.ChartCallsRequest
-	68,  // 114: dreamd.v1.MemoryService.LocateMessages:input_type -> dreamd.v1.LocateMessagesRequest
-	71,  // 115: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
-	75,  // 116: dreamd.v1.MemoryService.SumSavings:input_type -> dreamd.v1.SumSavingsRequest
-	77,  // 117: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
-	79,  // 118: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
-	81,  // 119: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
-	83,  // 120: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
-	85,  // 121: dreamd.v1.MemoryService.DeleteSessions:input_type -> dreamd.v1.DeleteSessionsRequest
-	87,  // 122: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
-	89,  // 123: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
-	91,  // 124: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
-	19,  // 125: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
-	21,  // 126: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
-	23,  // 127: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
-	25,  // 128: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
-	27,  // 129: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
-	29,  // 130: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
-	31,  // 131: dreamd.v1.MemoryService.ForkSession:output_type -> dreamd.v1.ForkSessionResponse
-	33,  // 132: dreamd.v1.MemoryService.AddNote:output_type -> dreamd.v1.AddNoteResponse
-	35,  // 133: dreamd.v1.MemoryService.Unpin:output_type -> dreamd.v1.UnpinResponse
-	38,  // 134: dreamd.v1.MemoryService.Redact:output_type -> dreamd.v1.RedactResponse
-	41,  // 135: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
-	43,  // 136: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
-	46,  // 137: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
-	48,  // 138: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
-	50,  // 139: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
-	52,  // 140: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
-	54,  // 141: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
-	56,  // 142: dreamd.v1.MemoryService.GetCheckpoint:output_type -> dreamd.v1.GetCheckpointResponse
-	61,  // 143: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
-	63,  // 144: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
-	66,  // 145: dreamd.v1.MemoryService.ChartCalls:output_type -> dreamd.v1.ChartCallsResponse
-	70,  // 146: dreamd.v1.MemoryService.LocateMessages:output_type -> dreamd.v1.LocateMessagesResponse
-	74,  // 147: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
-	76,  // 148: dreamd.v1.MemoryService.SumSavings:output_type -> dreamd.v1.SumSavingsResponse
-	78,  // 149: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
-	80,  // 150: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
-	82,  // 151: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
-	84,  // 152: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
-	86,  // 153: dreamd.v1.MemoryService.DeleteSessions:output_type -> dreamd.v1.DeleteSessionsResponse
-	88,  // 154: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
-	90,  // 155: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
-	92,  // 156: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
-	125, // [125:157] is the sub-list for method output_type
-	93,  // [93:125] is the sub-list for method input_type
-	93,  // [93:93] is the sub-list for extension type_name
-	93,  // [93:93] is the sub-list for extension extendee
-	0,   // [0:93] is the sub-list for field type_name
+	25,  // 41: dreamd.v1.SyncSessionRequest.changed_keys:type_name -> dreamd.v1.ChangedKeys
+	12,  // 42: dreamd.v1.SyncSessionResponse.usage:type_name -> dreamd.v1.Usage
+	13,  // 43: dreamd.v1.SyncSessionResponse.context:type_name -> dreamd.v1.Context
+	14,  // 44: dreamd.v1.SyncSessionResponse.context_error:type_name -> dreamd.v1.ContextError
+	12,  // 45: dreamd.v1.CompactSessionResponse.usage:type_name -> dreamd.v1.Usage
+	17,  // 46: dreamd.v1.CompactSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	15,  // 47: dreamd.v1.ForkSessionResponse.session:type_name -> dreamd.v1.Session
+	16,  // 48: dreamd.v1.AddNoteResponse.note:type_name -> dreamd.v1.Note
+	98,  // 49: dreamd.v1.RedactRequest.labels:type_name -> dreamd.v1.RedactRequest.LabelsEntry
+	38,  // 50: dreamd.v1.RedactResponse.removals:type_name -> dreamd.v1.Removal
+	107, // 51: dreamd.v1.Branch.update_time:type_name -> google.protobuf.Timestamp
+	40,  // 52: dreamd.v1.ListBranchesResponse.branches:type_name -> dreamd.v1.Branch
+	8,   // 53: dreamd.v1.ListMessagesResponse.messages:type_name -> dreamd.v1.Message
+	107, // 54: dreamd.v1.Hit.create_time:type_name -> google.protobuf.Timestamp
+	46,  // 55: dreamd.v1.SearchHistoryResponse.hits:type_name -> dreamd.v1.Hit
+	99,  // 56: dreamd.v1.SearchSessionsRequest.labels:type_name -> dreamd.v1.SearchSessionsRequest.LabelsEntry
+	46,  // 57: dreamd.v1.SearchSessionsResponse.hits:type_name -> dreamd.v1.Hit
+	0,   // 58: dreamd.v1.GetRecallToolRequest.format:type_name -> dreamd.v1.Format
+	100, // 59: dreamd.v1.RecallRequest.labels:type_name -> dreamd.v1.RecallRequest.LabelsEntry
+	17,  // 60: dreamd.v1.ListCheckpointsResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	17,  // 61: dreamd.v1.GetCheckpointResponse.checkpoint:type_name -> dreamd.v1.Checkpoint
+	58,  // 62: dreamd.v1.Bill.sent:type_name -> dreamd.v1.InputTokens
+	58,  // 63: dreamd.v1.Bill.baseline:type_name -> dreamd.v1.InputTokens
+	107, // 64: dreamd.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	59,  // 65: dreamd.v1.Call.bill:type_name -> dreamd.v1.Bill
+	5,   // 66: dreamd.v1.Call.cache_break:type_name -> dreamd.v1.CacheBreak
+	60,  // 67: dreamd.v1.ListCallsResponse.calls:type_name -> dreamd.v1.Call
+	60,  // 68: dreamd.v1.GetCallResponse.call:type_name -> dreamd.v1.Call
+	13,  // 69: dreamd.v1.GetCallResponse.context:type_name -> dreamd.v1.Context
+	60,  // 70: dreamd.v1.CallSpan.peak:type_name -> dreamd.v1.Call
+	66,  // 71: dreamd.v1.ChartCallsResponse.spans:type_name -> dreamd.v1.CallSpan
+	68,  // 72: dreamd.v1.LocateMessagesRequest.messages:type_name -> dreamd.v1.MessageName
+	6,   // 73: dreamd.v1.Location.place:type_name -> dreamd.v1.Place
+	70,  // 74: dreamd.v1.LocateMessagesResponse.locations:type_name -> dreamd.v1.Location
+	101, // 75: dreamd.v1.ListSavingsRequest.labels:type_name -> dreamd.v1.ListSavingsRequest.LabelsEntry
+	107, // 76: dreamd.v1.ListSavingsRequest.start_time:type_name -> google.protobuf.Timestamp
+	107, // 77: dreamd.v1.Savings.day:type_name -> google.protobuf.Timestamp
+	59,  // 78: dreamd.v1.Savings.bill:type_name -> dreamd.v1.Bill
+	102, // 79: dreamd.v1.SessionSavings.labels:type_name -> dreamd.v1.SessionSavings.LabelsEntry
+	73,  // 80: dreamd.v1.SessionSavings.savings:type_name -> dreamd.v1.Savings
+	74,  // 81: dreamd.v1.ListSavingsResponse.sessions:type_name -> dreamd.v1.SessionSavings
+	103, // 82: dreamd.v1.SumSavingsRequest.labels:type_name -> dreamd.v1.SumSavingsRequest.LabelsEntry
+	73,  // 83: dreamd.v1.SumSavingsResponse.savings:type_name -> dreamd.v1.Savings
+	15,  // 84: dreamd.v1.GetSessionResponse.session:type_name -> dreamd.v1.Session
+	9,   // 85: dreamd.v1.UpdateSessionRequest.policy:type_name -> dreamd.v1.Policy
+	104, // 86: dreamd.v1.UpdateSessionRequest.labels:type_name -> dreamd.v1.UpdateSessionRequest.LabelsEntry
+	15,  // 87: dreamd.v1.UpdateSessionResponse.session:type_name -> dreamd.v1.Session
+	105, // 88: dreamd.v1.ListSessionsRequest.labels:type_name -> dreamd.v1.ListSessionsRequest.LabelsEntry
+	15,  // 89: dreamd.v1.ListSessionsResponse.sessions:type_name -> dreamd.v1.Session
+	106, // 90: dreamd.v1.DeleteSessionsRequest.labels:type_name -> dreamd.v1.DeleteSessionsRequest.LabelsEntry
+	38,  // 91: dreamd.v1.DeleteSessionsResponse.removals:type_name -> dreamd.v1.Removal
+	12,  // 92: dreamd.v1.WatchSessionResponse.usage:type_name -> dreamd.v1.Usage
+	17,  // 93: dreamd.v1.WatchSessionResponse.checkpoints:type_name -> dreamd.v1.Checkpoint
+	18,  // 94: dreamd.v1.MemoryService.AppendMessage:input_type -> dreamd.v1.AppendMessageRequest
+	20,  // 95: dreamd.v1.MemoryService.StreamAppends:input_type -> dreamd.v1.StreamAppendsRequest
+	22,  // 96: dreamd.v1.MemoryService.GetContext:input_type -> dreamd.v1.GetContextRequest
+	24,  // 97: dreamd.v1.MemoryService.SyncSession:input_type -> dreamd.v1.SyncSessionRequest
+	27,  // 98: dreamd.v1.MemoryService.CompactSession:input_type -> dreamd.v1.CompactSessionRequest
+	29,  // 99: dreamd.v1.MemoryService.RewindSession:input_type -> dreamd.v1.RewindSessionRequest
+	31,  // 100: dreamd.v1.MemoryService.ForkSession:input_type -> dreamd.v1.ForkSessionRequest
+	33,  // 101: dreamd.v1.MemoryService.AddNote:input_type -> dreamd.v1.AddNoteRequest
+	35,  // 102: dreamd.v1.MemoryService.Unpin:input_type -> dreamd.v1.UnpinRequest
+	37,  // 103: dreamd.v1.MemoryService.Redact:input_type -> dreamd.v1.RedactRequest
+	41,  // 104: dreamd.v1.MemoryService.ListBranches:input_type -> dreamd.v1.ListBranchesRequest
+	43,  // 105: dreamd.v1.MemoryService.ListMessages:input_type -> dreamd.v1.ListMessagesRequest
+	45,  // 106: dreamd.v1.MemoryService.SearchHistory:input_type -> dreamd.v1.SearchHistoryRequest
+	48,  // 107: dreamd.v1.MemoryService.SearchSessions:input_type -> dreamd.v1.SearchSessionsRequest
+	50,  // 108: dreamd.v1.MemoryService.GetRecallTool:input_type -> dreamd.v1.GetRecallToolRequest
+	52,  // 109: dreamd.v1.MemoryService.Recall:input_type -> dreamd.v1.RecallRequest
+	54,  // 110: dreamd.v1.MemoryService.ListCheckpoints:input_type -> dreamd.v1.ListCheckpointsRequest
+	56,  // 111: dreamd.v1.MemoryService.GetCheckpoint:input_type -> dreamd.v1.GetCheckpointRequest
+	61,  // 112: dreamd.v1.MemoryService.ListCalls:input_type -> dreamd.v1.ListCallsRequest
+	63,  // 113: dreamd.v1.MemoryService.GetCall:input_type -> dreamd.v1.GetCallRequest
+	65,  // 114: dreamd.v1.MemoryService.ChartCalls:input_type -> dreamd.v1.ChartCallsRequest
+	69,  // 115: dreamd.v1.MemoryService.LocateMessages:input_type -> dreamd.v1.LocateMessagesRequest
+	72,  // 116: dreamd.v1.MemoryService.ListSavings:input_type -> dreamd.v1.ListSavingsRequest
+	76,  // 117: dreamd.v1.MemoryService.SumSavings:input_type -> dreamd.v1.SumSavingsRequest
+	78,  // 118: dreamd.v1.MemoryService.GetSession:input_type -> dreamd.v1.GetSessionRequest
+	80,  // 119: dreamd.v1.MemoryService.UpdateSession:input_type -> dreamd.v1.UpdateSessionRequest
+	82,  // 120: dreamd.v1.MemoryService.ListSessions:input_type -> dreamd.v1.ListSessionsRequest
+	84,  // 121: dreamd.v1.MemoryService.DeleteSession:input_type -> dreamd.v1.DeleteSessionRequest
+	86,  // 122: dreamd.v1.MemoryService.DeleteSessions:input_type -> dreamd.v1.DeleteSessionsRequest
+	88,  // 123: dreamd.v1.MemoryService.WatchSession:input_type -> dreamd.v1.WatchSessionRequest
+	90,  // 124: dreamd.v1.MemoryService.ExportSession:input_type -> dreamd.v1.ExportSessionRequest
+	92,  // 125: dreamd.v1.MemoryService.ImportSession:input_type -> dreamd.v1.ImportSessionRequest
+	19,  // 126: dreamd.v1.MemoryService.AppendMessage:output_type -> dreamd.v1.AppendMessageResponse
+	21,  // 127: dreamd.v1.MemoryService.StreamAppends:output_type -> dreamd.v1.StreamAppendsResponse
+	23,  // 128: dreamd.v1.MemoryService.GetContext:output_type -> dreamd.v1.GetContextResponse
+	26,  // 129: dreamd.v1.MemoryService.SyncSession:output_type -> dreamd.v1.SyncSessionResponse
+	28,  // 130: dreamd.v1.MemoryService.CompactSession:output_type -> dreamd.v1.CompactSessionResponse
+	30,  // 131: dreamd.v1.MemoryService.RewindSession:output_type -> dreamd.v1.RewindSessionResponse
+	32,  // 132: dreamd.v1.MemoryService.ForkSession:output_type -> dreamd.v1.ForkSessionResponse
+	34,  // 133: dreamd.v1.MemoryService.AddNote:output_type -> dreamd.v1.AddNoteResponse
+	36,  // 134: dreamd.v1.MemoryService.Unpin:output_type -> dreamd.v1.UnpinResponse
+	39,  // 135: dreamd.v1.MemoryService.Redact:output_type -> dreamd.v1.RedactResponse
+	42,  // 136: dreamd.v1.MemoryService.ListBranches:output_type -> dreamd.v1.ListBranchesResponse
+	44,  // 137: dreamd.v1.MemoryService.ListMessages:output_type -> dreamd.v1.ListMessagesResponse
+	47,  // 138: dreamd.v1.MemoryService.SearchHistory:output_type -> dreamd.v1.SearchHistoryResponse
+	49,  // 139: dreamd.v1.MemoryService.SearchSessions:output_type -> dreamd.v1.SearchSessionsResponse
+	51,  // 140: dreamd.v1.MemoryService.GetRecallTool:output_type -> dreamd.v1.GetRecallToolResponse
+	53,  // 141: dreamd.v1.MemoryService.Recall:output_type -> dreamd.v1.RecallResponse
+	55,  // 142: dreamd.v1.MemoryService.ListCheckpoints:output_type -> dreamd.v1.ListCheckpointsResponse
+	57,  // 143: dreamd.v1.MemoryService.GetCheckpoint:output_type -> dreamd.v1.GetCheckpointResponse
+	62,  // 144: dreamd.v1.MemoryService.ListCalls:output_type -> dreamd.v1.ListCallsResponse
+	64,  // 145: dreamd.v1.MemoryService.GetCall:output_type -> dreamd.v1.GetCallResponse
+	67,  // 146: dreamd.v1.MemoryService.ChartCalls:output_type -> dreamd.v1.ChartCallsResponse
+	71,  // 147: dreamd.v1.MemoryService.LocateMessages:output_type -> dreamd.v1.LocateMessagesResponse
+	75,  // 148: dreamd.v1.MemoryService.ListSavings:output_type -> dreamd.v1.ListSavingsResponse
+	77,  // 149: dreamd.v1.MemoryService.SumSavings:output_type -> dreamd.v1.SumSavingsResponse
+	79,  // 150: dreamd.v1.MemoryService.GetSession:output_type -> dreamd.v1.GetSessionResponse
+	81,  // 151: dreamd.v1.MemoryService.UpdateSession:output_type -> dreamd.v1.UpdateSessionResponse
+	83,  // 152: dreamd.v1.MemoryService.ListSessions:output_type -> dreamd.v1.ListSessionsResponse
+	85,  // 153: dreamd.v1.MemoryService.DeleteSession:output_type -> dreamd.v1.DeleteSessionResponse
+	87,  // 154: dreamd.v1.MemoryService.DeleteSessions:output_type -> dreamd.v1.DeleteSessionsResponse
+	89,  // 155: dreamd.v1.MemoryService.WatchSession:output_type -> dreamd.v1.WatchSessionResponse
+	91,  // 156: dreamd.v1.MemoryService.ExportSession:output_type -> dreamd.v1.ExportSessionResponse
+	93,  // 157: dreamd.v1.MemoryService.ImportSession:output_type -> dreamd.v1.ImportSessionResponse
+	126, // [126:158] is the sub-list for method output_type
+	94,  // [94:126] is the sub-list for method input_type
+	94,  // [94:94] is the sub-list for extension type_name
+	94,  // [94:94] is the sub-list for extension extendee
+	0,   // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_dreamd_v1_memory_proto_init() }
@@ -7587,14 +7688,14 @@ func file_dreamd_v1_memory_proto_init() {
 		(*SessionSpec_SystemBlocks)(nil),
 	}
 	file_dreamd_v1_memory_proto_msgTypes[11].OneofWrappers = []any{}
-	file_dreamd_v1_memory_proto_msgTypes[23].OneofWrappers = []any{}
+	file_dreamd_v1_memory_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_dreamd_v1_memory_proto_rawDesc), len(file_dreamd_v1_memory_proto_rawDesc)),
 			NumEnums:      7,
-			NumMessages:   99,
+			NumMessages:   100,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

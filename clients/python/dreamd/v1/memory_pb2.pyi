@@ -420,7 +420,7 @@ class GetContextResponse(_message.Message):
     def __init__(self, context: _Optional[_Union[Context, _Mapping]] = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ..., was_too_long: bool = ...) -> None: ...
 
 class SyncSessionRequest(_message.Message):
-    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest", "reported_usage")
+    __slots__ = ("session_id", "keys", "messages", "format", "task_state", "policy", "labels", "cursor", "return_context", "spec", "spec_digest", "reported_usage", "changed_keys")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -440,6 +440,7 @@ class SyncSessionRequest(_message.Message):
     SPEC_FIELD_NUMBER: _ClassVar[int]
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     REPORTED_USAGE_FIELD_NUMBER: _ClassVar[int]
+    CHANGED_KEYS_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     messages: _containers.RepeatedCompositeFieldContainer[Message]
@@ -452,10 +453,21 @@ class SyncSessionRequest(_message.Message):
     spec: SessionSpec
     spec_digest: str
     reported_usage: ReportedUsage
-    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ..., reported_usage: _Optional[_Union[ReportedUsage, _Mapping]] = ...) -> None: ...
+    changed_keys: ChangedKeys
+    def __init__(self, session_id: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., messages: _Optional[_Iterable[_Union[Message, _Mapping]]] = ..., format: _Optional[_Union[Format, str]] = ..., task_state: _Optional[_Union[TaskState, str]] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ..., cursor: _Optional[str] = ..., return_context: bool = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., spec_digest: _Optional[str] = ..., reported_usage: _Optional[_Union[ReportedUsage, _Mapping]] = ..., changed_keys: _Optional[_Union[ChangedKeys, _Mapping]] = ...) -> None: ...
+
+class ChangedKeys(_message.Message):
+    __slots__ = ("list_id", "kept", "added")
+    LIST_ID_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    list_id: str
+    kept: int
+    added: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, list_id: _Optional[str] = ..., kept: _Optional[int] = ..., added: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SyncSessionResponse(_message.Message):
-    __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec", "set_aside")
+    __slots__ = ("matched", "needs_messages", "last_sequence", "usage", "context", "context_error", "policy_differs", "spec_digest", "needs_spec", "set_aside", "list_id", "needs_keys")
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     NEEDS_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     LAST_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -466,6 +478,8 @@ class SyncSessionResponse(_message.Message):
     SPEC_DIGEST_FIELD_NUMBER: _ClassVar[int]
     NEEDS_SPEC_FIELD_NUMBER: _ClassVar[int]
     SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    LIST_ID_FIELD_NUMBER: _ClassVar[int]
+    NEEDS_KEYS_FIELD_NUMBER: _ClassVar[int]
     matched: int
     needs_messages: bool
     last_sequence: int
@@ -476,7 +490,9 @@ class SyncSessionResponse(_message.Message):
     spec_digest: str
     needs_spec: bool
     set_aside: int
-    def __init__(self, matched: _Optional[int] = ..., needs_messages: bool = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ..., set_aside: _Optional[int] = ...) -> None: ...
+    list_id: str
+    needs_keys: bool
+    def __init__(self, matched: _Optional[int] = ..., needs_messages: bool = ..., last_sequence: _Optional[int] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., context_error: _Optional[_Union[ContextError, _Mapping]] = ..., policy_differs: bool = ..., spec_digest: _Optional[str] = ..., needs_spec: bool = ..., set_aside: _Optional[int] = ..., list_id: _Optional[str] = ..., needs_keys: bool = ...) -> None: ...
 
 class CompactSessionRequest(_message.Message):
     __slots__ = ("session_id", "wait", "instructions")

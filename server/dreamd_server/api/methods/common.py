@@ -9,6 +9,7 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import conversions
 from dreamd_server.api.access import on_withdrawal
 from dreamd_server.api.access import tenant_of as tenant_of
+from dreamd_server.api.synced_lists import SyncedLists
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.cache import retried
@@ -43,6 +44,7 @@ class Methods:
         self._tokenizer = sessions.tokenizer.name
         self._outage = outage
         self._open_streams = open_streams
+        self._synced_lists = SyncedLists()
 
     def _sessions_of(self, call: Call) -> Sessions:
         return self._sessions.of(tenant_of(call))
