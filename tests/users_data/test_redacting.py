@@ -419,3 +419,20 @@ def test_a_sliding_window_under_the_same_header_does_not_bring_it_back(redacted_
         assert SECRET not in redacted_agent.task(f"after {dropped}", rounds=1).text
     assert len(records := redacted_agent.world.records()) == 2
     assert all(SECRET not in str(Branching(redacted_agent.world.database, id=each.id).exported()) for each in records)
+
+
+@pytest.mark.parametrize("how", ["append", "sync"])
+@pytest.mark.parametrize(("said", "times"), [(user("Yes."), 1), (user("Please go on with all of that."), 2)])
+def test_emptying_common_words_leaves_them_where_they_are_said_again(database, how, said, times):
+    chat = [said, answer("Done.")] * times
+    session = talked(database, how, chat)
+    assert remove(session, sequences=[1]).messages == 1
+    session.append([said]) if how == "append" else session.sync([*chat, said], bodies=1)
+    assert session.log() == [user(MARK), *chat[1:], said] and session.branches() == []
+
+
+def test_emptying_a_message_empties_its_copy_further_along_another_branch(database):
+    session = talked(database, "sync")
+    session.sync([user("First."), answer("Yes?"), *CHAT])
+    assert remove(session, sequences=[7]).messages == 2
+    assert SECRET not in all_that_is_shown(session)

@@ -34,6 +34,11 @@ def place_of(sequence: int = 0, pin: str = "") -> str:
     return f"pin {pin}" if pin else f"#{sequence}"
 
 
+def only_at(place: str, original: str) -> str:
+    """For an original that counts as the redacted message there, and nowhere else."""
+    return f"{place}\n{original}"
+
+
 def keeping(record: Record, key: str, place: str, json: str) -> Statement:
     conversation = record.state.conversation
     caller = conversation.caller if conversation else b""
@@ -87,6 +92,9 @@ class Redacted:
                     self._blocks[name] = changes
             for at, key in changes:
                 translated[start + at] = key
+        for place in self.by_place:
+            if place.startswith("#") and (at := int(place[1:]) - 1) < len(keys):
+                translated[at] = self.key_for(only_at(place, keys[at])) or translated[at]
         return translated
 
     def has_original(self, key: str) -> bool:

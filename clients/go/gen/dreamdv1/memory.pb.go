@@ -3114,7 +3114,7 @@ type RedactRequest struct {
 	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Replaced by `[redacted]` wherever it stands, however JSON escapes it. Case counts.
 	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
-	// These messages and their exact copies lose all their content. Roles, call ids and tool names stay.
+	// These messages lose all their content, as do their copies on other branches. Roles, call ids and tool names stay.
 	Sequences []int64 `protobuf:"varint,4,rep,packed,name=sequences,proto3" json:"sequences,omitempty"`
 	// The branch on which `sequences` count, or 0 for the log.
 	Branch int64 `protobuf:"varint,5,opt,name=branch,proto3" json:"branch,omitempty"`

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from dreamd_server.core.entry import Entry, Facts
-from dreamd_server.core.incoming import Count
+from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
 from dreamd_server.core.recounting import refreshed
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, dump, parse
@@ -16,6 +16,8 @@ from dreamd_server.sessions.requests import Posted
 from dreamd_server.store import branches, redacting
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.runs import Span
+
+_FEW_TOKENS = 3  # such as "Yes, please"
 
 
 class Target(Struct, frozen=True):
@@ -30,6 +32,35 @@ class Change(Struct, frozen=True):
     json: str
     facts: Facts
     content_key: str  # of what it was
+    is_common: bool  # the same words elsewhere in a list are another message, which stays
+
+
+class _Named:
+    """The messages to empty. A copy on another branch goes with each, unless its words are common ones."""
+
+    def __init__(self, target: Target, archive: StoredArchive) -> None:
+        along, end = branches.along(archive, target.branch)
+        self._sequences = set(target.sequences)
+        if outside := [sequence for sequence in self._sequences if not 1 <= sequence <= end]:
+            what = f"branch {target.branch}" if target.branch else "the log"
+            raise InvalidInput(f"there is no message {min(outside)} to redact: {what} runs from 1 to {end}")
+        entries = [along.entries(sequence, sequence)[0] for sequence in self._sequences]
+        self.tokens = {entry.facts.tokens for entry in entries}  # a quick test for a copy
+        self._contents = {entry.sequence: key_of_json(entry.json) for entry in entries}
+        others = (
+            e for page in along.pages(1, end if entries else 0) for e in page if e.sequence not in self._sequences
+        )
+        self.common = {key_of_json(entry.json) for entry in others if entry.facts.tokens in self.tokens}
+        self.common |= {self._contents[entry.sequence] for entry in entries if _is_a_few_words(entry.facts)}
+        self._anywhere = set(self._contents.values()) - self.common
+
+    def has(self, json: str, sequence: int = 0) -> bool:
+        content = key_of_json(json)
+        return content in self._anywhere or content == self._contents.get(sequence)
+
+
+def _is_a_few_words(facts: Facts) -> bool:
+    return facts.tokens <= MESSAGE_TOKENS + _FEW_TOKENS and not (facts.calls or facts.outputs)
 
 
 class Findings:
@@ -41,9 +72,7 @@ class Findings:
         self._text, self._count, self._format = target.text, count, record.state.format
         self.session_key, self._redactions = record.key, record.state.redactions
         self._searched: dict[int, int] = {}  # by run, its last message so far
-        named = _named(target, archive)
-        self._named_tokens = {entry.facts.tokens for entry in named}
-        self._named_contents = {key_of_json(entry.json) for entry in named}
+        self._named = _Named(target, archive)
         self.catch_up(archive)
 
     def holds_for(self, archive: StoredArchive) -> bool:
@@ -55,8 +84,8 @@ class Findings:
         for run, first, last in branches.message_spans(archive.database, archive.record.key):
             if (start := max(first, self._searched.get(run, 0) + 1)) <= last:
                 for _, entry in archive.scan([Span(run, start, last)]):
-                    may_have_it = self._text or entry.facts.tokens in self._named_tokens
-                    if may_have_it and not entry.facts.unpins and (json := self._redacted(entry.json)):
+                    may_have_it = self._text or entry.facts.tokens in self._named.tokens
+                    if may_have_it and not entry.facts.unpins and (json := self._redacted(entry.json, entry.sequence)):
                         self.changes[run, entry.sequence] = self._change(entry, json)
                 self._searched[run] = last
                 self.unanswered[run] = last if entry.key and entry.place.last_reply < last else 0
@@ -64,22 +93,15 @@ class Findings:
             if json := self._redacted(stored):
                 self.kept_changes[key, place] = json
 
-    def _redacted(self, stored: str) -> str | None:
+    def _redacted(self, stored: str, sequence: int = 0) -> str | None:
         dialect = DIALECTS[self._format]
         if self._text:
             return self._text.removed_from_message(stored, dialect)
-        if key_of_json(stored) not in self._named_contents:
+        if not self._named.has(stored, sequence):
             return None
         return json if (json := emptied(stored, dialect)) != dump(parse(stored)) else None
 
     def _change(self, entry: Entry, json: str) -> Change:
         read = read_message(self._format, f"message {entry.sequence}, once redacted,", Posted(json), self._count)
-        return Change(json, refreshed(entry.facts, read.facts), key_of_json(entry.json))
-
-
-def _named(target: Target, archive: StoredArchive) -> list[Entry]:
-    along, end = branches.along(archive, target.branch)
-    if outside := [sequence for sequence in target.sequences if not 1 <= sequence <= end]:
-        what = f"branch {target.branch}" if target.branch else "the log"
-        raise InvalidInput(f"there is no message {outside[0]} to redact: {what} runs from 1 to {end}")
-    return [along.entries(sequence, sequence)[0] for sequence in set(target.sequences)]
+        content = key_of_json(entry.json)
+        return Change(json, refreshed(entry.facts, read.facts), content, content in self._named.common)

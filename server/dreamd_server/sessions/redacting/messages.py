@@ -80,11 +80,15 @@ class Rewriting:
     def _with_new_body(self, run: int, old: Entry, change: Change) -> Entry:
         key = old.key
         if key or old.pin:  # any other message is sent only once
-            original = old.key or change.content_key
-            known_as = key if redacting.is_redacted(key) else self._new_keys.setdefault(original, redacting.new_key())
             place = redacting.place_of(old.sequence, "" if key else old.pin)
+            originals = [key or change.content_key, change.content_key]
+            if change.is_common:
+                originals = [redacting.only_at(place, original) for original in originals]
+            known_as = (
+                key if redacting.is_redacted(key) else self._new_keys.setdefault(originals[0], redacting.new_key())
+            )
             self.statements.append(redacting.keeping(self._record, known_as, place, change.json))
-            self.statements.append(self._held.redacted.linking([original, change.content_key], known_as))
+            self.statements.append(self._held.redacted.linking(originals, known_as))
             key = key and known_as
         row = (run, old.sequence, len(change.json.encode()), key or None, packing.pack_text(change.json))
         self.statements.append(Statement("rewrite_body", [row]))

@@ -14,7 +14,7 @@ from dreamd_server.formats.redacting import has_words_left, may_have_been
 from dreamd_server.formats.sameness import key_of_json
 from dreamd_server.sessions.cache import Held
 from dreamd_server.sessions.requests import Posted, Write
-from dreamd_server.store.redacting import is_redacted, place_of
+from dreamd_server.store.redacting import is_redacted, only_at, place_of
 
 
 def screened(write: Write, held: Held) -> Write:
@@ -50,11 +50,13 @@ def _recognised(message: Posted, callers_keys: list[str], place: str, held: Held
     """
     with suppress(InvalidInput):  # it is refused by name when it is read
         content = key_of_json(message.json)
-        if key := held.redacted.key_for(content):
+        only_here = [only_at(place, each) for each in callers_keys]
+        if key := held.redacted.key_for(only_at(place, content)):
+            originals = only_here
+        elif key := held.redacted.key_for(content):
             originals = callers_keys
         elif key := next((each for each in held.redacted.by_place.get(place, ()) if _fits(message, each, held)), None):
-            is_the_original = message.json != held.redacted.json(key)
-            originals = [*callers_keys, content] if is_the_original else callers_keys
+            originals = [*only_here, only_at(place, content)]
         if key and originals:
             held.archive.database.write([held.redacted.linking(originals, key)], durable=False)
         return key

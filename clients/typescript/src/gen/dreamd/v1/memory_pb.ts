@@ -1646,7 +1646,7 @@ export type RedactRequest = Message$1<"dreamd.v1.RedactRequest"> & {
   text: string;
 
   /**
-   * These messages and their exact copies lose all their content. Roles, call ids and tool names stay.
+   * These messages lose all their content, as do their copies on other branches. Roles, call ids and tool names stay.
    *
    * @generated from field: repeated int64 sequences = 4;
    */
