@@ -47,9 +47,8 @@ class _Named:
         entries = [along.entries(sequence, sequence)[0] for sequence in self._sequences]
         self.tokens = {entry.facts.tokens for entry in entries}  # a quick test for a copy
         self._contents = {entry.sequence: key_of_json(entry.json) for entry in entries}
-        others = (
-            e for page in along.pages(1, end if entries else 0) for e in page if e.sequence not in self._sequences
-        )
+        pages = along.pages(1, end) if entries else ()
+        others = (entry for page in pages for entry in page if entry.sequence not in self._sequences)
         self.common = {key_of_json(entry.json) for entry in others if entry.facts.tokens in self.tokens}
         self.common |= {self._contents[entry.sequence] for entry in entries if _is_a_few_words(entry.facts)}
         self._anywhere = set(self._contents.values()) - self.common

@@ -84,9 +84,9 @@ class Rewriting:
             originals = [key or change.content_key, change.content_key]
             if change.is_common:
                 originals = [redacting.only_at(place, original) for original in originals]
-            known_as = (
-                key if redacting.is_redacted(key) else self._new_keys.setdefault(originals[0], redacting.new_key())
-            )
+            known_as = key
+            if not redacting.is_redacted(key):
+                known_as = self._new_keys.setdefault(originals[0], redacting.new_key())
             self.statements.append(redacting.keeping(self._record, known_as, place, change.json))
             self.statements.append(self._held.redacted.linking(originals, known_as))
             key = key and known_as
