@@ -108,7 +108,7 @@ class Load:
             if not self.goes_on():
                 return
             if finished := [name for name in list(self.expected) if name.startswith("s")]:
-                name = random.choice(finished)
+                name = random.choice(finished[-5:])  # a search that runs out of time leaves out the oldest
                 hits = client.search(f"TCK-{name[1:]:0>5}", labels={"team": "a"})
                 assert name in [hit.session_id for hit in hits if hit.exact], f"a search missed {name}"
                 self.note("searches")
@@ -128,16 +128,15 @@ class Load:
                 self.note("forks, redacted and deleted")
             time.sleep(3)
 
-    def inspector(self):
-        with inspecting(DREAMD_ADDRESS=self.sidecars[0].address) as page:
-            for view in cycle(("sessions", "savings", "session", "chart", "context", "log")):
-                if not self.goes_on():
-                    return
-                if finished := list(self.expected):
-                    error = page.ask(view, session=random.choice(finished)).get("error", "")
-                    self.note("inspector views" + " that met a dead sidecar" * bool(error))
-                    assert not error or error.startswith("dreamd at"), error
-                time.sleep(0.3)
+    def inspector(self, page):
+        for view in cycle(("sessions", "savings", "session", "chart", "context", "log")):
+            if not self.goes_on():
+                return
+            if finished := list(self.expected):
+                error = page.ask(view, session=random.choice(finished)).get("error", "")
+                self.note("inspector views" + " that met a dead sidecar" * bool(error))
+                assert not error or error.startswith("dreamd at"), error
+            time.sleep(0.3)
 
     def differences(self):
         client = self.clients[0]
@@ -159,9 +158,9 @@ def vitals(sidecar):
 def soak(title, sidecars, upstream, seconds):
     load, samples = Load(sidecars, upstream, seconds), []
     work = [lambda: load.grpc_agent(False)] * APPENDING + [lambda: load.grpc_agent(True)] * SYNCING
-    work += [load.proxied_agent] * PROXIED + [load.searcher, load.caretaker, load.inspector]
-    with ThreadPoolExecutor(len(work)) as threads:
-        working = [threads.submit(each) for each in work]
+    work += [load.proxied_agent] * PROXIED + [load.searcher, load.caretaker]
+    with inspecting(DREAMD_ADDRESS=sidecars[0].address) as page, ThreadPoolExecutor(len(work) + 1) as threads:
+        working = [*map(threads.submit, work), threads.submit(load.inspector, page)]
         for victim in cycle(sidecars):
             time.sleep(KILL_SECONDS * random.uniform(0.5, 1.5))
             if time.monotonic() > load.end - 0.6 * seconds:

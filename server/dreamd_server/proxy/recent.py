@@ -2,6 +2,7 @@
 
 import threading
 from itertools import islice
+from sys import getsizeof
 
 from cachetools import LRUCache
 from msgspec import Struct
@@ -52,7 +53,8 @@ class Recent:
 
     def keep(self, tenant: str, listing: Listing, sent: Sent) -> None:
         """A conversation needs only its last few, and must not push out those of quieter ones."""
-        older = [listing.digests.of(length) for length in islice(listing.reply_starts(), 2, 3)]
+        # Two, since every other request may have gone to another server.
+        older = [listing.digests.of(length) for length in islice(listing.reply_starts(), 2, 4)]
         with self._guard:
             for digest in older:
                 self._sent.pop((tenant, digest), None)
@@ -60,5 +62,5 @@ class Recent:
 
 
 def _size(sent: Sent) -> int:
-    written = sum(8 if isinstance(part, int) else len(part.json) for part in sent.parts or ())
+    written = sum(8 if isinstance(part, int) else getsizeof(part.json) for part in sent.parts or ())
     return min(500 + written, _MOST_BYTES)
