@@ -150,7 +150,8 @@ def test_watch_waits_for_a_session_follows_it_and_ends_cleanly(client, sidecar):
 
 def test_commands_load_without_grpc_or_rich():
     imports = ", ".join(
-        f"dreamd_server.cli.{name}" for name in ("compact", "demo", "replay", "savings", "search", "sessions", "show")
+        f"dreamd_server.cli.commands.{name}"
+        for name in ("compact", "demo", "replay", "savings", "search", "sessions", "show")
     )
     subprocess.run(
         [sys.executable, "-c", f"import sys, {imports}; assert not {{'grpc', 'rich'}} & set(sys.modules)"], check=True

@@ -11,7 +11,7 @@ import pytest
 import trustme
 import yaml
 
-from dreamd_server.cli import serve
+from dreamd_server.cli.commands import serve
 from tests.deploy.charts import CHART, EVERY_SHARED_VALUE, EVERY_SIDECAR_VALUE, shared, with_sidecar
 from tests.deploy.manifests import KUBERNETES, built, workloads
 from tests.deploy.programs import DEPLOY, attempt, program, run, running

@@ -1,4 +1,4 @@
-"""The `dreamd` command. Each subcommand is a file, imported only when it runs."""
+"""The `dreamd` command. Each subcommand is a file in `commands`, imported only when it runs."""
 
 import os
 import sys
@@ -42,7 +42,8 @@ class _Commands(click.Group):
             return None
         if cmd_name != "run":  # whose command gets the user's environment
             os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core would print beside our own one-line errors
-        command: click.Command = import_module(f"{__name__}.{cmd_name.replace('import', 'import_')}").command
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"{__name__}.commands.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -13,7 +13,7 @@ import click
 
 from dreamd_server import logs
 from dreamd_server.api.server import Serving, serving
-from dreamd_server.cli import serve
+from dreamd_server.cli.commands import serve
 from dreamd_server.cli.running import variables
 from dreamd_server.cli.running.channel import Counts, Hello, Refused, offer, receive, send
 from dreamd_server.errors import CannotStart

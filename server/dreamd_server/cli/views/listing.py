@@ -12,7 +12,7 @@ import dreamd
 from dreamd_server.cli.views.terminal import one_line, table
 
 if TYPE_CHECKING:
-    from dreamd_server.cli.search import PlacedHit
+    from dreamd_server.cli.commands.search import PlacedHit
 
 _PLACES = {
     "raw": ("raw in the context", "green"),
