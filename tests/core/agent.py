@@ -4,7 +4,7 @@ import json
 
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.sessions.requests import Posted, Write
 from tests.core.rig import bodies
 from tests.formats import sdk_types

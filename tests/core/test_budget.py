@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.errors import InvalidInput, WrongState
 from dreamd_server.memory.protocol import Outage
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user

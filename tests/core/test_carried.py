@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from dreamd_server.core import recollection
+from dreamd_server.core.layout import recollection
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.serving import Kind
 from dreamd_server.formats.media_tokens import LARGEST_IMAGE_TOKENS
 from tests.chat import answer, bulk, system, task, tool_round, user
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES

@@ -3,7 +3,7 @@
 import pytest
 
 from dreamd_server.core.batches import TaskState
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.memory.protocol import Outage
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 from tests.core.speakers import RESPONSES

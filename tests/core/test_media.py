@@ -6,8 +6,8 @@ import re
 import pytest
 from msgspec.structs import replace
 
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.core.outlines import with_media_known
-from dreamd_server.core.serving import Kind
 from dreamd_server.formats import DIALECTS
 from tests.chat import bulk, user
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES

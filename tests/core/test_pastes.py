@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from tests import media
 from tests.chat import answer, bulk, task, tool_round, user
 from tests.core.speakers import ANTHROPIC

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.serving import Kind
 from dreamd_server.errors import InvalidInput
 from tests.chat import answer, bulk, calls, result, system, task, tool_round, user
 from tests.core.rig import bodies

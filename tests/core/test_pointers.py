@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dreamd_server.core import pointers
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from tests.chat import answer, bulk, calls, result, task, tool_round, user
 from tests.core.speakers import ANTHROPIC
 from tests.looking import look_at

@@ -2,8 +2,8 @@
 
 import pytest
 
+from dreamd_server.core.layout.message_list import SEPARATOR
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.request import SEPARATOR
 from dreamd_server.transfer.importing import import_session
 from tests.chat import answer, system, user
 from tests.core.provider_shapes import FORMAT, SUMMARY, change, directive, effort

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.errors import InvalidInput
 from tests.chat import bulk
 from tests.core.speakers import ANTHROPIC, CHAT, RESPONSES

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.errors import InvalidInput
 from tests.chat import bulk, user
 from tests.core.provider_shapes import ended, started, status

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from dreamd_server.core.incoming import incoming
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, detect, read
 from dreamd_server.tokens import EXACT, by_name

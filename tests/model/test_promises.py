@@ -1,8 +1,9 @@
 import pytest
 
-from dreamd_server.core import learning, markers, media, pointers, serving, tool_loads, view
+from dreamd_server.core import learning, pointers, view
+from dreamd_server.core.layout import markers, media, serving, tool_loads
+from dreamd_server.core.layout.message_list import MessageList
 from dreamd_server.core.log import Log
-from dreamd_server.core.request import MessageList
 from dreamd_server.formats import cache_markers
 from dreamd_server.sessions import past
 from dreamd_server.store.sqlite import database as sqlite

@@ -8,9 +8,9 @@ import pytest
 
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.layout.message_list import OPENER
+from dreamd_server.core.layout.serving import ABANDONED, EMPTY, Kind
 from dreamd_server.core.policy import MemoryRole
-from dreamd_server.core.request import OPENER
-from dreamd_server.core.serving import ABANDONED, EMPTY, Kind
 from dreamd_server.errors import InvalidInput
 from dreamd_server.sessions.requests import Posted, Write
 from tests import media

@@ -12,8 +12,8 @@ from dreamd_server.api import typed
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
+from dreamd_server.core.layout.serving import Kind, Served, verbatim
 from dreamd_server.core.notes import Note
-from dreamd_server.core.serving import Kind, Served, verbatim
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, dump, parse

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from dreamd_server.core.archive import Segment
-from dreamd_server.core.carrying import shares
+from dreamd_server.core.layout.carrying import shares
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
 from dreamd_server.core.segments import is_worth_it

@@ -6,17 +6,17 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from dreamd_server.core import media
 from dreamd_server.core.adoption import adopting, freeing, rebuilt
 from dreamd_server.core.clipping import fair_share
 from dreamd_server.core.context import Context
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, STUB_TOKENS
+from dreamd_server.core.layout import media
+from dreamd_server.core.layout.recollection import Recollection
+from dreamd_server.core.layout.tool_loads import kept_rounds
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Memory
-from dreamd_server.core.recollection import Recollection
 from dreamd_server.core.room import Room
-from dreamd_server.core.tool_loads import kept_rounds
 from dreamd_server.core.view import (
     Bridge,
     View,

@@ -5,19 +5,20 @@ It follows the log a message at a time.
 
 from msgspec.structs import replace
 
-from dreamd_server.core import media, notes, serving, tool_loads
+from dreamd_server.core import notes
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.gauge import Size
 from dreamd_server.core.incoming import MESSAGE_TOKENS, Count
+from dreamd_server.core.layout import media, serving, tool_loads
+from dreamd_server.core.layout.message_list import MessageList
+from dreamd_server.core.layout.recollection import Recollection
+from dreamd_server.core.layout.round_layout import RoundLayout
+from dreamd_server.core.layout.serving import Kind, Served
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import frame_tokens
 from dreamd_server.core.policy import MemoryRole, Policy
-from dreamd_server.core.recollection import Recollection
-from dreamd_server.core.request import MessageList
 from dreamd_server.core.room import Room
-from dreamd_server.core.round_layout import RoundLayout
-from dreamd_server.core.serving import Kind, Served
 from dreamd_server.core.view import View, bridged, from_last_summary, leading_summary
 from dreamd_server.formats import Placing, Role, dump, parse
 

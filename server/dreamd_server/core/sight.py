@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from dreamd_server.core.context import Context
-from dreamd_server.core.serving import Kind
+from dreamd_server.core.layout.serving import Kind
 
 
 class Sight(IntEnum):

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from dreamd_server.core.gauge import Gauge, Size
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.layout.serving import Kind, Served
 from dreamd_server.core.room import Limits, Model
-from dreamd_server.core.serving import Kind, Served
 from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.proxy.recent import Originals, Sent
 from dreamd_server.sessions.proxied.alone import fitted_alone

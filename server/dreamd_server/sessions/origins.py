@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from dreamd_server import limits
-from dreamd_server.core import carrying, media, memory_text, serving
+from dreamd_server.core import memory_text
 from dreamd_server.core.entry import NO_OUTPUT, Entry
+from dreamd_server.core.layout import carrying, media, serving
+from dreamd_server.core.layout.message_list import OPENER, SEPARATOR
 from dreamd_server.core.log import Log
-from dreamd_server.core.request import OPENER, SEPARATOR
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import Format, Reading, Role, blank_image, parse, read
 

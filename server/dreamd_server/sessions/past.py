@@ -3,9 +3,9 @@
 from dreamd_server.core import notes
 from dreamd_server.core.context import Context
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.layout.serving import Served, verbatim
 from dreamd_server.core.log import Log, LogState
 from dreamd_server.core.room import UNLIMITED, Room
-from dreamd_server.core.serving import Served, verbatim
 from dreamd_server.core.state import Usage
 from dreamd_server.core.view import View, matched
 from dreamd_server.errors import NotFound

@@ -10,7 +10,7 @@ from dreamd_server import limits
 from dreamd_server.core.batches import TaskState
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.incoming import Author
-from dreamd_server.core.serving import Served
+from dreamd_server.core.layout.serving import Served
 from dreamd_server.core.state import Usage
 from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.formats import Format

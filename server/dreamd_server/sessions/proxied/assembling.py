@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from dreamd_server.core.serving import Kind, Served
+from dreamd_server.core.layout.serving import Kind, Served
 from dreamd_server.formats import Role, dump, parse
 from dreamd_server.formats.cache_markers import Marker, with_marker
 from dreamd_server.formats.wire.values import Piece

@@ -7,8 +7,8 @@ from dreamd_server.core import adoption, learning, notes
 from dreamd_server.core.calls import OpenCall, cache_seconds, history_size
 from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
+from dreamd_server.core.layout.serving import Served
 from dreamd_server.core.room import Limits
-from dreamd_server.core.serving import Served
 from dreamd_server.core.session import Session
 from dreamd_server.core.state import Conversation, State, Usage
 from dreamd_server.core.view import View

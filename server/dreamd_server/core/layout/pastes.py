@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from dreamd_server.core import media
 from dreamd_server.core.clipping import FAR_MORE_CHARS_THAN_A_TOKEN_HAS, clip_middle, fair_share
 from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.incoming import LEAST_PASTE_TOKENS, Count, size_without_media
+from dreamd_server.core.layout import media
 from dreamd_server.core.log import Log
 from dreamd_server.core.view import View
 from dreamd_server.formats import Json

@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.layout.round_layout import RoundLayout
 from dreamd_server.core.log import Log
 from dreamd_server.core.policy import Policy
-from dreamd_server.core.round_layout import RoundLayout
 from dreamd_server.core.view import View
 
 MOST_ROUNDS = 64

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from dreamd_server.core import serving
 from dreamd_server.core.entry import Entry
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.layout import serving
+from dreamd_server.core.layout.serving import Served
 from dreamd_server.core.log import Log
 from dreamd_server.core.rounds import Round
-from dreamd_server.core.serving import Served
 from dreamd_server.core.view import View
 from dreamd_server.formats import Placing, Role, parse
 

@@ -7,10 +7,10 @@ from enum import IntEnum
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dreamd_server.core import media, pastes
 from dreamd_server.core.clipping import clip_middle
 from dreamd_server.core.entry import NO_OUTPUT, Entry
 from dreamd_server.core.incoming import MESSAGE_TOKENS, STUB_TOKENS, Count
+from dreamd_server.core.layout import media, pastes
 from dreamd_server.core.log import Log
 from dreamd_server.core.pointers import result_of
 from dreamd_server.core.rounds import OpenCalls

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from dreamd_server.core import media
 from dreamd_server.core.clipping import clip_middle
 from dreamd_server.core.incoming import Count, size_without_media
+from dreamd_server.core.layout import media
+from dreamd_server.core.layout.serving import Kind, Served, with_media_stubs
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried
-from dreamd_server.core.serving import Kind, Served, with_media_stubs
 from dreamd_server.core.view import View
 from dreamd_server.formats import Json, dump, parse
 

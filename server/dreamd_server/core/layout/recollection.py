@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from dreamd_server.core.carrying import carried_message
 from dreamd_server.core.incoming import Count
+from dreamd_server.core.layout.carrying import carried_message
+from dreamd_server.core.layout.serving import Served
 from dreamd_server.core.log import Log
 from dreamd_server.core.memory_text import Carried, Memory, memory_text
-from dreamd_server.core.serving import Served
 from dreamd_server.core.view import View
 
 

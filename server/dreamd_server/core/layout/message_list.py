@@ -4,11 +4,11 @@ from bisect import bisect_left
 
 from msgspec.structs import replace
 
-from dreamd_server.core import markers, serving
 from dreamd_server.core.cursors import chained
 from dreamd_server.core.incoming import Count
-from dreamd_server.core.markers import Kept, Marked
-from dreamd_server.core.serving import Kind, Served
+from dreamd_server.core.layout import markers, serving
+from dreamd_server.core.layout.markers import Kept, Marked
+from dreamd_server.core.layout.serving import Kind, Served
 from dreamd_server.formats import Dialect, Placing, Role, cache_markers, dump, parse
 
 OPENER = "[The conversation begins.]"
