@@ -13,8 +13,9 @@ from dreamd_server.core.memory_text import Line, Section
 from dreamd_server.errors import InvalidInput
 from dreamd_server.memory import building
 from dreamd_server.search.finding import search
-from dreamd_server.sessions.browsing import _Watcher, browse
+from dreamd_server.sessions.browsing import browse
 from dreamd_server.sessions.upgrading import Upgrade
+from dreamd_server.sessions.watching import _Watcher
 from dreamd_server.store import jobs, records
 from dreamd_server.store.records import DEFAULT_TENANT
 from dreamd_server.store.sqlite.database import open_file

@@ -8,7 +8,7 @@ import pytest
 
 from dreamd_server.formats import Format
 from dreamd_server.formats.sameness import content_key
-from dreamd_server.sessions import past
+from dreamd_server.sessions.history import past
 from dreamd_server.store.archive import StoredArchive
 from tests.chat import bulk, user
 from tests.conversations.world import MARK, Agent

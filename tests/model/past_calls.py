@@ -1,7 +1,7 @@
 """The contexts that writes have handed out, to be compared with what the session builds again."""
 
-from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse
+from dreamd_server.sessions.history import past
 from dreamd_server.store.records import DEFAULT_TENANT
 from tests.model.promises import as_sent, texts
 

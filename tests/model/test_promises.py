@@ -5,7 +5,7 @@ from dreamd_server.core.layout import markers, media, serving, tool_loads
 from dreamd_server.core.layout.message_list import MessageList
 from dreamd_server.core.log import Log
 from dreamd_server.formats import cache_markers
-from dreamd_server.sessions import past
+from dreamd_server.sessions.history import past
 from dreamd_server.store.sqlite import database as sqlite
 from dreamd_server.store.tree import Tree
 from tests.model import machine, promises, stories

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from dreamd_server.sessions import forking, past
+from dreamd_server.sessions import forking
+from dreamd_server.sessions.history import past
 from dreamd_server.store import pruning
 from dreamd_server.transfer.importing import import_session
 from tests.chat import user

@@ -4,8 +4,9 @@ import pytest
 
 from dreamd_server.errors import AlreadyExists, InvalidInput, NotFound, WrongState
 from dreamd_server.formats import Format
-from dreamd_server.sessions import correcting, forking, past
+from dreamd_server.sessions import correcting, forking
 from dreamd_server.sessions.cache import SessionCache
+from dreamd_server.sessions.history import past
 from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.store import records
 from dreamd_server.store.records import DEFAULT_TENANT

@@ -6,7 +6,8 @@ import pytest
 from dreamd_server.errors import InvalidInput, MovedOn, WrongState
 from dreamd_server.formats import Format
 from dreamd_server.formats.redacting import MARK, Text
-from dreamd_server.sessions import correcting, forking, past
+from dreamd_server.sessions import correcting, forking
+from dreamd_server.sessions.history import past
 from dreamd_server.sessions.redacting.finding import Target
 from dreamd_server.sessions.redacting.service import redact
 from dreamd_server.sessions.requests import Posted, Spec, Write

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api.conversions import timestamp
 from dreamd_server.core.billing import Cause, Side
-from dreamd_server.sessions.charting import CallSpan
+from dreamd_server.sessions.history.charting import CallSpan
 from dreamd_server.store.calls import DAY_SECONDS, StoredCall, Sums
 from dreamd_server.store.records import Record
 

@@ -11,7 +11,8 @@ from dreamd_server.api.methods.common import Call, ending_of, label_filter, tena
 from dreamd_server.api.methods.searches import SearchMethods
 from dreamd_server.api.methods.users_data import UsersDataMethods
 from dreamd_server.errors import InvalidInput
-from dreamd_server.sessions.browsing import browse, pause_seconds, remembered, watch
+from dreamd_server.sessions.browsing import browse, remembered
+from dreamd_server.sessions.watching import pause_seconds, watch
 from dreamd_server.store import branches, records
 from dreamd_server.store.archive import Checkpoint, StoredArchive
 from dreamd_server.store.records import Record

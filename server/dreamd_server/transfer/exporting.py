@@ -11,8 +11,8 @@ from msgspec import json, structs
 from dreamd_server import limits
 from dreamd_server.core.entry import Entry
 from dreamd_server.errors import MovedOn
-from dreamd_server.sessions import past
 from dreamd_server.sessions.browsing import browse
+from dreamd_server.sessions.history import past
 from dreamd_server.sessions.matching import StoredDigests
 from dreamd_server.store import branches, calls, damage, records
 from dreamd_server.store.archive import StoredArchive

@@ -7,8 +7,8 @@ from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import call_conversions, conversions, paging
 from dreamd_server.api.methods.common import Call, Methods, label_filter, tenant_of
 from dreamd_server.errors import InvalidInput, OverLimit
-from dreamd_server.sessions import charting, locating, past
 from dreamd_server.sessions.browsing import browse
+from dreamd_server.sessions.history import charting, locating, past
 from dreamd_server.store import calls
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.records import Record

@@ -12,11 +12,11 @@ from dreamd_server.errors import Damaged, InvalidInput, NotFound, WrongState
 from dreamd_server.formats.redacting import Text
 from dreamd_server.logs import log
 from dreamd_server.sessions import correcting, forking, specs
-from dreamd_server.sessions.browsing import pause_seconds
 from dreamd_server.sessions.expiry import finish_deletes
 from dreamd_server.sessions.redacting.finding import Target
 from dreamd_server.sessions.redacting.service import redact
 from dreamd_server.sessions.requests import check_name, check_size
+from dreamd_server.sessions.watching import pause_seconds
 from dreamd_server.store import records
 
 _SESSIONS_IN_A_PAGE = 1_000

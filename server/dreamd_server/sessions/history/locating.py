@@ -12,7 +12,7 @@ from dreamd_server.core.room import UNLIMITED, Room
 from dreamd_server.core.sight import Sight, sights
 from dreamd_server.errors import NotFound
 from dreamd_server.formats import DIALECTS
-from dreamd_server.sessions import past
+from dreamd_server.sessions.history import past
 from dreamd_server.store import branches
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.records import Record

@@ -1,0 +1,1 @@
+"""Looks back at past calls: their contexts, what they showed of each message, and their sizes over time."""
