@@ -105,9 +105,9 @@ def test_a_lease_keeps_others_off_the_job_for_as_long_as_its_last_renewal_says()
 
     def take_long():
         rig.compactor.lease_seconds = -1  # a renewal that reaches the store now ends the lease
-        stolen.append(jobs.claim(rig.database, 600, jobs.Model.READY))
+        stolen.append(jobs.claim(rig.database, 600, jobs.ModelState.READY))
         rig.compactor.renew_leases()
-        stolen.append(jobs.claim(rig.database, 600, jobs.Model.READY))
+        stolen.append(jobs.claim(rig.database, 600, jobs.ModelState.READY))
 
     model.script.append(take_long)
     rig.compactor.step()

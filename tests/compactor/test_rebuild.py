@@ -137,7 +137,7 @@ def test_a_restart_during_a_rebuild_finishes_it_and_adds_no_scrap(built):
     rig = compacted()
     before = listed(rig)
     rig.sessions.rebuild("s", 1)
-    assert jobs.claim(rig.database, 600, jobs.Model.READY)
+    assert jobs.claim(rig.database, 600, jobs.ModelState.READY)
     rig.end_delays()
     restarted = Rig(rig.database)
     restarted.drain()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from dreamd_server.formats import Format
 from dreamd_server.formats.wire.values import Body, Reply
-from dreamd_server.proxy.calls import Call
+from dreamd_server.proxy.calls import AgentCall
 from dreamd_server.proxy.conversations import ProxiedConversations
 from dreamd_server.store import records
 from tests.agents import rules
@@ -80,7 +80,7 @@ class World(Rig):
         pieces = [json.dumps(message).encode() for message in messages]
         tools = json.dumps(fields.get("tools", [])).encode()
         body = Body(format, before, pieces, b"]}", fields["model"], fields.get("max_tokens", 0), tools)
-        exchange = self.proxy.exchange(Call(tenant, body, "upstream", headers or {}, only_counts=only_counts))
+        exchange = self.proxy.exchange(AgentCall(tenant, body, "upstream", headers or {}, only_counts=only_counts))
         return asyncio.run(self._forward(exchange, body, reply))
 
     async def _forward(self, exchange, body, reply):

@@ -40,7 +40,7 @@ def test_a_restart_with_a_job_running_keeps_the_context_and_resumes_the_job(tmp_
     agent = Agent(rig, "s", CHAT, {"dream_tokens": 0, "max_context_tokens": 1_000})
     agent.append(task("mark1x", 900) + task("b", 300))
     before = agent.context()
-    assert jobs.claim(rig.database, lease_seconds=3_600, model=jobs.Model.READY)
+    assert jobs.claim(rig.database, lease_seconds=3_600, model=jobs.ModelState.READY)
     rig.database.close()
 
     rig.start(sqlite.open_file(tmp_path / "dreamd.db"))

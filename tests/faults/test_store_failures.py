@@ -8,7 +8,7 @@ import pytest
 
 from dreamd_server.errors import Unavailable
 from dreamd_server.sessions import expiry
-from dreamd_server.store.database import Conflict, Statement
+from dreamd_server.store.database import Statement, WriteConflict
 from dreamd_server.store.sqlite.database import open_in_memory
 from tests.faults.rig import Rig, tasks, write
 from tests.looking import context_of
@@ -145,7 +145,7 @@ def test_a_bad_write_fails_alone_in_a_shared_commit():
     def run(name):
         try:
             outcomes[name] = bool(database.write(writes[name]))
-        except Conflict:
+        except WriteConflict:
             outcomes[name] = False
 
     threads = [threading.Thread(target=run, args=(name,)) for name in writes]

@@ -7,7 +7,7 @@ import pytest
 
 from dreamd_server.errors import Damaged, Exhausted, Unavailable
 from dreamd_server.store import records
-from dreamd_server.store.database import Conflict
+from dreamd_server.store.database import WriteConflict
 from dreamd_server.transfer.exporting import export
 from tests import chat
 from tests.looking import context_of
@@ -148,7 +148,7 @@ def test_a_conflict_puts_no_value_in_the_databases_log(postgres, name, url, open
     old = pod.record("a")
     pod.append("a", [chat.user("later")])
     old.labels = {"label": "private words"}
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write([records.saving(old), records.labelling(old)])
     assert "another dreamd wrote first" in postgres.log
     assert "private words" not in postgres.log

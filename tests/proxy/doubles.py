@@ -6,7 +6,7 @@ from dreamd_server.proxy.calls import Attempt, Outcome
 
 
 class ScriptedConversations:
-    """It is its own Exchange. `attempts` are made in turn; each is an Attempt, or a function of the Call."""
+    """It is its own Exchange. `attempts` are made in turn; each is an Attempt, or a function of the AgentCall."""
 
     def __init__(self):
         self.attempts = [Attempt(Outcome.SHORT)]

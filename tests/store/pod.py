@@ -15,7 +15,7 @@ from dreamd_server.sessions.requests import Posted, Write
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.jobs import LeaseLost, Model, SetAside
+from dreamd_server.store.jobs import LeaseLost, ModelState, SetAside
 from tests import chat
 
 BUILT = Built(Memory((Section("notes", "Notes", (Line("It was checked.", 5, 1.0),)),)), 5, b"\0state\xff")
@@ -38,7 +38,7 @@ class Pod:
         """Starts a session that has so many pending checkpoints, of two messages each."""
         self.append(session_id, [message for number in range(count + 1) for message in chat.task(number)])
 
-    def claim(self, lease_seconds=600, model=Model.READY):
+    def claim(self, lease_seconds=600, model=ModelState.READY):
         return jobs.claim(self.database, lease_seconds, model, [self.sessions.tenant])
 
     def commit(self, job):

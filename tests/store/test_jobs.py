@@ -4,8 +4,8 @@ from functools import partial
 import pytest
 
 from dreamd_server.store import jobs
-from dreamd_server.store.database import Conflict
-from dreamd_server.store.jobs import JobState, LeaseLost, Model
+from dreamd_server.store.database import WriteConflict
+from dreamd_server.store.jobs import JobState, LeaseLost, ModelState
 from tests import chat
 from tests.store.pod import BUILT, EXPIRED
 
@@ -40,14 +40,14 @@ def test_a_lease_that_ran_out_can_write_nothing(pod):
     pod.cut("a")
     late = pod.claim(EXPIRED)
     jobs.renew(pod.database, [late], 600)
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write(jobs.committing(late, BUILT, pod.archive("a")))
     heir = pod.claim()
     assert heir.was_abandoned and not late.was_abandoned
     for write in (jobs.release, partial(jobs.release_rejected, summarizer=""), jobs.scrap_abandoned_attempt):
         with pytest.raises(LeaseLost):
             write(pod.database, late)
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write(jobs.committing(late, BUILT, pod.archive("a")))
     jobs.scrap_abandoned_attempt(pod.database, heir)
     assert not pod.commit(late) and pod.commit(heir)
@@ -69,7 +69,7 @@ def test_a_draft_waits_for_the_checkpoint_before_it(pod):
     jobs.release(pod.database, second)
     assert not pod.claim()
     assert pod.commit(first)
-    assert pod.claim(model=Model.RESTING).notes == second.notes
+    assert pod.claim(model=ModelState.RESTING).notes == second.notes
 
 
 def test_a_job_that_was_put_off_waits_and_shows_why(pod):
@@ -82,26 +82,26 @@ def test_a_job_that_was_put_off_waits_and_shows_why(pod):
 
 
 @pytest.mark.parametrize("state", JobState)
-@pytest.mark.parametrize("model", Model)
+@pytest.mark.parametrize("model", ModelState)
 def test_what_is_due_follows_from_the_state_and_the_model(pod, state, model):
     pod.cut("a")
     job = pod.claim()
     job.state = state
     jobs.release(pod.database, job)
     claimed = pod.claim(model=model)
-    if model is Model.RESTING and state in (JobState.DRAFT, JobState.CONDENSE):
+    if model is ModelState.RESTING and state in (JobState.DRAFT, JobState.CONDENSE):
         assert not claimed
     else:
-        assert claimed.state is (JobState.BUILD_WITHOUT_MODEL if model is Model.ABSENT else state)
+        assert claimed.state is (JobState.BUILD_WITHOUT_MODEL if model is ModelState.ABSENT else state)
 
 
 def test_without_a_model_a_job_waits_for_the_checkpoint_before_it(pod):
     pod.cut("a", 2)
-    assert [bool(pod.claim(model=Model.ABSENT)) for _ in range(2)] == [True, False]
+    assert [bool(pod.claim(model=ModelState.ABSENT)) for _ in range(2)] == [True, False]
 
 
 def test_a_rebuild_ends_the_lease_of_a_build_and_not_that_of_a_draft(pod):
-    for session_id, model in (("building", Model.ABSENT), ("drafting", Model.READY)):
+    for session_id, model in (("building", ModelState.ABSENT), ("drafting", ModelState.READY)):
         pod.cut(session_id, 2)
         assert pod.commit(pod.claim(model=model))
         running = pod.claim(model=model)

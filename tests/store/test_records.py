@@ -8,7 +8,7 @@ import pytest
 from dreamd_server.sessions import expiry
 from dreamd_server.sessions.requests import Posted
 from dreamd_server.store import index, records
-from dreamd_server.store.database import Conflict, Statement
+from dreamd_server.store.database import Statement, WriteConflict
 from dreamd_server.store.records import DEFAULT_TENANT
 from tests import chat
 from tests.looking import context_of
@@ -45,7 +45,7 @@ def test_a_save_from_an_old_version_writes_nothing(pod):
     old = pod.record("a")
     pod.append("a", [chat.user("two")])
     old.labels = {"stale": "yes"}
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write([records.labelling(old), records.saving(old), records.labelling(old)])
     assert (pod.record("a").labels, pod.record("a").state.log.last_sequence) == ({}, 2)
 
@@ -53,7 +53,7 @@ def test_a_save_from_an_old_version_writes_nothing(pod):
 def test_a_broken_constraint_undoes_the_whole_write(pod):
     pod.append("a", [chat.user("one")])
     request = records.remembering_request(pod.record("a"), records.Request("twice", b"digest", 0, was_looked_up=False))
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write([request, request])
     assert pod.archive("a").request("twice") is None
 
@@ -68,7 +68,7 @@ def test_one_id_names_one_session(pod):
     pod.append("a", [chat.user("first")])
     rival = records.new_record(DEFAULT_TENANT, "a", pod.record("a").state, 0)
     rival.key = records.reserve_key(pod.database)
-    with pytest.raises(Conflict):
+    with pytest.raises(WriteConflict):
         pod.database.write([records.naming(rival)])
     assert pod.said("a") == ["first"]
 

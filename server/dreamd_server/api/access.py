@@ -13,7 +13,7 @@ from dreamd_server.errors import Unauthenticated
 from dreamd_server.tenants.grant import Grant
 from dreamd_server.tenants.registry import Tenants
 
-Call = grpc.ServicerContext
+Rpc = grpc.ServicerContext
 if TYPE_CHECKING:
     Handler = grpc.RpcMethodHandler[Any, Any]
 
@@ -23,19 +23,19 @@ _GRANT = "dreamd_grant"  # an attribute of each call that was let in
 _CANCEL_SECONDS = 0.5
 
 
-def grant_of(call: Call) -> Grant:
+def grant_of(call: Rpc) -> Grant:
     grant: Grant = getattr(call, _GRANT)
     return grant
 
 
-def tenant_of(call: Call) -> str:
+def tenant_of(call: Rpc) -> str:
     """Raises Unauthenticated once the call's token has been withdrawn."""
     if (grant := grant_of(call)).is_withdrawn:
         raise Unauthenticated("the token has been withdrawn")
     return grant.tenant
 
 
-def on_withdrawal(call: Call, ending: Callable[[], None]) -> None:
+def on_withdrawal(call: Rpc, ending: Callable[[], None]) -> None:
     call_off = grant_of(call).on_withdrawal(ending)
     if not call.add_callback(call_off):
         call_off()
@@ -65,7 +65,7 @@ class TokenCheck(grpc.ServerInterceptor):
         # As a stream, a call of any shape can be refused before its request is read.
         return grpc.stream_stream_rpc_method_handler(partial(self._stream, handler, token), *coding)
 
-    def _stream(self, handler: "Handler", token: str, requests: Iterator[Any], call: Call) -> Iterator[Any]:
+    def _stream(self, handler: "Handler", token: str, requests: Iterator[Any], call: Rpc) -> Iterator[Any]:
         try:
             if not (grant := self._tenants.admit(token)):
                 note_turned_away("bad_token", code="UNAUTHENTICATED", peer=call.peer())
@@ -77,7 +77,7 @@ class TokenCheck(grpc.ServerInterceptor):
             call.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
 
 
-def _single(behaviour: Callable[[Any, Call], Any], grant: Grant, request: Any, call: Call) -> Any:
+def _single(behaviour: Callable[[Any, Rpc], Any], grant: Grant, request: Any, call: Rpc) -> Any:
     setattr(call, _GRANT, grant)
     try:
         return behaviour(request, call)
@@ -87,23 +87,23 @@ def _single(behaviour: Callable[[Any, Call], Any], grant: Grant, request: Any, c
         raise
 
 
-def _end_stream(call: Call) -> None:
+def _end_stream(call: Rpc) -> None:
     _note_withdrawal(call)
     threading.Timer(_CANCEL_SECONDS, call.cancel).start()
 
 
-def _note_withdrawal(call: Call) -> None:
+def _note_withdrawal(call: Rpc) -> None:
     note_turned_away("withdrawn_token", code="UNAUTHENTICATED", tenant=grant_of(call).tenant)
 
 
-def _responses(handler: "Handler", requests: Iterator[Any], call: Call) -> Iterator[Any]:
+def _responses(handler: "Handler", requests: Iterator[Any], call: Rpc) -> Iterator[Any]:
     behaviour: Any = handler.unary_unary or handler.unary_stream or handler.stream_unary or handler.stream_stream
     for request in [requests] if handler.request_streaming else islice(requests, 1):
         answer = behaviour(request, call)
         yield from answer if handler.response_streaming else [answer]
 
 
-def _while_allowed(messages: Iterator[Any], call: Call) -> Iterator[Any]:
+def _while_allowed(messages: Iterator[Any], call: Rpc) -> Iterator[Any]:
     """Checks the token before each message, and at the end, or a stream that was cut short would seem whole."""
     for message in messages:
         tenant_of(call)

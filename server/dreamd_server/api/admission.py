@@ -10,9 +10,8 @@ import grpc
 
 from dreamd_server import errors, limits
 from dreamd_server.api import reporting
-from dreamd_server.sessions.cache import Name
-
-Call = grpc.ServicerContext
+from dreamd_server.api.access import Rpc
+from dreamd_server.sessions.cache import SessionName
 
 _SESSIONS_SHARE = 16  # of the turns; its writes run one at a time anyway
 
@@ -22,12 +21,12 @@ class Turns:
 
     def __init__(self) -> None:
         self._of_all = threading.Semaphore(limits.CONCURRENT_REQUESTS)
-        self._of_session: WeakValueDictionary[Name, threading.Semaphore] = WeakValueDictionary()
+        self._of_session: WeakValueDictionary[SessionName, threading.Semaphore] = WeakValueDictionary()
         self._waiting_bytes = 0
         self._lock = threading.Lock()
 
     @contextmanager
-    def admitted(self, session: Name, size: int, call: Call) -> Iterator[None]:
+    def admitted(self, session: SessionName, size: int, call: Rpc) -> Iterator[None]:
         """Calls that name no session have one share between them, in each tenant."""
         with self._lock:
             share = self._of_session.setdefault(session, threading.Semaphore(_SESSIONS_SHARE))
@@ -35,7 +34,7 @@ class Turns:
             yield
 
     @contextmanager
-    def _turn(self, turns: threading.Semaphore, size: int, call: Call) -> Iterator[None]:
+    def _turn(self, turns: threading.Semaphore, size: int, call: Rpc) -> Iterator[None]:
         if must_wait := not turns.acquire(blocking=False):
             self._wait(turns, size)
         try:
@@ -64,7 +63,7 @@ class Slots:
         self._lock = threading.Lock()
 
     @contextmanager
-    def admitted(self, session: Name, size: int, call: Call) -> Iterator[None]:
+    def admitted(self, session: SessionName, size: int, call: Rpc) -> Iterator[None]:
         with self._lock:
             if self.taken >= limits.STREAMS:
                 raise errors.Busy(f"the server is at its limit of {limits.STREAMS:,} streams")
@@ -80,11 +79,11 @@ class KeptStreams:
     """Streams of appends. Each holds a thread, so only so many are kept, and a server that stops ends them."""
 
     def __init__(self) -> None:
-        self._unused: set[Call] = set()  # apart, so that streams which never send take no place from those that do
-        self._idle: set[Call] = set()
+        self._unused: set[Rpc] = set()  # apart, so that streams which never send take no place from those that do
+        self._idle: set[Rpc] = set()
         self._most = limits.APPEND_STREAMS
 
-    def serve(self, append: Callable[[bytes, Call], Any], requests: Iterator[bytes], call: Call) -> Iterator[Any]:
+    def serve(self, append: Callable[[bytes, Rpc], Any], requests: Iterator[bytes], call: Rpc) -> Iterator[Any]:
         if len(self._unused) >= limits.SILENT_CALLS:
             reporting.note_turned_away("busy", method="StreamAppends")
             call.abort(grpc.StatusCode.UNAVAILABLE, "too many streams have yet to send an append; try again")
@@ -106,6 +105,6 @@ class KeptStreams:
         for call in self._unused | self._idle:
             call.cancel()
 
-    def _forget(self, call: Call) -> None:
+    def _forget(self, call: Rpc) -> None:
         self._unused.discard(call)
         self._idle.discard(call)

@@ -15,13 +15,11 @@ from grpc import StatusCode
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import errors, metrics, tracing
 from dreamd_server.api import reporting, spans
-from dreamd_server.api.access import grant_of
+from dreamd_server.api.access import Rpc, grant_of
 from dreamd_server.api.admission import KeptStreams, Slots, Turns
 from dreamd_server.api.decoding import decoded
 from dreamd_server.limits import MIB
 from dreamd_server.logs import described
-
-Call = grpc.ServicerContext
 
 SERVICE = pb.DESCRIPTOR.services_by_name["MemoryService"]
 
@@ -44,7 +42,7 @@ _BULKY_BYTES = 8 * MIB
 _bulky_turn = threading.Semaphore(2)  # such a request takes several times its size while it is handled
 
 
-def _session_of(request: Any, call: Call) -> tuple[str, str]:
+def _session_of(request: Any, call: Rpc) -> tuple[str, str]:
     return grant_of(call).tenant, reporting.session_id(request)
 
 
@@ -52,7 +50,7 @@ class _Method:
     """Takes requests as bytes: gRPC would decode them in the one thread that serves all calls."""
 
     def __init__(
-        self, descriptor: MethodDescriptor, behaviour: Callable[[Any, Call], Any], limit: Slots | Turns
+        self, descriptor: MethodDescriptor, behaviour: Callable[[Any, Rpc], Any], limit: Slots | Turns
     ) -> None:
         name = "AppendMessage" if descriptor.name == _APPENDS else descriptor.name
         if tracing.is_on() and (descriptor.name == _APPENDS or not descriptor.server_streaming):
@@ -63,7 +61,7 @@ class _Method:
             metrics.RPC_SECONDS.labels(name, code.name)
         self._observe_success = metrics.RPC_SECONDS.labels(name, StatusCode.OK.name).observe
 
-    def single(self, data: bytes | Iterator[bytes], call: Call) -> Any:
+    def single(self, data: bytes | Iterator[bytes], call: Rpc) -> Any:
         started, request = time.perf_counter(), None
         try:
             size = len(data) if isinstance(data, bytes) else 0
@@ -79,7 +77,7 @@ class _Method:
         self._observe_success(seconds)
         return response
 
-    def stream(self, data: bytes, call: Call) -> Iterator[Any]:
+    def stream(self, data: bytes, call: Rpc) -> Iterator[Any]:
         started, request = time.perf_counter(), None
         try:
             request = self._decoded(data)
@@ -89,7 +87,7 @@ class _Method:
             self._fail(error, request, call, started)
         self._observe_success(time.perf_counter() - started)
 
-    def _fail(self, error: Exception, request: Any, call: Call, started: float) -> NoReturn:
+    def _fail(self, error: Exception, request: Any, call: Rpc, started: float) -> NoReturn:
         code = next((code for kind, code in _CODES.items() if isinstance(error, kind)), StatusCode.INTERNAL)
         if isinstance(error, grpc.RpcError):  # the caller has left
             code = StatusCode.CANCELLED

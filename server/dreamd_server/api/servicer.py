@@ -6,8 +6,9 @@ from itertools import chain
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from dreamd_server.api import conversions, paging
+from dreamd_server.api.access import Rpc
 from dreamd_server.api.methods.calls import CallMethods
-from dreamd_server.api.methods.common import Call, ending_of, label_filter, tenant_of
+from dreamd_server.api.methods.common import ending_of, label_filter, tenant_of
 from dreamd_server.api.methods.searches import SearchMethods
 from dreamd_server.api.methods.users_data import UsersDataMethods
 from dreamd_server.errors import InvalidInput
@@ -30,18 +31,18 @@ def _cut(numbers: range, record: Record) -> range:
 
 
 class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
-    def AppendMessage(self, request: pb.AppendMessageRequest, call: Call) -> pb.AppendMessageResponse:
+    def AppendMessage(self, request: pb.AppendMessageRequest, call: Rpc) -> pb.AppendMessageResponse:
         response = pb.AppendMessageResponse()
         conversions.fill_written(response, self._sessions_of(call).write(conversions.write(request)), self._tokenizer)
         return response
 
-    def StreamAppends(self, request: pb.StreamAppendsRequest, call: Call) -> pb.StreamAppendsResponse:
+    def StreamAppends(self, request: pb.StreamAppendsRequest, call: Rpc) -> pb.StreamAppendsResponse:
         """Answers one append of the stream; `handlers` runs the loop."""
         response, answer = pb.StreamAppendsResponse(), self._sessions_of(call).write(conversions.write(request.append))
         conversions.fill_written(response.append, answer, self._tokenizer)
         return response
 
-    def SyncSession(self, request: pb.SyncSessionRequest, call: Call) -> pb.SyncSessionResponse:
+    def SyncSession(self, request: pb.SyncSessionRequest, call: Rpc) -> pb.SyncSessionResponse:
         session = tenant_of(call), request.session_id
         if not (listed := self._synced_lists.whole_list(session, request)):
             return pb.SyncSessionResponse(needs_keys=True, spec_digest=request.spec_digest)
@@ -54,7 +55,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         conversions.fill_written(response, answer, self._tokenizer)
         return response
 
-    def GetContext(self, request: pb.GetContextRequest, call: Call) -> pb.GetContextResponse:
+    def GetContext(self, request: pb.GetContextRequest, call: Rpc) -> pb.GetContextResponse:
         answer = self._sessions_of(call).context(asked := conversions.empty_write(request))
         response = pb.GetContextResponse(spec_digest=answer.spec_digest, needs_spec=answer.needs_spec)
         response.was_too_long = asked.refusal is not None
@@ -62,7 +63,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
             conversions.fill_context(response.context, answer.context, self._usage(answer.context.usage))
         return response
 
-    def CompactSession(self, request: pb.CompactSessionRequest, call: Call) -> pb.CompactSessionResponse:
+    def CompactSession(self, request: pb.CompactSessionRequest, call: Rpc) -> pb.CompactSessionResponse:
         numbers = self._sessions_of(call).compact(request.session_id, request.instructions)
 
         def is_pending(record: Record, _: StoredArchive) -> bool:
@@ -81,13 +82,13 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
                 break
         return browse(self._database, tenant_of(call), request.session_id, outcome)
 
-    def RewindSession(self, request: pb.RewindSessionRequest, call: Call) -> pb.RewindSessionResponse:
+    def RewindSession(self, request: pb.RewindSessionRequest, call: Rpc) -> pb.RewindSessionResponse:
         end = self._sessions_of(call).rewind(
             request.session_id, request.last_sequence, request.cursor, request.request_id, request.branch
         )
         return pb.RewindSessionResponse(last_sequence=end)
 
-    def ListBranches(self, request: pb.ListBranchesRequest, call: Call) -> pb.ListBranchesResponse:
+    def ListBranches(self, request: pb.ListBranchesRequest, call: Rpc) -> pb.ListBranchesResponse:
         first, size = paging.position(request.page_token, 1), paging.bounded("page_size", request.page_size)
         every = browse(
             self._database, tenant_of(call), request.session_id, lambda _, archive: branches.set_aside(archive)
@@ -96,7 +97,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         token = str(found[size].branch.number) if found[size:] else ""
         return pb.ListBranchesResponse(branches=map(conversions.branch, found[:size]), next_page_token=token)
 
-    def ListMessages(self, request: pb.ListMessagesRequest, call: Call) -> pb.ListMessagesResponse:
+    def ListMessages(self, request: pb.ListMessagesRequest, call: Rpc) -> pb.ListMessagesResponse:
         if request.first_sequence < 0 or request.last_sequence < 0:
             raise InvalidInput("first_sequence and last_sequence cannot be negative")
         first = max(paging.position(request.page_token, request.first_sequence), 1)
@@ -113,7 +114,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
 
         return browse(self._database, tenant_of(call), request.session_id, page)
 
-    def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Call) -> pb.ListCheckpointsResponse:
+    def ListCheckpoints(self, request: pb.ListCheckpointsRequest, call: Rpc) -> pb.ListCheckpointsResponse:
         first = paging.position(request.page_token, 1)
         numbers = range(first, first + paging.bounded("page_size", request.page_size))
 
@@ -127,21 +128,21 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         token = str(page[-1].number + 1) if page and page[-1].number < last else ""
         return pb.ListCheckpointsResponse(checkpoints=page, next_page_token=token)
 
-    def GetCheckpoint(self, request: pb.GetCheckpointRequest, call: Call) -> pb.GetCheckpointResponse:
+    def GetCheckpoint(self, request: pb.GetCheckpointRequest, call: Rpc) -> pb.GetCheckpointResponse:
         def read(_: Record, archive: StoredArchive) -> pb.GetCheckpointResponse:
             stored, memory, last = remembered(archive, request.number, request.branch)
             return pb.GetCheckpointResponse(checkpoint=conversions.checkpoint(stored), memory=memory, last_number=last)
 
         return browse(self._database, tenant_of(call), request.session_id, read)
 
-    def GetSession(self, request: pb.GetSessionRequest, call: Call) -> pb.GetSessionResponse:
+    def GetSession(self, request: pb.GetSessionRequest, call: Rpc) -> pb.GetSessionResponse:
         return pb.GetSessionResponse(session=self._described(request.session_id, call))
 
-    def UpdateSession(self, request: pb.UpdateSessionRequest, call: Call) -> pb.UpdateSessionResponse:
+    def UpdateSession(self, request: pb.UpdateSessionRequest, call: Rpc) -> pb.UpdateSessionResponse:
         self._sessions_of(call).update(request.session_id, conversions.policy_fields(request.policy), request.labels)
         return pb.UpdateSessionResponse(session=self._described(request.session_id, call))
 
-    def ListSessions(self, request: pb.ListSessionsRequest, call: Call) -> pb.ListSessionsResponse:
+    def ListSessions(self, request: pb.ListSessionsRequest, call: Rpc) -> pb.ListSessionsResponse:
         size = paging.bounded("page_size", request.page_size)
         if request.newest_first:
             before, labels = paging.moment(request.page_token), label_filter(request.labels)
@@ -155,7 +156,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
         token = paging.moment_token(last.updated_at, last.key) if request.newest_first else last.id
         return pb.ListSessionsResponse(sessions=page, next_page_token=token)
 
-    def WatchSession(self, request: pb.WatchSessionRequest, call: Call) -> Iterator[pb.WatchSessionResponse]:
+    def WatchSession(self, request: pb.WatchSessionRequest, call: Rpc) -> Iterator[pb.WatchSessionResponse]:
         for event in watch(self._database, tenant_of(call), request.session_id, self._open_streams, ending_of(call)):
             yield pb.WatchSessionResponse(
                 usage=self._usage(event.usage),
@@ -163,7 +164,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
                 checkpoints=map(conversions.checkpoint, event.checkpoints),
             )
 
-    def ExportSession(self, request: pb.ExportSessionRequest, call: Call) -> Iterator[pb.ExportSessionResponse]:
+    def ExportSession(self, request: pb.ExportSessionRequest, call: Rpc) -> Iterator[pb.ExportSessionResponse]:
         part, size = pb.ExportSessionResponse(), 0
         for line in map(lines.written, export(self._database, tenant_of(call), request.session_id)):
             if size and size + len(line) > _EXPORT_PART_CHARS:
@@ -173,7 +174,7 @@ class MemoryService(CallMethods, SearchMethods, UsersDataMethods):
             size += len(line)
         yield part
 
-    def ImportSession(self, parts: Iterator[pb.ImportSessionRequest], call: Call) -> pb.ImportSessionResponse:
+    def ImportSession(self, parts: Iterator[pb.ImportSessionRequest], call: Rpc) -> pb.ImportSessionResponse:
         first = next(parts, pb.ImportSessionRequest())
         texts = (line for part in chain([first], parts) for line in part.lines)
         return pb.ImportSessionResponse(**import_session(self._sessions_of(call), texts, first.dry_run)._asdict())

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from dreamd_server import limits, metrics
+from dreamd_server.api.access import Rpc
 from dreamd_server.logs import log
 
-Call = grpc.ServicerContext
 if TYPE_CHECKING:
     Handler = grpc.RpcMethodHandler[Any, Any]
 
@@ -27,7 +27,7 @@ class Silence(grpc.ServerInterceptor):
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
-        self._waiting_since: dict[Call, float] = {}  # oldest first
+        self._waiting_since: dict[Rpc, float] = {}  # oldest first
         self._lock = threading.Lock()
 
     def intercept_service(
@@ -42,7 +42,7 @@ class Silence(grpc.ServerInterceptor):
         read = partial(self._each, may_idle=may_idle) if handler.request_streaming else self._only
 
         @wraps(behaviour)  # the health service marks its Watch as one that takes a callback, and no thread
-        def timed(requests: Iterator[Any], call: Call, *callback: object) -> Any:
+        def timed(requests: Iterator[Any], call: Rpc, *callback: object) -> Any:
             return behaviour(read(requests, call), call, *callback)
 
         coding = handler.request_deserializer, handler.response_serializer
@@ -65,19 +65,19 @@ class Silence(grpc.ServerInterceptor):
             _SILENT.inc(len(ended))
             log.warning("silent calls cancelled", calls=len(ended))
 
-    def _only(self, requests: Iterator[Any], call: Call) -> Any:
+    def _only(self, requests: Iterator[Any], call: Rpc) -> Any:
         if (request := self._next(requests, call)) is None:
             call.abort(grpc.StatusCode.INVALID_ARGUMENT, "the call ended without a request")
         return request
 
-    def _each(self, requests: Iterator[Any], call: Call, may_idle: bool) -> Iterator[Any]:
+    def _each(self, requests: Iterator[Any], call: Rpc, may_idle: bool) -> Iterator[Any]:
         while (request := self._next(requests, call)) is not None:
             yield request
             if may_idle:
                 yield from requests
                 return
 
-    def _next(self, requests: Iterator[Any], call: Call) -> Any:
+    def _next(self, requests: Iterator[Any], call: Rpc) -> Any:
         with self._lock:
             self._waiting_since[call] = self._clock()
         try:

@@ -13,7 +13,7 @@ from cachetools import LRUCache
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits
 from dreamd_server.errors import InvalidInput
-from dreamd_server.sessions.cache import Name
+from dreamd_server.sessions.cache import SessionName
 
 _FEWEST_KEYS = 200  # fewer cost under 2% of a step
 _MOST_BYTES = 16 * limits.MIB
@@ -28,10 +28,10 @@ class SyncedList(NamedTuple):
 
 class SyncedLists:
     def __init__(self) -> None:
-        self._latest: LRUCache[Name, SyncedList] = LRUCache(_MOST_BYTES, lambda listed: listed.size)
+        self._latest: LRUCache[SessionName, SyncedList] = LRUCache(_MOST_BYTES, lambda listed: listed.size)
         self._guard = threading.Lock()
 
-    def whole_list(self, session: Name, request: pb.SyncSessionRequest) -> SyncedList | None:
+    def whole_list(self, session: SessionName, request: pb.SyncSessionRequest) -> SyncedList | None:
         """The caller's list, with a new id. None if the request builds on a list that is not remembered."""
         if not request.HasField("changed_keys"):
             keys = list(request.keys)
@@ -50,7 +50,7 @@ class SyncedLists:
         keys[change.kept :] = added
         return SyncedList(secrets.token_hex(12), keys, size)
 
-    def remember(self, session: Name, listed: SyncedList) -> str:
+    def remember(self, session: SessionName, listed: SyncedList) -> str:
         """Returns the list's id, or nothing if the list is too short or too large to keep."""
         if len(listed.keys) < _FEWEST_KEYS or listed.size > _MOST_BYTES:
             return ""

@@ -31,7 +31,7 @@ class Blame(Enum):
     SEGMENT = auto()  # it fails while the model answers for others
 
 
-class Call(Struct, eq=False):
+class SummarizerCall(Struct, eq=False):
     """One attempt's use of the model."""
 
     job: _JobKey
@@ -50,7 +50,7 @@ class Backoff:
         self._waits = 0
         self._until = 0.0
         self._asked_until = 0.0  # by Retry-After
-        self._probe: Call | None = None
+        self._probe: SummarizerCall | None = None
         self._failures = 0
         self._failures_before_answered_call = 0
         self._first_failure: LRUCache[_JobKey, int] = LRUCache(_JOBS_REMEMBERED)
@@ -65,23 +65,23 @@ class Backoff:
         with self._lock:
             return self.error if not self.error or self._private_to in (None, tenant) else _FOR_OTHER_TENANTS
 
-    def begin(self, job: _JobKey, may_probe: bool = True, tenant: str = "") -> Call:
+    def begin(self, job: _JobKey, may_probe: bool = True, tenant: str = "") -> SummarizerCall:
         with self._lock:
-            call = Call(job, tenant, self._failures)
+            call = SummarizerCall(job, tenant, self._failures)
             if self.error and may_probe:
                 self._probe = call
             return call
 
-    def admits(self, call: Call) -> bool:
+    def admits(self, call: SummarizerCall) -> bool:
         with self._lock:
             return not self.error or (self._probe is call and self._clock() >= self._asked_until)
 
-    def end(self, call: Call) -> None:
+    def end(self, call: SummarizerCall) -> None:
         with self._lock:
             if self._probe is call:
                 self._probe = None
 
-    def answered(self, call: Call) -> None:
+    def answered(self, call: SummarizerCall) -> None:
         """Ends the outage, unless the server has asked for a wait that is not over: this call was sent before that."""
         with self._lock:
             self._failures_before_answered_call = max(self._failures_before_answered_call, call.failures_before)
@@ -90,7 +90,7 @@ class Backoff:
             if self._clock() >= self._asked_until:
                 self.error, self._waits, self._until, self._probe = "", 0, 0.0, None
 
-    def failed(self, call: Call, outage: Outage) -> Blame:
+    def failed(self, call: SummarizerCall, outage: Outage) -> Blame:
         with self._lock:
             self._failures += 1
             blame = Blame.MODEL if outage.reason in _NEVER_THE_INPUT else self._blame(call.job, outage)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dreamd_server import metrics
-from dreamd_server.compactor.backoff import Backoff, Call
+from dreamd_server.compactor.backoff import Backoff, SummarizerCall
 from dreamd_server.logs import log
 from dreamd_server.memory.protocol import Rejected, Source, Summarizer
 
@@ -13,7 +13,7 @@ class MustWait(Exception):
 
 
 class ModelInTurn:
-    def __init__(self, model: Summarizer, backoff: Backoff, call: Call) -> None:
+    def __init__(self, model: Summarizer, backoff: Backoff, call: SummarizerCall) -> None:
         self.name = model.name
         self._model, self._backoff, self._call = model, backoff, call
 

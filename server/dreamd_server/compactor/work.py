@@ -8,7 +8,7 @@ from msgspec import structs
 
 from dreamd_server import metrics
 from dreamd_server.compactor import setbacks, sources
-from dreamd_server.compactor.backoff import Backoff, Call, wait_seconds
+from dreamd_server.compactor.backoff import Backoff, SummarizerCall, wait_seconds
 from dreamd_server.compactor.setbacks import log_fields
 from dreamd_server.compactor.shares import Shares
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
@@ -21,7 +21,7 @@ from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import jobs, records
 from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import StaleRead
-from dreamd_server.store.jobs import Job, JobState, LeaseLost, Model, SetAside
+from dreamd_server.store.jobs import Job, JobState, LeaseLost, ModelState, SetAside
 
 _MOST_CRASHES = 2  # then the checkpoint gets a plain memory
 
@@ -70,9 +70,15 @@ class Compactor:
     def renew_leases(self) -> None:
         jobs.renew(self._database, list(self._running.values()), self.lease_seconds)
 
-    def _claim(self) -> tuple[Job, Call] | None:
+    def _claim(self) -> tuple[Job, SummarizerCall] | None:
         with self._claiming:  # so that an outage has one probe
-            model = Model.ABSENT if not self._model else Model.READY if self._backoff.allows_a_call else Model.RESTING
+            model = (
+                ModelState.ABSENT
+                if not self._model
+                else ModelState.READY
+                if self._backoff.allows_a_call
+                else ModelState.RESTING
+            )
             tenants = self._shares.in_line([job.tenant for job in list(self._running.values())])
             job = jobs.claim(self._database, self.lease_seconds, model, tenants) if tenants else None
             if not job:
@@ -91,7 +97,7 @@ class Compactor:
             outage = self._model and (job.failure or self._backoff.error_for(job.tenant))
             setbacks.take_builtin_notes(job, f"an outage: {outage}" if outage else "")
 
-    def _attempt(self, job: Job, call: Call) -> str:
+    def _attempt(self, job: Job, call: SummarizerCall) -> str:
         """Ends in a commit or a release, and returns the outcome."""
         database = self._database
         may_use_model = job.state is not JobState.BUILD_WITHOUT_MODEL

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from dreamd_server import limits
 from dreamd_server.formats import Format
-from dreamd_server.formats.wire.encodings import Decoder, TooLarge, Undecodable
+from dreamd_server.formats.wire.encodings import BodyTooLarge, Decoder, Undecodable
 from dreamd_server.formats.wire.requests import split
 from dreamd_server.formats.wire.values import Body
 from dreamd_server.proxy.faults import Fault
@@ -57,6 +57,6 @@ def _decoded(data: bytes, encoding: str) -> bytes:
             body.writelines(Decoder(encoding, limits.PROXY_REQUEST_BYTES).pieces(data))
         except Undecodable:
             return b""
-        except TooLarge:
+        except BodyTooLarge:
             raise _too_large() from None
         return body.getvalue()

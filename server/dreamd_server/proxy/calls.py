@@ -9,7 +9,7 @@ from msgspec import Struct
 from dreamd_server.formats.wire.values import Body, Piece, Reply
 
 
-class Call(Struct, frozen=True):
+class AgentCall(Struct, frozen=True):
     """One model call, as the agent sent it."""
 
     tenant: str
@@ -53,7 +53,7 @@ class Exchange(Protocol):
 
 
 class Conversations(Protocol):
-    def exchange(self, call: Call) -> Exchange: ...
+    def exchange(self, call: AgentCall) -> Exchange: ...
 
     def recall(self, tenant: str, handle: str, arguments: str) -> str:
         """Answers the recall tool from the messages that the handle stands for. It blocks, and may raise a Refusal."""

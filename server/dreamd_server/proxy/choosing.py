@@ -15,7 +15,7 @@ from dreamd_server.formats.refusals import Excess, TooLarge
 from dreamd_server.formats.usage import read_usage
 from dreamd_server.formats.wire.values import Reply
 from dreamd_server.proxy import improvising
-from dreamd_server.proxy.calls import Attempt, Call, Outcome
+from dreamd_server.proxy.calls import AgentCall, Attempt, Outcome
 from dreamd_server.proxy.describing import described
 from dreamd_server.proxy.faults import note_fallback
 from dreamd_server.proxy.recent import Originals, Recent, Sent
@@ -31,7 +31,7 @@ _MOST_SHORTENINGS = 4
 _BLAMES_THINKING = re.compile(rb"thinking|signature", re.I)
 
 
-class Made(Struct, frozen=True):
+class Candidate(Struct, frozen=True):
     """An attempt before it is turned into bytes."""
 
     outcome: Outcome
@@ -51,18 +51,18 @@ class Remedy(Enum):
 class Choice:
     """The `ask_` methods use the store, and may be given up on: they change nothing here."""
 
-    def __init__(self, call: Call, conversations: StoredConversations, recent: Recent, windows: Windows) -> None:
+    def __init__(self, call: AgentCall, conversations: StoredConversations, recent: Recent, windows: Windows) -> None:
         self._call, self._conversations, self._recent, self._windows = call, conversations, recent, windows
         self.tenant = call.tenant
         self._count = conversations.tokenizer.count
-        self._tried: list[Made] = []
+        self._tried: list[Candidate] = []
         self._remedies: list[Remedy] = []
         self._named_window = 0  # by a refusal
         self.bytes_to_store = sum(map(len, call.body.messages))  # until the store has said what it lacks
 
-    def ask_the_store(self) -> Made:
+    def ask_the_store(self) -> Candidate:
         if self.bytes_to_store < LEAST_TOKENS or not self._listing.has_tokens(LEAST_TOKENS, self._count):
-            return Made(Outcome.SHORT, Sent(length=0))
+            return Candidate(Outcome.SHORT, Sent(length=0))
         listing, earlier = self._listing, self._earlier
         is_enough = earlier and self._call.only_counts and not self._conversations.is_redacted(earlier.session_id)
         if earlier and (earlier.is_unstorable or is_enough):
@@ -82,16 +82,16 @@ class Choice:
             note_fallback("store", self.tenant, error)
             return self._going_on(earlier or self._peeked(found), Outcome.FAILED_OPEN)
 
-    def first(self, made: Made) -> Attempt:
-        originals = made.stored and self._earlier and self._earlier.originals
+    def first(self, candidate: Candidate) -> Attempt:
+        originals = candidate.stored and self._earlier and self._earlier.originals
         if (
-            made.stored
+            candidate.stored
             and originals
-            and originals.checkpoint == made.stored.checkpoint
-            and self._may_send_original(made)
+            and originals.checkpoint == candidate.stored.checkpoint
+            and self._may_send_original(candidate)
         ):
-            made = self._original(made, originals)
-        return self._attempt(made)
+            candidate = self._original(candidate, originals)
+        return self._attempt(candidate)
 
     def first_without_store(self) -> Attempt:
         if not self._listing.has_tokens(LEAST_TOKENS, self._count):
@@ -105,8 +105,8 @@ class Choice:
         return remedy
 
     def _untried_remedy(self, refusal: TooLarge | None, error: bytes) -> Remedy | None:
-        made, remedies = self._made, self._remedies
-        if not made.sent.length or Remedy.ORIGINAL in remedies:
+        candidate, remedies = self._latest, self._remedies
+        if not candidate.sent.length or Remedy.ORIGINAL in remedies:
             return None
         if refusal:
             self._named_window = refusal.limit if refusal.excess is Excess.TOKENS else self._named_window
@@ -116,73 +116,73 @@ class Choice:
         has_thinking = any(known.has_bound_thinking for known in self._listing.known)
         if has_thinking and _BLAMES_THINKING.search(error) and Remedy.WITHOUT_THINKING not in remedies:
             return Remedy.WITHOUT_THINKING
-        return Remedy.ORIGINAL if Remedy.SHORTER not in remedies and self._may_send_original(made) else None
+        return Remedy.ORIGINAL if Remedy.SHORTER not in remedies and self._may_send_original(candidate) else None
 
-    def ask_again(self, remedy: Remedy, refusal: TooLarge | None) -> Made | None:
+    def ask_again(self, remedy: Remedy, refusal: TooLarge | None) -> Candidate | None:
         """None if the store has no part in that remedy, or had none in the refused attempt."""
-        made, call = self._made, described(self._call, self._listing, self._windows)
-        if remedy is Remedy.ORIGINAL or not (made.found and made.stored):
+        candidate, call = self._latest, described(self._call, self._listing, self._windows)
+        if remedy is Remedy.ORIGINAL or not (candidate.found and candidate.stored):
             return None
-        if made.outcome is Outcome.ORIGINAL:  # the store's context is still untried
-            return self._taken(made.found, call, None)
+        if candidate.outcome is Outcome.ORIGINAL:  # the store's context is still untried
+            return self._taken(candidate.found, call, None)
         call = replace(call, refusal=refusal, drops_thinking=remedy is Remedy.WITHOUT_THINKING)
-        return self._taken(made.found, call, made.stored.cursor)
+        return self._taken(candidate.found, call, candidate.stored.cursor)
 
-    def again(self, remedy: Remedy, refusal: TooLarge | None, made: Made | None) -> Attempt | None:
-        """`made` is what the store gave for it, if anything. None if that would only repeat an attempt."""
-        refused, everything = self._made, range(len(self._listing))
+    def again(self, remedy: Remedy, refusal: TooLarge | None, candidate: Candidate | None) -> Attempt | None:
+        """`candidate` is what the store gave for it, if anything. None if that would only repeat an attempt."""
+        refused, everything = self._latest, range(len(self._listing))
         if remedy is Remedy.ORIGINAL:
             checkpoint, first = (refused.stored.checkpoint, refused.stored.changed_from) if refused.stored else (0, 0)
-            made = self._original(refused, Originals(checkpoint, everything[first:]))
-        elif not made and refusal:
-            made = Made(
+            candidate = self._original(refused, Originals(checkpoint, everything[first:]))
+        elif not candidate and refusal:
+            candidate = Candidate(
                 Outcome.FAILED_OPEN,
                 improvising.fitted(self._listing, refused.sent, refusal, self._conversations.tokenizer),
             )
-        elif not made:
+        elif not candidate:
             parts = without_thinking(self._listing, refused.sent.parts or everything, everything)
-            made = Made(Outcome.FAILED_OPEN, replace(refused.sent, parts=parts))
-        if any(made.sent.parts == tried.sent.parts for tried in self._tried):
+            candidate = Candidate(Outcome.FAILED_OPEN, replace(refused.sent, parts=parts))
+        if any(candidate.sent.parts == tried.sent.parts for tried in self._tried):
             return None
-        return self._attempt(made)
+        return self._attempt(candidate)
 
     def ask_to_undo(self) -> None:
         """Once the call has failed for good, its refusals teach nothing: the messages may not have been the cause."""
-        first = self._tried[0] if self._tried else self._made
+        first = self._tried[0] if self._tried else self._latest
         if first.found and first.stored:
             call = replace(described(self._call, self._listing, self._windows), limits_before=first.stored.limits)
             self._recent.keep(self._call.tenant, self._listing, self._taken(first.found, call, None).sent)
 
     def accepted(self) -> bool:
         """Returns whether the reply is of any use."""
-        made = self._made
-        if Remedy.SHORTER in self._remedies and (window := self._named_window or self._shown_window(made)):
+        candidate = self._latest
+        if Remedy.SHORTER in self._remedies and (window := self._named_window or self._shown_window(candidate)):
             self._windows.learn(self._call, window)
         if Remedy.ORIGINAL in self._remedies:
-            self._recent.keep(self._call.tenant, self._listing, made.sent)
+            self._recent.keep(self._call.tenant, self._listing, candidate.sent)
         if {Remedy.ORIGINAL, Remedy.WITHOUT_THINKING}.intersection(self._remedies):
             note_fallback("refused_context", self.tenant)
-        return made.sent.length > 0 and not self._call.only_counts
+        return candidate.sent.length > 0 and not self._call.only_counts
 
     def note(self, reply: Reply) -> None:
-        made = self._made
+        candidate = self._latest
         usage = read_usage(reply.usage or {}, reply.messages, self._call.body.model)
         if usage.is_one_pass:
             self._windows.accepted(self._call, usage.input_tokens)
-        if made.found and made.stored:
+        if candidate.found and candidate.stored:
             fallback = Fallback.FIRST if Remedy.ORIGINAL in self._remedies else Fallback.AGAIN
-            digest, is_original = made.found.digests.of(len(self._listing)), made.outcome is Outcome.ORIGINAL
+            digest, is_original = candidate.found.digests.of(len(self._listing)), candidate.outcome is Outcome.ORIGINAL
             with suppress(NotFound):
-                self._conversations.replied(made.stored, digest, reply, usage, fallback if is_original else None)
+                self._conversations.replied(candidate.stored, digest, reply, usage, fallback if is_original else None)
 
     @property
     def session_id(self) -> str:
-        return self._made.sent.session_id
+        return self._latest.sent.session_id
 
     @property
-    def _made(self) -> Made:
+    def _latest(self) -> Candidate:
         """The latest attempt."""
-        return self._tried[-1] if self._tried else Made(Outcome.PASSED, Sent(length=0))
+        return self._tried[-1] if self._tried else Candidate(Outcome.PASSED, Sent(length=0))
 
     @cached_property
     def _listing(self) -> Listing:
@@ -192,47 +192,53 @@ class Choice:
     def _earlier(self) -> Sent | None:
         return self._recent.latest(self._call.tenant, self._listing)
 
-    def _taken(self, found: Found, call: ProxiedCall, cursor: Cursor | None) -> Made:
+    def _taken(self, found: Found, call: ProxiedCall, cursor: Cursor | None) -> Candidate:
         stored = self._conversations.take(self._listing, found, call, self._call.labels, cursor)
         outcome = Outcome.WHOLE if stored.parts is None else Outcome.COMPACTED
-        return Made(outcome, _sent(stored, found), found, stored)
+        return Candidate(outcome, _sent(stored, found), found, stored)
 
     def _peeked(self, found: Found) -> Sent:
         stored = self._conversations.peek(found)
         return _sent(stored, found) if stored else Sent(length=0)
 
-    def _going_on(self, earlier: Sent, outcome: Outcome | None) -> Made:
+    def _going_on(self, earlier: Sent, outcome: Outcome | None) -> Candidate:
         usual = Outcome.PASSED if earlier.parts is None else Outcome.COMPACTED
-        return Made(outcome or usual, improvising.going_on(self._listing, earlier, self._count))
+        return Candidate(outcome or usual, improvising.going_on(self._listing, earlier, self._count))
 
-    def _original(self, made: Made, originals: Originals) -> Made:
-        return replace(made, outcome=Outcome.ORIGINAL, sent=improvising.original(self._listing, made.sent, originals))
+    def _original(self, candidate: Candidate, originals: Originals) -> Candidate:
+        return replace(
+            candidate, outcome=Outcome.ORIGINAL, sent=improvising.original(self._listing, candidate.sent, originals)
+        )
 
-    def _may_send_original(self, made: Made) -> bool:
+    def _may_send_original(self, candidate: Candidate) -> bool:
         """Where no window is known, or the size is not, the provider will tell."""
-        stored = made.stored
-        return not (stored and (stored.is_redacted or 0 < self._shown_window(made) < stored.original_tokens))
+        stored = candidate.stored
+        return not (stored and (stored.is_redacted or 0 < self._shown_window(candidate) < stored.original_tokens))
 
-    def _shown_window(self, made: Made) -> int:
-        return made.stored.limits.window if made.stored else 0
+    def _shown_window(self, candidate: Candidate) -> int:
+        return candidate.stored.limits.window if candidate.stored else 0
 
-    def _attempt(self, made: Made) -> Attempt:
-        self._tried.append(made)
-        sent = made.sent
+    def _attempt(self, candidate: Candidate) -> Attempt:
+        self._tried.append(candidate)
+        sent = candidate.sent
         if sent.length and not (self._call.only_counts or Remedy.ORIGINAL in self._remedies):
             self._recent.keep(self._call.tenant, self._listing, sent)
         body = None
         if sent.parts is not None:
             body = self._call.body.with_messages(assembled(self._listing, sent.parts, sent.instructions))
         sizes = sent.history_tokens, sent.context_tokens
-        return Attempt(made.outcome, body, sent.session_id, *sizes, body is not None and self._is_outgrown(made))
+        return Attempt(
+            candidate.outcome, body, sent.session_id, *sizes, body is not None and self._is_outgrown(candidate)
+        )
 
-    def _is_outgrown(self, made: Made) -> bool:
+    def _is_outgrown(self, candidate: Candidate) -> bool:
         """Only for a warning, so a table or a guess will do for the window."""
         window = (
-            self._shown_window(made) or self._windows.expected(self._call) or least_default_window(self._listing.format)
+            self._shown_window(candidate)
+            or self._windows.expected(self._call)
+            or least_default_window(self._listing.format)
         )
-        original = made.stored.original_tokens if made.stored else made.sent.history_tokens
+        original = candidate.stored.original_tokens if candidate.stored else candidate.sent.history_tokens
         return original + usual_reply_tokens(window) > window
 
 

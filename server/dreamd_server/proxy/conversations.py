@@ -3,7 +3,7 @@
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cache
 
-from dreamd_server.proxy.calls import Call
+from dreamd_server.proxy.calls import AgentCall
 from dreamd_server.proxy.choosing import Choice
 from dreamd_server.proxy.exchange import ProxiedExchange, Workers
 from dreamd_server.proxy.recent import Recent
@@ -21,7 +21,7 @@ class ProxiedConversations:
         self._of = cache(lambda tenant: StoredConversations(sessions.of(tenant)))
         self._workers = Workers(executor or ThreadPoolExecutor(_THREADS, "proxy"))
 
-    def exchange(self, call: Call) -> ProxiedExchange:
+    def exchange(self, call: AgentCall) -> ProxiedExchange:
         choice = Choice(call, self._of(call.tenant), self._recent, self._windows)
         return ProxiedExchange(choice, self._workers)
 

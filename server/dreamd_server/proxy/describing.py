@@ -5,7 +5,7 @@ import time
 from hashlib import sha256
 
 from dreamd_server.core import harnesses
-from dreamd_server.proxy.calls import Call
+from dreamd_server.proxy.calls import AgentCall
 from dreamd_server.proxy.windows import Windows, model_key
 from dreamd_server.sessions.proxied.calls import ProxiedCall
 from dreamd_server.sessions.proxied.listing import Listing
@@ -15,7 +15,7 @@ _NAMES_RECALL = re.compile(rb'dreamd[\w.-]{0,3}recall|"dreamd"|mcp__dreamd')
 _MARKED_MESSAGES = 8  # agents keep their cache markers near the end
 
 
-def described(call: Call, listing: Listing, windows: Windows) -> ProxiedCall:
+def described(call: AgentCall, listing: Listing, windows: Windows) -> ProxiedCall:
     session = next(filter(None, map(call.headers.get, harnesses.SESSION_HEADERS)), "")
     caller = session + call.headers.get(harnesses.AGENT_HEADER, "")
     markers = (marker for known in listing.known[-_MARKED_MESSAGES:] for marker in known.markers)

@@ -35,8 +35,8 @@ class ProxiedExchange:
 
     async def first(self) -> Attempt:
         choice = self._choice
-        if made := await self._with_store(choice.ask_the_store):
-            return self._guarded(lambda: choice.first(made)) or Attempt(Outcome.FAILED_OPEN)
+        if candidate := await self._with_store(choice.ask_the_store):
+            return self._guarded(lambda: choice.first(candidate)) or Attempt(Outcome.FAILED_OPEN)
         return await self._without_store(choice.first_without_store) or Attempt(Outcome.FAILED_OPEN)
 
     async def after_refusal(self, status: int, error: bytes) -> Attempt | None:
@@ -45,8 +45,8 @@ class ProxiedExchange:
         if refusal:
             metrics.note_provider_refusal(refusal.excess, choice.tenant, choice.session_id)
         while remedy := self._guarded(partial(choice.next_remedy, refusal, error)):
-            made = await self._with_store(partial(choice.ask_again, remedy, refusal))
-            if attempt := await self._without_store(partial(choice.again, remedy, refusal, made)):
+            candidate = await self._with_store(partial(choice.ask_again, remedy, refusal))
+            if attempt := await self._without_store(partial(choice.again, remedy, refusal, candidate)):
                 return attempt
         if refusal:
             await self._with_store(choice.ask_to_undo)

@@ -13,9 +13,9 @@ from dreamd_server.formats.wire.replies import ReplyReader
 from dreamd_server.formats.wire.values import Piece, Reply
 from dreamd_server.logs import described, log
 from dreamd_server.proxy import bodies, headers
-from dreamd_server.proxy.calls import Attempt, Call, Conversations, Exchange, Outcome
+from dreamd_server.proxy.calls import AgentCall, Attempt, Conversations, Exchange, Outcome
 from dreamd_server.proxy.door import Door, Tally
-from dreamd_server.proxy.replying import Answer
+from dreamd_server.proxy.replying import UpstreamReply
 from dreamd_server.proxy.routes import Route
 from dreamd_server.proxy.upstream import Upstreams
 
@@ -105,7 +105,7 @@ class Forwarder:
         if not request.body_exists or 0 < (request.content_length or 0) <= bodies.SMALL_BYTES:
             body = [await bodies.read(request)]
         response = await self._upstreams.send(request.method, route, headers.passing(request.headers), body)
-        with closing(Answer(Attempt(Outcome.PASSED), response)) as answer:
+        with closing(UpstreamReply(Attempt(Outcome.PASSED), response)) as answer:
             return await answer.relay(request)
 
     async def _model_call(self, request: web.Request, route: Route, format: Format, tenant: str) -> web.StreamResponse:
@@ -119,7 +119,7 @@ class Forwarder:
             exchange: Exchange = Untouched()
             if body:
                 harmless = headers.without_credentials(passing)
-                call = Call(tenant, body, route.upstream, harmless, self._door.labels, route.only_counts)
+                call = AgentCall(tenant, body, route.upstream, harmless, self._door.labels, route.only_counts)
                 exchange = self._conversations.exchange(call)
             attempt = await exchange.first()
         except Exception as fault:
@@ -157,7 +157,7 @@ class Forwarder:
         passing: headers.Headers,
         original: bytes,
         held: ExitStack,
-    ) -> Answer:
+    ) -> UpstreamReply:
         """The first answer that is no refusal, or else the first refusal."""
         answers = []
         for _ in range(_MOST_ATTEMPTS):
@@ -165,7 +165,7 @@ class Forwarder:
                 response = await self._upstreams.send("POST", route, passing, [original])
             else:
                 response = await self._upstreams.send("POST", route, headers.for_changed_body(passing), attempt.body)
-            answers.append(answer := held.enter_context(closing(Answer(attempt, response))))
+            answers.append(answer := held.enter_context(closing(UpstreamReply(attempt, response))))
             if answer.status not in _REFUSALS:
                 return answer
             if (again := await _after_refusal(exchange, answer.status, await answer.error())) is None:

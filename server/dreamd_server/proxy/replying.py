@@ -7,7 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from dreamd_server import limits, metrics
-from dreamd_server.formats.wire.encodings import Decoder, TooLarge, Undecodable
+from dreamd_server.formats.wire.encodings import BodyTooLarge, Decoder, Undecodable
 from dreamd_server.logs import log
 from dreamd_server.proxy import headers
 from dreamd_server.proxy.calls import Attempt
@@ -25,7 +25,7 @@ async def remove_added_headers(_: web.Request, response: web.StreamResponse) -> 
         response.headers.popall(name, None)
 
 
-class Answer:
+class UpstreamReply:
     """What the upstream answered to one attempt."""
 
     def __init__(self, attempt: Attempt, response: aiohttp.ClientResponse) -> None:
@@ -46,7 +46,7 @@ class Answer:
                 chunks.append(chunk)
                 size += len(chunk)
         self._read_ahead = b"".join(chunks)
-        with suppress(Undecodable, TooLarge):
+        with suppress(Undecodable, BodyTooLarge):
             for piece in Decoder(self.encoding, _ERROR_BYTES).pieces(self._read_ahead):
                 decoded.append(piece)
         return b"".join(decoded)

@@ -14,7 +14,7 @@ from dreamd_server.search import blocks
 from dreamd_server.search.blocks import Addition
 from dreamd_server.store import index
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database, StaleRead
+from dreamd_server.store.database import Database, StaleRead, WriteConflict
 from dreamd_server.store.index import Queued, StoredBlock
 
 STEP_SECONDS = 1
@@ -54,7 +54,7 @@ class Indexer:
         except BaseException as error:  # a panic in a Rust library is no Exception
             if len(sessions) > 1:  # so that only the one at fault is left out
                 return [rest for session in sessions for rest in self._advance([session])]
-            if not isinstance(error, Conflict | StaleRead):  # else it has changed, and is queued again if need be
+            if not isinstance(error, WriteConflict | StaleRead):  # else it has changed, and is queued again if need be
                 self._failed[sessions[0].key] = sessions[0].version
                 log.error("indexing failed", session_id=sessions[0].id, error=described(error))
             return []

@@ -17,12 +17,12 @@ from dreamd_server.errors import Unavailable
 from dreamd_server.logs import log
 from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database, StaleRead, Statement
+from dreamd_server.store.database import Database, StaleRead, Statement, WriteConflict
 from dreamd_server.store.records import Record, Request
 from dreamd_server.store.redacting import Redacted
 from dreamd_server.store.tree import Tree
 
-Name = tuple[str, str]  # a tenant, and a session's id
+SessionName = tuple[str, str]  # a tenant, and a session's id
 
 _SESSION_OVERHEAD_BYTES = 8_000
 _MEMORY_BYTES_PER_TOKEN = 12  # as text, and as JSON
@@ -36,7 +36,7 @@ def _give_up(_: tenacity.RetryCallState) -> NoReturn:
 
 # For a function that locks a session: runs it again if another server on the same store got in first.
 retried = tenacity.retry(
-    retry=tenacity.retry_if_exception_type((Conflict, StaleRead)),
+    retry=tenacity.retry_if_exception_type((WriteConflict, StaleRead)),
     wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
     stop=tenacity.stop_after_delay(_CONFLICT_SECONDS) & tenacity.stop_after_attempt(_LEAST_ATTEMPTS),
     retry_error_callback=_give_up,
@@ -78,12 +78,12 @@ class SessionCache:
         self._count = count
         self._on_work = on_work
         # A session larger than the whole cache has it to itself, rather than being loaded for each request.
-        self._held: LRUCache[Name, Held] = LRUCache(most_bytes, lambda held: min(held.size(), most_bytes))
-        self._locks: WeakValueDictionary[Name, threading.Lock] = WeakValueDictionary()
+        self._held: LRUCache[SessionName, Held] = LRUCache(most_bytes, lambda held: min(held.size(), most_bytes))
+        self._locks: WeakValueDictionary[SessionName, threading.Lock] = WeakValueDictionary()
         self._guard = threading.Lock()
 
     @contextmanager
-    def locked(self, name: Name) -> Iterator[Held | None]:
+    def locked(self, name: SessionName) -> Iterator[Held | None]:
         """Locks and loads a session. Use it in a `retried` function, and let nothing mutable leave the block.
 
         An exception may leave the session half changed, so it is then dropped from the cache.
@@ -102,7 +102,7 @@ class SessionCache:
                 self._drop(name)
                 raise
 
-    def glance(self, name: Name) -> Record | None:
+    def glance(self, name: SessionName) -> Record | None:
         """The session's record without its lock: good for a guess, since it may be changing or out of date."""
         with self._guard:
             held = self._held.get(name)
@@ -159,14 +159,14 @@ class SessionCache:
         """Gives a new session the key that its rows need."""
         held.record.key = records.reserve_key(self.database, held.record.salt)
 
-    def erase(self, name: Name, unchanged_since: float) -> bool:
+    def erase(self, name: SessionName, unchanged_since: float) -> bool:
         """It reads no message, so that a damaged session can be erased too."""
         if key := self._hide(name, unchanged_since):
             erasing.erase(self.database, key)
         return key is not None
 
     @retried
-    def _hide(self, name: Name, unchanged_since: float) -> int | None:
+    def _hide(self, name: SessionName, unchanged_since: float) -> int | None:
         with self._lock_of(name):
             record = records.find_even_if_damaged(self.database, *name)
             if not record or record.updated_at >= unchanged_since:
@@ -175,18 +175,18 @@ class SessionCache:
             records.hide(self.database, record)
             return record.key
 
-    def _lock_of(self, name: Name) -> threading.Lock:
+    def _lock_of(self, name: SessionName) -> threading.Lock:
         with self._guard:
             return self._locks.setdefault(name, threading.Lock())
 
-    def _drop(self, name: Name) -> None:
+    def _drop(self, name: SessionName) -> None:
         with self._guard:
             self._held.pop(name, None)
 
     def _is_current(self, held: Held) -> bool:
         return not self.database.is_shared or records.is_current(self.database, held.record)
 
-    def _current(self, name: Name) -> Held | None:
+    def _current(self, name: SessionName) -> Held | None:
         with self._guard:
             held = self._held.get(name)
         if held and self._is_current(held):

@@ -22,14 +22,14 @@ from dreamd_server.formats import Format
 from dreamd_server.formats.refusals import TooLarge
 from dreamd_server.memory.protocol import Built
 from dreamd_server.sessions import answers, applying, moving, repeats, specs, syncing
-from dreamd_server.sessions.cache import Held, Name, SessionCache, retried
+from dreamd_server.sessions.cache import Held, SessionCache, SessionName, retried
 from dreamd_server.sessions.ledger import Ledger
 from dreamd_server.sessions.reading import Reader
 from dreamd_server.sessions.redacting.late_replies import LateReplies
 from dreamd_server.sessions.redacting.screening import screened
 from dreamd_server.sessions.requests import Answer, Difference, Spec, Write, check_name, check_size, relabelled
 from dreamd_server.store import jobs, packing, pruning, records
-from dreamd_server.store.database import Conflict, StaleRead, Statement
+from dreamd_server.store.database import StaleRead, Statement, WriteConflict
 from dreamd_server.store.records import DEFAULT_TENANT, Request
 from dreamd_server.tokens import Tokenizer
 
@@ -41,7 +41,7 @@ class Sessions:
         self.database = cache.database
         self.tokenizer = tokenizer
         self.default_policy = default_policy
-        self.outdated_in_use: set[Name] = set()  # `Upgrade` rebuilds these ahead of idle sessions
+        self.outdated_in_use: set[SessionName] = set()  # `Upgrade` rebuilds these ahead of idle sessions
         self.tenant = DEFAULT_TENANT
         self.late_replies = LateReplies()
         self._cache = cache
@@ -62,7 +62,7 @@ class Sessions:
         if write.request_id and not all(message.pin for message in write.messages):
             # Looking up the request id costs 6% of a step, and repeats are rare, so the first attempt assumes a new id.
             # A repeat then fails, at the latest on the store's unique key, and the second attempt recognises it.
-            with suppress(Conflict, StaleRead, InvalidInput, MovedOn, Exhausted):
+            with suppress(WriteConflict, StaleRead, InvalidInput, MovedOn, Exhausted):
                 return self._write(write, reader, expects_new_id=True)
         return self._write_with_retries(write, reader, expects_new_id=False)
 

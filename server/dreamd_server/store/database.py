@@ -10,7 +10,7 @@ from msgspec import Struct
 Row = Sequence[Any]
 
 
-class Conflict(Exception):
+class WriteConflict(Exception):
     """A write was rolled back whole, because a `must_match` statement matched no row or a constraint was broken.
 
     The store cannot know why; its caller does. The session's version has moved on, a job's lease is lost, or an id (of
@@ -25,7 +25,7 @@ class StaleRead(Exception):
 class Statement(Struct, frozen=True):
     query: str  # its name in a .sql file
     arguments: Sequence[Row]  # it runs once for each
-    must_match: bool = False  # it runs once, and if it returns no row, the whole write is a Conflict
+    must_match: bool = False  # it runs once, and if it returns no row, the whole write is a WriteConflict
 
 
 class Database(Protocol):
@@ -45,7 +45,7 @@ class Database(Protocol):
         """The rows of the query for each set of arguments in turn, in one round trip."""
 
     def write(self, statements: Sequence[Statement], durable: bool = True) -> Sequence[Row]:
-        """Runs all or none, and returns the last one's rows. A broken constraint is a Conflict.
+        """Runs all or none, and returns the last one's rows. A broken constraint is a WriteConflict.
 
         No transaction outlives this call. If `durable`, it returns only once the write is on disk.
         """

@@ -12,7 +12,7 @@ from dreamd_server.core.memory_text import Memory
 from dreamd_server.memory.protocol import Built
 from dreamd_server.store import damage, packing, pruning
 from dreamd_server.store.archive import StoredArchive, row_segment
-from dreamd_server.store.database import Conflict, Database, Row, Statement
+from dreamd_server.store.database import Database, Row, Statement, WriteConflict
 from dreamd_server.store.records import DEFAULT_TENANT
 
 _DRAFTED_AHEAD = 16  # how many checkpoints past a session's last commit may be drafted
@@ -28,7 +28,7 @@ class JobState(StrEnum):
     BUILD_WITHOUT_MODEL = auto()  # its memory, if there is no model, no time to wait for it, or this is a rebuild
 
 
-class Model(StrEnum):
+class ModelState(StrEnum):
     READY = auto()
     RESTING = auto()  # after an outage
     ABSENT = auto()
@@ -67,14 +67,20 @@ class Job(Struct):
 
 
 def claim(
-    database: Database, lease_seconds: float, model: Model, tenants: Sequence[str] = (DEFAULT_TENANT,)
+    database: Database, lease_seconds: float, model: ModelState, tenants: Sequence[str] = (DEFAULT_TENANT,)
 ) -> Job | None:
     """Leases the most urgent job of the first tenant that has one due. Its query alone decides what is due."""
     if len(tenants) > _FEW_TENANTS:
         with_work = {tenant for (tenant,) in database.read("tenants_with_work")}
         tenants = [tenant for tenant in tenants if tenant in with_work]
     lease = secrets.token_bytes(16)
-    arguments = (lease, lease_seconds, model.value, _DRAFTED_AHEAD if model is Model.READY else 1, _spaced(tenants))
+    arguments = (
+        lease,
+        lease_seconds,
+        model.value,
+        _DRAFTED_AHEAD if model is ModelState.READY else 1,
+        _spaced(tenants),
+    )
     for row in database.write([Statement("claim_job", [arguments])], durable=False):
         state, instructions, notes, was_abandoned, run, *plain_columns = row[6:]
         texts = _text(database, run, row[0], instructions) or "", _text(database, run, row[0], notes)
@@ -130,7 +136,7 @@ def release_rejected(database: Database, job: Job, summarizer: str, delay_second
 def _write_as_holder(database: Database, *statements: Statement) -> None:
     try:
         database.write(statements, durable=False)
-    except Conflict:
+    except WriteConflict:
         raise LeaseLost from None
 
 

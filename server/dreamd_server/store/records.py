@@ -46,7 +46,7 @@ class Request(Struct, frozen=True):
     id: str
     digest: bytes
     last_sequence: int  # the id counts while this message is on the log; if 0, for good
-    was_looked_up: bool = True  # if not, an earlier call with its id makes the write a Conflict
+    was_looked_up: bool = True  # if not, an earlier call with its id makes the write a WriteConflict
 
 
 def new_record(tenant: str, session_id: str, state: State, now: float) -> Record:

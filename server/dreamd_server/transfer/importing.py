@@ -11,7 +11,7 @@ from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import Sessions
 from dreamd_server.store import erasing, records
 from dreamd_server.store.archive import StoredArchive
-from dreamd_server.store.database import Conflict, Database, StaleRead
+from dreamd_server.store.database import Database, StaleRead, WriteConflict
 from dreamd_server.store.records import Record
 from dreamd_server.transfer import lines
 from dreamd_server.transfer.restoring import Restoring
@@ -39,7 +39,7 @@ def import_session(sessions: Sessions, texts: Iterable[str], dry_run: bool) -> I
             staging.finish()
             if not dry_run:
                 staging.publish()
-    except (Conflict, StaleRead):
+    except (WriteConflict, StaleRead):
         raise MovedOn(f"session {heading.session_id!r} was written to during its import; import it again") from None
     return Imported(heading.session_id, True, staging.record.state.log.last_sequence)
 

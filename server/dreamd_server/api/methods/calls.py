@@ -5,7 +5,8 @@ from functools import partial
 
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import call_conversions, conversions, paging
-from dreamd_server.api.methods.common import Call, Methods, label_filter, tenant_of
+from dreamd_server.api.access import Rpc
+from dreamd_server.api.methods.common import Methods, label_filter, tenant_of
 from dreamd_server.errors import InvalidInput, OverLimit
 from dreamd_server.sessions.browsing import browse
 from dreamd_server.sessions.history import charting, locating, past
@@ -17,7 +18,7 @@ _LOCATED_AT_ONCE = 1_000
 
 
 class CallMethods(Methods):
-    def ListCalls(self, request: pb.ListCallsRequest, call: Call) -> pb.ListCallsResponse:
+    def ListCalls(self, request: pb.ListCallsRequest, call: Rpc) -> pb.ListCallsResponse:
         first = max(paging.position(request.page_token, request.first_number), 1)
         size = paging.bounded("page_size", request.page_size)
 
@@ -31,7 +32,7 @@ class CallMethods(Methods):
 
         return browse(self._database, tenant_of(call), request.session_id, page)
 
-    def GetCall(self, request: pb.GetCallRequest, call: Call) -> pb.GetCallResponse:
+    def GetCall(self, request: pb.GetCallRequest, call: Rpc) -> pb.GetCallResponse:
         def rebuilt(record: Record, archive: StoredArchive) -> pb.GetCallResponse:
             stored, context, is_exact = past.context_at(record, archive, request.number, self._sessions.tokenizer.count)
             about = call_conversions.call(stored, past.branch_of(stored, record, archive))
@@ -41,7 +42,7 @@ class CallMethods(Methods):
 
         return browse(self._database, tenant_of(call), request.session_id, rebuilt)
 
-    def ChartCalls(self, request: pb.ChartCallsRequest, call: Call) -> pb.ChartCallsResponse:
+    def ChartCalls(self, request: pb.ChartCallsRequest, call: Rpc) -> pb.ChartCallsResponse:
         if request.first_number < 0 or request.last_number < 0:
             raise InvalidInput("first_number and last_number cannot be negative")
         most = paging.bounded("spans", request.spans)
@@ -54,7 +55,7 @@ class CallMethods(Methods):
 
         return browse(self._database, tenant_of(call), request.session_id, chart)
 
-    def LocateMessages(self, request: pb.LocateMessagesRequest, call: Call) -> pb.LocateMessagesResponse:
+    def LocateMessages(self, request: pb.LocateMessagesRequest, call: Rpc) -> pb.LocateMessagesResponse:
         if len(request.messages) > _LOCATED_AT_ONCE:
             raise OverLimit(f"at most {_LOCATED_AT_ONCE:,} messages can be located at once")
         names = [locating.MessageRef(message.sequence, message.branch) for message in request.messages]
@@ -64,11 +65,11 @@ class CallMethods(Methods):
             locations=[pb.Location(place=f"PLACE_{sight.name}", checkpoint=checkpoint) for sight, checkpoint in found]
         )
 
-    def SumSavings(self, request: pb.SumSavingsRequest, call: Call) -> pb.SumSavingsResponse:
+    def SumSavings(self, request: pb.SumSavingsRequest, call: Rpc) -> pb.SumSavingsResponse:
         sums = calls.sums_of_all(self._database, tenant_of(call), label_filter(request.labels))
         return pb.SumSavingsResponse(savings=map(call_conversions.savings, sums))
 
-    def ListSavings(self, request: pb.ListSavingsRequest, call: Call) -> pb.ListSavingsResponse:
+    def ListSavings(self, request: pb.ListSavingsRequest, call: Rpc) -> pb.ListSavingsResponse:
         size = paging.bounded("page_size", request.page_size)
         if request.session_id:
             record = browse(self._database, tenant_of(call), request.session_id, lambda record, _: record)

@@ -3,11 +3,9 @@
 import threading
 from collections.abc import Callable, Mapping
 
-import grpc
-
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server.api import conversions
-from dreamd_server.api.access import on_withdrawal
+from dreamd_server.api.access import Rpc, on_withdrawal
 from dreamd_server.api.access import tenant_of as tenant_of
 from dreamd_server.api.synced_lists import SyncedLists
 from dreamd_server.core.state import Usage
@@ -20,8 +18,6 @@ from dreamd_server.store.archive import StoredArchive
 from dreamd_server.store.database import StaleRead
 from dreamd_server.store.records import Record
 
-Call = grpc.ServicerContext
-
 
 def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
     if relabelled({}, labels) != dict(labels):
@@ -29,7 +25,7 @@ def label_filter(labels: Mapping[str, str]) -> dict[str, str]:
     return dict(labels)
 
 
-def ending_of(call: Call) -> threading.Event:
+def ending_of(call: Rpc) -> threading.Event:
     """An event that is set when the caller leaves, or its token is withdrawn."""
     ended = threading.Event()
     on_withdrawal(call, ended.set)
@@ -46,10 +42,10 @@ class Methods:
         self._open_streams = open_streams
         self._synced_lists = SyncedLists()
 
-    def _sessions_of(self, call: Call) -> Sessions:
+    def _sessions_of(self, call: Rpc) -> Sessions:
         return self._sessions.of(tenant_of(call))
 
-    def _records(self, request: pb.ListSessionsRequest | pb.ListSavingsRequest, most: int, call: Call) -> list[Record]:
+    def _records(self, request: pb.ListSessionsRequest | pb.ListSavingsRequest, most: int, call: Rpc) -> list[Record]:
         check_name("page_token", request.page_token, may_be_empty=True)
         return records.page(self._database, tenant_of(call), request.page_token, label_filter(request.labels), most)
 
@@ -57,7 +53,7 @@ class Methods:
         return conversions.usage(usage, self._tokenizer)
 
     @retried
-    def _described(self, session_id: str, call: Call) -> pb.Session:
+    def _described(self, session_id: str, call: Rpc) -> pb.Session:
         with self._sessions_of(call).existing(session_id) as held:
             described = self._session(held.record, held.session.context.memory)
             described.notes.extend(map(conversions.note, held.session.log.notes))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dreamd.v1 import memory_pb2 as pb
 from dreamd_server import limits, metrics
 from dreamd_server.api import conversions
-from dreamd_server.api.access import grant_of
-from dreamd_server.api.methods.common import Call, Methods, ending_of, label_filter, tenant_of
+from dreamd_server.api.access import Rpc, grant_of
+from dreamd_server.api.methods.common import Methods, ending_of, label_filter, tenant_of
 from dreamd_server.errors import Damaged, InvalidInput, NotFound, WrongState
 from dreamd_server.formats.redacting import Text
 from dreamd_server.logs import log
@@ -42,21 +42,21 @@ class _Page:
 
 
 class UsersDataMethods(Methods):
-    def ForkSession(self, request: pb.ForkSessionRequest, call: Call) -> pb.ForkSessionResponse:
+    def ForkSession(self, request: pb.ForkSessionRequest, call: Rpc) -> pb.ForkSessionResponse:
         last_sequence = request.last_sequence if request.HasField("last_sequence") else None
         sessions = self._sessions_of(call)
         fork = forking.fork(sessions, request.session_id, request.new_session_id, last_sequence, request.request_id)
         digest = specs.digest_in_fork(request.spec_digest, fork)
         return pb.ForkSessionResponse(session=self._described(request.new_session_id, call), spec_digest=digest)
 
-    def AddNote(self, request: pb.AddNoteRequest, call: Call) -> pb.AddNoteResponse:
+    def AddNote(self, request: pb.AddNoteRequest, call: Rpc) -> pb.AddNoteResponse:
         note = correcting.add_note(self._sessions_of(call), request.session_id, request.text)
         return pb.AddNoteResponse(note=conversions.note(note))
 
-    def Unpin(self, request: pb.UnpinRequest, call: Call) -> pb.UnpinResponse:
+    def Unpin(self, request: pb.UnpinRequest, call: Rpc) -> pb.UnpinResponse:
         return pb.UnpinResponse(existed=correcting.unpin(self._sessions_of(call), request.session_id, request.name))
 
-    def Redact(self, request: pb.RedactRequest, call: Call) -> pb.RedactResponse:
+    def Redact(self, request: pb.RedactRequest, call: Rpc) -> pb.RedactResponse:
         target, response = _target(request), pb.RedactResponse()
         page = self._page([request.session_id] if request.session_id else [], request, call)
         refusals: list[Exception] = []  # one session's must not keep the text in the others
@@ -79,14 +79,14 @@ class UsersDataMethods(Methods):
         response.next_page_token = page.next_token
         return response
 
-    def DeleteSession(self, request: pb.DeleteSessionRequest, call: Call) -> pb.DeleteSessionResponse:
+    def DeleteSession(self, request: pb.DeleteSessionRequest, call: Rpc) -> pb.DeleteSessionResponse:
         existed = self._sessions_of(call).delete(request.session_id)
         if not existed:  # this may be the retry of a delete that was cut short
             finish_deletes(self._database)
         self._database.scrub()
         return pb.DeleteSessionResponse(existed=existed)
 
-    def DeleteSessions(self, request: pb.DeleteSessionsRequest, call: Call) -> pb.DeleteSessionsResponse:
+    def DeleteSessions(self, request: pb.DeleteSessionsRequest, call: Rpc) -> pb.DeleteSessionsResponse:
         page, response = self._page(request.session_ids, request, call), pb.DeleteSessionsResponse()
         if not request.dry_run:  # this may be the retry of a delete that was cut short
             finish_deletes(self._database)
@@ -100,7 +100,7 @@ class UsersDataMethods(Methods):
         response.next_page_token = page.next_token
         return response
 
-    def _page(self, ids: Sequence[str], request: pb.RedactRequest | pb.DeleteSessionsRequest, call: Call) -> _Page:
+    def _page(self, ids: Sequence[str], request: pb.RedactRequest | pb.DeleteSessionsRequest, call: Rpc) -> _Page:
         after = request.page_token
         check_name("page_token", after, may_be_empty=True)
         if bool(ids) == bool(request.labels):
@@ -112,7 +112,7 @@ class UsersDataMethods(Methods):
         labels = label_filter(request.labels)
         return _Page(records.labelled_ids(self._database, tenant_of(call), after, labels, _SESSIONS_IN_A_PAGE + 1))
 
-    def _erased(self, cause: str, dry_run: bool, removals: Sequence[pb.Removal], call: Call) -> None:
+    def _erased(self, cause: str, dry_run: bool, removals: Sequence[pb.Removal], call: Rpc) -> None:
         """Counts and logs an erasure. It scrubs even if nothing was found, to finish an earlier scrub that failed."""
         if dry_run:
             return
@@ -123,7 +123,7 @@ class UsersDataMethods(Methods):
             log.info("data erased", cause=cause, tenant=tenant, sessions=len(removals), messages=messages)
         self._database.scrub()
 
-    def _await_memories(self, ids: list[str], call: Call) -> None:
+    def _await_memories(self, ids: list[str], call: Rpc) -> None:
         ended, deadline = ending_of(call), time.monotonic() + _REBUILD_SECONDS
         while ids and time.monotonic() < deadline:
             record = records.find(self._database, tenant_of(call), ids[-1])

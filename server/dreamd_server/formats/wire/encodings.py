@@ -17,7 +17,7 @@ class Undecodable(Exception):
     """An unknown encoding, or data that is not in it."""
 
 
-class TooLarge(Exception):
+class BodyTooLarge(Exception):
     """The decoded data has passed the limit."""
 
 
@@ -75,14 +75,14 @@ class Decoder:
         self._room = limit
 
     def pieces(self, data: bytes) -> Iterator[bytes]:
-        """What the next data decodes to. The piece that passes the limit is cut there, and TooLarge follows it."""
+        """What the next data decodes to. The piece that passes the limit is cut there, and BodyTooLarge follows it."""
         if self._steps is None:
             raise Undecodable
         try:
             for piece in self._steps(data):
                 yield piece[: self._room]
                 if len(piece) > self._room:
-                    raise TooLarge
+                    raise BodyTooLarge
                 self._room -= len(piece)
         except (zlib.error, zstandard.ZstdError, brotli.error):
             raise Undecodable from None

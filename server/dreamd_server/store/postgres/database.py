@@ -13,7 +13,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from dreamd_server.errors import CannotStart, Exhausted, NotServing, Refusal, Unavailable
 from dreamd_server.logs import log
-from dreamd_server.store.database import Conflict, Row, Statement
+from dreamd_server.store.database import Row, Statement, WriteConflict
 from dreamd_server.store.postgres import schema
 from dreamd_server.store.postgres.link import QUERIES, Link, Query
 from dreamd_server.store.versions import Version
@@ -41,7 +41,7 @@ def cause(error: psycopg.Error) -> str:
 
 def _translated(error: psycopg.Error) -> Exception:
     if isinstance(error, psycopg.IntegrityError | errors.SerializationFailure | errors.DeadlockDetected):
-        return Conflict()
+        return WriteConflict()
     if isinstance(error, errors.DiskFull):
         return Exhausted("the store is full; free some space or delete sessions")
     if isinstance(error, psycopg.DataError):  # our fault, and its text may quote a value

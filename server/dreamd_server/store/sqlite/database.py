@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from dreamd_server.errors import CannotStart, Damaged, Exhausted, Unavailable
 from dreamd_server.limits import MIB
-from dreamd_server.store.database import Conflict, Row, Statement, named_queries
+from dreamd_server.store.database import Row, Statement, WriteConflict, named_queries
 from dreamd_server.store.sqlite import bulk, free_pages, room, schema
 from dreamd_server.store.sqlite.reserve import Reserve
 
@@ -54,7 +54,7 @@ class _Write(Struct):
 
 def _translated(error: Exception) -> Exception:
     if isinstance(error, apsw.ConstraintError):
-        return Conflict()
+        return WriteConflict()
     if isinstance(error, apsw.FullError):
         return Exhausted("the store is full; free some space or delete sessions")
     if isinstance(error, apsw.CorruptError | UnicodeDecodeError):
@@ -235,7 +235,7 @@ class SqliteDatabase:
             else:
                 rows = self._writer.executemany(sql, arguments).fetchall()
             if statement.must_match and not rows:
-                raise Conflict
+                raise WriteConflict
         return rows
 
 
