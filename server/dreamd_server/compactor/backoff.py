@@ -21,7 +21,7 @@ _JobKey = tuple[int, int]  # its session's key and its checkpoint's number
 
 
 def wait_seconds(failures: int) -> float:
-    """After so many in a row. It is spread, so that what failed together does not return together."""
+    """The wait after so many failures in a row, jittered so that what failed together does not return together."""
     return min(_FIRST_SECONDS * 2.0 ** min(failures - 1, 20), _MOST_SECONDS) * random.uniform(0.75, 1.25)
 
 

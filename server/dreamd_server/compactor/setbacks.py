@@ -51,7 +51,7 @@ def after_fault(database: Database, job: Job, error: BaseException) -> str:
 
 
 def take_builtin_notes(job: Job, cause: str) -> None:
-    """Without a cause, no model was meant to write them."""
+    """Gives the job's notes to the built-in summariser. An empty cause means that no model was configured."""
     job.summarizer = BUILTIN
     job.fallback = f"the built-in summariser wrote this after {cause}" if cause else ""
 
@@ -82,7 +82,7 @@ def _need_model(job: Job) -> None:
 
 
 def _scrap(database: Database, job: Job, delay_seconds: float = 0) -> None:
-    """After the last attempt that is allowed, the job goes on at once without what it asked the model for."""
+    """Records a rejected attempt. After the last one allowed, the job goes on at once without the model's text."""
     summarizer = job.summarizer
     job.rejections += 1
     if job.rejections >= _MOST_REJECTIONS:

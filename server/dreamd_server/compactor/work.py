@@ -174,7 +174,7 @@ class Compactor:
         return sources.merge_state(archive, archive.record.state.committed, self._sessions.tokenizer, self._offload)
 
     def _full_memory(self, job: Job, previous: bytes | None, source: Source, model: Condenser | None) -> Built | None:
-        """None if this segment defeats the code, which another attempt would not change."""
+        """Builds the memory. None if the build fails on this segment, which another attempt would not change."""
         try:
             built = building.build(previous, source, job.notes, model, self._sessions.tokenizer, self._offload)
         except (Outage, MustWait, *sources.PASSING_FAULTS):

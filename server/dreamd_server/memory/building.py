@@ -76,7 +76,7 @@ def build(
 def build_plain(
     previous_state: bytes | None, previous: Memory, source: Source, written: str | None, tokenizer: Tokenizer
 ) -> Built:
-    """For a segment that `build` failed on: a memory that says so, with the user's words if those can be had."""
+    """The fallback for a segment that `build` failed on: a memory that says so, with the user's words if possible."""
     count, now = tokenizer.count, _end_of(source)
     span = f"#{source.first_sequence} to #{source.last_sequence}"
     says = f"Messages {span} could not be summarised. They can still be searched, and read by number."

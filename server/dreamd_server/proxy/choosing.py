@@ -32,7 +32,7 @@ _BLAMES_THINKING = re.compile(rb"thinking|signature", re.I)
 
 
 class Candidate(Struct, frozen=True):
-    """An attempt before it is turned into bytes."""
+    """What may be sent to the provider, before it is turned into an `Attempt` with bytes."""
 
     outcome: Outcome
     sent: Sent
@@ -49,7 +49,7 @@ class Remedy(Enum):
 
 
 class Choice:
-    """The `ask_` methods use the store, and may be given up on: they change nothing here."""
+    """The choices for one call. Its `ask_` methods use the store, and may be abandoned if that takes too long."""
 
     def __init__(self, call: AgentCall, conversations: StoredConversations, recent: Recent, windows: Windows) -> None:
         self._call, self._conversations, self._recent, self._windows = call, conversations, recent, windows
@@ -99,7 +99,7 @@ class Choice:
         return self._attempt(self._going_on(self._earlier or Sent(length=0), Outcome.FAILED_OPEN))
 
     def next_remedy(self, refusal: TooLarge | None, error: bytes) -> Remedy | None:
-        """None if the refusal is the caller's."""
+        """What to try after a refusal. None if the caller's own request is at fault, or nothing is left to try."""
         if remedy := self._untried_remedy(refusal, error):
             self._remedies.append(remedy)
         return remedy
@@ -147,14 +147,14 @@ class Choice:
         return self._attempt(candidate)
 
     def ask_to_undo(self) -> None:
-        """Once the call has failed for good, its refusals teach nothing: the messages may not have been the cause."""
+        """Takes back the limits learnt from a call that failed for good: its messages may not have been the cause."""
         first = self._tried[0] if self._tried else self._latest
         if first.found and first.stored:
             call = replace(described(self._call, self._listing, self._windows), limits_before=first.stored.limits)
             self._recent.keep(self._call.tenant, self._listing, self._taken(first.found, call, None).sent)
 
     def accepted(self) -> bool:
-        """Returns whether the reply is of any use."""
+        """Learns from the provider's acceptance. Returns whether the reply should be passed to `note`."""
         candidate = self._latest
         if Remedy.SHORTER in self._remedies and (window := self._named_window or self._shown_window(candidate)):
             self._windows.learn(self._call, window)
@@ -211,7 +211,7 @@ class Choice:
         )
 
     def _may_send_original(self, candidate: Candidate) -> bool:
-        """Where no window is known, or the size is not, the provider will tell."""
+        """False if the list is redacted or known to be too large. If in doubt, the provider will tell."""
         stored = candidate.stored
         return not (stored and (stored.is_redacted or 0 < self._shown_window(candidate) < stored.original_tokens))
 
@@ -232,7 +232,7 @@ class Choice:
         )
 
     def _is_outgrown(self, candidate: Candidate) -> bool:
-        """Only for a warning, so a table or a guess will do for the window."""
+        """Whether the caller's list exceeds the window. It only feeds a warning, so a guessed window will do."""
         window = (
             self._shown_window(candidate)
             or self._windows.expected(self._call)

@@ -59,7 +59,7 @@ class ProxiedExchange:
             )
 
     async def _with_store(self, action: Callable[[], T]) -> T | None:
-        """None after a fault. Work that is given up on goes on, so the store has caught up by a later call."""
+        """Runs the action; None after a fault or a timeout. Abandoned work goes on, so the store catches up."""
         overdue = self._workers.overdue
         if len(overdue) >= _MOST_OVERDUE:
             note_fallback("slow_store", self._choice.tenant)
@@ -81,7 +81,7 @@ class ProxiedExchange:
         return None
 
     async def _without_store(self, action: Callable[[], T]) -> T | None:
-        """On other threads than those which a store that hangs may have taken."""
+        """Runs the action on another pool of threads, since a store that hangs may have taken all of ours."""
         return await asyncio.to_thread(self._guarded, action)
 
     def _guarded(self, action: Callable[[], T]) -> T | None:

@@ -44,12 +44,12 @@ retried = tenacity.retry(
 
 
 def _history(record: Record) -> tuple[int, int, float]:
-    """While this stays the same, a log only grows."""
+    """Identifies a log's history. While this stays the same, the log has only grown."""
     return record.key, record.state.epoch, record.database_started
 
 
 class Held:
-    """A session with its row and its archive."""
+    """A session in the cache: its rules, its row, the reader of its stored rows, and the writer of new ones."""
 
     def __init__(self, record: Record, database: Database, count: Count, outdated: "Held | None" = None) -> None:
         self.record = record
@@ -109,7 +109,7 @@ class SessionCache:
         return held.record if held else records.find(self.database, *name)
 
     def create(self, record: Record) -> Held:
-        """It exists once it is saved."""
+        """A new session in RAM. Nothing is stored until it is saved."""
         return Held(record, self.database, self._count)
 
     def save(
@@ -160,7 +160,7 @@ class SessionCache:
         held.record.key = records.reserve_key(self.database, held.record.salt)
 
     def erase(self, name: SessionName, unchanged_since: float) -> bool:
-        """It reads no message, so that a damaged session can be erased too."""
+        """Erases a session without reading its messages, so that a damaged one can be erased too."""
         if key := self._hide(name, unchanged_since):
             erasing.erase(self.database, key)
         return key is not None
