@@ -81,9 +81,11 @@ def command(**values: Any) -> None:
     with serving(settings) as sidecar:
         _on_stop(lambda: None)
         gc.freeze()  # full collections then skip all that was imported, and stall requests far less
-        missing = f" ({settings.tokenizer} did not load; counts err high)" * (sidecar.tokenizer != settings.tokenizer)
-        ops = f" (ops on http://{sidecar.ops_address})" * bool(sidecar.ops_address)
-        proxy = f"\nproxy: {sidecar.proxy_url}" * bool(sidecar.proxy_url)
+        missing = (
+            f" ({settings.tokenizer} did not load; counts err high)" if sidecar.tokenizer != settings.tokenizer else ""
+        )
+        ops = f" (ops on http://{sidecar.ops_address})" if sidecar.ops_address else ""
+        proxy = f"\nproxy: {sidecar.proxy_url}" if sidecar.proxy_url else ""
         click.echo(
             f"dreamd listening on {sidecar.address}{ops}\n"
             f"store: {sidecar.store}\nsummariser: {sidecar.summarizer}\ntokenizer: {sidecar.tokenizer}{missing}{proxy}"

@@ -69,7 +69,9 @@ def unwrapped(tool: str, arguments: str) -> tuple[str, list[Field]]:
     if len(inner) == 1 and (fields := fields_at(arguments, inner[0].end())) is not None:
         return inner[0][1], fields
     pairs = _SCRIPTED_ARGUMENT.findall(arguments[inner[0].end() : 20_000])
-    fields = [Field("", key, "".join(values).replace('\\"', '"') + ";" * (key == "cmd")) for key, *values in pairs]
+    fields = [
+        Field("", key, "".join(values).replace('\\"', '"') + (";" if key == "cmd" else "")) for key, *values in pairs
+    ]
     return inner[0][1], fields or [Field("", "", arguments.replace("\\n", "\n"))]
 
 
@@ -182,7 +184,8 @@ def _read_todos(call: Call) -> None:
         call.replaces_todos = bool(call.todos)
     if not call.todos:
         # A checklist may also ride along with any other call.
-        items = _CHECKLIST_ITEM.findall(first_value(arguments, "task_progress", *("todos", "content") * is_named))
+        keys = ("task_progress", "todos", "content") if is_named else ("task_progress",)
+        items = _CHECKLIST_ITEM.findall(first_value(arguments, *keys))
         call.todos = [Todo("", one_line(text, 300), _CHECKLIST_STATUS[mark]) for mark, text in items]
         call.replaces_todos = is_named and bool(items or ("todo" in call.tool.lower() and not arguments))
 

@@ -43,7 +43,9 @@ def _wrapped(call: Call, output: str) -> str:
     if call.values:
         return " ".join(f.value for f in call.values if harnesses.ANSWER_KEY.fullmatch(f.key) and not f.record)
     is_wrapped = output.endswith(("</feedback>", "</user_message>")) and "user" in output.lower()
-    return _feedback(call, output[max(output.rfind("<feedback>"), output.rfind("<user_message>"), 0) :]) * is_wrapped
+    if not is_wrapped:
+        return ""
+    return _feedback(call, output[max(output.rfind("<feedback>"), output.rfind("<user_message>"), 0) :])
 
 
 def _answer(call: Call, output: str) -> tuple[str, str] | None:

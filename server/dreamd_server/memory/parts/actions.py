@@ -63,7 +63,7 @@ def _kind_of_result(fact: Fact, call: Call, arguments: dict[str, str]) -> str:
     """The results "Sent to Ada" and "Sent to Bo" are of one kind. "Bounced" is of another."""
     if call.values and not call.command:
         outermost = (field for field in call.values[:_MOST_ARGUMENTS] if not field.record)
-        result = " ".join(f"{key} {value[:40] * (key in _VERDICT_KEYS)}" for _, key, value, _ in outermost)
+        result = " ".join(f"{key} {value[:40] if key in _VERDICT_KEYS else ''}" for _, key, value, _ in outermost)
     else:
         result = next(call_lines.results(fact.kind, call), "")
     for value in filter(None, arguments.values()):
@@ -97,7 +97,7 @@ def passages(actions: Actions, count: Count) -> Iterator[Passage]:
         newest = series.newest[-1]
         lead = f"{newest.text}. The same call {series.count - 1} more times since #{series.first_sequence}"
         drafts = [(f"{lead}, with {' | '.join(keys)}: ", weights.REPEATED_ACTION, -1)]
-        drafts += [("", 0, 0)] * (len(series.members) < series.count)
+        drafts += [("", 0, 0)] if len(series.members) < series.count else []
         values = (" | ".join(member[key] for key in keys) for member in series.members[:-1])
         drafts += [(f"{value}; ", weights.REPEATED_ACTION, 0) for value in values]
         yield passage(newest.sequence, newest.position, "", drafts, count)

@@ -37,7 +37,7 @@ def line(fact: Fact, call: Call, weight: float, count: Count, label: str = "") -
 def label_of(call: Call) -> str:
     if call.command:
         command = _NOISE_IN_A_COMMAND.sub("", call.command[: 8 * _COMMAND_CHARS])
-        steps = short_paths(_GIT_IN_A_FOLDER.sub("git", command)).split(" && ", _MOST_STEPS * ("<<" not in command))
+        steps = short_paths(_GIT_IN_A_FOLDER.sub("git", command)).split(" && ", 0 if "<<" in command else _MOST_STEPS)
         return "$ " + " && ".join(one_line(step, _COMMAND_CHARS // min(len(steps), 3)) for step in steps)
     if call.files and not call.arguments[0].key:  # a patch
         return f"{call.tool}({one_line(short_paths(' '.join(call.files)), _ARGUMENTS_CHARS)})"

@@ -77,7 +77,7 @@ class Update:
         is_kept = is_instruction or tokens <= source.carried_limit
         if is_kept:
             self._texts[name] = text
-        carried = Carried(fact.sequence, name, is_instruction, tokens, fact.media, source.number * is_kept)
+        carried = Carried(fact.sequence, name, is_instruction, tokens, fact.media, source.number if is_kept else 0)
         return Item(carried, fact.position, one_line(fact.text, _TRACE_CHARS) if is_instruction else "")
 
     def _trace(self, item: Item) -> Passage:
@@ -98,7 +98,8 @@ def _surplus(newest_first: list[Item]) -> list[Item]:
 
 def _label(fact: Fact) -> str:
     if fact.kind is Kind.INSTRUCTION:
-        return f"[#{fact.sequence}, instructions{f', from the result of {fact.relayed_by}' * bool(fact.relayed_by)}]"
+        origin = f", from the result of {fact.relayed_by}" if fact.relayed_by else ""
+        return f"[#{fact.sequence}, instructions{origin}]"
     sender = fact.name or "the user"
     if fact.kind is Kind.ATTACHMENT:
         return f"[#{fact.sequence}, attached by {sender}; its content is not their own words]"

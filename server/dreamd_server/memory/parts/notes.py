@@ -121,5 +121,5 @@ def _report(fact: Fact, call: Call, count: Count) -> Passage | None:
     drafts = [(f'A sub-agent for "{task}" reported, at #{call.result_sequence}: ', weights.DELEGATION, -1)]
     report = prose.weighed(said[:_REPORT_CHARS], is_answer=True, factor=weights.REPORT)
     drafts += [(text, weight, needs + 1) for text, weight, needs in report]
-    drafts += [("", 0, -1)] * (len(said) > _REPORT_CHARS)
+    drafts += [("", 0, -1)] if len(said) > _REPORT_CHARS else []
     return _said(fact, "", drafts, task + said[:_REPORT_CHARS], count)
