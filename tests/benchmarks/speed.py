@@ -131,7 +131,11 @@ def size(steps_of):
         further = [*steps_of(SHORT), chat.task("one", 9_000)[1:], chat.task("two")]
         with running() as sidecar:
             idle_bytes = _process_tree_bytes(sidecar.process.pid)
-            load(sidecar, "s", steps_of(total))
+            with dreamd.Client(sidecar.address) as client:  # step by step, so that each is recorded as a call
+                stepper = stepper_of(client.session("s"))
+                for messages in steps_of(total):
+                    stepper(messages)
+            sidecar.settle("s")
             before = sidecar.append("s", [], task_state="TASK_STATE_FINISHED")
             disk = _disk_bytes(sidecar)
             times = []
@@ -148,7 +152,7 @@ def size(steps_of):
                 reads.append(seconds(sidecar.context, "s"))
             firsts[total] = median(reads)
         ratio = disk / sum(len(json.dumps(m, ensure_ascii=False).encode()) for step in steps_of(total) for m in step)
-        row(f"Disk against the raw JSON, at {total:,} tokens", f"{ratio:.2f}x", "at most 2x", ratio <= 2)
+        row(f"Disk against the raw JSON, at {total:,} tokens", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5)
     ratio = firsts[LONG] / firsts[SHORT]
     row(
         "First context after a restart, 2M against 200k",
