@@ -20,6 +20,7 @@ _READY = """([wanted, ignored]) => new Promise((resolve) => {
     const problem = document.querySelector(".problem");
     if (problem) resolve(problem.textContent);
     else if (document.querySelector(wanted) && !isBusy) requestAnimationFrame(() => resolve(performance.now()));
+    else if (performance.now() > 60_000) resolve(`${wanted} did not appear within a minute`);
     else requestAnimationFrame(look);
   };
   look();
