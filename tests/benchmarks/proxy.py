@@ -150,6 +150,11 @@ def large_history(steps, upstream):
     )
 
 
+def store_bytes(sidecar):
+    """Less the reserve, whose size is fixed."""
+    return sum(path.stat().st_size for path in sidecar.folder.glob("dreamd.db*") if path.suffix != ".reserve")
+
+
 def disk(conversation, upstream, headers):
     format = conversation.format
     with rig.dreamd_before(upstream) as (sidecar, address):
@@ -161,10 +166,10 @@ def disk(conversation, upstream, headers):
                 way.first_byte(format, body_of(format, sent))
             settle(sidecar)
         sessions = len(sidecar.call("ListSessions", page_size=1_000).sessions)
-        running = sum(path.stat().st_size for path in sidecar.folder.glob("dreamd.db*"))
+        running = store_bytes(sidecar)
         sidecar.process.terminate()
         sidecar.process.wait()
-        stopped = sum(path.stat().st_size for path in sidecar.folder.glob("dreamd.db*"))
+        stopped = store_bytes(sidecar)
     raw = len(json.dumps(conversation.messages, ensure_ascii=False, separators=(",", ":")).encode(errors="replace"))
     name = f"{conversation.name}, {'with' if headers else 'without'} a session header"
     return [name, f"{raw:,}", sessions, f"{stopped / raw:.2f}x", f"{running / raw:.2f}x"]

@@ -118,7 +118,7 @@ def _disk_bytes(sidecar):
     sidecar.await_index(900)
     sidecar.process.terminate()  # which folds the write-ahead log into the file
     sidecar.process.wait()
-    total = sum(file.stat().st_size for file in sidecar.folder.glob("dreamd.db*"))
+    total = sum(file.stat().st_size for file in sidecar.folder.glob("dreamd.db*") if file.suffix != ".reserve")
     sidecar.restart()
     return total
 
@@ -152,7 +152,12 @@ def size(steps_of):
                 reads.append(seconds(sidecar.context, "s"))
             firsts[total] = median(reads)
         ratio = disk / sum(len(json.dumps(m, ensure_ascii=False).encode()) for step in steps_of(total) for m in step)
-        row(f"Disk against the raw JSON, at {total:,} tokens", f"{ratio:.2f}x", "at most 1.5x", ratio <= 1.5)
+        row(
+            f"Disk less the reserve against the raw JSON, at {total:,} tokens",
+            f"{ratio:.2f}x",
+            "at most 1.5x",
+            ratio <= 1.5,
+        )
     ratio = firsts[LONG] / firsts[SHORT]
     row(
         "First context after a restart, 2M against 200k",
