@@ -437,3 +437,20 @@ def test_emptying_a_message_empties_its_copy_further_along_another_branch(databa
     session.sync([user("First."), answer("Yes?"), *CHAT])
     assert remove(session, sequences=[7]).messages == 2
     assert SECRET not in all_that_is_shown(session)
+
+
+def test_a_message_that_was_said_twice_stays_redacted_after_an_import(database, open_store):
+    chat = [SAID, answer("Again?"), SAID]
+    session, moved = talked(database, "sync", chat), Branching(open_store("memory"))
+    remove(session)
+    import_session(moved.rig.sessions, iter(session.exported()), dry_run=False)
+    assert moved.sync(chat).matched == 3 and SECRET not in all_that_is_shown(moved)
+
+
+def test_a_fork_redacts_the_reply_that_its_source_was_waiting_for(database):
+    session = talked(database, "sync", [SAID])
+    remove(session)
+    forking.fork(session.rig.sessions, "s", "fork", None)
+    session.id = "fork"
+    session.sync([SAID, answer(f"It is {SECRET}.")])
+    assert session.log() == [HIDDEN, answer(f"It is {MARK}.")]

@@ -54,6 +54,7 @@ def _fork(sessions: Sessions, session_id: str, new_id: str, last_sequence: int |
         record.labels = source.record.labels
         statements += redacting.copying(source.record.key, record)
         statements += [records.labelling(record), records.remembering_request(record, request)]
+        sessions.late_replies.pass_on(source.record.key, record.key)
         database.write([records.saving(record), *statements])
         return record
 

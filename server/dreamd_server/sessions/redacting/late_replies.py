@@ -34,6 +34,12 @@ class LateReplies:
                 awaited = [*self._awaited.get(session_key, ()), (text, after_sequences)]
                 self._awaited[session_key] = awaited[-_MOST_TEXTS:]
 
+    def pass_on(self, source_key: int, fork_key: int) -> None:
+        """A fork may be the one that is brought the reply."""
+        with self._guard:
+            if awaited := self._awaited.get(source_key):
+                self._awaited[fork_key] = awaited
+
     def redact(self, write: Write, held: Held) -> None:
         """Notes each such reply of a sync as redacted, so that the screening then finds it."""
         with self._guard:

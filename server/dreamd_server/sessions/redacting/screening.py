@@ -56,7 +56,8 @@ def _recognised(message: Posted, callers_keys: list[str], place: str, held: Held
         elif key := held.redacted.key_for(content):
             originals = callers_keys
         elif key := next((each for each in held.redacted.by_place.get(place, ()) if _fits(message, each, held)), None):
-            originals = [*only_here, only_at(place, content)]
+            places = [each for each, keys in held.redacted.by_place.items() if key in keys]  # it may be said twice
+            originals = [only_at(each, original) for each in places for original in (*callers_keys, content)]
         if key and originals:
             held.archive.database.write([held.redacted.linking(originals, key)], durable=False)
         return key
