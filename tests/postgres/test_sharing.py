@@ -1,11 +1,13 @@
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.errors import InvalidInput, NotFound
+from dreamd_server.sessions.browsing import browse, remembered
 from dreamd_server.store import jobs
 from tests import chat
 from tests.looking import context_of
@@ -61,6 +63,43 @@ def test_a_new_pod_reads_the_tail_and_not_the_log(pods, monkeypatch):
     monkeypatch.setattr(new.database, "read", lambda *query: rows.extend(found := read(*query)) or found)
     assert context_of(new.sessions, "a") == context_of(one.sessions, "a")
     assert len(rows) < 15
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda pod: pod.sessions.rewind("a", 8),
+        lambda pod: pod.sessions.rebuild("a", 3),
+        lambda pod: pod.sessions.update("a", {"max_context_tokens": 9_000}, {}),
+        lambda pod: browse(pod.database, "default", "a", lambda _, archive: remembered(archive, 0, 0)),
+    ],
+    ids=["rewind", "rebuild", "update", "read a checkpoint"],
+)
+def test_a_delete_before_any_of_its_reads_makes_an_operation_find_no_session(pods, monkeypatch, operation):
+    one, other, _ = pods
+    read_each, reads_left = other.database.read_each, 0
+
+    def reading(*query):
+        nonlocal reads_left
+        if not (reads_left := reads_left - 1):
+            one.sessions.delete("a")
+        return read_each(*query)
+
+    monkeypatch.setattr(other.database, "read_each", reading)
+    monkeypatch.setattr(other.database, "read", lambda query, *arguments: reading(query, [arguments]))
+    for reads in count(1):
+        for number in range(5):
+            one.append("a", chat.task(number), return_context=True)
+            while job := one.claim():
+                one.commit(job)
+        reads_left = reads
+        try:
+            operation(other)
+        except NotFound:
+            assert reads_left <= 0
+        else:
+            assert reads_left > 0 and reads > 2
+            return
 
 
 def test_claims_commits_rewinds_rebuilds_and_deletes_never_deadlock(postgres, pods):

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from dreamd_server.core.archive import Segment
 from dreamd_server.core.memory_text import whole_text
-from dreamd_server.errors import NotFound, Unavailable
+from dreamd_server.errors import NotFound, Refusal, Unavailable
 from dreamd_server.sessions.requests import check_name
 from dreamd_server.sessions.service import no_such_session
 from dreamd_server.store import branches, records
@@ -29,6 +29,11 @@ def browse(database: Database, tenant: str, session_id: str, action: Callable[[R
             return action(record, StoredArchive(database, record))
         except StaleRead:
             continue
+        except Refusal:
+            raise
+        except Exception:  # a delete may have taken a row that the action counted on
+            if records.is_current(database, record):
+                raise
     raise Unavailable("the session keeps being rewound; try again")
 
 

@@ -28,6 +28,8 @@ _SESSION_OVERHEAD_BYTES = 8_000
 _MEMORY_BYTES_PER_TOKEN = 12  # as text, and as JSON
 _CONFLICT_SECONDS = 5
 _LEAST_ATTEMPTS = 3  # one attempt at a very large write can outlast those seconds
+# The first two lead to another attempt anyway. After the third, a save may have gone through, and must not be repeated.
+_NOT_CHECKED = (WriteConflict, StaleRead, Unavailable)
 
 
 def _give_up(_: tenacity.RetryCallState) -> NoReturn:
@@ -89,17 +91,18 @@ class SessionCache:
         An exception may leave the session half changed, so it is then dropped from the cache.
         """
         with self._lock_of(name):
+            record, version = None, 0
             try:
-                held = self._current(name)
-                version = held.record.version if held else 0
+                if held := self._current(name):
+                    record, version = held.record, held.record.version
                 yield held
                 if held:
-                    # A save checks the version itself. Without one, the block may have read rows of two versions.
-                    if held.record.version == version and not self._is_current(held):
-                        raise StaleRead
+                    self._check_reads(held.record, version)
                     self._keep(held)
-            except BaseException:
+            except BaseException as error:
                 self._drop(name)
+                if record and isinstance(error, Exception) and not isinstance(error, _NOT_CHECKED):
+                    self._check_reads(record, version)
                 raise
 
     def glance(self, name: SessionName) -> Record | None:
@@ -183,13 +186,18 @@ class SessionCache:
         with self._guard:
             self._held.pop(name, None)
 
-    def _is_current(self, held: Held) -> bool:
-        return not self.database.is_shared or records.is_current(self.database, held.record)
+    def _check_reads(self, record: Record, version_before: int) -> None:
+        """A save checks the version itself. Without one, what was read may be of two versions, or half erased."""
+        if record.version == version_before and not self._is_current(record):
+            raise StaleRead
+
+    def _is_current(self, record: Record) -> bool:
+        return not self.database.is_shared or records.is_current(self.database, record)
 
     def _current(self, name: SessionName) -> Held | None:
         with self._guard:
             held = self._held.get(name)
-        if held and self._is_current(held):
+        if held and self._is_current(held.record):
             return held
         if held:
             self._drop(name)
