@@ -5,6 +5,7 @@ import pickle
 import random
 import threading
 import time
+import tracemalloc
 import uuid
 from functools import cache
 
@@ -71,6 +72,16 @@ def test_a_failed_download_gives_the_estimate(download):
 
     download(offline)
     assert tokens.load(tokens.EXACT).name == tokens.ESTIMATE
+
+
+def test_the_vocabulary_is_not_held_a_second_time_as_python_objects():
+    tracemalloc.start()
+    try:
+        tokenizer = tokens.by_name.__wrapped__(tokens.EXACT)
+        held, most = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < most / 10 and tokenizer.count("hello world") == 2
 
 
 def test_a_download_that_hangs_gives_the_estimate(download):

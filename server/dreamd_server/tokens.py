@@ -67,6 +67,7 @@ def by_name(name: str) -> Tokenizer:
     # With the branches ahead of its look-ahead in one group, the same pattern takes a quarter less time.
     plain, look_ahead, rest = definition["pat_str"].partition(r"|\s+(?!\S)")
     encode = Encoding(**definition | {"pat_str": f"(?:{plain}){look_ahead}{rest}"}).encode_ordinary
+    definition["mergeable_ranks"].clear()  # 30 MB, of which tiktoken's Rust core has made its own copy
     return Tokenizer(name, lambda text: len(encode(text)))
 
 
