@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dreamd
 from tests.chat import answer, calls, result, task, user
 
 FACTS = {
@@ -97,3 +98,15 @@ def test_asking_about_a_piece_of_a_word_does_not_hide_its_source(sidecar, sessio
     sidecar.append(session_id, [user(FACTS["hash"]), answer("Noted."), *task("9f3c2ab"), *task("lamps")])
     sidecar.call("CompactSession", session_id, wait=True)
     assert 1 in [hit.sequence for hit in sidecar.call("SearchHistory", session_id, query="9f3c2ab").hits]
+
+
+@pytest.mark.parametrize("query", ["This pin was removed.", "pin", "remov", "Which rule is on lamps?"])
+def test_the_record_of_an_unpin_is_no_hit(sidecar, session_id, query):
+    labels = {"user": session_id}
+    with dreamd.Client(sidecar.address) as client:
+        session = client.session(session_id, labels=labels)
+        session.pin("rule", user("The rule: leave the lamps on."))
+        session.unpin("rule")
+        session.append(user("[This pin was removed.]"))  # the same words, but said by someone
+        for hits in (session.search(query), client.search(query, labels=labels)):
+            assert hits and 2 not in [hit.sequence for hit in hits]

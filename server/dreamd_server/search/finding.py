@@ -94,7 +94,7 @@ class Search:
     def _judge_best(self, count: int, with_neighbours: bool) -> None:
         own = self._scores.own
         for _ in range(_ROUNDS):
-            matching = len(own)  # judging takes out those that match only in recall's own words
+            matching = len(own)  # judging takes out those that match only in dreamd's own words
             best = (p for p in ranking.best_first(own) if p in own or (with_neighbours and self._scope.span(p)))
             for position, entry in self._scope.read([p for p in islice(best, count) if p not in self._hits]):
                 self._judge(position, entry)
@@ -135,6 +135,9 @@ class Search:
             self._judge(position, entry)
 
     def _judge(self, position: Position, entry: Entry) -> None:
+        if entry.facts.unpins:  # nobody said it
+            self._scores.own.pop(position, None)
+            return
         strand = self._scope.strand(position)
         record = strand.archive.record
         (text, speaker), is_echo = document(record.state.format, entry.json), False
