@@ -198,3 +198,20 @@ def test_an_estimate_of_media_that_errs_high_does_not_lower_the_scale_of_text(si
     assert 25_000 < sidecar.context(session_id).usage.request_tokens < 25_100
     context = sidecar.append(session_id, [user(bulk(140_000))], return_context=True).context
     assert "".join(message.json for message in context.messages).count(" lorem") * 1.5 < 184_000
+
+
+def test_a_refusal_never_gives_a_context_that_is_larger_than_the_refused_one(sidecar, session_id):
+    sidecar.append(session_id, [user("Read everything."), *tool_round(500) * 10])
+    small = sidecar.call("GetContext", session_id, max_tokens=900).context
+    with refused("FAILED_PRECONDITION", f"only {small.usage.context_tokens} tokens"):
+        sidecar.call("GetContext", session_id, cursor=small.cursor, provider_error="Input exceeds the context window.")
+
+
+def test_a_refusal_for_bytes_shortens_a_context_that_has_changed_since_but_only_once(sidecar, session_id):
+    before = sidecar.append(
+        session_id, [user("Read everything."), *tool_round(2_000) * 30], return_context=True
+    ).context
+    sidecar.append(session_id, tool_round(10))
+    first, again = (sidecar.call("GetContext", session_id, cursor=before.cursor, provider_error="413") for _ in "12")
+    assert first.context.usage.context_tokens <= before.usage.context_tokens * 0.75
+    assert again.context.cursor == first.context.cursor

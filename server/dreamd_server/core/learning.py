@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from dreamd_server.core.context import Context
 from dreamd_server.core.cursors import Cursor
 from dreamd_server.core.gauge import Size
 from dreamd_server.core.incoming import Incoming
@@ -41,15 +42,23 @@ def from_refusal(session: Session, refusal: TooLarge, cursor: Cursor | None) -> 
 
     The new context may not fit at all, or may be the same as before.
     """
-    state, refused = session.state, cursor.digest if cursor else session.context.digest
-    if refusal.excess is not Excess.TOKENS and session.context.digest == refused:
+    state, refused = session.state, cursor or session.context.cursor(epoch=0)
+    if refusal.excess is not Excess.TOKENS and not is_shorter(session.context, refused, refusal):
         state.limits = _with_fewer_media(session, refusal)
         session.fit_again()
-    is_text_too_large = refusal.excess is Excess.BYTES and session.context.digest == refused
+    is_text_too_large = refusal.excess is Excess.BYTES and not is_shorter(session.context, refused, refusal)
     is_repeat = (refusal.limit, refusal.input_tokens) == (state.limits.window, state.gauge.reported) != (0, 0)
     if (refusal.excess is Excess.TOKENS and not is_repeat) or is_text_too_large:
         _keep(session, state.shown_model.refused(refusal, _size_of(session, cursor)))
         session.fit_again()
+
+
+def is_shorter(context: Context, refused: Cursor, refusal: TooLarge) -> bool:
+    """Another context need not be: a checkpoint, a write or a new policy may have come since the refused one."""
+    if context.digest == refused.digest:
+        return False
+    has_fewer_media = refusal.excess is not Excess.TOKENS and context.size.media_tokens < refused.media_tokens
+    return has_fewer_media or context.tokens < refused.tokens or not refused.tokens  # an older dreamd's has no size
 
 
 def _keep(session: Session, model: Model) -> None:

@@ -267,9 +267,10 @@ class Sessions:
         with self.existing(request.session_id) as held:
             learning.from_refusal(held.session, refusal, request.cursor)
             context = held.session.context
-            if context.fits and request.cursor and request.cursor.digest == context.digest:
+            if context.fits and request.cursor and not learning.is_shorter(context, request.cursor, refusal):
+                tokens = request.cursor.tokens or context.tokens
                 raise WrongState(
-                    f"the provider refused the request as too large, but its messages have only {context.tokens} "
+                    f"the provider refused the request as too large, but its messages have only {tokens} "
                     "tokens and cannot be shortened; look at its tools, its system prompt and the room for the reply"
                 )
             answer = answers.answer(held, replace(request, is_a_call=True), ledger := Ledger(held))
