@@ -28,6 +28,11 @@ def test_a_key_of_a_sync_cannot_name_several_items(sidecar, session_id):
         sidecar.call("SyncSession", session_id, keys=["k"], messages=[RESPONSE], spec=SPEC)
 
 
+def test_a_response_that_is_not_marked_as_one_is_refused_with_the_way_out(sidecar, session_id):
+    with refused("INVALID_ARGUMENT", "message 2 is a provider's whole response; give its message or items, or set"):
+        sidecar.append(session_id, [user("Go."), json.loads(RESPONSE.json)], spec=SPEC)
+
+
 def test_the_recall_tool_comes_in_the_providers_shape(sidecar):
     assert "function" in json.loads(sidecar.call("GetRecallTool").json)
     assert "input_schema" in json.loads(sidecar.call("GetRecallTool", format="FORMAT_ANTHROPIC").json)

@@ -37,6 +37,14 @@ def plain(sdk, append):
     return append(sdk.create())
 
 
+def dumped(sdk, append):
+    return append(sdk.create().model_dump())
+
+
+def http_body(sdk, append):
+    return append(sdk.create().to_dict())
+
+
 def final_object(sdk, append):
     with sdk.stream() as helper:
         return append(getattr(helper, sdk.getter)())
@@ -85,7 +93,9 @@ def assert_stored_and_reported(context, provider):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("held", [plain, final_object, unread_helper, closed_helper, helpers_events, raw_events])
+@pytest.mark.parametrize(
+    "held", [plain, dumped, http_body, final_object, unread_helper, closed_helper, helpers_events, raw_events]
+)
 def test_a_whole_response_stores_its_message_and_reports_its_usage(client, provider, format, held):
     assert_stored_and_reported(held(Sdk(format, provider.url), asked(client, format).append), provider)
 
@@ -101,6 +111,31 @@ def test_a_last_event_that_holds_the_response_is_enough(client, provider, format
     with Sdk(format, provider.url).stream() as helper:
         *_, last = helper
     assert_stored_and_reported(asked(client, format).append(last), provider)
+
+
+def test_a_last_event_may_be_a_dict(client, provider):
+    *_, last = Sdk("openai_responses", provider.url).create(stream=True)
+    assert_stored_and_reported(asked(client, "openai_responses").append(last.to_dict()), provider)
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ({"error": {"message": "Slow down."}}, "is a provider's error"),
+        ({"type": "error", "error": {"message": "Slow down."}}, "is a provider's error"),
+        ({"choices": [{"delta": {"content": "Ye"}}]}, "is a chunk of a stream"),
+        ({"object": "response", "output": []}, "open a session with the format openai_responses"),
+    ],
+)
+def test_a_dict_that_holds_no_reply_for_the_session_is_refused_for_what_it_is(client, body, complaint):
+    with pytest.raises(dreamd.InvalidInput, match=complaint):
+        asked(client, "openai_chat").append(body)
+
+
+@pytest.mark.parametrize("message", [{"role": "assistant", "content": "Yes."}, {"type": "new_item", "output": []}])
+def test_a_dict_that_only_has_keys_of_a_response_is_stored_as_it_is(client, message):
+    given = message | {"model": "m", "usage": {"input_tokens": 700}, "choices": [], "error": {"code": 1}, "empty": None}
+    assert asked(client, "openai_responses").append(given).messages == [QUESTION, given]
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -40,12 +40,20 @@ def encode(messages: Iterable[object], first_number: int = 1, pin: str = "") -> 
     encoded = []
     for number, message in enumerate(messages, first_number):
         name = f"message {number}"
-        text, is_response = dump(message if type(message) is dict else whole(message, name), name)
+        given = whole(message, name)
+        text, has_objects = dump(given, name)
         if text[0] != "{":
             hint = "pass several as append(*messages)" if text[0] == "[" else "it must be a dict or an SDK object"
             raise InvalidInput(f"{name} is a {type(message).__name__}; {hint}")
-        encoded.append(pb.Message(json=text, pin=pin, is_response=is_response))
+        encoded.append(pb.Message(json=text, pin=pin, is_response=has_objects or _is_whole_response(given)))
     return encoded
+
+
+def _is_whole_response(given: Any) -> bool:
+    """Or a provider's error, which the sidecar then names. No provider takes these shapes as a message."""
+    if "role" in given:  # only Anthropic's response has one
+        return "usage" in given and "model" in given and given.get("type") == "message"
+    return given.get("type") in (None, "error") and ("choices" in given or "output" in given or "error" in given)
 
 
 def decode(message: pb.Message) -> Json:

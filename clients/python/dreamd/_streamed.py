@@ -22,6 +22,8 @@ async def drain(message: Any) -> None:
 
 def whole(message: Any, name: str) -> object:
     """The response behind a stream helper, a final event or a list of events. Anything else is returned as it is."""
+    if type(message) is dict:
+        return message.get("response", message) if message.get("type") in _FINAL_EVENTS else message
     return _with_single_roles(_unwrapped(message, name))
 
 

@@ -42,6 +42,8 @@ class Content(Struct):
 
 
 def role_of(message: Json) -> Role:
+    if "role" not in message and ("choices" in message or "output" in message):
+        raise InvalidInput("is a provider's whole response; give its message or items, or set `is_response` on it")
     role = string(message, "role")
     if role not in _ROLES:
         raise InvalidInput(f"has the unknown role {role[:20]!r}")
