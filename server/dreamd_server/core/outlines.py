@@ -13,7 +13,8 @@ _FLAT_MEDIA_TOKENS = 1_600  # what schema 1 counted for any medium
 
 def outlined(entry: Entry, dialect: Dialect) -> Entry:
     """The entry with an outline in place of its JSON, if that saves much."""
-    if not entry.json or entry.pin or sum(medium.size for medium in entry.facts.media) < _WORTH_DROPPING_BYTES:
+    media_bytes = sum(medium.size for medium in entry.facts.media)  # also of files that stay with the caller
+    if entry.pin or min(media_bytes, len(entry.json)) < _WORTH_DROPPING_BYTES:
         return entry
     message = parse(entry.json)
     return replace(entry, json="", outline=dump(media.without_data(message, dialect.read(message).all_media)))

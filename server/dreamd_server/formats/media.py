@@ -10,7 +10,10 @@ from dreamd_server.formats.json_text import Json
 from dreamd_server.formats.parts import DATA_URL
 from dreamd_server.formats.reading import MediaPart
 
-_DATA_KEYS = ("data", "file_data", "base64", "result", "blob")
+WITHHELD, TO_MEASURE = "attached_file", "to_measure"  # the type of a part that stands for a file, and its data's key
+_MOST_STATED = 10**10
+
+_DATA_KEYS = ("data", "file_data", "base64", "result", "blob", TO_MEASURE)
 _TYPE_KEYS = ("media_type", "mime_type", "mimeType", "mediaType")
 _FAMILIES = {"image": "image", "screenshot": "image", "audio": "audio", "video": "video"}
 
@@ -20,6 +23,17 @@ class Payload(Struct, frozen=True):
     text: str = ""  # the very string in the message; empty if the provider fetches the data
     start: int = 0  # of the base64 in it
     is_low_detail: bool = False
+    # Of a file that stays with the caller, as far as they are known.
+    stated_bytes: int = 0
+    stated_tokens: int = 0
+
+    @property
+    def file_bytes(self) -> int:
+        return self.stated_bytes or (len(self.text) - self.start) * 3 // 4
+
+    @property
+    def request_bytes(self) -> int:
+        return self.stated_bytes * 4 // 3 or len(self.text)
 
 
 def payload(part: MediaPart) -> Payload:
@@ -34,13 +48,31 @@ def payload(part: MediaPart) -> Payload:
     if family not in ("image", "audio", "video", "text"):
         kind = str(part.get("type")) if isinstance(part, dict) else ""
         family = next((found for word, found in _FAMILIES.items() if word in kind), "file")
-    return Payload(family, text, start, ("detail", "low") in _strings(part))
+    is_low_detail = ("detail", "low") in _strings(part)
+    return Payload(family, text, start, is_low_detail, _stated(part, "bytes"), _stated(part, "tokens"))
+
+
+def _stated(part: MediaPart, key: str) -> int:
+    figure = part.get(key) if isinstance(part, dict) and part.get("type") == WITHHELD else None
+    return min(max(figure, 0), _MOST_STATED) if isinstance(figure, int) else 0
 
 
 def without_data(message: Json, parts: Iterable[MediaPart]) -> Json:
     """Reads as the message does, but those of its parts are empty. No provider would take it."""
     emptied = {id(found.text): found.text[: found.start] for found in map(payload, parts) if found.text}
     changed: Json = _replaced(message, lambda value, _: emptied.get(id(value)))
+    return changed
+
+
+def without_measures(message: Json) -> Json:
+    """The same for a message whose files stay with the caller, before and after they are measured."""
+
+    def bare(part: Any, _: bool) -> Json | None:
+        if not isinstance(part, dict) or part.get("type") != WITHHELD:
+            return None
+        return {key: value for key, value in part.items() if key not in (TO_MEASURE, "bytes", "tokens")}
+
+    changed: Json = _replaced(message, bare)
     return changed
 
 

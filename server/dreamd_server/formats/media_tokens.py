@@ -35,7 +35,9 @@ class Estimator:
         self._opened = self._failed = 0
 
     def tokens(self, payload: Payload) -> int:
-        size = (len(payload.text) - payload.start) * 3 // 4
+        if payload.stated_tokens:
+            return payload.stated_tokens
+        size = payload.file_bytes
         if payload.family == "image":
             most = _LOW_DETAIL_TOKENS if payload.is_low_detail else LARGEST_IMAGE_TOKENS
             return min(_image_tokens(_decoded(payload, _HEADER_CHARS)), most)

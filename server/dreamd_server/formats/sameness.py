@@ -7,6 +7,7 @@ from typing import Any
 
 from dreamd_server.formats.cache_markers import without_markers
 from dreamd_server.formats.json_text import Json, parse
+from dreamd_server.formats.media import WITHHELD, without_measures
 from dreamd_server.formats.reading import Reading
 
 _TEXT_TYPES = ("text", "input_text")
@@ -24,7 +25,8 @@ def content_key(message: Json) -> str:
 
 
 def key_of_json(text: str) -> str:
-    return content_key(without_markers(parse(text)))
+    message = without_markers(parse(text))
+    return content_key(without_measures(message) if WITHHELD in text else message)
 
 
 def reply_mark(message: Json, reading: Reading) -> tuple[bytes, bool]:

@@ -11,6 +11,7 @@ from dreamd_server.core.log import SYSTEM_PIN
 from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, ForeignShape, Format, Role, dump, parse, read, request_messages
 from dreamd_server.formats.usage import ReportedUsage, usage_in
+from dreamd_server.formats.withheld import measured
 from dreamd_server.sessions import origins
 from dreamd_server.sessions.requests import Posted, Write, check_name
 from dreamd_server.store.records import Record
@@ -61,7 +62,7 @@ class Reader:
             posted, key = write.messages[position - write.first_body], write.keys[position] if write.keys else ""
             texts = self.texts(format, position)
             each = (Posted(text, posted.pin, key, author=posted.author) for text in texts)
-            messages = [read_message(format, name, message, self._count) for message in each]
+            messages = [self._to_store(format, name, message) for message in each]
             if not posted.pin and any(origins.is_memory(format, text) for text in texts):
                 raise InvalidInput(
                     f"{name} is dreamd's own memory or carried message, which is never stored as history; "
@@ -69,6 +70,13 @@ class Reader:
                 )
             self._messages[format, position] = messages
         return self._messages[format, position]
+
+    def _to_store(self, format: Format, name: str, message: Posted) -> Incoming:
+        read = read_message(format, name, message, self._count)
+        if not read.facts.media or self._write.proxied:  # a proxied message goes on to the provider as it came
+            return read
+        json = measured(format, message.json, (medium.tokens for medium in read.facts.media))
+        return read_message(format, name, replace(message, json=json), self._count) if json else read
 
     def usage(self, first_new: int) -> ReportedUsage | None:
         """The usage in the first whole provider response from that position on."""

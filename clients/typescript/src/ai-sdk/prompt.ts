@@ -5,7 +5,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { splitInstructions } from "./history.js";
-import { contentOutputOf, partsOf, type ModelMessage, type Part } from "./shapes.js";
+import { contentOutputOf, LEFT_OUT, partsOf, type ModelMessage, type Part } from "./shapes.js";
 import { mediaDigestOf, isMedia } from "./storing.js";
 
 function mediaOf(messages: readonly ModelMessage[]): Part[] {
@@ -65,7 +65,7 @@ export function shorterPrompt(
   const files = new Map(mediaOf(refused).map((part, at) => [mediaDigestOf(part), sentFiles[at]]));
   const fileOf = (part: Part): Part => {
     const file = files.get(mediaDigestOf(part));
-    return file ? { ...file, providerOptions: part.providerOptions } : { type: "text", text: "[A file is left out.]" };
+    return file ? { ...file, providerOptions: part.providerOptions } : { type: "text", text: LEFT_OUT };
   };
   return [...instructions, ...promptOf(shorter, fileOf), ...rest.slice(expected.length)];
 }

@@ -6,6 +6,7 @@ import { InvalidInputError, NotFoundError } from "../errors.js";
 import type { Session } from "../session.js";
 import type { TaskState } from "../values.js";
 import { checkDeparture } from "./departure.js";
+import { withDataToMeasure } from "./files.js";
 import { lastResponse } from "./history.js";
 import type { Outages, Served } from "./outages.js";
 import { loggedItems, mark, returnedContext, withOriginals, type Returned } from "./returning.js";
@@ -89,7 +90,8 @@ export class Run {
     try {
       const isFollowing = this.#hasSynced && !outages.isDown;
       const items = isFollowing ? this.#itemsOf(history) : await this.#takeOver(history);
-      const context = await session.sync(items, { taskState, reportedUsage: this.#usageIn(steps), signal });
+      const reportedUsage = this.#usageIn(steps);
+      const context = await session.sync(withDataToMeasure(items), { taskState, reportedUsage, signal });
       this.#last = { context, keys: keysOf(items) };
       outages.lastServed.set(session.id, this.#last);
       [this.#hasSynced, outages.isDown] = [true, false];

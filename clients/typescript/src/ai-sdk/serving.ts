@@ -5,6 +5,7 @@ import {
   blocksOf,
   contentOutputOf,
   isScreenshot,
+  LEFT_OUT,
   partsOf,
   signatureOf,
   type Block,
@@ -13,7 +14,7 @@ import {
 } from "./shapes.js";
 import type { StoredMessage } from "./shapes.js";
 import { shortenedOutput } from "./shortened.js";
-import { contentBlock, mediaPart, type Item } from "./storing.js";
+import { contentBlock, isMedia, mediaDigestOf, mediaPart, type Item } from "./storing.js";
 
 const LOST_MEDIA = "[An attachment that is no longer available.]";
 
@@ -33,11 +34,15 @@ export function withParts(message: ModelMessage, change: (part: Part) => Part[])
   return content.length ? [{ ...message, content }] : [];
 }
 
-/** The original, less the stale thinking and unfinished server calls that the sidecar left out. */
+/** The original, less the stale thinking, files and unfinished server calls that the sidecar left out. */
 function reply(original: ModelMessage, blocks: Block[]): ModelMessage[] {
   const keepsThinking = blocks.some(({ type }) => type === "thinking");
   return withParts(original, (part) => {
     if (signatureOf(part)) return keepsThinking ? [part] : [];
+    if (isMedia(part)) {
+      const own = mediaDigestOf(part);
+      return [blocks.some(({ digest }) => digest === own) ? part : { type: "text", text: LEFT_OUT }];
+    }
     return part.type !== "tool-call" || blocks.some(({ id }) => id === part.toolCallId) ? [part] : [];
   });
 }
@@ -140,15 +145,27 @@ function redacted(
   return rebuilt(stored, items, before).flatMap((message) => withParts(message, (part) => [restored(part)]));
 }
 
-/** Its item's `originals` itself, unless the sidecar changed or made the message. */
-export function served(entry: ContextEntry, items: readonly Item[], before: readonly ModelMessage[]): ModelMessage[] {
-  const item = items[entry.sequence - 1];
-  const [first, ...rest] = item?.originals ?? [];
-  if (item && first && entry.json === item.message) return item.originals;
+function changed(
+  entry: ContextEntry,
+  originals: ModelMessage[],
+  items: readonly Item[],
+  before: readonly ModelMessage[],
+): ModelMessage[] {
+  const [first, ...rest] = originals;
   const stored = JSON.parse(entry.json) as StoredMessage;
-  if (!item || !first) return rebuilt(stored, items, before);
-  if (entry.kind === "redacted") return redacted(stored, item.originals, items, before);
+  if (!first) return rebuilt(stored, items, before);
+  if (entry.kind === "redacted") return redacted(stored, originals, items, before);
   if (first.role === "assistant") return [...reply(first, blocksOf(stored)), ...rest];
   if (first.role === "user" && entry.kind === "shortened") return [shortenedMessage(first, blocksOf(stored)), ...rest];
-  return first.role === "tool" ? results(item.originals, blocksOf(stored)) : item.originals;
+  return first.role === "tool" ? results(originals, blocksOf(stored)) : originals;
+}
+
+/** Its item's `originals` itself, unless the sidecar changed or made the message. */
+export function served(entry: ContextEntry, items: readonly Item[], before: readonly ModelMessage[]): ModelMessage[] {
+  const { message, originals = [] } = items[entry.sequence - 1] ?? {};
+  if (originals.length && entry.json === message) return originals;
+  const messages = changed(entry, originals, items, before);
+  // The JSON also differs where the sidecar has only added what it measured of a file.
+  const isSame = messages.length === originals.length && messages.every((one, at) => one === originals[at]);
+  return isSame ? originals : messages;
 }

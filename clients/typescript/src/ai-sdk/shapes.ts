@@ -40,6 +40,12 @@ export interface StepStart<M extends ModelMessage = ModelMessage, L = unknown> {
   experimental_steeringMessages?: readonly ModelMessage[];
 }
 
+/** Bytes, or their base64. */
+export type FileData = Uint8Array | string;
+
+/** A symbol, so that it stays out of the JSON. */
+export const DATA = Symbol("the file's data");
+
 /** A block of a message as the sidecar holds it. */
 export interface Block {
   type: string;
@@ -54,6 +60,9 @@ export interface Block {
   signature?: string;
   digest?: string;
   media_type?: string;
+  bytes?: number;
+  to_measure?: string;
+  [DATA]?: FileData;
 }
 
 export interface StoredMessage {
@@ -62,6 +71,8 @@ export interface StoredMessage {
   /** Only where it is not the digest of the message as stored. */
   key?: string;
 }
+
+export const LEFT_OUT = "[A file is left out.]";
 
 export function partsOf({ content }: ModelMessage): readonly Part[] {
   return typeof content === "string" ? [{ type: "text", text: content }] : content;

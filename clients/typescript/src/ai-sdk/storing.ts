@@ -7,8 +7,10 @@
 
 import { createHash } from "node:crypto";
 import { stringify } from "../json.js";
+import { bytesOf, dataOf, filesOf, type Files } from "./files.js";
 import {
   blocksOf,
+  DATA,
   isScreenshot,
   partsOf,
   signatureOf,
@@ -24,6 +26,7 @@ export interface Item {
   message: string;
   /** None if the caller's list no longer has them. */
   originals: ModelMessage[];
+  files?: Files;
   /** It was read from the log, where a redaction has changed it and so its key. */
   isRedacted?: boolean;
 }
@@ -70,9 +73,15 @@ export function mediaDigestOf(part: Part): string {
   return digestOf(digests.sort().join());
 }
 
-/** Media stay with the caller. The sidecar counts an allowance for the type, and the digest notices an edit. */
+/** It stands for a file that stays with the caller. The digest notices an edit. */
 function mediaBlock(part: Part, isImage = part.type.includes("image")): Block {
-  return { type: "attached_file", digest: mediaDigestOf(part), media_type: isImage ? "image" : part.mediaType };
+  const data = dataOf(part);
+  return {
+    type: "attached_file",
+    digest: mediaDigestOf(part),
+    media_type: isImage ? "image" : part.mediaType,
+    ...(data && { bytes: bytesOf(data), [DATA]: data }),
+  };
 }
 
 /** The caller's own image or file that a stored block stands for, if its list still has it. */
@@ -123,20 +132,22 @@ interface Round {
   strays: Part[];
 }
 
-function withoutMediaTypes(blocks: Block[]): Block[] {
+function withoutTypesAndSizes(blocks: Block[]): Block[] {
   return blocks.map((block) => ({
     ...block,
     media_type: undefined,
-    ...(Array.isArray(block.content) && { content: withoutMediaTypes(block.content) }),
+    bytes: undefined,
+    ...(Array.isArray(block.content) && { content: withoutTypesAndSizes(block.content) }),
   }));
 }
 
-/** Logs of version 0.1.0 have no media types, so the key leaves them out. The digests cover them anyway. */
+/** Logs of version 0.1.0 have no types or sizes of media, so the key leaves them out. The digests cover them anyway. */
 function stored(message: StoredMessage, originals: ModelMessage[]): Item {
   const json = stringify(message);
-  if (!json.includes('"media_type"')) return itemOf(json, originals);
-  const key = digestOf(stringify({ ...message, content: withoutMediaTypes(blocksOf(message)) }));
-  return itemOf(stringify({ ...message, key }), originals, key);
+  const files = filesOf(message);
+  if (!files && !json.includes('"media_type"')) return itemOf(json, originals);
+  const key = digestOf(stringify({ ...message, content: withoutTypesAndSizes(blocksOf(message)) }));
+  return { ...itemOf(stringify({ ...message, key }), originals, key), files };
 }
 
 function itemsOfRound({ lead, tools, strays }: Round): Item[] {

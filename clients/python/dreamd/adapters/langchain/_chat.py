@@ -1,7 +1,7 @@
 """LangChain's messages as Chat messages, one for one. The model gets the originals, so little has to come back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.messages.tool import default_tool_parser
 
 from ..._messages import Json
+from ._files import FILE, block_of, bytes_in, file_part
 
 _OWN_ID = "dreamd-"
 _ROLES = {"ai": "assistant", "AIMessageChunk": "assistant", "tool": "tool", "system": "system"}
@@ -33,16 +34,17 @@ def history_of(messages: list[AnyMessage]) -> Iterator[AnyMessage]:
     return (message for message in messages if not (message.id or "").startswith(_OWN_ID))
 
 
-def to_chat(message: AnyMessage) -> Json:
+def to_chat(message: AnyMessage, to_measure: Collection[int] = ()) -> Json:
     get = message.__dict__.get
     role = get("role") if get("role") in _CHAT_ROLES else _ROLES.get(message.type, "user")
     chat: Json = {"role": role, "content": message.content}
     thoughts = [message.additional_kwargs.get("reasoning_content")]
     if isinstance(message.content, list):
-        # Through JSON and back, since a block may hold bytes or other objects.
-        blocks = [{"type": "text", "text": b} if isinstance(b, str) else json.loads(_dump(b)) for b in message.content]
+        blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in message.content]
         thoughts += [_thought(block) for block in blocks if block.get("type") in _REASONING_BLOCKS]
-        chat["content"] = [_part(b) for b in blocks if b.get("type") not in _REASONING_BLOCKS + _CALL_BLOCKS]
+        chat["content"] = [
+            _part(b, to_measure) for b in blocks if b.get("type") not in _REASONING_BLOCKS + _CALL_BLOCKS
+        ]
     if reasoning := "\n".join(thought for thought in thoughts if thought and isinstance(thought, str)):
         chat["reasoning_content"] = reasoning
     calls = [*(get("tool_calls") or ()), *(call for call in get("invalid_tool_calls") or () if call.get("id"))]
@@ -60,9 +62,25 @@ def _thought(block: Json) -> object:
     return inner.get("text") if isinstance(inner, dict) else block.get("thinking") or block.get("reasoning")
 
 
-def _part(block: Json) -> Json:
-    is_text = block.get("type") == "text" and isinstance(block.get("text"), str)
-    return {"type": "text", "text": block["text"]} if is_text else {"type": _WRAPPED, "block": block}
+def _is_text(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") == "text" and isinstance(block.get("text"), str)
+
+
+def _part(block: Json, to_measure: Collection[int]) -> Json:
+    if _is_text(block):
+        return {"type": "text", "text": block["text"]}
+    plain = json.loads(_dump(block))  # it may hold bytes or other objects
+    return file_part(block, plain, to_measure) or {"type": _WRAPPED, "block": plain}
+
+
+def is_stored_as(message: AnyMessage, chat: Json) -> bool:
+    """Whatever its id, and whatever the sidecar has measured of its files."""
+
+    def essence(chat: Json) -> Json:
+        parts = chat.get("content")
+        return chat | {"id": None, "content": [p.get("block", p) for p in parts] if isinstance(parts, list) else parts}
+
+    return essence(chat) == essence(to_chat(message))
 
 
 def _call(call: Json) -> Json:
@@ -76,11 +94,11 @@ def _call(call: Json) -> Json:
     }
 
 
-def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
+def from_chat(chat: Json, kind: str, original: AnyMessage | None, history: list[AnyMessage]) -> AnyMessage:
     """A message that the sidecar made, shortened or redacted."""
     content: Any = chat["content"]
     if isinstance(content, list):  # carried media, or a memory merged into the user's blocks
-        content = [part["block"] if part["type"] == _WRAPPED else part for part in content]
+        content = [block_of(part, history) if part["type"] in (_WRAPPED, FILE) else part for part in content]
     if original and kind == "redacted":
         return _redacted(chat, content, original)
     if chat["role"] == "tool":
@@ -97,8 +115,7 @@ def from_chat(chat: Json, kind: str, original: AnyMessage | None) -> AnyMessage:
 def _redacted(chat: Json, content: Any, original: AnyMessage) -> AnyMessage:
     """Any block of the original may hold the text, so only those are taken that the sidecar still has whole."""
     if isinstance(content, list):
-        own = {_dump(block): block for block in original.content} if isinstance(original.content, list) else {}
-        content = [own.get(_dump(part), part) for part in content]
+        content = _own_blocks(content, original.content)
     if chat["role"] == "tool":
         is_screen = original.additional_kwargs.get("type") == "computer_call_output"
         output = _as_output_of(original, content) if is_screen or isinstance(content, str) else content
@@ -117,13 +134,16 @@ def _with_texts_of(clipped: Any, blocks: Any) -> Any:
     """The user's own blocks, which may hold bytes or cache marks, wherever the sidecar has not changed them."""
     if isinstance(clipped, str):
         return clipped
-    if len(clipped) != len(blocks):  # many text blocks were made one
-        media = (block for block in blocks if isinstance(block, dict) and block.get("type") != "text")
-        blocks = ["" if part.get("type") == "text" else next(media, part) for part in clipped]
-    return [
-        part if isinstance(block, str) else block if json.loads(_dump(block)) == part else block | part
-        for part, block in zip(clipped, blocks, strict=True)
-    ]
+    parts = _own_blocks(clipped, blocks)
+    if len(parts) != len(blocks):  # many text blocks were made one, or files share a stub
+        return parts
+    return [block | part if _is_text(block) else part for part, block in zip(parts, blocks, strict=True)]
+
+
+def _own_blocks(parts: list[Any], blocks: Any) -> list[Any]:
+    """The blocks in place of the parts that equal them as JSON. A part with raw bytes is the graph's own already."""
+    own = {_dump(block): block for block in blocks} if isinstance(blocks, list) else {}
+    return [part if bytes_in(part) else own.get(_dump(part), part) for part in parts]
 
 
 def _as_output_of(original: AnyMessage, text: str) -> Any:

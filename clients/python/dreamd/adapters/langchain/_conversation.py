@@ -13,7 +13,8 @@ from ..._reports import error_text
 from ..._values import Policy, TaskState
 from ...v1.memory_pb2 import ReportedUsage
 from .._outage import NO_RECALL, OUTAGES, cut_off, probe, report
-from ._chat import to_chat
+from ._chat import is_stored_as, to_chat
+from ._files import has_raw_files, worth_measuring
 from ._keys import Keyed
 from ._prompt import Line, lines_of, stamp_of
 
@@ -60,7 +61,10 @@ class Conversation:
         usage = usage if sent is self._latest[1] else None
 
         def body_at(index: int) -> Json:
-            return to_chat(history[index]) if index else _opening(history[0])
+            message = history[index]
+            chat = to_chat(message, worth_measuring(history) if has_raw_files(message) else ())
+            # The first message keeps its id, which tells an edit of it from another conversation.
+            return chat if index else chat | {"id": message.id}
 
         try:
             probe(self._client)
@@ -137,12 +141,6 @@ class Conversation:
         if not first or (history and history[0].id and first.message.get("id") == history[0].id):
             return True
         return all(
-            index < len(history)
-            and (entry.kind == "redacted" or entry.message | {"id": None} == to_chat(history[index]) | {"id": None})
+            index < len(history) and (entry.kind == "redacted" or is_stored_as(history[index], entry.message))
             for index, entry in enumerate(self.session.log())
         )
-
-
-def _opening(message: AnyMessage) -> Json:
-    """The first message keeps its id, which tells an edit of it from another conversation."""
-    return to_chat(message) | {"id": message.id}

@@ -34,7 +34,7 @@ class Line(NamedTuple):
 
 def lines_of(context: Context, history: list[AnyMessage], keys: list[str]) -> list[Line]:
     def changed(chat: Json, kind: str, sequence: int) -> Line:
-        return Line(from_chat(chat, kind, history[sequence - 1] if sequence else None), digest(chat))
+        return Line(from_chat(chat, kind, history[sequence - 1] if sequence else None, history), digest(chat))
 
     return [
         Line(history[sequence - 1], keys[sequence - 1], sequence)
