@@ -26,11 +26,11 @@ class Keyed:
         return self._replaced_by(messages)
 
     def _is_start_of(self, messages: list[AnyMessage]) -> bool:
-        """Runs no Python code for each message, since it looks at thousands in every step."""
+        """It looks at thousands of messages in every step, so it calls no Python function for each."""
         if len(messages) < len(self.history) or not all(map(is_, messages, self.history)):
             return False
         try:
-            return list(map(vars, self.history)) == self.copies
+            return [message.__dict__ for message in self.history] == self.copies
         except Exception:  # an artifact was replaced by one that refuses to be compared, as arrays do
             return False
 
