@@ -115,6 +115,17 @@ def test_a_checkpoint_that_would_not_repay_the_rewrite_waits_until_the_cache_is_
     assert agent.task("fourth", rounds=1, tokens=10).outcome == "compacted"
 
 
+def test_calls_before_the_checkpoint_in_use_do_not_make_the_next_one_pay(world):
+    agent = Agent(world)
+    agent.task("first", rounds=60, tokens=600)
+    agent.task("second", rounds=1, tokens=10_000)
+    agent.task("third", rounds=1, tokens=10_000)
+    result = agent.task("fourth", rounds=1, tokens=10)
+    state = world.records()[0].state
+    assert result.outcome == "compacted" and state.committed > state.view.checkpoint.number
+    assert bulk(10_000) in result.text.partition("second_output_0")[2].partition("third")[0]
+
+
 def test_a_cold_cache_also_frees_the_old_part_of_a_long_task(world, monkeypatch):
     agent = Agent(world, Format.ANTHROPIC)
     agent.say("Check everything.")

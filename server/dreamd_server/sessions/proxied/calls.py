@@ -117,12 +117,16 @@ def _with_reply(limits: Limits, call: ProxiedCall, counts_the_reply: bool) -> Li
 
 
 def _adopt_if_it_pays(session: Session, call: ProxiedCall, cache_is_cold: bool) -> None:
-    """A conversation adopts only here. It is expected to make as many calls again as it has made."""
+    """A conversation adopts only here.
+
+    An adoption gains only until the next, which is expected after as many calls as the checkpoint in use has served.
+    """
     state, log, policy = session.state, session.log, session.state.policy
     if cache_is_cold:
         session.use(adoption.when_cold(state.view, log, policy, state.remembered))
     else:
-        calls = log.last_sequence / (3 if log.dialect.reply_is_several_items else 2)
+        messages = log.last_sequence - state.view.checkpoint.last_sequence
+        calls = messages / (3 if log.dialect.reply_is_several_items else 2)
         session.use(adoption.when_it_pays(state.view, log, policy, state.remembered, calls))
     expected = state.limits if state.limits.window else _with_reply(Limits(call.listed_window), call, False)
     budget = replace(state.shown_model, limits=expected).room(policy.max_context_tokens).tokens
