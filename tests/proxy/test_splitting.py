@@ -2,6 +2,7 @@
 
 import json
 import random
+from hashlib import sha256
 
 import pytest
 from hypothesis import given
@@ -95,7 +96,9 @@ def long_history(seed):
 
 
 def messages_in(fields):
-    return [json.loads(bytes(piece)) for piece in split(CHAT, json.dumps(fields).encode()).messages]
+    body = split(CHAT, json.dumps(fields).encode())
+    assert body.fingerprints == [sha256(piece).digest() for piece in body.messages]
+    return [json.loads(bytes(piece)) for piece in body.messages]
 
 
 def test_of_a_history_that_was_split_before_only_the_end_is_scanned(monkeypatch):

@@ -186,7 +186,8 @@ class Choice:
 
     @cached_property
     def _listing(self) -> Listing:
-        return Listing(self._call.body.format, self._call.body.messages)
+        body = self._call.body
+        return Listing(body.format, body.messages, body.fingerprints)
 
     @cached_property
     def _earlier(self) -> Sent | None:

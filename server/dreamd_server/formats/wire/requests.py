@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dreamd_server.formats.reading import Format
 from dreamd_server.formats.wire.known_runs import RUN_BYTES, KnownRuns
-from dreamd_server.formats.wire.values import Body
+from dreamd_server.formats.wire.values import Body, fingerprint
 
 _Span = tuple[int, int]
 
@@ -38,11 +38,12 @@ def split(format: Format, data: bytes) -> Body | None:
     """None unless it is JSON of the known shape that holds its whole history."""
     if len(data) > RUN_BYTES and (opening := _LIST_OPENINGS[_list_name(format)].search(data)):
         view, start = memoryview(data), opening.end()
-        known, length = _known_runs.leading(view[start:])
-        is_worth_a_copy = length > len(data) // 4
-        body = _scan(format, b"".join((view[:start], view[start + length :]))) if is_worth_a_copy else None
+        known = _known_runs.leading(view[start:])
+        is_worth_a_copy = known.length > len(data) // 4
+        body = _scan(format, b"".join((view[:start], view[start + known.length :]))) if is_worth_a_copy else None
         if body and len(body.before) == start:  # or the known messages were in some other list
-            return replace(body, messages=[*known, *body.messages])
+            messages, fingerprints = [*known.messages, *body.messages], [*known.fingerprints, *body.fingerprints]
+            return replace(body, messages=messages, fingerprints=fingerprints)
     return _scan(format, data)
 
 
@@ -81,16 +82,18 @@ def _cut(format: Format, data: bytes, legible: bytes) -> Body | None:
 
     if any(text_of(key) != b"null" for key in _HISTORY_AT_PROVIDER) or b'"previous_message_id"' in text_of("thread"):
         return None
-    _known_runs.learn(view, spans)
+    messages = [view[first:last] for first, last in spans]
+    _known_runs.learn(view, spans, fingerprints := list(map(fingerprint, messages)))
     model = text_of("model")
     return Body(
         format,
         before=view[:start],
-        messages=[view[first:last] for first, last in spans],
+        messages=messages,
         after=view[end:],
         model=json.loads(model) if model.startswith(b'"') else "",
         reply_tokens=next((int(limit) for limit in map(text_of, _REPLY_LIMITS) if limit.isdigit()), 0),
         tools=tools if (tools := text_of("tools")) != b"null" else b"",
+        fingerprints=fingerprints,
     )
 
 

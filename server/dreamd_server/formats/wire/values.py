@@ -1,6 +1,7 @@
 """What the proxy needs to know of a model call's request and reply."""
 
 from collections.abc import Sequence
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -8,6 +9,10 @@ from dreamd_server.formats.json_text import Json
 from dreamd_server.formats.reading import Format
 
 Piece = bytes | memoryview
+
+
+def fingerprint(message: Piece) -> bytes:
+    return sha256(message).digest()
 
 
 class Body(Struct, frozen=True):
@@ -20,6 +25,7 @@ class Body(Struct, frozen=True):
     model: str = ""
     reply_tokens: int = 0  # the most that it allows the reply; 0 if it does not say
     tools: Piece = b""
+    fingerprints: Sequence[bytes] = ()  # of the messages, if they have been taken
 
     def with_messages(self, messages: Sequence[Piece]) -> list[Piece]:
         """In pieces, since joining them would copy every image."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from hashlib import sha256
 from itertools import accumulate
 
 from msgspec import Struct
@@ -15,7 +14,7 @@ from dreamd_server.errors import InvalidInput
 from dreamd_server.formats import DIALECTS, Format, Json, Reading, Role, dump, parse
 from dreamd_server.formats.cache_markers import Marker, markers, without_markers
 from dreamd_server.formats.sameness import content_key, reply_mark
-from dreamd_server.formats.wire.values import Piece
+from dreamd_server.formats.wire.values import Piece, fingerprint
 from dreamd_server.memory.facts import harness_text
 from dreamd_server.sessions.matching import Digests
 from dreamd_server.sessions.requests import Posted
@@ -38,7 +37,7 @@ class Known(Struct, gc=False):
 
 
 @lru_cache(_MOST_KNOWN)
-def _known(format: Format, digest: bytes) -> Known:
+def _known(format: Format, fingerprint: bytes) -> Known:
     return Known()
 
 
@@ -48,10 +47,10 @@ class Listing:
     Positions count from the first message after the head, so the one at position N has the sequence N + 1.
     """
 
-    def __init__(self, format: Format, pieces: Sequence[Piece]) -> None:
+    def __init__(self, format: Format, pieces: Sequence[Piece], fingerprints: Sequence[bytes] = ()) -> None:
         self.format, self.dialect = format, DIALECTS[format]
         self.unseen_bytes = 0
-        every = [_known(format, sha256(piece).digest()) for piece in pieces]
+        every = [_known(format, each) for each in fingerprints or map(fingerprint, pieces)]
         for known, piece in zip(every, pieces, strict=True):
             if not known.key:
                 self._read(known, piece)
@@ -104,7 +103,7 @@ class Listing:
             marked = parse(_text(piece))
             reading = self.dialect.read(message := without_markers(marked))
         except (InvalidInput, UnicodeDecodeError):
-            known.key = sha256(piece).hexdigest()[:32]
+            known.key = fingerprint(piece).hex()[:32]
             return
         known.role, known.markers = reading.role, markers(marked) if message is not marked else ()
         if reading.role is Role.ASSISTANT:
