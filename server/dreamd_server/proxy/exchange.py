@@ -17,6 +17,7 @@ from dreamd_server.proxy.faults import note_fallback
 
 T = TypeVar("T")
 
+_TURN_SECONDS = 0.005  # about what a call takes. After that the next one starts, so a slow one holds up no other
 _STORE_SECONDS = 2.0
 _SECONDS_WHILE_IT_HANGS = 0.3
 _BYTES_A_SECOND = 300_000  # of messages to count and store, on a slow and busy machine
@@ -26,6 +27,8 @@ _MOST_OVERDUE = 16  # then the store is left alone until some of them end
 class Workers:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
+        # Calls take turns, because many threads at once spend a sixth of their time on passing the GIL around.
+        self.turn = asyncio.Lock()
         self.overdue: set[Future[object]] = set()  # work that a call has stopped waiting for
 
 
@@ -65,14 +68,18 @@ class ProxiedExchange:
             note_fallback("slow_store", self._choice.tenant)
             return None
         in_this_trace = copy_context().run
-        work: Future[object] = self._workers.executor.submit(lambda: in_this_trace(self._guarded, action))
-        waiting = asyncio.wrap_future(work)
+        work: Future[object] | None = None
         try:
-            await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
+            async with self._workers.turn:
+                work = self._workers.executor.submit(lambda: in_this_trace(self._guarded, action))
+                waiting = asyncio.wrap_future(work)
+                await asyncio.wait([waiting], timeout=_TURN_SECONDS)
+            if not work.done():
+                await asyncio.wait([waiting], timeout=_SECONDS_WHILE_IT_HANGS if overdue else _STORE_SECONDS)
             if not work.done():
                 await asyncio.wait([waiting], timeout=self._choice.bytes_to_store / _BYTES_A_SECOND)
         finally:  # also if the caller has hung up
-            if not work.done() and not work.cancel():
+            if work and not work.done() and not work.cancel():
                 overdue.add(work)
                 work.add_done_callback(overdue.discard)
         if work.done() and not work.cancelled():
