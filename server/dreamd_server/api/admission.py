@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
-from weakref import WeakValueDictionary
 
 import grpc
 
@@ -14,6 +14,7 @@ from dreamd_server.api.access import Rpc
 from dreamd_server.sessions.cache import SessionName
 
 _SESSIONS_SHARE = 16  # of the turns; its writes run one at a time anyway
+_SHARES_KEPT = 1_024  # a busy session is among the most recent, so it keeps its own
 
 
 class Turns:
@@ -21,28 +22,26 @@ class Turns:
 
     def __init__(self) -> None:
         self._of_all = threading.Semaphore(limits.CONCURRENT_REQUESTS)
-        self._of_session: WeakValueDictionary[SessionName, threading.Semaphore] = WeakValueDictionary()
+        self._share_of = lru_cache(_SHARES_KEPT)(lambda session: threading.Semaphore(_SESSIONS_SHARE))
         self._waiting_bytes = 0
         self._lock = threading.Lock()
 
     @contextmanager
     def admitted(self, session: SessionName, size: int, call: Rpc) -> Iterator[None]:
         """Calls that name no session have one share between them, in each tenant."""
-        with self._lock:
-            share = self._of_session.setdefault(session, threading.Semaphore(_SESSIONS_SHARE))
-        with self._turn(share, size, call), self._turn(self._of_all, size, call):
-            yield
-
-    @contextmanager
-    def _turn(self, turns: threading.Semaphore, size: int, call: Rpc) -> Iterator[None]:
-        if must_wait := not turns.acquire(blocking=False):
-            self._wait(turns, size)
+        taken, has_waited = [], False
         try:
-            if must_wait and not call.is_active():  # its caller has given up meanwhile
-                raise grpc.RpcError
+            for turns in (self._share_of(session), self._of_all):
+                if not turns.acquire(blocking=False):
+                    self._wait(turns, size)
+                    has_waited = True
+                taken.append(turns)
+                if has_waited and not call.is_active():  # its caller has given up meanwhile
+                    raise grpc.RpcError
             yield
         finally:
-            turns.release()
+            for turns in taken:
+                turns.release()
 
     def _wait(self, turns: threading.Semaphore, size: int) -> None:
         with self._lock:

@@ -45,7 +45,9 @@ class Context:
         self._round = RoundLayout(0, view, log, count)
         self._laid_through = view.start - 1
         tail = self._unlaid()
-        self._media = media.shown(view, log, recollection.memory(view.checkpoint.number), tail)
+        self.images = self.media_bytes = self._media_tokens = 0
+        self.messages_with_media: set[int] = set()
+        self._count_media(media.shown(view, log, recollection.memory(view.checkpoint.number), tail))
 
         self.pinned_tokens = self._lay_pins() + self._lay_states()
         self._leading_pins = len(self.messages)
@@ -70,7 +72,7 @@ class Context:
         if has_unpinned or lacks_notes or any(map(_changes_what_is_laid, entries)):
             return Context(self.log, self.view, self.policy, self.room, self.count)
         self._lay_tail(entries)
-        self._media += [shown for e in entries if e.facts.media for shown in media.shown_of(e, self.view, self.log)]
+        self._count_media([shown for e in entries if e.facts.media for shown in media.shown_of(e, self.view, self.log)])
         return self
 
     @property
@@ -78,20 +80,9 @@ class Context:
         return self._list.tokens
 
     @property
-    def images(self) -> int:
-        return sum(shown.medium.is_image for shown in self._media)
-
-    @property
     def size(self) -> Size:
-        return Size(self.tokens, min(sum(shown.medium.tokens for shown in self._media), self.tokens))
-
-    @property
-    def media_bytes(self) -> int:
-        return sum(shown.medium.size for shown in self._media)
-
-    @property
-    def messages_with_media(self) -> set[int]:
-        return {shown.sequence for shown in self._media}
+        tokens = self._list.tokens
+        return Size(tokens, min(self._media_tokens, tokens))
 
     @property
     def fits(self) -> bool:
@@ -119,6 +110,13 @@ class Context:
             return 0
         frame = 0 if self.memory else MESSAGE_TOKENS + frame_tokens((), self.count)
         return frame + self.count(_NOTICE.format(self.view.start, self.log.last_sequence))
+
+    def _count_media(self, more: list[media.Shown]) -> None:
+        for shown in more:
+            self.images += shown.medium.is_image
+            self.media_bytes += shown.medium.size
+            self._media_tokens += shown.medium.tokens
+            self.messages_with_media.add(shown.sequence)
 
     def _add(self, served: Served) -> None:
         if self._is_merging:

@@ -88,11 +88,13 @@ def size_without_media(reading: Reading, count: Count) -> int:
 
 def media_of(reading: Reading, tokens_of: Callable[[Payload], int]) -> tuple[Medium, ...]:
     """The message's media, in the order of `Reading.all_media`."""
+    if not (media := reading.all_media):
+        return ()
     outputs = [at for at, result in enumerate(reading.results) for _ in result.media] + [NO_OUTPUT] * len(reading.media)
     is_sent = reading.role is not Role.ASSISTANT  # of a reply's images, the provider keeps those that have no data
     return tuple(
         Medium(tokens_of(found), found.request_bytes, found.family == "image" and (is_sent or bool(found.text)), output)
-        for found, output in zip(map(payload, reading.all_media), outputs, strict=True)
+        for found, output in zip(map(payload, media), outputs, strict=True)
     )
 
 

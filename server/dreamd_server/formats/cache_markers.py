@@ -88,8 +88,8 @@ def _changed(value: Any, change: Callable[[Marker], Marker | None]) -> Any:
     changed = value
     for key in _NESTING:
         inner = value.get(key)
-        is_data = key == "output" and not _is_parts(inner)
-        if isinstance(inner, list | dict) and not is_data and (new := _changed(inner, change)) is not inner:
+        holds_blocks = isinstance(inner, (list, dict)) and (key != "output" or _is_parts(inner))
+        if holds_blocks and (new := _changed(inner, change)) is not inner:
             changed = changed | {key: new}
     for key in KEYS:
         if key in value and (kept := change(marker := Marker(key, value[key]))) != marker:

@@ -22,6 +22,7 @@ from dreamd_server.formats.reading import Call, Format, Reading, Result, Role
 _LEGACY = "function"  # the old `function_call`, which has no id and is answered by name
 _ABOUT_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _OF_GATEWAYS = ("provider_specific_fields", "extra_content")  # they hold Gemini's signatures, or copies of the above
+_MAY_HOLD_REASONING = frozenset(_ABOUT_REASONING + _OF_GATEWAYS)
 _HIDDEN_KEYS = ("signature", "data", "encrypted_content", "thought_signature", "thought_signatures")
 
 
@@ -59,6 +60,9 @@ def _hidden_chars(value: Any, key: str = "") -> int:
 
 def _read_reasoning(message: Json, thoughts: list[Json], reading: Reading) -> None:
     """A gateway may give the same reasoning in several fields, and the provider reads only one."""
+    holders = (message, *objects(message, "tool_calls"))
+    if not thoughts and all(map(_MAY_HOLD_REASONING.isdisjoint, holders)):
+        return
     blocks, details = _listed(message, "thinking_blocks"), _listed(message, "reasoning_details")
     versions = [
         as_text(message.get("reasoning_content") or message.get("reasoning")),
@@ -67,7 +71,7 @@ def _read_reasoning(message: Json, thoughts: list[Json], reading: Reading) -> No
         gather([thought.get("thinking") for thought in thoughts], Content()).all_text,
     ]
     reading.thinking = max(versions, key=len)
-    extras = [[holder.get(key) for holder in (message, *objects(message, "tool_calls"))] for key in _OF_GATEWAYS]
+    extras = [[holder.get(key) for holder in holders] for key in _OF_GATEWAYS]
     reading.hidden_reasoning_chars = max(map(_hidden_chars, (blocks, details, thoughts, *extras)))
     reading.has_bound_thinking = bool(blocks) or any(as_text(d.get("format")).startswith("anthropic") for d in details)
 

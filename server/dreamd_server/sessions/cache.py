@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from functools import wraps
+from typing import NoReturn, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 import tenacity
@@ -22,12 +23,14 @@ from dreamd_server.store.records import Record, Request
 from dreamd_server.store.redacting import Redacted
 from dreamd_server.store.tree import Tree
 
+P = ParamSpec("P")
+T = TypeVar("T")
 SessionName = tuple[str, str]  # a tenant, and a session's id
 
 _SESSION_OVERHEAD_BYTES = 8_000
 _MEMORY_BYTES_PER_TOKEN = 12  # as text, and as JSON
 _CONFLICT_SECONDS = 5
-_LEAST_ATTEMPTS = 3  # one attempt at a very large write can outlast those seconds
+_LEAST_RETRIES = 2  # one attempt at a very large write can outlast those seconds
 # The first two lead to another attempt anyway. After the third, a save may have gone through, and must not be repeated.
 _NOT_CHECKED = (WriteConflict, StaleRead, Unavailable)
 
@@ -36,13 +39,27 @@ def _give_up(_: tenacity.RetryCallState) -> NoReturn:
     raise Unavailable("other servers keep changing this session; try again")
 
 
-# For a function that locks a session: runs it again if another server on the same store got in first.
-retried = tenacity.retry(
+_again_and_again = tenacity.retry(
     retry=tenacity.retry_if_exception_type((WriteConflict, StaleRead)),
     wait=tenacity.wait_random_exponential(multiplier=0.002, max=0.05),
-    stop=tenacity.stop_after_delay(_CONFLICT_SECONDS) & tenacity.stop_after_attempt(_LEAST_ATTEMPTS),
+    stop=tenacity.stop_after_delay(_CONFLICT_SECONDS) & tenacity.stop_after_attempt(_LEAST_RETRIES),
     retry_error_callback=_give_up,
 )
+
+
+def retried(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that locks a session: runs it again if another server on the same store got in first."""
+    retrying = _again_and_again(function)
+
+    @wraps(function)
+    def first_attempt(*args: P.args, **kwargs: P.kwargs) -> T:  # outside tenacity, which costs 4% of a proxied call
+        try:
+            return function(*args, **kwargs)
+        except (WriteConflict, StaleRead):
+            pass
+        return retrying(*args, **kwargs)
+
+    return first_attempt
 
 
 def _history(record: Record) -> tuple[int, int, float]:

@@ -5,6 +5,7 @@ changes only with a spec that changes something, so callers whose specs agree ne
 """
 
 import secrets
+from functools import lru_cache
 from hashlib import sha256
 
 from dreamd_server.core.incoming import Incoming
@@ -17,17 +18,17 @@ from dreamd_server.store.records import Record
 
 
 def digest(record: Record) -> str:
-    return f"{_identity(record)}.{record.state.spec_revision}"
+    return f"{_identity(record.created_at)}.{record.state.spec_revision}"
 
 
 def stale_digest(record: Record) -> str:
     """A digest that names the session but matches no revision, so that the caller's next call brings its spec."""
-    return f"{_identity(record)}.stale"
+    return f"{_identity(record.created_at)}.stale"
 
 
 def digest_in_fork(given_digest: str, fork: Record) -> str:
     """Translates a digest for a fork. The revision is kept, so a stale digest stays stale."""
-    return f"{_identity(fork)}.{given_digest.partition('.')[2]}"
+    return f"{_identity(fork.created_at)}.{given_digest.partition('.')[2]}"
 
 
 def is_stale(given_digest: str, held: Held | None) -> bool:
@@ -35,7 +36,7 @@ def is_stale(given_digest: str, held: Held | None) -> bool:
 
 
 def check_not_gone(given_digest: str, session_id: str, held: Held | None) -> None:
-    if given_digest and not (held and given_digest.partition(".")[0] == _identity(held.record)):
+    if given_digest and not (held and given_digest.partition(".")[0] == _identity(held.record.created_at)):
         since = ", and another has taken its id" if held else ""
         raise NotFound(
             f"session {session_id!r} is gone with its history: it was deleted, it expired, or the store was "
@@ -70,6 +71,7 @@ def note_rewind(state: State, kept: int, had_prompt: bool) -> None:
         state.spec_revision, state.spec_prompt = secrets.token_hex(4), 0
 
 
-def _identity(record: Record) -> str:
+@lru_cache(1_024)
+def _identity(created_at: float) -> str:
     """Derived from the time of creation, which survives an export and import."""
-    return sha256(float(record.created_at).hex().encode()).hexdigest()[:16]
+    return sha256(float(created_at).hex().encode()).hexdigest()[:16]

@@ -71,6 +71,8 @@ class MessageList:
 
     def unchanged_since(self, length: int) -> int:
         """How many of `messages` have the markers that they had when there were so many."""
+        if not self._kept:
+            return length
         end, history = len(self.system) + length, self._marked[False]
         upto = bisect_left(history, end, key=lambda each: each.position)
         then = markers.kept(self._marked[True], history[max(upto - cache_markers.MOST, 0) : upto])
