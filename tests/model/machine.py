@@ -184,8 +184,10 @@ class Machine(RuleBasedStateMachine):
         before = self._context()
         try:
             difference = self.rig.sessions.context(request).context
-        except WrongState:
+        except WrongState as error:
             assert self._context() == before, "a refusal that left no context has changed the session"
+            if "cannot be shortened" in str(error):
+                self.provider.check_blameless(refusal, refused)
             return
         self.held = self.at_last_append = self._context()
         promises.check_difference(refused, difference, self.held)

@@ -9,6 +9,7 @@ from tests.core.speakers import ANTHROPIC
 fixed_parts = st.sampled_from([1_300, 0, 400])
 errors_of_scale = st.sampled_from([1.25, 1.0, 0.87])  # of the scale that dreamd assumes
 _RESERVE = 16_000  # for the reply, and until the first report for the fixed part
+_LEAST_TO_BLAME = 3_000
 _MARGIN, _UNMEASURED_MARGIN = 1.03, 1.3
 
 
@@ -53,6 +54,11 @@ class Provider:
         self._named_window, self._window_after_refusal = refusal.limit, shorter.usage.model_window_tokens
         if refusal.input_tokens:
             self._note_counted(refused)
+
+    def check_blameless(self, refusal, refused):
+        """A session may hold that its messages are not the cause, but only if they are a small part of the request."""
+        most = refusal.limit / 16 if refusal.limit else _LEAST_TO_BLAME
+        assert refused.usage.context_tokens <= most, "a refusal gave no shorter context"
 
     def least_room(self, policy):
         """The size of a context that the session must still allow, with all of its margins."""
