@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
 from dreamd_server import tokens
+from tests import vocabulary
 from tests.faults.rig import tasks
 
 _random = random.Random(0)
@@ -106,9 +107,7 @@ def test_a_slow_cpu_is_not_taken_for_a_download_that_hangs(download, monkeypatch
 
 
 def test_without_a_vocabulary_the_server_says_so_and_compacts(start_sidecar, tmp_path):
-    (tmp_path / "tiktoken_ext").mkdir()
-    (tmp_path / "tiktoken_ext/openai_public.py").write_text("def o200k_base():\n    raise ConnectionError\n")
-    sidecar = start_sidecar(PYTHONPATH=tmp_path, dream_tokens=0)
+    sidecar = start_sidecar(PYTHONPATH=vocabulary.out_of_reach(tmp_path), dream_tokens=0)
     assert "tokenizer: estimate (o200k_base did not load" in sidecar.banner
     assert sidecar.append("s", tasks(2)).usage.tokenizer == "estimate"
     sidecar.settle("s")

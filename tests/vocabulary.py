@@ -21,3 +21,10 @@ def provide():
         draft.replace(target)
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
     return folder
+
+
+def out_of_reach(folder):
+    """A PYTHONPATH under which loading the vocabulary fails, with no download."""
+    (folder / "tiktoken_ext").mkdir()
+    (folder / "tiktoken_ext/openai_public.py").write_text("def o200k_base():\n    raise ConnectionError\n")
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import trustme
 
+from tests import vocabulary
 from tests.agents import rules
 from tests.agents.provider import Provider
 from tests.run.rig import PUPPET, RUN
@@ -45,6 +46,12 @@ def test_runs_at_once_share_a_holder_that_ends_after_the_last_and_keep_their_ups
     assert second.finish() == "dreamd: nothing was saved in 2 model calls.\n"
     eventually(lambda: user.holder.has_ended)
     assert (keys(provider), keys(other_provider)) == (["first"], ["second", "second"])
+
+
+def test_a_run_says_that_its_holder_had_to_estimate_tokens(user, tmp_path):
+    run = user.start(DREAMD_TOKENIZER="", PYTHONPATH=vocabulary.out_of_reach(tmp_path))
+    run.ask("chat()")
+    assert "vocabulary did not load" in run.finish()
 
 
 def test_a_run_that_starts_as_the_holder_ends_gets_the_next_one(user):

@@ -30,7 +30,6 @@ def _turns(story: list[Said]) -> Iterator[tuple[list[Said], bool]]:
         elif is_reply != (following.role is Role.ASSISTANT) and following.role is not Role.TOOL:
             yield turn, not is_reply
             turn = []
-            turn = []
 
 
 def _by_line(refusal: str, turn: list[Said]) -> str:
@@ -101,6 +100,7 @@ def play(
         tool=recording.tool,
         is_estimated=True,
         format=format,
+        tokenizer=info.usage.tokenizer,
         session_id=session.id if keep else None,
         messages=appended,
         usage=info.usage,

@@ -130,6 +130,7 @@ class Playback:
     tool: str  # empty for a transcript or an export
     format: str
     is_estimated: bool  # no real usage stands behind either side
+    tokenizer: str
     session_id: str | None  # if it was kept
     messages: int
     usage: object = None  # the session's, at the end of a transcript

@@ -85,6 +85,7 @@ def play(
         tool=recording.tool,
         format=recording.format.name.lower(),
         is_estimated=False,
+        tokenizer=proxy.sessions.tokenizer.name,
         session_id=player.sessions[0] if player.sessions and proxy.is_kept else None,
         messages=sum(not said.is_copy for said in recording.said),
         checkpoints=sum(state.committed for state in states),

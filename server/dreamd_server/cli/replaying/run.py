@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import dreamd
+from dreamd_server.cli import counting
 from dreamd_server.cli.replaying import appending
 from dreamd_server.cli.replaying.figures import Playback, Prices
 from dreamd_server.cli.replaying.logs import has_usage, replay_logs
@@ -71,6 +72,8 @@ def replay(paths: Iterable[Path], options: Options, progress: Progress = _unseen
         if survey.has_calls_without_usage:
             appended.append(survey.source)
     _append_all(appended, options, progress, report)
+    if not options.sidecar and any(counting.is_fallback(each.tokenizer) for each in report.playbacks):
+        report.remarks.insert(0, counting.ESTIMATED)
     if not (report.playbacks or report.errors):
         report.errors.append(f"{found.sources[0].name}: holds no model call, and nor does any other file")
     return report
@@ -82,7 +85,7 @@ def _store(options: Options) -> str:
 
 def _settings(options: Options) -> Settings:
     policy: Any = options.policy
-    tokenizer = "estimate" if os.environ.get("DREAMD_TOKENIZER") == "estimate" else Settings.tokenizer
+    tokenizer = counting.wanted_tokenizer()
     return Settings(
         store=_store(options), memory_store_mb=_MEMORY_STORE_MB, model=options.model, tokenizer=tokenizer, **policy
     )

@@ -32,6 +32,7 @@ class Counts(Struct, tag=True):
     fell_back: int = 0
     tokens_left_out: int = 0
     outgrown: bool = False  # a conversation may no longer fit its model without dreamd
+    lacks_vocabulary: bool = False
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(
@@ -40,6 +41,7 @@ class Counts(Struct, tag=True):
             self.fell_back + other.fell_back,
             self.tokens_left_out + other.tokens_left_out,
             self.outgrown or other.outgrown,
+            self.lacks_vocabulary or other.lacks_vocabulary,
         )
 
 

@@ -1,5 +1,6 @@
 """The line with which a run ends."""
 
+from dreamd_server.cli import counting
 from dreamd_server.cli.running.channel import Counts
 
 
@@ -20,4 +21,6 @@ def closing_line(counts: Counts, program: str) -> str:
             " A conversation may no longer fit its model without dreamd: resume it with `dreamd run`,"
             " or have the agent /compact it there before you go on without."
         )
+    if counts.lacks_vocabulary:
+        line += f" {counting.ESTIMATED}"
     return line

@@ -13,6 +13,7 @@ import click
 
 from dreamd_server import logs
 from dreamd_server.api.server import Serving, serving
+from dreamd_server.cli import counting
 from dreamd_server.cli.commands import serve
 from dreamd_server.cli.running import variables
 from dreamd_server.cli.running.channel import Counts, Hello, Refused, offer, receive, send
@@ -20,11 +21,6 @@ from dreamd_server.errors import CannotStart
 from dreamd_server.formats.wire.errors import Provider
 from dreamd_server.proxy.door import Door, Tally
 from dreamd_server.settings import Settings
-
-
-def _counts(tally: Tally) -> Counts:
-    left_out = tally.history_tokens - tally.context_tokens
-    return Counts(tally.calls, tally.compacted, tally.fell_back, left_out, tally.is_outgrown)
 
 
 class _Holder:
@@ -48,14 +44,19 @@ class _Holder:
             with suppress(ConnectionAbortedError):
                 self.admit(control.accept()[0])
 
+    def _counts(self, tally: Tally) -> Counts:
+        left_out = tally.history_tokens - tally.context_tokens
+        lacks_vocabulary = counting.is_fallback(self._sidecar.tokenizer)
+        return Counts(tally.calls, tally.compacted, tally.fell_back, left_out, tally.is_outgrown, lacks_vocabulary)
+
     def _serve(self, channel: socket.socket) -> None:
         try:
             with ExitStack() as door, channel, suppress(OSError):  # the run does not wait for its door to drain
                 try:
                     tally = self._open(channel, door)
-                    send(channel, _counts(tally))
+                    send(channel, self._counts(tally))
                     channel.recv(1)  # until the run has finished
-                    send(channel, _counts(tally))
+                    send(channel, self._counts(tally))
                 except CannotStart as error:
                     send(channel, Refused(str(error)))
         finally:
@@ -78,7 +79,7 @@ class _Holder:
             labels=hello.labels,
             other_paths=Provider.ANTHROPIC if hello.anthropic_upstream else Provider.OPENAI,
             prefix=hello.prefix,
-            on_tally=lambda tally: offer(channel, _counts(tally)),  # so that the counts outlive this process
+            on_tally=lambda tally: offer(channel, self._counts(tally)),  # so that the counts outlive this process
         )
         opened = self._sidecar.open_door(sockets[0], door)
         held.callback(opened.close)
