@@ -24,7 +24,9 @@ class Settings:
     ops_listen: str = _setting(
         "127.0.0.1:9464", "HTTP address of /metrics, /healthz and /readyz. Off if empty.", may_be_empty=True
     )
-    store: str = _setting("dreamd.db", "A SQLite path, `memory`, or a postgresql:// URL.", secret=True)
+    store: str = _setting(
+        "dreamd.db", "A SQLite path, `memory`, or a postgresql:// URL.", secret=True, may_be_empty=True
+    )
     memory_store_mb: int = _setting(1024, "Size at which the `memory` store refuses appends.", least=1)
     cache_mb: int = _setting(96, "RAM for sessions in recent use.", least=1)
     session_ttl: str = _setting("", "Delete sessions unchanged for this long, such as 30d or 12h. Off if empty.")

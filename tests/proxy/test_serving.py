@@ -54,6 +54,13 @@ def test_an_empty_variable_turns_the_ops_listener_off(tmp_path):
     assert first_line.startswith(b"dreamd listening") and b"ops" not in first_line
 
 
+def test_an_empty_store_variable_is_refused_and_does_not_mean_the_default_file(tmp_path):
+    environment = clean_environment(DREAMD_LISTEN="127.0.0.1:0", DREAMD_OPS_LISTEN="", DREAMD_STORE="")
+    ended = subprocess.run(SERVE, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=30)
+    assert (ended.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "DREAMD_STORE or --store is empty" in ended.stderr
+
+
 def test_http_libraries_are_loaded_only_once_they_are_needed():
     program = """
 import socket, sys

@@ -13,6 +13,8 @@ _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(ql)?:|(^|[ ;])(host|password)="
 
 
 def open_database(settings: Settings) -> Database:
+    if not settings.store:  # most likely a URL from an unset variable, so the default file would be the wrong store
+        raise CannotStart("DREAMD_STORE or --store is empty; give a SQLite path, `memory`, or a postgresql:// URL")
     if settings.store == "memory":
         return sqlite.open_in_memory(settings.memory_store_mb)
     if settings.store.startswith(("postgresql://", "postgres://")):
