@@ -119,6 +119,12 @@ def test_a_run_with_other_settings_gets_a_holder_of_its_own_and_says_so(user):
     )
 
 
+def test_an_empty_proxy_ttl_reaches_the_holder_so_that_nothing_expires(user):
+    run = user.start(DREAMD_PROXY_TTL="")
+    run.ask("chat()")
+    assert b"DREAMD_PROXY_TTL=" in Path(f"/proc/{user.holder.pid}/environ").read_bytes().split(b"\0")
+
+
 def test_a_store_that_cannot_be_opened_leaves_the_run_its_compaction(user):
     user.data.mkdir(parents=True)
     (user.data / "dreamd.db").write_text("no database " * 1_000)

@@ -22,6 +22,7 @@ _SUMMARIZER = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PRO
 _ACCESS = ("token", "token_file", "tenant", "tenants_file", "tls_cert", "tls_key", "_ca")
 _NOT_FOR_RUNS = ("listen", "upstream", "store", "session_ttl", *_ACCESS)
 _SETTINGS = [f"DREAMD_{field.name.upper()}" for field in fields(Settings) if not field.name.endswith(_NOT_FOR_RUNS)]
+_MEANT_WHEN_EMPTY = {f"DREAMD_{field.name.upper()}" for field in fields(Settings) if field.metadata.get("may_be_empty")}
 _TO_RUN_PYTHON = ("PATH", "HOME", "TMPDIR", "LANG", "LC_", "PYTHON", "LD_", "DYLD_", "TIKTOKEN_CACHE_DIR")
 
 
@@ -35,7 +36,7 @@ def governing(environment: Variables) -> dict[str, str]:
     return {
         name: os.path.abspath(value) if name.endswith("_FILE") or name in EXTRA_AUTHORITIES else value
         for name in names
-        if (value := environment.get(name))
+        if (value := environment.get(name)) is not None and (value or name in _MEANT_WHEN_EMPTY)
     }
 
 
