@@ -125,6 +125,23 @@ def test_an_empty_proxy_ttl_reaches_the_holder_so_that_nothing_expires(user):
     assert b"DREAMD_PROXY_TTL=" in Path(f"/proc/{user.holder.pid}/environ").read_bytes().split(b"\0")
 
 
+def test_only_a_run_expires_conversations(user):
+    def stored():
+        return json.loads(user.dreamd("sessions", "--runs", "--json").stdout)
+
+    run = user.start()
+    run.ask("chat()")
+    run.finish()
+    eventually(lambda: user.holder.has_ended)
+
+    user.environment["DREAMD_PROXY_TTL"] = "0.05s"
+    for _ in range(2):
+        assert len(stored()) == 1
+        eventually(lambda: user.holder.has_ended)
+    user.start().ask("1")
+    eventually(lambda: not stored())
+
+
 def test_a_store_that_cannot_be_opened_leaves_the_run_its_compaction(user):
     user.data.mkdir(parents=True)
     (user.data / "dreamd.db").write_text("no database " * 1_000)

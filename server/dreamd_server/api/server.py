@@ -1,6 +1,7 @@
 """Puts the sidecar together, and takes it apart in the opposite order."""
 
 import socket
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -74,7 +75,7 @@ def _tokenizer(name: str) -> tokens.Tokenizer:
 
 
 @contextmanager
-def serving(settings: Settings) -> Iterator[Serving]:
+def serving(settings: Settings, expire_after: threading.Event | None = None) -> Iterator[Serving]:
     allocator.share_one_heap()
     tenants = Tenants(settings)
     listener, ttl = Listener(settings, tenants), expiry.ttl_seconds("--session-ttl", settings.session_ttl)
@@ -107,7 +108,7 @@ def serving(settings: Settings) -> Iterator[Serving]:
         pool.repeat(compactor.renew_leases, settings.lease_seconds / 3)
         pool.repeat(tenants.reread, REREAD_SECONDS)
         sweep_seconds = min(filter(None, (_SWEEP_SECONDS, ttl, proxy_ttl)))
-        pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl, tenants.served()), sweep_seconds)
+        pool.repeat(lambda: expiry.sweep(sessions, ttl, proxy_ttl, tenants.served()), sweep_seconds, expire_after)
         pool.repeat(indexing.Indexer(database, child).step, indexing.STEP_SECONDS)
         upgrade = Upgrade(sessions, tenants.served)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)

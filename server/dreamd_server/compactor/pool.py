@@ -31,8 +31,10 @@ class Pool:
         for number in range(count):
             threading.Thread(target=work, name=f"compactor-{number}", daemon=True).start()
 
-    def repeat(self, chore: Callable[[], object], seconds: float) -> None:
+    def repeat(self, chore: Callable[[], object], seconds: float, after: threading.Event | None = None) -> None:
         def work() -> None:
+            if after:
+                after.wait()
             while not self._stopped.is_set():
                 self._survive(chore)
                 self._stopped.wait(seconds)

@@ -24,8 +24,8 @@ from dreamd_server.settings import Settings
 
 
 class _Holder:
-    def __init__(self, sidecar: Serving, settings: dict[str, str]) -> None:
-        self._sidecar, self._settings = sidecar, settings
+    def __init__(self, sidecar: Serving, settings: dict[str, str], run_joined: threading.Event) -> None:
+        self._sidecar, self._settings, self._run_joined = sidecar, settings, run_joined
         self._channels = 0
         self._lock = threading.Lock()
         self.is_done = threading.Event()
@@ -73,6 +73,7 @@ class _Holder:
             raise CannotStart(f"a run in progress has another {', '.join(sorted({name for name, _ in differing}))}")
         if not sockets:
             return Tally()
+        self._run_joined.set()
         door = Door(
             hello.openai_upstream,
             hello.anthropic_upstream,
@@ -94,15 +95,18 @@ def main(first: socket.socket, control: socket.socket, lock: int, flags: list[st
     logs.configure()
     serve.share_the_gil()
     settings = variables.digests(os.environ)
+    # Nothing expires before that: a command that only looks at the store may lack the TTL that the user gives runs.
+    run_joined = threading.Event()
     with ExitStack() as held:
         try:
-            sidecar = held.enter_context(serving(Settings(**serve.command.make_context("serve", flags).params)))
+            values = serve.command.make_context("serve", flags).params
+            sidecar = held.enter_context(serving(Settings(**values), expire_after=run_joined))
         except (CannotStart, click.ClickException) as error:
             receive(first)
             send(first, Refused(error.format_message() if isinstance(error, click.ClickException) else str(error)))
             return
         gc.freeze()
-        holder = _Holder(sidecar, settings)
+        holder = _Holder(sidecar, settings, run_joined)
         holder.admit(first)
         threading.Thread(target=holder.admit_all, args=[control], daemon=True).start()
         holder.is_done.wait()
