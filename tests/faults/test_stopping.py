@@ -5,10 +5,13 @@ import subprocess
 
 import grpc
 import pytest
+from structlog.testing import capture_logs
 
 from dreamd.v1 import memory_pb2 as pb
+from dreamd_server.compactor.child import ChildFailed
+from dreamd_server.store import jobs
 from tests.faults.processes import children, is_running, require_linux
-from tests.faults.rig import tasks
+from tests.faults.rig import Rig, tasks
 from tests.model_server import ModelServer
 from tests.sidecar import SERVE, Sidecar, clean_environment, eventually
 
@@ -39,6 +42,20 @@ def test_sigterm_stops_it_while_the_model_hangs_and_streams_are_open(start_sidec
         model.release()
         sidecar.settle("s")
         assert [c.name for c in sidecar.checkpoints("s")] == ["session.compression.1.scrap", "session.compression.1"]
+
+
+def test_a_build_that_a_stop_cuts_off_logs_no_error_and_does_not_count_as_a_crash():
+    def stopping(*_, **__):
+        rig.compactor.stop()
+        raise ChildFailed
+
+    rig = Rig(offload=stopping)
+    rig.append("s", tasks(2))
+    with capture_logs() as logged:
+        assert rig.compactor.step()
+    assert logged == []
+    job = eventually(lambda: jobs.claim(rig.database, 1, jobs.ModelState.ABSENT))
+    assert (job.was_abandoned, job.crashes) == (True, 0)
 
 
 def test_ctrl_c_leaves_a_store_of_one_file(start_sidecar):

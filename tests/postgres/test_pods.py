@@ -74,6 +74,18 @@ def test_a_paused_pods_job_is_taken_over_and_it_cannot_commit_on_waking(postgres
     assert "sleeper" not in sleeper.session("a").memory
 
 
+def test_a_stopped_pods_job_is_taken_over_without_waiting_for_its_lease(postgres, name, start_pods):
+    with ModelServer() as slow, ModelServer() as quick:
+        slow.hold()
+        (leaver,) = start_pods([postgres.url(name)], dream_tokens=0, lease_seconds=3_600, **slow.environment)
+        leaver.append("a", chat.task("x", 3_000) + chat.task("y"))
+        slow.wait_for_requests(1)
+        leaver.process.terminate()
+        assert leaver.process.wait() == 0
+        (heir,) = start_pods([postgres.url(name)], **quick.environment)
+        eventually(lambda: committed(heir, "a"))
+
+
 class Agent:
     """Sends each step to a random pod, retries as a client does, and checks each context."""
 

@@ -113,6 +113,7 @@ def serving(settings: Settings, expire_after: threading.Event | None = None) -> 
         upgrade = Upgrade(sessions, tenants.served)
         pool.repeat(upgrade.step, _UPGRADE_SECONDS)
         pool.repeat(upgrade.start_over, _UPGRADE_AGAIN_SECONDS)
+        held.callback(compactor.stop)
         held.callback(pool.stop)
 
         proxy = held.enter_context(closing(LazyProxy(sessions, tenants)))

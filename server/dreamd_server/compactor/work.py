@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -13,7 +14,7 @@ from dreamd_server.compactor.setbacks import log_fields
 from dreamd_server.compactor.shares import Shares
 from dreamd_server.compactor.turns import ModelInTurn, MustWait
 from dreamd_server.core.memory_text import Memory
-from dreamd_server.errors import NotFound
+from dreamd_server.errors import NotFound, Refusal
 from dreamd_server.logs import described, log
 from dreamd_server.memory import building
 from dreamd_server.memory.protocol import BUILTIN, Built, Condenser, Offload, Outage, Rejected, Source, Summarizer
@@ -46,6 +47,7 @@ class Compactor:
         self._shares = shares or Shares()
         self._claiming = threading.Lock()
         self._running: dict[bytes, Job] = {}
+        self._is_stopped = False
 
     def step(self, on_claim: Callable[[], None] = lambda: None) -> bool:
         """Makes one attempt at the most urgent job. False if none is due."""
@@ -60,7 +62,8 @@ class Compactor:
             outcome = "stale"
         except Exception as error:  # its lease runs out instead
             outcome = "error"
-            log.error("job not released", **log_fields(job), error=described(error))
+            if not self._is_stopped:
+                log.error("job not released", **log_fields(job), error=described(error))
         finally:
             del self._running[job.lease]
             self._backoff.end(call)
@@ -69,6 +72,12 @@ class Compactor:
 
     def renew_leases(self) -> None:
         jobs.renew(self._database, list(self._running.values()), self.lease_seconds)
+
+    def stop(self) -> None:
+        """Ends the leases of running jobs, so that another server need not wait for them to run out."""
+        self._is_stopped = True
+        with suppress(Refusal):
+            jobs.renew(self._database, list(self._running.values()), 0)
 
     def _claim(self) -> tuple[Job, SummarizerCall] | None:
         with self._claiming:  # so that an outage has one probe
@@ -129,6 +138,8 @@ class Compactor:
         except Outage as outage:
             return setbacks.after_outage(database, job, outage, self._backoff.failed(call, outage))
         except BaseException as error:  # a panic in a Rust library is no Exception
+            if self._is_stopped:  # the store or the child process was closed under it
+                raise LeaseLost from None
             return setbacks.after_fault(database, job, error)
 
     def _draft(self, job: Job, archive: StoredArchive, model: Summarizer) -> str:
