@@ -130,7 +130,7 @@ def test_only_a_run_expires_conversations(user):
         return json.loads(user.dreamd("sessions", "--runs", "--json").stdout)
 
     run = user.start()
-    run.ask("chat()")
+    compact(run)
     run.finish()
     eventually(lambda: user.holder.has_ended)
 
